@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench
+
+demo: .venv/with-local
+	$(BIN)/sergent demo
+
+test: .venv/with-dev
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+lint: .venv/with-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+# A missed target fails the command, but must not hide the other benchmark's figures.
+bench: .venv-peers/ready
+	status=0; for name in engine rebase; do \
+		.venv-peers/bin/python -m benchmarks.$$name || status=1; \
+	done; exit $$status
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Sergent needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/with-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	@touch $@
+
+# The peers pin other SDK versions than Sergent does, so they get an environment of their own.
+.venv-peers/ready: benchmarks/requirements.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python -m pip install --quiet --requirement $<
+	@touch $@
