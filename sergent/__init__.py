@@ -1,0 +1,129 @@
+"""Let a model change an application's state safely: typed Operations, all or nothing."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from sergent.authority.patch import Patch, Preview
+from sergent.authority.snapshot import Snapshot
+from sergent.errors import (
+    Conflict,
+    Failure,
+    HistoryExpired,
+    InvalidPatch,
+    InvalidScene,
+    Reject,
+    RunFailed,
+)
+from sergent.ids import run_id_from
+from sergent.models.client import ModelClient
+from sergent.models.request import Image, Message, ModelSettings
+from sergent.models.usage import Usage
+from sergent.proposals.context import Context, Effect
+from sergent.proposals.intent import (
+    Decision,
+    IntentSource,
+    model_intent_source,
+    pass_through_intent_source,
+)
+from sergent.proposals.limits import Limits
+from sergent.proposals.operation import Operation
+from sergent.run.configured import (
+    IntentOnlyRun,
+    PlanCapableRun,
+    Targeting,
+    configure_intent_only_run,
+    configure_plan_capable_run,
+)
+from sergent.scene.changes import Changes, Transition
+from sergent.scene.diff import Change
+from sergent.scene.paths import ABSENT
+from sergent.scene.table import Table
+from sergent_observability import Observer, Progress, RunError, RunRecord
+
+if TYPE_CHECKING:
+    from sergent.authority.committer import PendingCommit
+    from sergent.authority.edits import Edit
+    from sergent.authority.history import Commit
+    from sergent.authority.shared import SharedSceneAuthority
+    from sergent.run.handle import RunHandle
+    from sergent.run.invoke import commit_patch, invoke_run, run_blocking
+    from sergent.run.model_call import Delta
+    from sergent.run.result import RunResult
+
+__all__ = [
+    "ABSENT",
+    "Change",
+    "Changes",
+    "Commit",
+    "Conflict",
+    "Context",
+    "Decision",
+    "Delta",
+    "Edit",
+    "Effect",
+    "Failure",
+    "HistoryExpired",
+    "Image",
+    "IntentOnlyRun",
+    "IntentSource",
+    "InvalidPatch",
+    "InvalidScene",
+    "Limits",
+    "Message",
+    "ModelClient",
+    "ModelSettings",
+    "Observer",
+    "Operation",
+    "Patch",
+    "PendingCommit",
+    "PlanCapableRun",
+    "Preview",
+    "Progress",
+    "Reject",
+    "RunError",
+    "RunFailed",
+    "RunHandle",
+    "RunRecord",
+    "RunResult",
+    "SharedSceneAuthority",
+    "Snapshot",
+    "Table",
+    "Targeting",
+    "Transition",
+    "Usage",
+    "commit_patch",
+    "configure_intent_only_run",
+    "configure_plan_capable_run",
+    "invoke_run",
+    "model_intent_source",
+    "pass_through_intent_source",
+    "run_blocking",
+    "run_id_from",
+]
+
+# These bring in asyncio, which code that only defines Scenes, Operations and Runs does not need.
+_LOADED_ON_USE = {
+    "Commit": "authority.history",
+    "Delta": "run.model_call",
+    "Edit": "authority.edits",
+    "PendingCommit": "authority.committer",
+    "RunHandle": "run.handle",
+    "RunResult": "run.result",
+    "SharedSceneAuthority": "authority.shared",
+    "commit_patch": "run.invoke",
+    "invoke_run": "run.invoke",
+    "run_blocking": "run.invoke",
+}
+
+if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name not in _LOADED_ON_USE:
+            raise AttributeError(f"module 'sergent' has no attribute {name!r}")
+        value = globals()[name] = getattr(
+            importlib.import_module(f"sergent.{_LOADED_ON_USE[name]}"), name
+        )
+        return value
+
+    def __dir__() -> list[str]:
+        return __all__

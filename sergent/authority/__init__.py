@@ -1,0 +1,1 @@
+"""Who holds a Scene, and the one path by which it changes."""

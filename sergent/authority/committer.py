@@ -1,0 +1,196 @@
+"""The one commit path. Runs, stored Patches, edits and undo differ only in their `Write`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
+
+import anyio.to_thread
+
+from sergent.authority.ledger import CommitKind, Entry, Ledger, WriterKind
+from sergent.authority.patch import Patch
+from sergent.authority.rehearsal import Invariants, Plan
+from sergent.authority.rows import Patterns
+from sergent.authority.snapshot import Version
+from sergent.authority.turn import Turn
+from sergent.errors import Failure
+from sergent.proposals.context import Effect
+from sergent.proposals.hooks import Problems, in_hook, problems_from, refuse_if_any
+from sergent.proposals.operation import Operation
+from sergent.scene.changes import Changes, changes_between
+from sergent.scene.diff import Change
+from sergent.scene.shapes import fork
+from sergent.waiting import Signal
+
+S = TypeVar("S")
+T = TypeVar("T")
+
+
+class Checked(NamedTuple):
+    """A value that has passed validation and checks against the head. It commits as it is."""
+
+    kind: CommitKind
+    after: Any
+    changes: tuple[Change, ...]
+    effects: tuple[Effect, ...] = ()
+    plan: Plan = ()
+    wire: Sequence[Mapping[str, Any]] = ()
+
+
+class Write(NamedTuple):
+    writer: WriterKind
+    run_id: str
+    metadata: Mapping[str, Any]
+    check: Callable[[Version], Checked]
+    patch: Patch[Any] | None = None
+    approved: bool = False
+    undoes: int | None = None
+
+
+class Committed(NamedTuple):
+    entry: Entry
+    before: Version
+    after: Version
+    repeated: bool = False
+
+
+class PendingCommit(Generic[S]):
+    """What a guard judges: a commit that has passed everything else."""
+
+    def __init__(self, write: Write, head: Version, checked: Checked, transaction: Any) -> None:
+        self._write, self._head, self._checked = write, head, checked
+        self.run_id = write.run_id
+        self.writer = write.writer
+        self.scene_id = head.scene_id
+        self.revision = head.revision + 1
+        self.patch: Patch[S] | None = write.patch
+        """The Patch of a Run or of `commit_patch`; an edit or an undo has none."""
+        self.approved = write.approved
+        """Whether the Run's `approve` said yes."""
+        self.undoes = write.undoes
+        self._on_rollback: list[Callable[[], object]] = []
+        self.transaction = transaction
+        """The store's open transaction, for rows that stand or fall with the commit, or `None`."""
+
+    @property
+    def operations(self) -> tuple[Operation[S], ...]:
+        return fork(self._checked.plan)
+
+    @property
+    def changes(self) -> Changes:
+        return changes_between(self._head.value, self._checked.after, self._checked.changes)
+
+    @property
+    def effects(self) -> tuple[Effect, ...]:
+        return fork(self._checked.effects)
+
+    @cached_property
+    def metadata(self) -> Mapping[str, Any]:
+        return fork(self._write.metadata)
+
+    def on_rollback(self, callback: Callable[[], object]) -> None:
+        """If the commit fails, call this, still in the turn, once its transaction has ended.
+
+        It is how a guard keeps a trace of a refusal. What it raises becomes the commit's error.
+        """
+        self._on_rollback.append(callback)
+
+
+class Committer:
+    def __init__(
+        self,
+        ledger: Ledger,
+        *,
+        scene_id: str,
+        first_revision: int,
+        policy: Literal["strict", "rebase"],
+        invariants: Invariants,
+        guards: Sequence[Callable[[PendingCommit[Any]], Problems]],
+        rows: Patterns,
+        poll_seconds: float | None,
+    ) -> None:
+        self.ledger = ledger
+        self.scene_id = scene_id
+        self.first_revision = first_revision
+        self.policy = policy
+        self.invariants = invariants
+        self.rows = rows
+        self.poll_seconds = poll_seconds
+        self.does_io = poll_seconds is not None
+        self.turn = Turn()
+        self.commits = 0
+        self.on_commit = Signal()
+        self._guards = guards
+
+    def commit(self, write: Write) -> Committed:
+        """Call this inside the turn."""
+        made: Committed | None = None
+        judged: list[PendingCommit[Any]] = []
+
+        def decide(head: Version, transaction: Any) -> tuple[Entry, Version]:
+            nonlocal made
+            with in_hook:
+                checked = write.check(head)
+                for guard in self._guards:
+                    judged.append(PendingCommit(write, head, checked, transaction))
+                    refuse_if_any(problems_from(guard, judged[-1]), "A guard refused the commit")
+            after = Version(checked.after, head.revision + 1, head.scene_id, head.origin)
+            entry = Entry(
+                after.revision,
+                write.run_id,
+                write.writer,
+                checked.kind,
+                datetime.now(UTC),
+                checked.changes,
+                checked.effects,
+                checked.wire,
+                write.metadata,
+                write.undoes,
+            )
+            made = Committed(entry, head, after)
+            return entry, after
+
+        try:
+            entry = self.ledger.append(write.run_id, decide)
+        except Exception:
+            with in_hook:
+                for callback in [each for pending in judged for each in pending._on_rollback]:
+                    callback()
+            raise
+        if made is None or made.entry is not entry:
+            return self._repeat_of(entry)
+        self.commits += 1
+        if self.on_commit.waiters:
+            self.on_commit.notify()
+        return made
+
+    def earlier_commit(self, run_id: str) -> Committed | None:
+        """Call this inside the turn, so that the entry is not forgotten while it is read."""
+        entry = self.ledger.find(run_id)
+        return None if entry is None else self._repeat_of(entry)
+
+    def _repeat_of(self, entry: Entry) -> Committed:
+        before, after = self.ledger.at(entry.revision - 1), self.ledger.at(entry.revision)
+        return Committed(entry, before, after, repeated=True)
+
+    def check_lineage(self, base: Version, head: Version, *, may_be_repeat: bool) -> None:
+        """Refuse a base from which this authority cannot tell whether the Run has committed."""
+        if base.origin != head.origin or base.revision > head.revision:
+            cause = "was made on another instance of this Scene"
+        elif may_be_repeat and base.revision < self.ledger.oldest():
+            cause = "is older than this authority's history (see history_limit=)"
+        else:
+            return
+        raise Failure(
+            f"The Patch {cause}, so it may have been committed already. Start a new Run.",
+            kind="patch_expired",
+            metadata={"base_revision": base.revision, "current_revision": head.revision},
+        )
+
+    async def off_loop(self, read: Callable[[], T]) -> T:
+        """Call something that reads the ledger, without blocking the event loop on a store."""
+        if self.does_io:
+            return await anyio.to_thread.run_sync(read, abandon_on_cancel=True)
+        return read()

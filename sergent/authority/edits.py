@@ -1,0 +1,81 @@
+"""A person's change, and undo, which is the edit that takes one commit back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Generic, TypeVar
+
+from sergent.authority.committer import Checked, Committer, Write
+from sergent.authority.ledger import Ledger
+from sergent.authority.rehearsal import verify
+from sergent.authority.rows import conflict_over, conflicts_in, row_conflict, rows_changed
+from sergent.authority.snapshot import Version, check_revision
+from sergent.errors import Conflict, Reject
+from sergent.scene.diff import Change, apply_changes, inverse, settle
+from sergent.scene.shapes import fork
+
+S = TypeVar("S")
+
+
+class Edit(Generic[S]):
+    """The draft in a `with authority.edit()` block. Mutate or assign `scene`."""
+
+    __slots__ = ("revision", "scene")
+
+    def __init__(self, base: Version) -> None:
+        self.scene: S = fork(base.value)
+        self.revision = base.revision
+        """The revision that the draft was made from; after the block, the one it became."""
+
+
+def version_at(ledger: Ledger, revision: int | None) -> Version:
+    head = ledger.head()
+    if revision is None or check_revision("revision", revision) == head.revision:
+        return head
+    if revision > head.revision:
+        raise Reject(f"There is no revision {revision}. The latest is {head.revision}.")
+    return ledger.at(revision)
+
+
+def edit_write(
+    committer: Committer, base: Version, draft: object, run_id: str, metadata: Mapping[str, Any]
+) -> Write:
+    after, changes = settle(base.value, draft)
+    return Write(
+        "edit", run_id, metadata, lambda head: _merge(committer, base, after, changes, head)
+    )
+
+
+def undo_write(
+    committer: Committer, revision: int, run_id: str, metadata: Mapping[str, Any]
+) -> Write:
+    base = version_at(committer.ledger, check_revision("revision", revision))
+    if revision == committer.ledger.oldest() and revision in (0, committer.first_revision):
+        raise Reject(f"Revision {revision} is the initial Scene, not a commit. See history().")
+    [entry] = committer.ledger.entries(revision - 1, revision)
+    changes = inverse(entry.changes)
+    after = apply_changes(base.value, changes)
+
+    def check(head: Version) -> Checked:
+        return _merge(committer, base, after, changes, head)
+
+    return Write("undo", run_id, metadata, check, undoes=revision)
+
+
+def _merge(
+    committer: Committer, base: Version, after: Any, changes: tuple[Change, ...], head: Version
+) -> Checked:
+    if base.origin != head.origin:
+        raise Conflict("base= was read from another instance of this Scene. Read it again.")
+    moved = head.revision != base.revision
+    if moved:
+        rows = rows_changed(committer.rows, base.value, after, changes)
+        if conflicts := conflicts_in(rows, base.value, head.value):
+            raise conflict_over(conflicts, base.revision)
+        try:
+            after = apply_changes(head.value, changes)
+        except LookupError:  # a new row is absent from both, but what held it has gone
+            conflicts = [row_conflict(row, base.value, head.value, after) for row in rows]
+            raise conflict_over(conflicts, base.revision) from None
+    verify((committer.invariants,), head.value, after, changes)
+    return Checked("rebased" if moved else "exact", after, changes)

@@ -1,0 +1,107 @@
+"""Past commits, and following new ones."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+import anyio
+import anyio.lowlevel
+import attrs
+
+from sergent.authority.committer import Committer
+from sergent.authority.ledger import Entry, Ledger, WriterKind
+from sergent.authority.snapshot import Version, check_revision
+from sergent.errors import HistoryExpired, Reject
+from sergent.proposals.context import Effect
+from sergent.scene.changes import Changes
+from sergent.scene.diff import apply_changes, inverse
+from sergent.scene.shapes import fork
+
+_WATCH_BATCH = 256
+
+
+@attrs.frozen(kw_only=True)
+class Commit:
+    """One revision's story, as `history` and `watch` tell it."""
+
+    revision: int
+    run_id: str
+    writer: WriterKind
+    committed_at: datetime
+    changes: Changes
+    effects: tuple[Effect, ...]
+    operations: Sequence[Mapping[str, Any]]
+    """In their wire form: the classes may be gone by the time a stored commit is read."""
+    metadata: Mapping[str, Any]
+    undoes: int | None
+
+
+class _Rewinder:
+    """Rebuilds the Scenes around consecutive commits on demand, from the last one."""
+
+    def __init__(self, last: Version, entries: Sequence[Entry]) -> None:
+        self._entries = entries
+        self._cursor = len(entries), last.value  # the value before the entry of that index
+
+    def around(self, index: int) -> tuple[Any, Any]:
+        position, value = self._cursor
+        between = self._entries[min(position, index) : max(position, index)]
+        changes = [change for entry in between for change in entry.changes]
+        before = apply_changes(value, changes if position <= index else inverse(changes))
+        after = apply_changes(before, self._entries[index].changes)
+        self._cursor = index + 1, after
+        return before, after
+
+
+def latest_history(ledger: Ledger, limit: int) -> list[Commit]:
+    while True:
+        # Another thread's commit may push the oldest one out while it is being read.
+        with contextlib.suppress(HistoryExpired):
+            return read_history(ledger, max(ledger.oldest(), ledger.head().revision - limit), limit)
+
+
+def read_history(ledger: Ledger, after: int, limit: int) -> list[Commit]:
+    head = ledger.head()
+    if check_revision("after", after) > head.revision:
+        raise Reject(f"There is no revision {after}. The latest is {head.revision}.")
+    through = min(head.revision, after + limit)
+    entries = ledger.entries(after, through)
+    rewinder = _Rewinder(head if through == head.revision else ledger.at(through), entries)
+    return [
+        Commit(
+            revision=entry.revision,
+            run_id=entry.run_id,
+            writer=entry.writer,
+            committed_at=entry.committed_at,
+            changes=Changes(entry.changes, partial(rewinder.around, index)),
+            effects=fork(entry.effects),
+            operations=fork(tuple(entry.operations)),
+            metadata=fork(entry.metadata),
+            undoes=entry.undoes,
+        )
+        for index, entry in enumerate(entries)
+    ]
+
+
+async def follow(committer: Committer, after: int | None) -> AsyncGenerator[Commit, None]:
+    """A watcher is only a position in the history, so one that stops reading costs nothing."""
+    ledger = committer.ledger
+    position = (await committer.off_loop(ledger.head)).revision if after is None else after
+    while True:
+        await anyio.lowlevel.checkpoint()
+        seen = committer.commits
+        batch = await committer.off_loop(partial(read_history, ledger, position, _WATCH_BATCH))
+        for commit in batch:
+            yield commit
+        position += len(batch)
+        if not batch:
+            await _next_commit(committer, seen)
+
+
+async def _next_commit(committer: Committer, seen: int) -> None:
+    with anyio.move_on_after(committer.poll_seconds):
+        await committer.on_commit.until(lambda: committer.commits != seen)

@@ -1,0 +1,114 @@
+"""Where commits are kept. This protocol between an authority and its store is private."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, Literal, NamedTuple, Protocol
+
+from sergent.authority.snapshot import Version
+from sergent.errors import HistoryExpired
+from sergent.proposals.context import Effect
+from sergent.scene.diff import Change, apply_changes, inverse
+from sergent.scene.validation import SceneType
+
+WriterKind = Literal["run", "patch", "edit", "undo"]
+CommitKind = Literal["plain", "exact", "rebased"]
+
+
+class Entry(NamedTuple):
+    """One commit. All in it is sealed, and it holds no Scene, so it costs what its change does."""
+
+    revision: int
+    run_id: str
+    writer: WriterKind
+    kind: CommitKind
+    committed_at: datetime
+    changes: tuple[Change, ...]
+    effects: tuple[Effect, ...]
+    operations: Sequence[Mapping[str, Any]]
+    metadata: Mapping[str, Any]
+    undoes: int | None
+
+
+Decide = Callable[[Version, Any], tuple[Entry, Version]]
+"""From the head, and the store's open transaction for guards, to the next entry and version."""
+
+
+class Ledger(Protocol):
+    """The commits of one Scene. Any thread may read; `append` is called inside the turn."""
+
+    def head(self) -> Version:
+        """The latest version. It never waits for a writer."""
+
+    def oldest(self) -> int:
+        """The earliest revision that `at` can give. Every Run ID after it is remembered."""
+
+    def at(self, revision: int) -> Version:
+        """A version no later than the head. Raises `HistoryExpired` before `oldest()`."""
+
+    def entries(self, after: int, through: int) -> Sequence[Entry]:
+        """The commits between two revisions, in order. Raises `HistoryExpired` like `at`."""
+
+    def find(self, run_id: str) -> Entry | None: ...
+
+    def append(self, run_id: str, decide: Decide) -> Entry:
+        """Durably add the entry that `decide` gives, and return that very object.
+
+        If `run_id` has committed before, return its entry and do not call `decide`. No other
+        writer may commit between the reading of the head and the end. If `decide` raises, let it
+        pass and keep nothing. `decide` is called again only if its transaction is known to be lost.
+        """
+
+
+class Store(Protocol):
+    poll_seconds: float
+    """How long a watcher waits before it looks for commits by other processes."""
+
+    def _open(self, name: str, initial: Version, scene_type: SceneType) -> Ledger:
+        """The ledger of one Scene, which starts as `initial` if it is new. This does no I/O."""
+
+
+class MemoryLedger:
+    """Keeps the head, and the last `limit` commits."""
+
+    def __init__(self, initial: Version, limit: int) -> None:
+        self._head = initial
+        self._first = initial.revision
+        self._limit = limit
+        self._by_revision: dict[int, Entry] = {}
+        self._by_run: dict[str, Entry] = {}
+
+    def head(self) -> Version:
+        return self._head
+
+    def oldest(self) -> int:
+        return max(self._first, self._head.revision - self._limit)
+
+    def at(self, revision: int) -> Version:
+        head = self._head
+        changes = [c for entry in self.entries(revision, head.revision) for c in entry.changes]
+        return head._replace(value=apply_changes(head.value, inverse(changes)), revision=revision)
+
+    def entries(self, after: int, through: int) -> Sequence[Entry]:
+        try:
+            return [self._by_revision[revision] for revision in range(after + 1, through + 1)]
+        except KeyError:
+            raise HistoryExpired(
+                f"Revision {after} is older than this authority's history, which starts at "
+                f"{self.oldest()}. Read the Scene again, or raise history_limit=."
+            ) from None
+
+    def find(self, run_id: str) -> Entry | None:
+        return self._by_run.get(run_id)
+
+    def append(self, run_id: str, decide: Decide) -> Entry:
+        if earlier := self._by_run.get(run_id):
+            return earlier
+        entry, version = decide(self._head, None)
+        self._by_revision[entry.revision] = entry
+        self._head = version
+        self._by_run[run_id] = entry
+        if forgotten := self._by_revision.pop(entry.revision - self._limit, None):
+            del self._by_run[forgotten.run_id]
+        return entry

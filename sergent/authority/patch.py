@@ -1,0 +1,190 @@
+"""A rehearsed plan, ready to commit now or after a review."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from functools import cached_property
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from sergent.authority.rehearsal import Plan, Rehearsal
+from sergent.authority.rows import Patterns, row_json, rows_changed
+from sergent.authority.snapshot import Version
+from sergent.authority.target_codec import TargetCodec
+from sergent.proposals.context import Effect, Inputs
+from sergent.proposals.operation import Operation
+from sergent.scene.changes import Changes, changes_between
+from sergent.scene.fingerprint import fingerprint
+from sergent.scene.json_form import json_form, json_path
+from sergent.scene.paths import Path, value_at
+from sergent.scene.shapes import fork
+
+S = TypeVar("S")
+PATCH_FORMAT = "sergent.patch.v1"
+
+
+class Draft(NamedTuple):
+    """A plan with all that a replay needs. A Patch read from text has no `base.value`."""
+
+    base: Version
+    inputs: Inputs
+    plan: Plan
+    wire: Sequence[Mapping[str, Any]]
+    """The Operations as the model wrote them, which decode to `plan` again."""
+
+
+class Patch(Generic[S]):
+    """What a Run proposed and rehearsed. Give it to `commit_patch`, or keep `to_json()`."""
+
+    def __init__(
+        self, draft: Draft, rehearsal: Rehearsal, view: str, rows: Patterns, targets: TargetCodec
+    ) -> None:
+        self._draft = draft
+        self._rehearsal = rehearsal
+        self._view = view
+        self._patterns = rows
+        self._targets = targets
+
+    @property
+    def run_id(self) -> str:
+        return self._draft.inputs.run_id
+
+    @property
+    def scene_id(self) -> str:
+        return self._draft.base.scene_id
+
+    @property
+    def base_revision(self) -> int:
+        return self._draft.base.revision
+
+    @property
+    def operations(self) -> tuple[Operation[S], ...]:
+        return fork(self._draft.plan)
+
+    @property
+    def request(self) -> str:
+        return self._draft.inputs.request
+
+    @property
+    def target(self) -> Any:
+        """The Target, or `None` if it is the whole Scene."""
+        return fork(self._draft.inputs.target)
+
+    @property
+    def intent(self) -> Any:
+        return fork(self._draft.inputs.intent)
+
+    @property
+    def now(self) -> datetime:
+        return self._draft.inputs.now
+
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        return fork(self._draft.inputs.metadata)
+
+    @property
+    def preview(self) -> Preview[S]:
+        return Preview(self)
+
+    @property
+    def digest(self) -> str:
+        """A SHA-256 of the whole Patch, the same after `to_json` and `load_patch`."""
+        return fingerprint(self._document)
+
+    def to_json(self) -> str:
+        """The text that `run.load_patch` reads. A Target with no JSON form is refused."""
+        self._targets.check(self._draft.inputs.target)
+        return json.dumps(self._document | {"digest": self.digest}, separators=(",", ":"))
+
+    def __repr__(self) -> str:
+        return f"<Patch of {self.run_id} on revision {self.base_revision}>"
+
+    def _changes(self) -> Changes:
+        return changes_between(
+            self._draft.base.value, self._rehearsal.after, self._rehearsal.changes
+        )
+
+    def _effects(self) -> tuple[Effect, ...]:
+        return fork(self._rehearsal.effects)
+
+    @cached_property
+    def _document(self) -> dict[str, Any]:
+        (base, inputs, _, wire), rehearsal = self._draft, self._rehearsal
+        return {
+            "format": PATCH_FORMAT,
+            "run_id": inputs.run_id,
+            "base": {"scene_id": base.scene_id, "revision": base.revision, "origin": base.origin},
+            "operations": list(wire),
+            "request": inputs.request,
+            "target": self._targets.dump(inputs.target),
+            "intent": fork(inputs.intent).model_dump(mode="json", by_alias=True, round_trip=True),
+            "now": inputs.now.isoformat(),
+            "zone": getattr(inputs.now.tzinfo, "key", None),
+            "metadata": json_form(inputs.metadata),
+            "rows": [
+                {
+                    "path": json_path(row),
+                    "fingerprint": fingerprint(value_at(base.value, row)),
+                    "base": row_json(base.value, row),
+                    "proposed": row_json(rehearsal.after, row),
+                }
+                for row in bound_rows(self._patterns, rehearsal)
+            ],
+            "view": fingerprint(self._view),
+            "outcome": outcome_fingerprint(rehearsal),
+            "preview": {
+                "changes": self._changes().as_json(),
+                "json_patch": self._changes().json_patch(),
+                "effects": json_form(rehearsal.effects),
+            },
+        }
+
+
+class Preview(Generic[S]):
+    """What a reviewer is shown. In a Patch read from text, values are in their JSON form."""
+
+    def __init__(self, patch: Patch[S]) -> None:
+        self._patch = patch
+
+    @property
+    def operations(self) -> tuple[Operation[S], ...]:
+        return self._patch.operations
+
+    @property
+    def changes(self) -> Changes:
+        return self._patch._changes()
+
+    @property
+    def effects(self) -> tuple[Effect, ...]:
+        return self._patch._effects()
+
+    @property
+    def run_id(self) -> str:
+        return self._patch.run_id
+
+    @property
+    def digest(self) -> str:
+        """The digest of the Patch, to bind an approval to."""
+        return self._patch.digest
+
+    def __repr__(self) -> str:
+        return f"Preview(operations={self.operations}, {self.changes}, effects={self.effects})"
+
+
+def sides_of(patch: Patch[Any] | Preview[Any]) -> tuple[Any, Any]:
+    """The sealed base and the sealed proposal of a Patch that was not read from text."""
+    live = patch._patch if isinstance(patch, Preview) else patch
+    return live._draft.base.value, live._rehearsal.after
+
+
+def bound_rows(patterns: Patterns, rehearsal: Rehearsal) -> dict[Path, Any]:
+    """The rows that must be unchanged since the base, each with the Scene that proposes it."""
+    rows = (row for stretch in rehearsal.bound for row in rows_changed(patterns, *stretch))
+    return dict.fromkeys(rows, rehearsal.after)
+
+
+def outcome_fingerprint(rehearsal: Rehearsal) -> str:
+    # Sorted, because the order of a mapping's keys, and so of its changes, is not data.
+    changes = [sorted(map(fingerprint, stretch.changes)) for stretch in rehearsal.bound]
+    return fingerprint([changes, rehearsal.bound_effects])

@@ -1,0 +1,119 @@
+"""Reading a Patch back from its text."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, TypeVar
+from zoneinfo import ZoneInfo
+
+from pydantic import BaseModel
+
+from sergent.authority.patch import PATCH_FORMAT, Draft, Patch
+from sergent.authority.snapshot import Version, check_revision
+from sergent.authority.target_codec import TargetCodec
+from sergent.errors import Failure, InvalidPatch
+from sergent.ids import check_id
+from sergent.proposals.context import Effect, Inputs
+from sergent.proposals.decoding import PlanDecoder
+from sergent.scene.changes import Changes
+from sergent.scene.diff import Change
+from sergent.scene.fingerprint import fingerprint
+from sergent.scene.paths import ABSENT
+from sergent.scene.shapes import fork
+
+T = TypeVar("T")
+
+
+class _ShownChanges(Changes):
+    def __init__(self, preview: dict[str, Any]) -> None:
+        self._preview = preview
+        self._sealed = [
+            Change(tuple(each["path"]), each.get("before", ABSENT), each.get("after", ABSENT))
+            for each in preview["changes"]
+        ]
+
+    def json_patch(self) -> list[dict[str, Any]]:
+        return fork(list(self._preview["json_patch"]))
+
+    def as_json(self) -> list[dict[str, Any]]:
+        return fork(list(self._preview["changes"]))
+
+
+class _LoadedPatch(Patch[Any]):
+    """It has no rehearsal, only the account of one."""
+
+    def __init__(self, draft: Draft, document: dict[str, Any], targets: TargetCodec) -> None:
+        preview = document["preview"]
+        self._draft, self._document, self._targets = draft, document, targets
+        self._shown_effects = tuple(Effect(each["id"], each["data"]) for each in preview["effects"])
+        self._shown_changes = _ShownChanges(preview)
+
+    def _changes(self) -> Changes:
+        return self._shown_changes
+
+    def _effects(self) -> tuple[Effect, ...]:
+        return fork(self._shown_effects)
+
+
+def load_patch(
+    text: str | bytes, decoder: PlanDecoder, intent_type: type[BaseModel], targets: TargetCodec
+) -> Patch[Any]:
+    remedy = "Use the text of patch.to_json() unchanged, or start a new Run"
+    document = _explained(f"The Patch is damaged: {{}}. {remedy}.", lambda: _intact(text))
+    return _explained(
+        "The Patch does not fit this Run: {}. Load it with its own Run, or start a new one.",
+        lambda: _LoadedPatch(_draft(document, decoder, intent_type, targets), document, targets),
+    )
+
+
+def _explained(template: str, read: Callable[[], T]) -> T:
+    try:
+        return read()
+    except InvalidPatch:
+        raise
+    except KeyError as error:
+        raise InvalidPatch(template.format(f"it lacks {error}")) from error
+    except (Failure, ValueError, TypeError, RecursionError) as error:
+        cause = getattr(error, "problem", error)
+        raise InvalidPatch(template.format(cause)) from error
+
+
+def _intact(text: str | bytes) -> dict[str, Any]:
+    document = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
+    if not isinstance(document, dict):
+        raise ValueError("it is not a JSON object")
+    if document["format"] != PATCH_FORMAT:
+        raise InvalidPatch(
+            f"The Patch has the format {str(document['format'])[:80]!r}, and this release reads "
+            f"{PATCH_FORMAT!r}. Upgrade Sergent, or start a new Run."
+        )
+    if document.pop("digest") != fingerprint(document):
+        raise ValueError("its content does not match its digest")
+    return document
+
+
+def _draft(
+    document: dict[str, Any],
+    decoder: PlanDecoder,
+    intent_type: type[BaseModel],
+    targets: TargetCodec,
+) -> Draft:
+    base, now = document["base"], datetime.fromisoformat(document["now"])
+    inputs = Inputs(
+        check_id("run_id", document["run_id"]),
+        document["request"],
+        now.astimezone(ZoneInfo(document["zone"])) if document["zone"] else now,
+        document["metadata"],
+        targets.load(document["target"]),
+        intent_type.model_validate_json(json.dumps(document["intent"]), by_name=True),
+    )
+    revision = check_revision("revision", base["revision"])
+    plan = decoder.decode({"operations": document["operations"]})
+    return Draft(
+        Version(None, revision, base["scene_id"], base["origin"]),
+        inputs,
+        plan,
+        document["operations"],
+    )

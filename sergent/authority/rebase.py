@@ -1,0 +1,178 @@
+"""What becomes of a Patch in the commit turn, where the Scene may have moved on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from sergent.authority.committer import Checked, Committer
+from sergent.authority.patch import Draft, Patch, bound_rows, outcome_fingerprint
+from sergent.authority.rehearsal import PlanRules, Rehearsal, admit, check_target, rehearse, verify
+from sergent.authority.rows import conflict_over, conflicts_in, row_json
+from sergent.authority.snapshot import Version
+from sergent.errors import Conflict, Failure, Reject
+from sergent.proposals.decoding import Misfit
+from sergent.proposals.operation import wire_form
+from sergent.scene.diff import Change, same, seal
+from sergent.scene.fingerprint import fingerprint
+from sergent.scene.json_form import json_path
+from sergent.scene.paths import ABSENT, Path, child, value_at
+from sergent.scene.shapes import children, fork
+
+
+def check_patch(
+    committer: Committer,
+    rules: PlanRules,
+    patch: Patch[Any],
+    head: Version,
+    *,
+    stored: bool,
+    approved: bool,
+) -> Checked:
+    """The value to commit on `head`. A stored or approved Patch must do just what it showed."""
+    draft = patch._draft
+    moved = head.revision != draft.base.revision
+    if not (moved or stored):
+        after, changes, effects, _, _ = patch._rehearsal
+        return Checked("exact", after, changes, effects, draft.plan, draft.wire)
+    if moved and committer.policy == "strict":
+        raise Failure(
+            f"The Scene has moved from revision {draft.base.revision} to {head.revision}. "
+            'Start a new Run, or give the authority policy="rebase".',
+            kind="stale_patch",
+            metadata={"base_revision": draft.base.revision, "current_revision": head.revision},
+        )
+    try:
+        draft, replay = _rebase(committer, rules, patch, head.value, shown=stored or approved)
+    except Conflict as conflict:
+        conflict.metadata |= {
+            "base_revision": draft.base.revision,
+            "current_live_revision": head.revision,
+            "scene_metadata": {"conflicts": conflict.conflicts},
+        }
+        raise
+    return Checked("rebased" if moved else "exact", *replay[:3], draft.plan, draft.wire)
+
+
+def _rebase(
+    committer: Committer, rules: PlanRules, patch: Patch[Any], current: object, *, shown: bool
+) -> tuple[Draft, Rehearsal]:
+    draft, replay, refusal = patch._draft, None, None
+    by_function = callable(rules.rebase) and not shown
+    try:
+        check_target(rules.target_exists, current, draft.inputs)
+        if by_function:
+            draft = _with_new_operands(rules, patch, current)
+        admit(rules, current, draft.plan, draft.inputs)
+        replay = rehearse(rules, current, draft.plan, draft.inputs)
+        verify((committer.invariants, rules.invariants), current, replay.after, replay.changes)
+    except Conflict:
+        raise
+    except Exception as error:  # weighed below: rows that changed explain it better
+        refusal = error
+
+    conflicts = []
+    if shown:
+        conflicts = _conflicts_with_shown(patch, current, replay.changes if replay else ())
+    elif not by_function:
+        rows = bound_rows(committer.rows, replay) if replay else {}
+        rows |= bound_rows(committer.rows, patch._rehearsal)
+        conflicts = conflicts_in(rows, draft.base.value, current)
+    if conflicts or isinstance(refusal, Failure):
+        conflict = _explained(conflicts, refusal, draft.base.revision)
+        if shown and callable(rules.rebase):
+            conflict.message += " An approved or stored plan is not given to the rebase function."
+        raise conflict
+    if rules.rebase == "view" and not _view_holds(rules, patch, current, shown=shown):
+        raise Conflict("What the model was shown has changed since. Start a new Run.")
+    if refusal:
+        raise refusal
+    assert replay
+    if shown and outcome_fingerprint(replay) != patch._document["outcome"]:
+        raise Conflict(
+            "The Patch would now change or emit something else than its preview showed. "
+            "Start a new Run.",
+            conflicts=_unshown(committer, patch, current, replay),
+        )
+    return draft, replay
+
+
+def _view_holds(rules: PlanRules, patch: Patch[Any], current: object, *, shown: bool) -> bool:
+    try:
+        view = rules.render_view(current, patch._draft.inputs._replace(intent=None))
+    except Exception:  # it worked on the base, so something that it reads has gone
+        return False
+    return fingerprint(view) == patch._document["view"] if shown else view == patch._view
+
+
+def _explained(conflicts: list[dict[str, Any]], refusal: Exception | None, base: int) -> Conflict:
+    if not isinstance(refusal, Failure):
+        return conflict_over(conflicts, base)
+    message = f"The plan no longer holds on the current Scene. {refusal.message}"
+    conflict = conflict_over(conflicts, base) if conflicts else Conflict(message)
+    details = {"kind": refusal.kind, "message": refusal.message, "metadata": refusal.metadata}
+    conflict.metadata["validation_error"] = details
+    return conflict
+
+
+def _with_new_operands(rules: PlanRules, patch: Patch[Any], current: object) -> Draft:
+    draft = patch._draft
+    assert callable(rules.rebase)
+    returned = rules.rebase(patch, fork(draft.base.value), fork(current))
+    if not isinstance(returned, Iterable):
+        raise TypeError(f"A rebase function returns the plan's Operations, not {returned!r}.")
+    plan = seal(tuple(returned))
+    if list(map(type, plan)) != list(map(type, draft.plan)):
+        raise Reject("A rebase function must return the same calls in the same order.")
+    for step in plan:  # `model_copy` takes a misspelt name too
+        if unknown := vars(step).keys() - dir(type(step)) - type(step).model_fields.keys():
+            raise Reject(f"The rebase function set {min(unknown)!r}, which is no operand.")
+    wire = [
+        step if same(old, new) else wire_form(fork(new))
+        for old, new, step in zip(draft.plan, plan, draft.wire, strict=True)
+    ]
+    try:
+        rules.decoder.decode({"operations": wire})  # `model_copy` validates nothing
+    except Misfit as misfit:
+        raise Reject(f"The rebase function gave a bad operand. {misfit.problem}.") from None
+    return draft._replace(plan=plan, wire=wire)
+
+
+def _conflicts_with_shown(
+    patch: Patch[Any], current: object, replayed: Sequence[Change]
+) -> list[dict[str, Any]]:
+    # A stored path has JSON keys. The replay supplies the real ones, UUIDs say, without a search.
+    prefixes = {path[:end] for path, _, _ in replayed for end in range(len(path) + 1)}
+    known = {tuple(json_path(prefix)): prefix for prefix in prefixes}
+    conflicts = []
+    for row in patch._document["rows"]:
+        path = known.get(tuple(row["path"])) or _search(current, row["path"])
+        if fingerprint(value_at(current, path)) != row["fingerprint"]:
+            told = {side: fork(row[side]) for side in ("path", "base", "proposed")}
+            conflicts.append(told | {"current": row_json(current, path)})
+    return conflicts
+
+
+def _search(value: object, keys: Sequence[object]) -> Path:
+    path = []
+    for key in keys:
+        if child(value, key) is ABSENT:
+            key = next((real for real in children(value) if json_path((real,)) == [key]), key)
+        path.append(key)
+        value = child(value, key)
+    return tuple(path)
+
+
+def _unshown(
+    committer: Committer, patch: Patch[Any], current: object, replay: Rehearsal
+) -> list[dict[str, Any]]:
+    """The rows that the replay writes otherwise than the preview said. An unshown base is null."""
+    shown = {tuple(row["path"]): row for row in patch._document["rows"]}
+    conflicts = []
+    for row in bound_rows(committer.rows, replay):
+        path, proposed = json_path(row), row_json(replay.after, row)
+        told = shown.get(tuple(path))
+        if told is None or told["proposed"] != proposed:
+            sides = {"current": row_json(current, row), "proposed": proposed}
+            conflicts.append({"path": path, "base": fork(told["base"]) if told else None} | sides)
+    return conflicts

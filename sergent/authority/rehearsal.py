@@ -1,0 +1,174 @@
+"""Judging a plan against one version: the same steps for a dry run and for a replay."""
+
+from __future__ import annotations
+
+import contextlib
+import reprlib
+from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
+from operator import attrgetter
+from typing import Any, Literal, NamedTuple
+
+from pydantic import ValidationError
+
+from sergent.errors import Failure, Reject
+from sergent.ids import derived_id
+from sergent.proposals.context import Context, Effect, Inputs
+from sergent.proposals.decoding import PlanDecoder
+from sergent.proposals.hooks import Problems, problems_from, refuse_if_any
+from sergent.proposals.operation import Operation
+from sergent.scene.changes import Transition
+from sergent.scene.diff import Change, same, settle
+from sergent.scene.shapes import children, fork, shape_of
+from sergent.scene.validation import SceneType
+
+Plan = tuple["Operation[Any]", ...]
+_commutes = attrgetter("__traits__.commutes")
+
+
+class Invariants(NamedTuple):
+    """What must hold after a change: of one Run, or of every writer of an authority."""
+
+    scene_type: SceneType
+    checks: Sequence[Callable[[Transition[Any]], Problems]]
+
+
+class PlanRules(NamedTuple):
+    """What the commit path needs to know of a configured Run."""
+
+    invariants: Invariants
+    target_exists: Callable[[Any, Any], bool] | None
+    check_plan: Callable[[Any, Plan, Context[Any]], Problems] | None
+    rebase: Literal["rows", "view"] | Callable[[Any, Any, Any], Iterable[Operation[Any]]]
+    render_view: Callable[[Any, Inputs], str]
+    decoder: PlanDecoder
+
+
+class Stretch(NamedTuple):
+    """What a run of Operations that do not commute did."""
+
+    before: Any
+    after: Any
+    changes: tuple[Change, ...]
+
+
+class Rehearsal(NamedTuple):
+    after: Any
+    changes: tuple[Change, ...]
+    effects: tuple[Effect, ...]
+    # Commuting Operations are bound only by their operands. These are the work of the others.
+    bound: Sequence[Stretch]
+    bound_effects: Sequence[Effect]
+
+
+def operation_id(run_id: str, index: int) -> str:
+    return derived_id("op", f"{run_id}/{index}")
+
+
+def admit(rules: PlanRules, base: object, plan: Plan, inputs: Inputs) -> None:
+    scene = None
+    for index, operation in enumerate(plan):
+        if type(operation).admit is not Operation.admit:
+            scene = fork(base) if scene is None else scene
+            context: Context[Any] = Context(inputs, scene, f"admit {index}")
+            try:
+                if problems := problems_from(fork(operation).admit, scene, context):
+                    raise Reject("; ".join(problems))
+            except (Reject, KeyError, ValidationError) as error:
+                _refuse(error, operation, index, inputs)
+                raise
+    if rules.check_plan:
+        scene = fork(base)
+        problems = problems_from(
+            rules.check_plan, scene, fork(plan), Context(inputs, scene, "plan")
+        )
+        refuse_if_any(problems, "The plan was refused")
+
+
+def check_target(exists: Callable[[Any, Any], bool] | None, base: object, inputs: Inputs) -> None:
+    if exists and inputs.target is not None and not exists(fork(base), fork(inputs.target)):
+        message = "The Target is not in the Scene. Choose another, and start a new Run."
+        raise Failure(message, kind="patch_validation")
+
+
+def rehearse(rules: PlanRules, base: Any, plan: Plan, inputs: Inputs) -> Rehearsal:
+    """Apply the plan, in order, to one fork of `base`, and diff where the kind of step changes."""
+    scene, after, index = fork(base), base, 0
+    effects: list[Effect] = []
+    bound: list[Stretch] = []
+    bound_effects: list[Effect] = []
+    for commutes, stretch in groupby(plan, _commutes):
+        emitted: list[Effect] = []
+        for operation in stretch:
+            try:
+                returned = fork(operation).apply(scene, Context(inputs, scene, index, emitted))
+            except (Reject, KeyError, ValidationError) as error:
+                _refuse(error, operation, index, inputs)
+                raise
+            if returned is not None:
+                scene = _new_scene(rules, operation, returned)
+            index += 1
+        start, (after, changes) = after, settle(after, scene)
+        effects += emitted
+        if not commutes:
+            bound.append(Stretch(start, after, changes))
+            bound_effects += emitted
+    if start is not base:
+        after, changes = settle(base, after)
+    return Rehearsal(after, changes, tuple(effects), bound, bound_effects)
+
+
+def _new_scene(rules: PlanRules, operation: Operation[Any], returned: object) -> object:
+    if not rules.invariants.scene_type.fits(returned):
+        raise TypeError(
+            f"{type(operation).__name__}.apply returned {reprlib.repr(returned)}. "
+            "Return None, or a new Scene."
+        )
+    return returned
+
+
+def verify(
+    binding: Sequence[Invariants], before: Any, after: Any, changes: Sequence[Change]
+) -> None:
+    """Validate sealed `after`, then run every check on a Transition of its own."""
+    validated = None
+    for scene_type, _ in binding:
+        if scene_type.annotation != validated:
+            scene_type.validate(after, before)
+            validated = scene_type.annotation
+    problems: list[str] = []
+    for _, checks in binding:
+        for check in checks:
+            try:
+                problems += problems_from(check, Transition(before, after, changes))
+            except Reject as refusal:
+                problems.append(refusal.message)
+    if problems:
+        refuse_if_any(list(dict.fromkeys(problems)), "A check failed")
+
+
+def _refuse(error: Exception, operation: Operation[Any], index: int, inputs: Inputs) -> None:
+    """Raise the refusal that `error` stands for. A KeyError may instead be a fault in the code."""
+    if isinstance(error, Reject):
+        reason = error.message
+    elif isinstance(error, ValidationError):  # a row's own constructor or assignment judged it
+        first = error.errors()[0]
+        reason = f"{'.'.join(map(str, (error.title, *first['loc'])))}: {first['msg']}"
+    elif error.args and _holds(operation, error.args[0]):
+        reason = f"There is no {error.args[0]!r}."
+    else:
+        return
+    call = operation.__traits__.call
+    raise Reject(
+        f"Operation {index + 1} ({call}) was refused: {reason}",
+        kind=getattr(error, "kind", None),
+        metadata={"index": index, "call": call, "operation_id": operation_id(inputs.run_id, index)},
+    ) from error
+
+
+def _holds(operand: Any, key: object) -> bool:
+    parts = operand if shape_of(type(operand)).kind == "set" else children(operand).values()
+    with contextlib.suppress(TypeError):  # a key that cannot be copied is no operand
+        if same(operand, key) or (isinstance(operand, str) and operand == key):
+            return True
+    return any(_holds(part, key) for part in parts)

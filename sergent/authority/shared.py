@@ -1,0 +1,206 @@
+"""`SharedSceneAuthority`: the holder of a Scene that people and Runs edit at once."""
+
+from __future__ import annotations
+
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from contextlib import asynccontextmanager, contextmanager
+from functools import partial
+from typing import Any, Generic, Literal, TypeVar
+
+from sergent.authority.committer import Committer, PendingCommit, Write
+from sergent.authority.edits import Edit, edit_write, undo_write, version_at
+from sergent.authority.history import Commit, follow, latest_history, read_history
+from sergent.authority.ledger import MemoryLedger, Store
+from sergent.authority.rehearsal import Invariants
+from sergent.authority.rows import check_patterns
+from sergent.authority.snapshot import Snapshot, Version, check_revision, snapshot_of, version_of
+from sergent.ids import check_id, derived_id, random_id
+from sergent.proposals.context import sealed_metadata
+from sergent.proposals.hooks import Problems, check_hooks, refuse_inside_hook
+from sergent.scene.changes import Transition
+from sergent.scene.diff import seal
+from sergent.scene.validation import SceneType
+from sergent.waiting import on_event_loop
+
+S = TypeVar("S")
+
+
+class SharedSceneAuthority(Generic[S]):
+    """Holds one Scene and its revision. It is safe across tasks and threads.
+
+    Under `policy="strict"` any commit since a Run's base fails it; under `"rebase"` its Operations
+    are replayed. `checks` and `guards` bind every writer. `rows` overrides the unit of conflict.
+    In memory the last `history_limit` commits are kept; a `store` keeps them all, under `name`.
+    """
+
+    def __init__(
+        self,
+        scene: S,
+        *,
+        policy: Literal["strict", "rebase"] = "strict",
+        scene_type: Any = None,
+        checks: Iterable[Callable[[Transition[S]], Problems]] = (),
+        guards: Iterable[Callable[[PendingCommit[S]], Problems]] = (),
+        rows: Iterable[Sequence[object]] = (),
+        name: str | None = None,
+        revision: int = 0,
+        history_limit: int = 10_000,
+        store: Store | None = None,
+    ) -> None:
+        if policy not in ("strict", "rebase"):
+            raise ValueError(f'policy= is "strict" or "rebase", not {policy!r}.')
+        if not isinstance(name, str | None):
+            raise TypeError(f"name= is text, not {name!r}.")
+        if check_revision("history_limit", history_limit) == 0:
+            raise ValueError("history_limit= must be at least 1.")
+        declared = SceneType(type(scene) if scene_type is None else scene_type)
+        scene_id = random_id("scene") if name is None else derived_id("scene", name)
+        initial = Version(
+            seal(scene), check_revision("revision", revision), scene_id, random_id("origin")
+        )
+        declared.validate(initial.value)
+        if store is not None and not hasattr(store, "_open"):
+            raise TypeError(f"store= is a sergent.stores.SqlStore, not {type(store).__name__}.")
+        if store is not None and name is None:
+            raise ValueError("A stored Scene is found by its name. Give name= with store=.")
+        self._history_limit = history_limit
+        self._committer = Committer(
+            MemoryLedger(initial, history_limit)
+            if store is None
+            else store._open(name or "", initial, declared),
+            scene_id=scene_id,
+            first_revision=revision,
+            policy=policy,
+            invariants=Invariants(declared, check_hooks("checks=", checks, "transition")),
+            guards=check_hooks("guards=", guards, "commit"),
+            rows=check_patterns(rows),
+            poll_seconds=None if store is None else store.poll_seconds,
+        )
+
+    @property
+    def scene_id(self) -> str:
+        return self._committer.scene_id
+
+    def read(self, *, revision: int | None = None) -> Snapshot[S]:
+        """The current Scene, or a past one. It never waits for a writer."""
+        self._may_block("aread")
+        return snapshot_of(version_at(self._committer.ledger, revision))
+
+    async def aread(self, *, revision: int | None = None) -> Snapshot[S]:
+        return snapshot_of(await self._committer.off_loop(partial(self._base, revision)))
+
+    @contextmanager
+    def edit(
+        self,
+        base: int | Snapshot[S] | None = None,
+        *,
+        metadata: Mapping[str, Any] | None = None,
+        run_id: str | None = None,
+    ) -> Iterator[Edit[S]]:
+        """Commit what the block does to `draft.scene`, or raise `Conflict` or `Reject`.
+
+        `base` is what the person was looking at. A `run_id` makes a retry safe: it commits once.
+        """
+        self._may_block("aedit")
+        identity, version = _identity(run_id, metadata), self._base(base)
+        draft: Edit[S] = Edit(version)
+        yield draft
+        draft.revision = self._commit(edit_write(self._committer, version, draft.scene, *identity))
+
+    @asynccontextmanager
+    async def aedit(
+        self,
+        base: int | Snapshot[S] | None = None,
+        *,
+        metadata: Mapping[str, Any] | None = None,
+        run_id: str | None = None,
+    ) -> AsyncIterator[Edit[S]]:
+        identity = _identity(run_id, metadata)
+        version = await self._committer.off_loop(partial(self._base, base))
+        draft: Edit[S] = Edit(version)
+        yield draft
+        write = edit_write(self._committer, version, draft.scene, *identity)
+
+        def commit() -> None:  # noted in the turn: a cancelled caller can still tell that it stands
+            draft.revision = self._committer.commit(write).entry.revision
+
+        await self._committer.turn.atake(commit, blocks=self._committer.does_io)
+
+    def undo(
+        self, revision: int, *, metadata: Mapping[str, Any] | None = None, run_id: str | None = None
+    ) -> int:
+        """Commit the inverse of one commit and return the new revision. No effect is retracted."""
+        self._may_block("aundo")
+        return self._commit(undo_write(self._committer, revision, *_identity(run_id, metadata)))
+
+    async def aundo(
+        self, revision: int, *, metadata: Mapping[str, Any] | None = None, run_id: str | None = None
+    ) -> int:
+        prepare = partial(undo_write, self._committer, revision, *_identity(run_id, metadata))
+        commit = partial(self._committer.commit, await self._committer.off_loop(prepare))
+        made = await self._committer.turn.atake(commit, blocks=self._committer.does_io)
+        return made.entry.revision
+
+    def history(self, *, after: int | None = None, limit: int | None = None) -> list[Commit]:
+        """Up to `limit` commits, oldest first: those that follow `after`, or else the latest."""
+        self._may_block("ahistory")
+        return self._history(after, limit)
+
+    async def ahistory(self, *, after: int | None = None, limit: int | None = None) -> list[Commit]:
+        return await self._committer.off_loop(partial(self._history, after, limit))
+
+    def watch(self, after: int | None = None) -> AsyncGenerator[Commit, None]:
+        """Every commit after a revision, by default the current one, in order and with no gap.
+
+        A watcher that falls behind the history gets `HistoryExpired`.
+        """
+        if after is None and not self._committer.does_io:
+            after = self._committer.ledger.head().revision
+        return follow(self._committer, after)
+
+    def __repr__(self) -> str:
+        return f"<SharedSceneAuthority of {self.scene_id}, {self._committer.policy}>"
+
+    def _history(self, after: int | None, limit: int | None) -> list[Commit]:
+        ledger = self._committer.ledger
+        most = self._history_limit if limit is None else check_revision("limit", limit)
+        return latest_history(ledger, most) if after is None else read_history(ledger, after, most)
+
+    def _base(self, base: int | Snapshot[S] | None) -> Version:
+        if isinstance(base, Snapshot):
+            return base_version(self._committer, base)
+        return version_at(self._committer.ledger, base)
+
+    def _commit(self, write: Write) -> int:
+        return self._committer.turn.take(partial(self._committer.commit, write)).entry.revision
+
+    def _may_block(self, async_form: str) -> None:
+        if self._committer.does_io and on_event_loop():
+            raise RuntimeError(f"This would block the event loop on a store. Use {async_form}().")
+
+
+def _identity(
+    run_id: str | None, metadata: Mapping[str, Any] | None
+) -> tuple[str, Mapping[str, Any]]:
+    refuse_inside_hook()
+    named = random_id("run") if run_id is None else check_id("run_id", run_id)
+    return named, sealed_metadata(metadata)
+
+
+def committer_of(authority: SharedSceneAuthority[Any]) -> Committer:
+    return authority._committer
+
+
+def base_version(committer: Committer, base: Snapshot[Any]) -> Version:
+    version = version_of(base) if isinstance(base, Snapshot) else None
+    if version is None or version.origin is None or version.scene_id != committer.scene_id:
+        raise ValueError("base= must be a Snapshot read from this authority: read(revision=n).")
+    return version

@@ -1,0 +1,67 @@
+"""One version of a Scene: sealed for the engine, and as a Snapshot for everyone else."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from sergent.ids import check_id, random_id
+from sergent.scene.diff import seal
+from sergent.scene.shapes import fork
+
+S = TypeVar("S")
+
+
+class Version(NamedTuple):
+    value: Any
+    revision: int
+    scene_id: str
+    origin: str | None = None
+    """Names the line of commits. Two in-memory authorities of one name differ in it."""
+
+
+class Snapshot(Generic[S]):
+    """A Scene at one revision. Changing `scene` changes nothing else, not even a Run given it."""
+
+    def __init__(self, scene: S, *, revision: int = 0, scene_id: str | None = None) -> None:
+        identity = random_id("scene") if scene_id is None else check_id("scene_id", scene_id)
+        self._version = Version(seal(scene), check_revision("revision", revision), identity)
+
+    @cached_property
+    def scene(self) -> S:
+        scene: S = fork(self._version.value)
+        return scene
+
+    @property
+    def revision(self) -> int:
+        return self._version.revision
+
+    @property
+    def scene_id(self) -> str:
+        return self._version.scene_id
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name != "_version":
+            raise AttributeError("A Snapshot is read-only. Use `with authority.edit() as draft`.")
+        super().__setattr__(name, value)
+
+    def __repr__(self) -> str:
+        return f"<Snapshot of {self.scene_id} at revision {self.revision}>"
+
+
+def snapshot_of(version: Version) -> Snapshot[Any]:
+    snapshot: Snapshot[Any] = object.__new__(Snapshot)
+    snapshot._version = version
+    return snapshot
+
+
+def version_of(snapshot: Snapshot[Any]) -> Version:
+    return snapshot._version
+
+
+def check_revision(name: str, number: int) -> int:
+    if type(number) is not int:
+        raise TypeError(f"{name} must be an int, not {number!r}.")
+    if number < 0:
+        raise ValueError(f"{name} cannot be negative, and is {number}.")
+    return number

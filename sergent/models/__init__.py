@@ -1,0 +1,69 @@
+"""Model clients. Each, and its provider's SDK, is imported on first use."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from sergent.models.client import (
+    CallListener,
+    ModelClient,
+    ModelError,
+    ModelIdentity,
+    ModelReply,
+    Tokens,
+)
+from sergent.models.request import ModelRequest
+
+__all__ = [
+    "Account",
+    "AnthropicModel",
+    "Assignment",
+    "CachingModel",
+    "CallListener",
+    "LocalModel",
+    "ModelClient",
+    "ModelError",
+    "ModelIdentity",
+    "ModelReply",
+    "ModelRequest",
+    "OllamaModel",
+    "OpenAICompatibleModel",
+    "OpenAIModel",
+    "Price",
+    "RetryPolicy",
+    "Router",
+    "Tokens",
+]
+
+_HOMES = {
+    "Account": "accounts",
+    "AnthropicModel": "anthropic_messages",
+    "Assignment": "routing",
+    "CachingModel": "cache",
+    "LocalModel": "local",
+    "OllamaModel": "chat_completions",
+    "OpenAICompatibleModel": "chat_completions",
+    "OpenAIModel": "openai_responses",
+    "Price": "prices",
+    "RetryPolicy": "retry",
+    "Router": "routing",
+}
+
+if TYPE_CHECKING:
+    from sergent.models.accounts import Account
+    from sergent.models.anthropic_messages import AnthropicModel
+    from sergent.models.cache import CachingModel
+    from sergent.models.chat_completions import OllamaModel, OpenAICompatibleModel
+    from sergent.models.local import LocalModel
+    from sergent.models.openai_responses import OpenAIModel
+    from sergent.models.prices import Price
+    from sergent.models.retry import RetryPolicy
+    from sergent.models.routing import Assignment, Router
+else:
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+    def __dir__():
+        return __all__

@@ -1,0 +1,123 @@
+"""What every adapter does around one attempt: wait its turn, time it, cost it, try again."""
+
+import itertools
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from decimal import Decimal
+from typing import ClassVar
+
+import anyio
+import attrs
+
+from sergent.models.client import CallListener, ModelError, ModelIdentity, ModelReply, Tokens
+from sergent.models.draft import Draft
+from sergent.models.failures import failure
+from sergent.models.request import ModelRequest
+from sergent.models.retry import RetryPolicy, checked_policy, wait_before_retry
+from sergent.models.slots import Slots
+
+_MESSAGE_LIMIT = 1000
+_URL_PASSWORD = re.compile(r"(?<=://)[^/\s]+@")
+
+
+@attrs.frozen(kw_only=True)
+class Call:
+    """A request that is ready to send, as many times as it takes."""
+
+    attempt: Callable[[Draft], Awaitable[None]]
+    cost: Callable[[Draft], Decimal | None]
+    sdk_version: str
+    secret: str | None = attrs.field(default=None, repr=False)
+
+
+def unbilled(error: ModelError, identity: ModelIdentity | None = None) -> ModelError:
+    """Mark a failure that came before any request, so that it costs zero and not unknown."""
+    nothing = Tokens(input=0, output=0)
+    error.reply = ModelReply(text="", identity=identity, tokens=nothing, cost=Decimal(0))
+    return error
+
+
+class Adapter(ABC):
+    _provider: ClassVar[str]
+    _sdk_package: ClassVar[str]
+
+    def __init__(self, model: str, retry: RetryPolicy, max_concurrent_calls: int) -> None:
+        if not isinstance(model, str) or not model.strip():
+            raise ValueError(f"{type(self).__name__} needs the name of a model, not {model!r}.")
+        self._model = model
+        self._retry = checked_policy(retry)
+        self._slots = Slots(max_concurrent_calls)
+
+    @property
+    def name(self) -> str:
+        return f"{self._provider}/{self._model}"
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._model!r})"
+
+    @abstractmethod
+    async def _prepare(self, request: ModelRequest) -> Call:
+        """Do what comes before the first attempt and is not timed, such as loading the SDK."""
+
+    async def complete(self, request: ModelRequest, listener: CallListener, /) -> ModelReply:
+        try:
+            call = await self._prepare(request)
+        except ModelError as error:
+            unbilled(error, ModelIdentity(provider=self._provider, model=self._model))
+            raise
+        attempts = itertools.count(1)
+        while True:
+            async with self._slots.held():
+                listener.attempt_started()
+                outcome = await self._attempt(call, Draft(request, listener))
+            if isinstance(outcome, ModelReply):
+                return outcome
+            wait = wait_before_retry(self._retry, outcome, next(attempts))
+            if wait is None:
+                raise outcome
+            listener.attempt_failed(outcome)
+            await anyio.sleep(wait)
+
+    async def _attempt(self, call: Call, draft: Draft) -> ModelReply | ModelError:
+        """A failure is returned, not raised, so that no SDK exception with a key is its cause."""
+        seconds = draft.request.settings.timeout_seconds
+        try:
+            with anyio.move_on_after(seconds):
+                await call.attempt(draft)
+                return self._reply(call, draft)
+            raise failure("timeout", f"no complete reply in {seconds:g} s")
+        except ModelError as error:
+            return ModelError(
+                error.kind,
+                _fit_to_show(f"{self.name}: {error.message}", call.secret),
+                retryable=error.retryable,
+                retry_after=error.retry_after,
+                reply=self._reply(call, draft),
+            )
+
+    def _reply(self, call: Call, draft: Draft) -> ModelReply:
+        return ModelReply(
+            text=draft.text,
+            identity=ModelIdentity(
+                provider=self._provider,
+                model=str(draft.model or self._model),
+                sdk_package=self._sdk_package,
+                sdk_version=call.sdk_version,
+            ),
+            tokens=Tokens(input=0, output=0) if draft.unbilled else draft.tokens,
+            cost=Decimal(0) if draft.unbilled else call.cost(draft),
+            request_id=draft.request_id,
+        )
+
+
+def _fit_to_show(message: str, secret: str | None) -> str:
+    """One short printable line with no key in it: servers echo headers and send whole pages."""
+    if secret:
+        # A placeholder such as "x" is hidden where it stands alone, not inside other words.
+        pattern = re.escape(secret) if len(secret) >= 8 else rf"\b{re.escape(secret)}\b"
+        message = re.sub(pattern, "[key]", message)
+    line = " ".join(_URL_PASSWORD.sub("", message).split())
+    if len(line) > _MESSAGE_LIMIT:
+        line = line[:_MESSAGE_LIMIT] + "..."
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)

@@ -1,0 +1,138 @@
+"""Claude, through Anthropic's Messages API."""
+
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from sergent.models import lowering
+from sergent.models.draft import Draft
+from sergent.models.failures import failure, truncated
+from sergent.models.request import Message, ModelRequest
+from sergent.models.sdk_adapter import Json, Reader, SdkAdapter, in_base64
+
+if TYPE_CHECKING:
+    from anthropic import AsyncAnthropic
+
+
+class AnthropicModel(SdkAdapter["AsyncAnthropic"]):
+    """`anthropic/<model>`. It reads `ANTHROPIC_API_KEY` and `ANTHROPIC_BASE_URL` by default."""
+
+    _provider = _sdk_package = "anthropic"
+    _client_class = "AsyncAnthropic"
+    _client_options: ClassVar[Json] = {"open_telemetry": False}  # its span would repeat our tokens
+    _key_variable = "ANTHROPIC_API_KEY"
+    _url_variable = "ANTHROPIC_BASE_URL"
+    _default_url = "https://api.anthropic.com"
+
+    def _resource(self, client: "AsyncAnthropic") -> Any:
+        return client.messages
+
+    def _reader(self, draft: Draft) -> Reader:
+        return _MessageReader(draft)
+
+    def _parameters(self, request: ModelRequest) -> Json:
+        system: list[Json] = []
+        turns: list[Json] = []
+        for position, message in enumerate(request.messages, start=1):
+            blocks = _blocks(message)
+            if not blocks:  # the API refuses empty content
+                continue
+            if position == request.stable_messages:
+                blocks[-1]["cache_control"] = {"type": "ephemeral"}
+            if message.role == "system" and not turns:
+                system += blocks
+            else:  # a later system message keeps its place, so that the cached prefix holds
+                role = "assistant" if message.role == "assistant" else "user"
+                turns.append({"role": role, "content": blocks})
+        output: Json = {
+            "format": {"type": "json_schema", "schema": lowering.for_anthropic(request)}
+        }
+        if request.settings.thinking_effort is not None:
+            output["effort"] = request.settings.thinking_effort
+        return {
+            "model": self._model,
+            "max_tokens": request.settings.max_output_tokens,
+            **({"system": system} if system else {}),
+            "messages": turns,
+            "output_config": output,
+        }
+
+
+def _blocks(message: Message) -> list[Json]:
+    blocks: list[Json] = [
+        {
+            "type": "image",
+            "source": {"type": "base64", "media_type": image.media_type, "data": in_base64(image)},
+        }
+        for image in message.images
+    ]
+    if message.content.strip():
+        blocks.append({"type": "text", "text": message.content})
+    return blocks
+
+
+class _MessageReader:
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self._usage: Json = {}
+        self._stop: Json = {}
+        self._ended = False
+
+    def event(self, event: Json) -> None:
+        match event:
+            case {"type": "message_start", "message": message}:
+                self._draft.note(message)
+                self._usage = message.get("usage") or {}
+            case {"content_block": part} | {"type": "content_block_delta", "delta": part}:
+                self._content(part)
+            case {"type": "message_delta", "delta": stop}:
+                self._stopped(stop, event.get("usage"))
+            case {"type": "message_stop"}:
+                self._ended = True
+
+    def whole(self, body: Json) -> bool:
+        if body.get("type") != "message":
+            return False
+        self._draft.note(body)
+        for part in body["content"]:
+            self._content(part)
+        self._stopped(body, body.get("usage"))
+        self._ended = True
+        return True
+
+    def _content(self, part: Json) -> None:
+        match part.get("type"):
+            case "text" | "text_delta":
+                self._draft.add(part["text"])
+            case "thinking" | "thinking_delta":
+                self._draft.add_reasoning(part.get("thinking"))
+
+    def _stopped(self, stop: Json, totals: Json | None) -> None:
+        self._stop = stop
+        if not totals:  # the count of output tokens that opens a stream is not the final one
+            return
+        usage = self._usage | {key: n for key, n in totals.items() if n is not None}
+        self._draft.note(usage)
+        fresh = usage.get("input_tokens")
+        read = usage.get("cache_read_input_tokens")
+        written = usage.get("cache_creation_input_tokens")
+        self._draft.count(
+            input=None if fresh is None else fresh + (read or 0) + (written or 0),
+            output=usage.get("output_tokens"),
+            cache_read=read,
+            cache_write=written,
+            reasoning=(usage.get("output_tokens_details") or {}).get("thinking_tokens"),
+        )
+
+    def finish(self) -> None:
+        reason = self._stop.get("stop_reason")
+        if reason is None or not self._ended:
+            raise failure("incomplete_stream")
+        if reason == "refusal":
+            details = self._stop.get("stop_details") or {}
+            said = details.get("explanation") or self._draft.text
+            raise failure("refusal", ": ".join(filter(None, [details.get("category"), said])))
+        if reason == "max_tokens":
+            raise truncated(self._draft.request)
+        if reason == "model_context_window_exceeded":
+            raise truncated(self._draft.request, context_full=True)
+        if reason != "end_turn":
+            raise failure("provider_error", f"it stopped with {reason}")

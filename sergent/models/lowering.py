@@ -1,0 +1,84 @@
+"""Lowering a schema to what one provider accepts.
+
+A dropped constraint moves into the description. The decoder enforces it all the same.
+"""
+
+import json
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from sergent.models.request import ModelRequest
+
+Schema = dict[str, Any]
+
+_STRUCTURE = {
+    "$defs",
+    "$ref",
+    "additionalProperties",
+    "anyOf",
+    "description",
+    "items",
+    "properties",
+    "required",
+    "type",
+}
+_BOUNDS = {"minimum", "maximum", "minItems", "maxItems"}
+
+_OPENAI_ENUM_VALUES = 1000
+_OPENAI_LONG_ENUM = 250
+_OPENAI_LONG_ENUM_CHARACTERS = 15_000
+
+# llama.cpp unrolls a bounded repetition into rules, and with too many drops the whole grammar.
+_GRAMMAR_REPETITIONS = 256
+
+
+def for_anthropic(request: ModelRequest) -> Schema:
+    return _lower(request.schema, lambda key, n: key == "enum" or (key == "minItems" and n <= 1))
+
+
+def for_openai(request: ModelRequest, *, fine_tuned: bool) -> Schema:
+    schema = request.schema
+    kept = {"enum"} if fine_tuned else {"enum", *_BOUNDS}
+    room = _OPENAI_ENUM_VALUES
+    # Short enums, and so the Operations' tags, get their room first.
+    for node in sorted((n for n in _nodes(schema) if "enum" in n), key=lambda n: len(n["enum"])):
+        values = node["enum"]
+        characters = sum(len(str(value)) for value in values)
+        too_long = len(values) > _OPENAI_LONG_ENUM and characters > _OPENAI_LONG_ENUM_CHARACTERS
+        if too_long or len(values) > room:
+            _describe(node, ["enum"])
+        else:
+            room -= len(values)
+    return _lower(schema, lambda key, _: key in kept)
+
+
+def for_grammar(request: ModelRequest) -> Schema:
+    def accepts(key: str, value: Any) -> bool:
+        if key in ("minItems", "maxItems"):
+            return bool(value <= _GRAMMAR_REPETITIONS)
+        return key == "enum" or key in _BOUNDS
+
+    return _lower(request.schema, accepts)
+
+
+def _lower(schema: Schema, accepts: Callable[[str, Any], bool]) -> Schema:
+    for node in _nodes(schema):
+        _describe(node, [k for k, v in node.items() if k not in _STRUCTURE and not accepts(k, v)])
+    return schema
+
+
+def _describe(node: Schema, keywords: list[str]) -> None:
+    if keywords:
+        said = ", ".join(f"{k}: {json.dumps(node.pop(k), ensure_ascii=False)}" for k in keywords)
+        node["description"] = f"{node.get('description', '')} ({said})".lstrip()
+
+
+def _nodes(node: Schema) -> Iterator[Schema]:
+    """Every subschema. Property names are never taken for keywords."""
+    yield node
+    children = [*node.get("properties", {}).values(), *node.get("$defs", {}).values()]
+    children += node.get("anyOf", ())
+    if "items" in node:
+        children.append(node["items"])
+    for child in children:
+        yield from _nodes(child)

@@ -1,0 +1,48 @@
+"""What a Run, or many, used."""
+
+from decimal import Decimal
+from typing import TypeVar
+
+import attrs
+
+from sergent.models.client import ModelReply
+
+_N = TypeVar("_N", int, Decimal)
+
+
+def _sum(left: _N | None, right: _N | None) -> _N | None:
+    return None if left is None or right is None else left + right
+
+
+@attrs.frozen(kw_only=True)
+class Usage:
+    """Totals over model calls; add two with `+`. A total is `None` unless every part is known."""
+
+    calls: int = 0
+    cached_calls: int = 0
+    input_tokens: int | None = 0
+    output_tokens: int | None = 0
+    cost: Decimal | None = Decimal(0)
+    """In US dollars."""
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            calls=self.calls + other.calls,
+            cached_calls=self.cached_calls + other.cached_calls,
+            input_tokens=_sum(self.input_tokens, other.input_tokens),
+            output_tokens=_sum(self.output_tokens, other.output_tokens),
+            cost=_sum(self.cost, other.cost),
+        )
+
+
+def usage_of(reply: ModelReply | None) -> Usage:
+    """The usage of one call, given whatever came back from it."""
+    if reply is not None and reply.cached:
+        return Usage(calls=1, cached_calls=1)
+    tokens = reply.tokens if reply else None
+    return Usage(
+        calls=1,
+        input_tokens=tokens.input if tokens else None,
+        output_tokens=tokens.output if tokens else None,
+        cost=reply.cost if reply else None,
+    )

@@ -1,0 +1,227 @@
+"""From a reply's JSON to typed Intents and Operations, with no coercion."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import re
+import reprlib
+import sys
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_json
+
+from sergent.errors import Failure
+from sergent.proposals.limits import Limits, exceeded
+from sergent.proposals.operation import Operation
+from sergent.proposals.schema import Schema, closed_object, outline, schema_of
+from sergent.scene.diff import seal
+
+M = TypeVar("M", bound=BaseModel)
+
+_REPHRASE = "Try again, or describe the field better to the model"
+_CLASSES: dict[str, tuple[type, ...]] = {
+    "object": (dict,),
+    "array": (list,),
+    "string": (str,),
+    "integer": (int,),
+    "number": (int, float),
+    "boolean": (bool,),
+    "null": (type(None),),
+}
+
+
+def _mismatch(schema: Schema, value: Any) -> str | None:
+    """The first place where `value` has the wrong JSON type or an unknown field, and why."""
+    if "anyOf" in schema:
+        found = [_mismatch(member, value) for member in schema["anyOf"]]
+        return None if None in found else max(map(str, found), key=lambda text: text[0] == ".")
+    kind = schema["type"]
+    if type(value) not in _CLASSES[kind] or (
+        kind == "number" and not abs(value) <= sys.float_info.max
+    ):
+        return f": expected {kind}, got {reprlib.repr(value)}"
+    if "enum" in schema and value not in schema["enum"]:
+        return f": expected one of {schema['enum']}, got {reprlib.repr(value)}"
+    if kind == "object":
+        properties = schema["properties"]
+        for name, member in value.items():
+            if name not in properties:
+                return f".{name[:80]}: there is no such field"
+            if problem := _mismatch(properties[name], member):
+                return f".{name}{problem}"
+    elif kind == "array":
+        for index, item in enumerate(value):
+            if problem := _mismatch(schema["items"], item):
+                return f".{index}{problem}"
+    return None
+
+
+def _preprocesses(core: object) -> bool:
+    if isinstance(core, dict):
+        mine = core.get("type") in ("function-before", "function-wrap")
+        return mine or any(_preprocesses(v) for key, v in core.items() if key != "serialization")
+    return isinstance(core, list | tuple) and any(map(_preprocesses, core))
+
+
+class Misfit(Failure):
+    kind = "schema_validation_failed"
+
+    def __init__(self, problem: str, remedy: str = _REPHRASE, **metadata: Any) -> None:
+        super().__init__(
+            f"The reply does not fit the schema. {problem}. {remedy}.", metadata=metadata
+        )
+        self.problem = problem
+
+
+class ModelDecoder(Generic[M]):
+    """One proposal type's schema, and the way from JSON that fits it to an instance."""
+
+    def __init__(self, model: type[M]) -> None:
+        self.model = model
+        self.schema = schema_of(model)
+        self.name = re.sub(r"[^A-Za-z0-9_-]+", "_", model.__name__).strip("_")[:64] or "Proposal"
+        # After a before or wrap validator, strict mode would refuse even a UUID's JSON form.
+        # `_mismatch` has ruled out coercion between JSON types by then.
+        self._strict = not _preprocesses(model.__pydantic_core_schema__)
+        self.flat_validator = (
+            model.__pydantic_validator__.validate_python if _is_flat(model) else None
+        )
+
+    def decode(self, data: Mapping[str, Any], place: str, **metadata: Any) -> M:
+        if problem := _mismatch(self.schema, data):
+            raise Misfit(place + problem, **metadata)
+        try:
+            validator = self.model.__pydantic_validator__
+            proposal: M = validator.validate_json(to_json(data), strict=self._strict)
+        except ValidationError as error:
+            first = error.errors()[0]
+            path = "".join(f".{key}" for key in first["loc"])
+            raise Misfit(f"{place}{path}: {first['msg']}", **metadata) from None
+        return seal(proposal)  # its validators may have kept a part of it
+
+
+def _is_flat(model: type[BaseModel]) -> bool:
+    """Whether pydantic's strict mode alone is exact for it: plain scalars, and no user's code."""
+    core: Any = model.__pydantic_core_schema__
+    config = model.model_config
+    if core["type"] != "model" or core["schema"]["type"] != "model-fields" or "post_init" in core:
+        return False
+    fields = core["schema"]["fields"].values()
+    return (
+        config.get("extra") == "forbid"
+        and not core.get("custom_init")
+        and all(
+            "validation_alias" not in field
+            and (
+                field["schema"]["type"] in ("str", "int", "bool")
+                or set(map(type, field["schema"].get("expected", [None]))) == {str}
+            )
+            for field in fields
+        )
+    )
+
+
+@lru_cache(maxsize=1024)
+def _cached_decoder(model: Any) -> ModelDecoder[Any]:
+    return ModelDecoder(model)
+
+
+def decoder_for(model: type[M]) -> ModelDecoder[M]:
+    """Deriving a schema is slow, and `evolve` configures a Run again for each turn of a chat."""
+    return _cached_decoder(model)
+
+
+class PlanDecoder:
+    """The Operations that a Run offers."""
+
+    name = "PlanProposal"
+
+    def __init__(self, operations: Iterable[type[Operation[Any]]], limits: Limits) -> None:
+        self._limits = limits
+        self._decoders: dict[str, ModelDecoder[Operation[Any]]] = {}
+        for cls in operations:
+            _check_operation(cls)
+            call = cls.__traits__.call
+            if call in self._decoders:
+                other = self._decoders[call].model.__name__
+                raise ValueError(
+                    f"{other} and {cls.__name__} are both called {call!r}. "
+                    "List each Operation once, or rename one with call=."
+                )
+            self._decoders[call] = decoder_for(cls)
+            if "call" in self._decoders[call].schema["properties"]:
+                raise TypeError(
+                    f"{cls.__name__}.call clashes with the wire name. Rename the field."
+                )
+        if not self._decoders:
+            raise ValueError("operations= is empty. List some, or use configure_intent_only_run.")
+
+    def _variants(self) -> list[Schema]:
+        return [
+            closed_object({"call": {"type": "string", "enum": [call]}} | d.schema["properties"])
+            | {key: d.schema[key] for key in ("description",) if key in d.schema}
+            for call, d in self._decoders.items()
+        ]
+
+    def schema_json(self) -> str:
+        variants = self._variants()
+        operations = {
+            "type": "array",
+            "items": {"anyOf": variants} if len(variants) > 1 else variants[0],
+            "minItems": 1,
+            "maxItems": self._limits.max_operations,
+        }
+        return json.dumps(closed_object({"operations": operations}))
+
+    def outline(self) -> str:
+        return "\n".join(f"- {outline(variant)}" for variant in self._variants())
+
+    def decode(self, data: Mapping[str, Any]) -> tuple[Operation[Any], ...]:
+        steps = data.get("operations")
+        if len(data) != 1 or not isinstance(steps, list) or not steps:
+            raise Misfit('It must hold just "operations", a list of at least one Operation')
+        if len(steps) > self._limits.max_operations:
+            found = f"The plan has {len(steps):,} Operations"
+            raise exceeded(self._limits, "max_operations", found, "Split the request")
+        return tuple([self._decode_step(index, step) for index, step in enumerate(steps)])
+
+    def _decode_step(self, index: int, step: object) -> Operation[Any]:
+        operands = dict(step) if isinstance(step, dict) else {}
+        call = operands.pop("call", None)
+        if not isinstance(call, str) or call not in self._decoders:
+            raise Misfit(
+                f"Operation {index + 1} has the unknown call {reprlib.repr(call)}; "
+                f"this Run offers {', '.join(self._decoders)}",
+                index=index,
+            )
+        decoder = self._decoders[call]
+        if decoder.flat_validator:
+            try:
+                operation: Operation[Any] = decoder.flat_validator(operands, strict=True)
+            except ValidationError:
+                pass  # the full path says what is wrong
+            else:
+                return operation
+        return decoder.decode(operands, f"Operation {index + 1}, {call}", index=index)
+
+
+def _check_operation(cls: object) -> None:
+    if not (isinstance(cls, type) and issubclass(cls, Operation)):
+        raise TypeError(f"operations= lists subclasses of sg.Operation, not {cls!r}.")
+    if inspect.isabstract(cls):
+        raise TypeError(f"{cls.__name__} must define apply(self, scene, context).")
+    for hook in (cls.apply, cls.admit):
+        if inspect.iscoroutinefunction(hook) or inspect.isgeneratorfunction(hook):
+            raise TypeError(
+                f"{cls.__name__}.{hook.__name__} must be a plain function: it may be replayed. "
+                "Use context.emit() for anything that has to wait."
+            )
+        try:
+            inspect.signature(hook).bind("self", "scene", "context")
+        except TypeError:
+            name = f"{cls.__name__}.{hook.__name__}"
+            raise TypeError(f"{name} must take (self, scene, context).") from None

@@ -1,0 +1,96 @@
+"""`Operation`: one typed change that a model may propose."""
+
+from __future__ import annotations
+
+import re
+from abc import abstractmethod
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, get_args
+
+from pydantic import BaseModel, ConfigDict
+
+from sergent.proposals.context import Context
+from sergent.scene.json_form import json_form, tidy
+from sergent.scene.paths import ABSENT
+
+S = TypeVar("S")
+Risk = Literal["safe", "edit", "communications", "destructive"]
+
+
+class Traits(NamedTuple):
+    """An Operation's class keywords. They are kept apart, so a field may have any name."""
+
+    call: str
+    commutes: bool
+    risk: Risk
+
+
+class Operation(BaseModel, Generic[S]):
+    """A change to a Scene of type `S`. The docstring of a subclass is what the model reads.
+
+    Class keywords: `call=` gives another wire name than the class name in snake case,
+    `commutes=True` exempts it from the row test at rebase, and `risk=` is read by policies.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    __traits__: ClassVar[Traits] = Traits("operation", False, "edit")
+
+    def __init_subclass__(
+        cls,
+        *,
+        call: str | None = None,
+        commutes: bool | None = None,
+        risk: Risk | None = None,
+    ) -> None:
+        super().__init_subclass__()
+        inherited = cls.__traits__
+        traits = cls.__traits__ = Traits(
+            snake_case(cls.__name__) if call is None else call,
+            inherited.commutes if commutes is None else commutes,
+            inherited.risk if risk is None else risk,
+        )
+        if call is not None and not re.fullmatch(r"[\w.-]{1,64}", call):
+            raise TypeError(f"{cls.__name__}: call= is 1 to 64 letters, digits, '_', '.' or '-'.")
+        if not isinstance(traits.commutes, bool):
+            raise TypeError(f"{cls.__name__}: commutes= is True or False, not {commutes!r}.")
+        if traits.risk not in get_args(Risk):
+            raise TypeError(f"{cls.__name__}: risk= is one of {get_args(Risk)}, not {risk!r}.")
+        if not cls.model_config.get("frozen"):
+            raise TypeError(f"{cls.__name__}: an Operation is frozen. Remove frozen=False.")
+
+    @abstractmethod
+    def apply(self, scene: S, context: Context[Any]) -> S | None:
+        """Change `scene`, a private fork, or return a new Scene. Raise `Reject` to refuse."""
+
+    def admit(self, scene: S, context: Context[Any]) -> None:
+        """Judge this Operation against the base Scene, before any is applied."""
+
+
+def snake_case(name: str) -> str:
+    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name)
+    return re.sub(r"\W+", "_", words).strip("_").lower()
+
+
+def wire_form(operation: Operation[Any]) -> dict[str, Any]:
+    """An Operation as it stands in a Plan Proposal."""
+    return {"call": operation.__traits__.call, **reply_form(operation)}
+
+
+def reply_form(model: BaseModel) -> dict[str, Any]:
+    """The JSON that decodes to `model`. Its dump may rename, mask or leave out fields."""
+    dumped = model.model_dump(mode="json", by_alias=False, round_trip=True, warnings=False)
+    return {
+        alias if isinstance(alias := field.validation_alias, str) else name: _operand(
+            getattr(model, name), dumped.get(name, ABSENT)
+        )
+        for name, field in type(model).model_fields.items()
+    }
+
+
+def _operand(value: Any, dumped: Any) -> Any:
+    if isinstance(value, BaseModel) and not value.__pydantic_root_model__:
+        return reply_form(value)
+    if hasattr(value, "get_secret_value"):
+        return json_form(value.get_secret_value())
+    if isinstance(value, list | tuple) and isinstance(dumped, list) and len(value) == len(dumped):
+        return list(map(_operand, value, dumped))
+    return json_form(value) if dumped is ABSENT else tidy(dumped, value)

@@ -1,0 +1,87 @@
+"""What happened in one Run. The result and the record are both read from it, on demand.
+
+Only the Run's own execution writes here, every value is sealed, and nothing changes once `status`
+is set.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from sergent.authority.committer import Committed
+from sergent.authority.patch import Draft, Patch
+from sergent.authority.snapshot import Version
+from sergent.models.request import Image, Message
+from sergent.proposals.context import Inputs
+from sergent.run.model_call import ModelCall
+from sergent_observability import Progress, RunError, Stage, Status
+
+STEP_OF: Mapping[Stage, str | None] = {
+    "queued": None,
+    "started": "process_input",
+    "intent_call": "intent",
+    "intent": "intent",
+    "plan_call": "execution_plan",
+    "execution_plan": "execution_plan",
+    "patch": "patch",
+    "dry_run": "patch",
+    "commit": "commit",
+}
+
+
+class Facts:
+    base: Version | None = None
+    messages: tuple[Message, ...] = ()
+    images: tuple[Image, ...] = ()
+    target_chosen = False
+    proceeds: bool | None = None
+    draft: Draft | None = None
+    patch: Patch[Any] | None = None
+    committed: Committed | None = None
+    cancel_requested_at: float | None = None
+    cancel_checkpoint: str | None = None
+    terminal_message: str | None = None
+    error: RunError | None = None
+    status: Status | None = None
+    finished_at = 0.0
+
+    def __init__(self, inputs: Inputs, model_name: str) -> None:
+        self.inputs = inputs
+        self.target_given = inputs.target is not None
+        self.model_name = model_name
+        self.calls: dict[str, ModelCall] = {}
+        self.stages: list[tuple[Stage, float]] = [("queued", time.monotonic())]
+        self.epoch = time.time() - self.stages[0][1]
+        """Added to a monotonic time, it gives the time of day."""
+
+    @property
+    def stage(self) -> Stage:
+        return self.stages[-1][0]
+
+    @property
+    def revision(self) -> int:
+        if self.committed:
+            return self.committed.after.revision
+        return self.base.revision if self.base else 0
+
+    @property
+    def terminal_metadata(self) -> dict[str, Any]:
+        return {"repeated": True} if self.committed and self.committed.repeated else {}
+
+    def snapshot(self, index: int) -> Progress:
+        """One snapshot for each stage reached; then, once settled, one with the final status."""
+        run_id, base = self.inputs.run_id, self.base
+        scene_id = base.scene_id if base else None
+        if index == len(self.stages) and self.status:
+            return Progress(run_id, scene_id, self.stage, self.status, self.revision)
+        if index == 0:
+            return Progress(run_id, None, "queued", "queued", 0)
+        return Progress(
+            run_id, scene_id, self.stages[index][0], "running", base.revision if base else 0
+        )
+
+    @property
+    def snapshot_count(self) -> int:
+        return len(self.stages) + (self.status is not None)

@@ -1,0 +1,89 @@
+"""A Run in flight. Any task or thread may hold its handle, and none has to."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Callable, Generator
+from typing import Any, Generic, TypeVar
+
+from sergent.proposals.intent import I
+from sergent.run.lifecycle import Lifecycle
+from sergent.run.model_call import Delta
+from sergent.run.result import RunResult
+from sergent_observability import Progress
+
+S = TypeVar("S")
+T = TypeVar("T")
+
+
+class PendingResult(Generic[S, I]):
+    """The future of a Run's result. A waiter that gives up does not stop the Run."""
+
+    def __init__(self, life: Lifecycle) -> None:
+        self._life = life
+
+    def done(self) -> bool:
+        return self._life.result is not None
+
+    def result(self) -> RunResult[S, I]:
+        if self._life.result is None:
+            raise RuntimeError("The Run has not settled yet. Await it.")
+        return self._life.result
+
+    def __await__(self) -> Generator[Any, None, RunResult[S, I]]:
+        yield from self._life.settled.until(self.done).__await__()
+        return self.result()
+
+
+class RunHandle(Generic[S, I]):
+    """Await it for the result, follow it, or cancel it."""
+
+    def __init__(self, life: Lifecycle) -> None:
+        self._life = life
+
+    @property
+    def run_id(self) -> str:
+        return self._life.facts.inputs.run_id
+
+    @property
+    def progress(self) -> Progress:
+        """The latest snapshot."""
+        return self._life.facts.snapshot(self._life.facts.snapshot_count - 1)
+
+    @property
+    def result(self) -> PendingResult[S, I]:
+        return PendingResult(self._life)
+
+    def __await__(self) -> Generator[Any, None, RunResult[S, I]]:
+        return self.result.__await__()
+
+    def cancel(self) -> None:
+        """Stop the Run. Once its commit has begun the commit wins, and the result says so."""
+        self._life.cancel()
+
+    def updates(self) -> AsyncGenerator[Progress, None]:
+        """Every snapshot, from the first, whenever the reader starts."""
+        facts = self._life.facts
+        return self._follow(lambda: facts.snapshot_count, facts.snapshot)
+
+    def deltas(self) -> AsyncGenerator[Delta, None]:
+        """The model's text as it streams, from the start. It is unchecked: only show it."""
+        pieces = self._life.pieces
+        return self._follow(pieces.__len__, lambda index: Delta._make(*pieces[index]))
+
+    async def _follow(
+        self, count: Callable[[], int], item: Callable[[int], T]
+    ) -> AsyncGenerator[T, None]:
+        life, index = self._life, 0
+
+        def has_news() -> bool:
+            return index < count() or life.result is not None
+
+        while True:
+            await life.news.until(has_news)
+            if index == count():
+                return
+            yield item(index)
+            index += 1
+
+    def __repr__(self) -> str:
+        return f"<RunHandle of {self.run_id}, {self.progress.status} at {self.progress.stage}>"

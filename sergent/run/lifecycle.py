@@ -1,0 +1,189 @@
+"""The life of a Run around its stages: progress, cancellation, the deadline, and settling once."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from typing import Any
+
+import anyio
+
+from sergent.authority.committer import Committed, Committer
+from sergent.errors import Conflict, Failure
+from sergent.run.facts import STEP_OF, Facts
+from sergent.run.interruption import Interruption, TaskInterruption
+from sergent.run.model_call import Piece
+from sergent.run.record import internal_error, patch_summary
+from sergent.run.result import RunResult
+from sergent.scene.json_form import json_form
+from sergent.waiting import Signal
+from sergent_observability import Observer, RunError, Stage
+from sergent_observability.observers import deliver
+
+# asyncio holds its tasks weakly, and a dropped handle must not end a Run.
+_in_flight: dict[asyncio.Task[None], Lifecycle] = {}
+
+
+GATHER: ContextVar[Callable[[Lifecycle], Observer] | None] = ContextVar("gather", default=None)
+"""Set by a layer that gathers the Runs started in a block. It gives an observer for each."""
+
+
+class _Stopped(BaseException):
+    """Unwinds the stages at a checkpoint. No hook's `except Exception` can swallow it."""
+
+
+class Lifecycle:
+    result: RunResult[Any, Any] | None = None
+    _commit_error: BaseException | None = None
+
+    def __init__(
+        self, facts: Facts, observers: tuple[Observer, ...], timeout: float | None
+    ) -> None:
+        self.facts = facts
+        self.news = Signal()
+        self.settled = Signal()
+        self.pieces: list[Piece] = []
+        self._observers = observers
+        self._observer_errors: list[RunError] = []
+        self._timeout = timeout
+        self._deadline = None if timeout is None else facts.stages[0][1] + timeout
+        self._interruption = Interruption(self._deadline)
+        self._delivered = 0
+        if gather := GATHER.get():
+            self._observers += (gather(self),)
+
+    def enter(self, stage: Stage) -> None:
+        self.facts.stages.append((stage, time.monotonic()))
+        if self._observers:
+            self._deliver_progress()
+        if self.news.waiters:
+            self.news.notify()
+
+    def checkpoint(self, name: str) -> None:
+        if self.facts.cancel_requested_at is not None:
+            self.facts.cancel_checkpoint = name
+            raise _Stopped
+        if self._deadline is not None and time.monotonic() >= self._deadline:
+            raise self._timed_out()
+
+    def cancel(self) -> None:
+        if self.facts.status is None and self.facts.cancel_requested_at is None:
+            self.facts.cancel_requested_at = time.monotonic()
+            self._interruption.interrupt()
+
+    async def in_turn(self, committer: Committer, commit: Callable[[], Committed | None]) -> None:
+        """The outcome is noted from inside the turn, so no cancellation can lose it."""
+
+        def work() -> None:
+            try:
+                self.facts.committed = commit()
+            except BaseException as error:
+                self._commit_error = error
+
+        await committer.turn.atake(work, blocks=committer.does_io)
+        if self._commit_error:
+            raise self._commit_error
+
+    async def drive(self, stages: Callable[[], Awaitable[None]]) -> None:
+        """Run the stages and settle, whatever they raise. Outside cancellation then goes on."""
+        try:
+            if self._observers:
+                self._deliver_progress()
+            completed = await self._interruption.completes(stages)
+        except BaseException as error:
+            from_outside = _is_task_cancellation(error)
+            self.settle(_Stopped() if from_outside else error)
+            if from_outside or isinstance(error, KeyboardInterrupt | GeneratorExit):
+                raise
+        else:
+            cancelled = self.facts.cancel_requested_at is not None
+            self.settle(None if completed else _Stopped() if cancelled else self._timed_out())
+
+    def start_task(
+        self, loop: asyncio.AbstractEventLoop, stages: Callable[[], Awaitable[None]]
+    ) -> None:
+        self._interruption = own = TaskInterruption(self._deadline, loop)
+        own.task = loop.create_task(self.drive(stages), name=self.facts.inputs.run_id)
+        _in_flight[own.task] = self
+        own.task.add_done_callback(_landed)
+
+    def settle(self, problem: BaseException | None) -> None:
+        facts = self.facts
+        if facts.status is not None:
+            return
+        problem = None if facts.committed else self._commit_error or problem
+        self._commit_error = None
+        facts.finished_at = time.monotonic()
+        if isinstance(problem, _Stopped):
+            facts.cancel_requested_at = facts.cancel_requested_at or facts.finished_at
+            facts.cancel_checkpoint = facts.cancel_checkpoint or "task_cancelled"
+            facts.error = RunError("cancelled", "The Run was cancelled, and nothing was committed.")
+        elif problem is not None:
+            facts.error = self._error_for(problem)
+        stopped = isinstance(problem, _Stopped)
+        facts.status = "cancelled" if stopped else "success" if problem is None else "failure"
+        try:
+            if self._observers:
+                self._deliver_progress()
+            for observer in self._observers:
+                self._deliver(observer, "finished", self._new_result(), facts.stage)
+        finally:
+            self.result = self._new_result()
+            if self.news.waiters:
+                self.news.notify()
+            self.settled.notify()
+
+    def _new_result(self) -> RunResult[Any, Any]:
+        # Each observer gets its own, so what one does to the copies in it reaches nobody else.
+        return RunResult(self.facts, tuple(self._observer_errors))
+
+    def _deliver_progress(self) -> None:
+        while self._delivered < self.facts.snapshot_count:
+            snapshot = self.facts.snapshot(self._delivered)
+            self._delivered += 1
+            for observer in self._observers:
+                self._deliver(observer, "progress", snapshot, snapshot.stage)
+
+    def _deliver(self, observer: Observer, callback: Any, value: object, stage: Stage) -> None:
+        if error := deliver(observer, callback, value, stage):
+            self._observer_errors.append(error)
+
+    def _timed_out(self) -> Failure:
+        return Failure(
+            f"The Run took more than its {self._timeout} seconds, and nothing was committed. "
+            "Try again, or raise timeout=.",
+            kind="timeout",
+            metadata={"retryable": True},
+        )
+
+    def _error_for(self, problem: BaseException) -> RunError:
+        facts = self.facts
+        at_commit = facts.stage == "commit"
+        if not isinstance(problem, Failure) or (isinstance(problem, Conflict) and not at_commit):
+            return internal_error(problem, STEP_OF[facts.stage])
+        try:
+            metadata = json_form(problem.metadata)
+            if isinstance(problem, Conflict) and facts.draft:
+                metadata["patch"] = patch_summary(facts.draft)
+            return RunError(str(problem.kind), problem.message, metadata)
+        except Exception as error:  # a hook's own Reject may carry anything
+            return internal_error(error, STEP_OF[facts.stage])
+
+
+def _landed(task: asyncio.Task[None]) -> None:
+    life = _in_flight.pop(task)
+    if life.result is None:  # the task was cancelled before it ever ran
+        life.settle(_Stopped())
+
+
+def _is_task_cancellation(error: BaseException) -> bool:
+    if isinstance(error, GeneratorExit):  # the loop is gone, and the task is being collected
+        return True
+    if isinstance(error, asyncio.CancelledError):  # a hook may raise one of its own
+        task = asyncio._get_running_loop() and asyncio.current_task()
+        return bool(task and task.cancelling())
+    if isinstance(error, BaseExceptionGroup):
+        return any(map(_is_task_cancellation, error.exceptions))
+    return isinstance(error, anyio.get_cancelled_exc_class())

@@ -1,0 +1,124 @@
+"""One model call of a Run: its attempts, its streamed text and what came back."""
+
+from __future__ import annotations
+
+import time
+from typing import Any, NamedTuple, Self
+
+import attrs
+
+from sergent.errors import Failure
+from sergent.models.client import DeltaKind, ModelClient, ModelError, ModelReply
+from sergent.models.request import ModelRequest
+from sergent.models.usage import Usage, usage_of
+from sergent.proposals.limits import Limits
+from sergent.proposals.strict_json import check_size, parse_object
+from sergent.waiting import Signal
+from sergent_observability import RunError, Stage
+
+
+class Delta(str):
+    """A piece of a model's streamed text. When `attempt` rises, drop that call's earlier pieces."""
+
+    kind: DeltaKind
+    stage: Stage
+    attempt: int
+
+    @classmethod
+    def _make(cls, text: str, kind: DeltaKind, stage: Stage, attempt: int) -> Self:
+        delta = cls(text)
+        vars(delta).update(kind=kind, stage=stage, attempt=attempt)
+        return delta
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError("A Delta is read-only.")
+
+
+class Attempt(NamedTuple):
+    started_at: float
+    finished_at: float
+    error: RunError | None
+    reply: ModelReply | None
+
+
+Piece = tuple[str, DeltaKind, Stage, int]
+
+
+class ModelCall:
+    """It is also the `CallListener` that the client is given."""
+
+    reply: ModelReply | None = None
+    raw: str | None = None
+    parsed: dict[str, Any] | None = None
+    proposal: object = None
+    interrupted = False
+
+    def __init__(
+        self, request: ModelRequest, stage: Stage, pieces: list[Piece], news: Signal
+    ) -> None:
+        self.request = request
+        self.attempts: list[Attempt] = []
+        self._stage = stage
+        self._pieces = pieces
+        self._news = news
+        self._open = True
+        self._streamed = False
+        self._attempt_began: float | None = time.monotonic()
+
+    def delta(self, text: str, kind: DeltaKind = "text") -> None:
+        if self._open and text:
+            self._streamed |= kind == "text"
+            self._pieces.append((text, kind, self._stage, len(self.attempts) + 1))
+            if self._news.waiters:
+                self._news.notify()
+
+    def attempt_started(self) -> None:
+        self._attempt_began = time.monotonic()
+
+    def attempt_failed(self, error: ModelError) -> None:
+        self._end_attempt(
+            RunError(error.kind, error.message, {"retryable": error.retryable}), error.reply
+        )
+
+    def _end_attempt(self, error: RunError | None, reply: ModelReply | None) -> None:
+        if self._open:
+            now = time.monotonic()
+            self.attempts.append(Attempt(self._attempt_began or now, now, error, reply))
+            self._attempt_began, self._streamed, self.reply = None, False, reply
+
+    async def ask(self, client: ModelClient, limits: Limits) -> dict[str, Any]:
+        """The reply as a JSON object."""
+        try:
+            reply = await client.complete(self.request, self)
+            if not (isinstance(reply, ModelReply) and isinstance(reply.text, str)):
+                raise TypeError(
+                    f"{type(client).__name__}.complete must return a ModelReply of text."
+                )
+            if not self._streamed and len(reply.text) <= limits.max_reply_bytes:
+                self.delta(reply.text)
+            self._end_attempt(None, reply)
+        except ModelError as error:
+            self.attempt_failed(error)
+            if error.reply and error.reply.text and error.kind != "limit_exceeded":
+                self._keep_text(error.reply.text, limits)
+            raise Failure(
+                error.message, kind=error.kind, metadata={"retryable": error.retryable}
+            ) from error
+        except BaseException:
+            self.interrupted = True
+            raise
+        finally:
+            self._open = False
+        self._keep_text(reply.text, limits)
+        self.parsed = parse_object(reply.text, limits)
+        return self.parsed
+
+    def _keep_text(self, text: str, limits: Limits) -> None:
+        check_size(text, limits)
+        self.raw = text
+
+    @property
+    def usage(self) -> Usage:
+        """Failed attempts may be billed too, and one that was cut off is of unknown cost."""
+        replies = [attempt.reply for attempt in self.attempts] + [None] * self.interrupted
+        return attrs.evolve(sum(map(usage_of, replies), Usage()), calls=1)

@@ -1,0 +1,292 @@
+"""Assembles the Run Record, key for key as `sergent.run_record.v1` has it."""
+
+from __future__ import annotations
+
+import json
+import time
+import traceback
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from sergent.authority.patch import Draft
+from sergent.authority.rehearsal import operation_id
+from sergent.authority.snapshot import Version
+from sergent.ids import random_id
+from sergent.models.client import ModelReply
+from sergent.models.request import Message
+from sergent.run.facts import STEP_OF, Facts
+from sergent.run.model_call import ModelCall
+from sergent.scene.json_form import json_form
+from sergent_observability import RunError, RunRecord
+from sergent_observability.observers import message_of
+
+Json = dict[str, Any]
+_FRAMES, _TRACEBACK_CHARS, _MESSAGE_CHARS = 20, 8000, 2048
+# A schema is most of a record and the same in each, so it is encoded once and put in as text.
+_SCHEMA_SLOT = random_id("schema")
+_encode = json.JSONEncoder(
+    sort_keys=True, separators=(",", ":"), allow_nan=False, check_circular=False
+).encode
+
+
+def assemble(facts: Facts) -> RunRecord:
+    base, requested = facts.base, facts.cancel_requested_at
+    starts: dict[str, float] = {}
+    for stage, moment in facts.stages[1:]:
+        starts.setdefault(STEP_OF[stage] or "", moment)
+    ends = [*list(starts.values())[1:], facts.finished_at]
+    record = {
+        "run_id": facts.inputs.run_id,
+        "model_name": facts.model_name,
+        "timing": _timing(facts, facts.stages[0][1], facts.finished_at),
+        "scene": base
+        and {
+            "scene_id": base.scene_id,
+            "revision_before": base.revision,
+            "revision_after": facts.revision if facts.status == "success" else None,
+        },
+        "steps": [
+            _step(facts, *start, end) for start, end in zip(starts.items(), ends, strict=False)
+        ],
+        "outcome": {
+            "status": facts.status,
+            "error": _error(facts.error),
+            "terminal": _terminal(facts),
+        },
+        "cancellation": None
+        if requested is None
+        else {"requested_at": _timestamp(facts, requested), "checkpoint": facts.cancel_checkpoint},
+    }
+    text = _encode(record)
+    for call in facts.calls.values():
+        text = text.replace(f'"{_SCHEMA_SLOT}"', _canonical_schema(call.request.schema_json), 1)
+    return RunRecord(text)
+
+
+def _timestamp(facts: Facts, moment: float) -> str:
+    second, micro = divmod(int((facts.epoch + moment) * 1e6), 1_000_000)
+    return f"{_to_the_second(second)}.{micro:06}Z"
+
+
+@lru_cache(maxsize=16)
+def _to_the_second(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
+
+
+@lru_cache(maxsize=256)
+def _canonical_schema(schema_json: str) -> str:
+    return _encode(json.loads(schema_json))
+
+
+def _timing(facts: Facts, start: float, end: float) -> Json:
+    return {
+        "started_at": _timestamp(facts, start),
+        "finished_at": _timestamp(facts, end),
+        "duration_ms": int((end - start) * 1000),
+    }
+
+
+def _error(error: RunError | None) -> Json | None:
+    if error is None:
+        return None
+    return {"kind": error.kind, "message": error.message, "metadata": error.metadata}
+
+
+def _captured(value: object, value_type: str = "dict") -> Json:
+    """Capture a value that is JSON already."""
+    return {"value": value, "value_type": value_type, "error": None, "status": "captured"}
+
+
+def _capture(value: object, value_type: str = "dict") -> Json:
+    """Capture a value of the user's, whose serializers may fail."""
+    try:
+        return _captured(json_form(value), value_type)
+    except Exception as error:
+        failure = RunError(
+            "capture_error", message_of(error)[:_MESSAGE_CHARS], {"value_type": value_type}
+        )
+        return {
+            "value": None,
+            "value_type": value_type,
+            "error": _error(failure),
+            "status": "capture_error",
+        }
+
+
+def _terminal(facts: Facts) -> Json | None:
+    message, metadata = facts.terminal_message, facts.terminal_metadata
+    if facts.status != "success" or not (message or metadata):
+        return None
+    return {"message": _captured(message, type(message).__name__), "metadata": _captured(metadata)}
+
+
+def _step(facts: Facts, name: str, start: float, end: float) -> Json:
+    is_last = name == STEP_OF[facts.stage]
+    call = facts.calls.get(name)
+    return {
+        "name": name,
+        "status": facts.status if is_last else "success",
+        "timing": _timing(facts, start, end),
+        "input": _captured({"observation": facts.inputs.request})
+        if name == "process_input"
+        else None,
+        "output": _output(facts, name),
+        "error": _error(facts.error) if is_last else None,
+        "model_call": call and _model_call(facts, call),
+    }
+
+
+def _output(facts: Facts, step: str) -> Json | None:
+    inputs, draft = facts.inputs, facts.draft
+    if step == "process_input" and facts.base:
+        if facts.target_chosen and inputs.target is None:
+            return _captured({"selected_target": {"target_id": facts.base.scene_id}})
+        return _capture({"selected_target": inputs.target})
+    if step == "intent" and inputs.intent is not None:
+        flow = None if facts.proceeds is None else "continue" if facts.proceeds else "stop"
+        intent = _capture(inputs.intent)
+        return (
+            intent
+            if intent["error"]
+            else _captured({"derived_intent": intent["value"], "flow": flow})
+        )
+    if step == "execution_plan" and draft:
+        return _captured(
+            {"derived_execution_plan": {"base": _identity(draft.base), "steps": draft.wire}}
+        )
+    if step == "patch" and draft:
+        evidence: Json = {"compiled_patch": patch_summary(draft)}
+        if facts.error and facts.error.kind == "patch_validation" and facts.stage == "patch":
+            evidence["patch_validation"] = {"status": "failure"}
+        elif facts.patch:
+            evidence["dry_run"] = {"after_identity": _identity(draft.base)}
+        return _captured(evidence)
+    if step == "commit" and facts.committed:
+        entry = facts.committed.entry
+        metadata = {} if entry.run_id == inputs.run_id else {"patch_run_id": entry.run_id}
+        return _captured({"commit_kind": entry.kind, "metadata": metadata})
+    return None
+
+
+def _identity(version: Version) -> Json:
+    return {"scene_id": version.scene_id, "revision": version.revision}
+
+
+def patch_summary(draft: Draft) -> Json:
+    ids = [operation_id(draft.inputs.run_id, index) for index in range(len(draft.plan))]
+    pairs = zip(draft.wire, draft.plan, strict=True)
+    return {
+        "base": _identity(draft.base),
+        "operation_count": len(ids),
+        "operation_ids": ids,
+        "operation_call_names": [step["call"] for step in draft.wire],
+        "operation_trace_ids": ids,
+        "operations": [_captured(step, type(operation).__name__) for step, operation in pairs],
+    }
+
+
+def _model_call(facts: Facts, call: ModelCall) -> Json:
+    request, settings, reply = call.request, call.request.settings, call.reply
+    identity = reply.identity if reply else None
+    sent = {
+        "model_name": facts.model_name,
+        "messages": [_message(message) for message in request.messages],
+        "model_settings": {
+            "max_output_tokens": settings.max_output_tokens,
+            "thinking_effort": settings.thinking_effort,
+            "timeout_seconds": json_form(settings.timeout_seconds),
+        },
+    }
+    return {
+        "proposal_schema": {"name": request.schema_name, "json_schema": _SCHEMA_SLOT},
+        "model_name": facts.model_name,
+        "identity": identity
+        and {
+            key: getattr(identity, key)
+            for key in ("provider", "model", "sdk_package", "sdk_version")
+        },
+        "payloads": {
+            "request": _captured(sent, "ModelRequest"),
+            "raw_response": call.raw,
+            "parsed_json": call.parsed,
+            "parsed_proposal": _proposal(call),
+        },
+        "usage": reply
+        and {
+            "latency_ms": int((call.attempts[-1].finished_at - call.attempts[0].started_at) * 1000),
+            "tokens": _tokens([attempt.reply for attempt in call.attempts]),
+            "request_id": reply.request_id,
+        },
+        "attempts": [
+            {
+                "timing": _timing(facts, started_at, finished_at),
+                "status": "failure" if error else "success",
+                "retryable": error.metadata["retryable"] if error else None,
+                "error": _error(error),
+            }
+            for started_at, finished_at, error, _ in call.attempts
+        ],
+    }
+
+
+def _proposal(call: ModelCall) -> Json | None:
+    if isinstance(call.proposal, tuple):
+        return _captured(call.parsed, "PlanProposal")
+    return None if call.proposal is None else _capture(call.proposal, type(call.proposal).__name__)
+
+
+def _message(message: Message) -> Json:
+    images = [
+        {"media_type": image.media_type, "bytes": len(image.data)} for image in message.images
+    ]
+    return {"role": message.role, "content": message.content} | (
+        {"images": images} if images else {}
+    )
+
+
+def _tokens(replies: list[ModelReply | None]) -> Mapping[str, int] | None:
+    """The sum over the attempts that reported any."""
+    if replies[-1] and replies[-1].cached:
+        return {"input": 0, "output": 0, "cache_hit": 1}
+    totals: dict[str, int] = {}
+    for tokens in [reply.tokens for reply in replies if reply and reply.tokens]:
+        for key in ("input", "output", "cache_read", "cache_write", "reasoning"):
+            if (count := getattr(tokens, key)) is not None:
+                totals[key] = totals.get(key, 0) + count
+    return totals if replies[-1] and replies[-1].tokens else None
+
+
+def _headline(error: BaseException) -> str:
+    return f"{type(error).__name__}: {message_of(error)}"[:_MESSAGE_CHARS]
+
+
+def _traceback(error: BaseException) -> str:
+    """Without source lines: `traceback.format_exception` would read them from disk."""
+    frames = [
+        f'  File "{frame.f_code.co_filename}", line {line}, in {frame.f_code.co_name}'
+        for frame, line in traceback.walk_tb(error.__traceback__)
+    ]
+    members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+    ending = [_headline(error), *map(_traceback, members)]
+    return "\n".join(["Traceback (most recent call last):", *frames[-_FRAMES:], *ending])
+
+
+def internal_error(error: BaseException, step: str | None) -> RunError:
+    if isinstance(error.__cause__, StopIteration):  # Python swaps it as it leaves a coroutine
+        error = error.__cause__
+    causes: list[BaseException] = []
+    cause: BaseException | None = error
+    while cause and len(causes) < _FRAMES:
+        cause = cause.__cause__ or (None if cause.__suppress_context__ else cause.__context__)
+        causes += [cause] if cause is not None else []
+    metadata = {
+        "exception_type": type(error).__name__,
+        "traceback": _traceback(error)[-_TRACEBACK_CHARS:],
+        "cause_chain": [
+            {"exception_type": type(each).__name__, "message": message_of(each)[:_MESSAGE_CHARS]}
+            for each in causes
+        ],
+        "current_step": step,
+    }
+    return RunError("internal_error", _headline(error), metadata)

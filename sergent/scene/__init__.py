@@ -1,0 +1,1 @@
+"""Fork, diff and validate the user's own values. Nothing here knows of Runs."""

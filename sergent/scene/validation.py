@@ -1,0 +1,269 @@
+"""Checks a new version against its declared types, looking only at what changed.
+
+`settle` shares what is unchanged, so identity says what to skip. Containers and records are walked
+here, because pydantic knows neither attrs nor pyrsistent and would visit every row.
+"""
+
+from __future__ import annotations
+
+import types
+import typing
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cache
+from typing import Annotated, Any, get_args, get_origin
+
+from typing_extensions import is_typeddict
+
+from sergent.errors import InvalidScene
+from sergent.scene import hints
+from sergent.scene.leaf_rules import (
+    AnnotatedRule,
+    Config,
+    Rule,
+    is_bare_atom,
+    leaf_rule,
+    wrong_class,
+)
+from sergent.scene.paths import ABSENT, describe
+from sergent.scene.shapes import ATOMS, children, shape_of
+from sergent.scene.table import Table, touched_rows
+from sergent.scene.validators import Invalid, record_validators
+
+
+class SceneType:
+    """A Scene's declared type, ready to check versions against."""
+
+    def __init__(self, annotation: Any) -> None:
+        if not (callable(annotation) or get_origin(annotation) or hints.is_alias(annotation)):
+            raise TypeError(f"A Scene's type is a class, not a {type(annotation).__name__} value.")
+        self.annotation = annotation
+        self._class = hints.instance_class(annotation)
+        self._rule = _rule(annotation, {})
+
+    def __str__(self) -> str:
+        return getattr(self.annotation, "__name__", str(self.annotation))
+
+    def fits(self, value: object) -> bool:
+        """Whether `value` is of the right outermost class."""
+        return self._class is None or isinstance(value, self._class)
+
+    def serves_as(self, annotation: Any) -> bool:
+        """Whether code written for `annotation` can be given such a Scene."""
+        wanted = hints.instance_class(annotation)
+        return wanted is None or self._class is None or issubclass(self._class, wanted)
+
+    def validate(self, after: object, before: object = ABSENT) -> None:
+        if after is before:
+            return
+        try:
+            self._rule(after, before, None, None)
+        except Invalid as invalid:
+            message = f"Invalid value at {describe(invalid.path)}: {invalid.problem}"
+            raise InvalidScene(message, metadata={"verification_issues": [message]}) from None
+
+
+def _rule(annotation: Any, config: Config) -> Rule:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return AnnotatedRule(arguments[0], _rule(arguments[0], config), arguments[1:], config)
+    if origin in (typing.Union, types.UnionType):
+        return _union(arguments, config)
+    if hints.is_wrapper(annotation):
+        return _rule(arguments[0], config)
+    if isinstance(annotation, typing.NewType):
+        return _rule(annotation.__supertype__, config)
+    if isinstance(annotation, typing.TypeVar):
+        choices = annotation.__constraints__ or (annotation.__bound__ or Any,)
+        return _deferred(lambda: _union(choices, config))
+    if hints.is_alias(annotation):
+        return _deferred(lambda: _rule(hints.alias_value(annotation), config))
+    if annotation is typing.Self:
+        return lambda value, old, holder, name: _record(type(holder))(value, old, holder, name)
+    if annotation in (Any, object) or isinstance(annotation, typing.ForwardRef | str):
+        return _any
+    if is_typeddict(origin or annotation):
+        return _deferred(lambda: _typed_dict(annotation, config))
+    cls = hints.class_of(annotation)
+    if cls is None or cls is type:
+        return leaf_rule(annotation, config)
+    if getattr(cls, "_is_protocol", False):
+        return _any
+    if shape_of(cls).kind == "record":
+        return _record(annotation)
+    if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+        places = [hints.hints_of(annotation).get(name, Any) for name in cls._fields]
+        return _deferred(lambda: _items(cls, places, config))
+    if issubclass(cls, Mapping):
+        key_type, row_type, *_ = *arguments, Any, Any
+        return _mapping(cls, key_type, row_type, config)
+    if cls is tuple and arguments and arguments[-1] is not ...:
+        return _items(cls, list(arguments), config)
+    if shape_of(cls).kind != "leaf" or (origin and issubclass(cls, Collection)):
+        return _items(cls, (*arguments, Any)[0], config)
+    return leaf_rule(annotation, config)
+
+
+def _deferred(make: Callable[[], Rule]) -> Rule:
+    """For a type that may refer to itself."""
+    made = cache(make)
+    return lambda value, old, holder, name: made()(value, old, holder, name)
+
+
+def _within(key: object, rule: Rule, value: object, old: object, holder: object, name: Any) -> None:
+    try:
+        rule(value, old, holder, name)
+    except Invalid as invalid:
+        invalid.path = (key, *invalid.path)
+        raise
+
+
+def _changed(value: Any, old: Any) -> Iterable[tuple[Any, Any, Any]]:
+    """The key, old value and new value of each part that is new or changed."""
+    if type(old) is not type(value):
+        old = ABSENT
+    if type(old) is Table:
+        touched = touched_rows(old, value)
+        return [row for row in touched if row[2] is not row[1] and row[2] is not ABSENT]
+    if not value:
+        return ()
+    held = children(old)
+    pairs = children(value) or (value if isinstance(value, Mapping) else dict(enumerate(value)))
+    return [(k, was, part) for k, part in pairs.items() if part is not (was := held.get(k, ABSENT))]
+
+
+def _any(value: Any, old: Any, holder: Any, name: Any) -> None:
+    """No type is declared here, but a record further down still has its own."""
+    cls: Any = type(value)
+    kind = "leaf" if cls in ATOMS else shape_of(cls).kind
+    if kind == "record":
+        _fields_of(cls)(value, old)
+    elif kind != "leaf":
+        for key, was, part in _changed(value, old):
+            _within(key, _any, part, was, holder, name)
+
+
+def _union(members: tuple[Any, ...], config: Config) -> Rule:
+    classes = [hints.instance_class(member) for member in members]
+    rules = [_rule(member, config) for member in members]
+    expected = " or ".join(getattr(member, "__name__", str(member)) for member in members)
+
+    def rule(value: Any, old: Any, holder: Any, name: Any) -> None:
+        if value is None and types.NoneType in members:
+            return None
+        # The old value vouches for its parts only if it can have matched no other member.
+        likely = [cls is None or isinstance(value, cls) for cls in classes]
+        old = old if sum(likely) == 1 else ABSENT
+        nearest = None
+        for member, is_likely in zip(rules, likely, strict=True):
+            try:
+                return member(value, old, holder, name)
+            except Invalid as invalid:
+                nearest = nearest or (invalid if is_likely else None)
+        raise nearest or wrong_class(expected, value)
+
+    return rule
+
+
+def _mapping(cls: type, key_type: Any, row_type: Any, config: Config) -> Rule:
+    key_rule, row_rule = _rule(key_type, config), _rule(row_type, config)
+    accepted = (Table, dict) if cls is Table else cls
+
+    def rule(value: Any, old: Any, holder: Any, name: Any) -> None:
+        if type(value) is not cls and not isinstance(value, accepted):
+            raise wrong_class(cls.__name__, value)
+        try:
+            for key, was, row in _changed(value, old):
+                if was is ABSENT:
+                    key_rule(key, ABSENT, holder, name)
+                row_rule(row, was, holder, name)
+        except Invalid as invalid:
+            invalid.path = (key, *invalid.path)
+            raise
+
+    return rule
+
+
+def _items(cls: type, item_type: Any, config: Config) -> Rule:
+    """A collection of one item type, or a tuple, given a list with a type for each place."""
+    places = [_rule(each, config) for each in item_type] if isinstance(item_type, list) else None
+    every = _any if places is not None else _rule(item_type, config)
+
+    def rule(value: Any, old: Any, holder: Any, name: Any) -> None:
+        if isinstance(value, str | bytes) or not issubclass(type(value), cls):
+            raise wrong_class(cls.__name__, value)
+        if places and len(places) != len(value):
+            raise wrong_class(f"{len(places)} items", value)
+        for index, was, item in _changed(value, old):
+            _within(index, places[index] if places else every, item, was, holder, name)
+
+    return rule
+
+
+def _typed_dict(annotation: Any, config: Config) -> Rule:
+    declared = hints.hints_of(annotation)
+    rules = {key: _rule(hint, config) for key, hint in declared.items()}
+    required = hints.required_keys(annotation, declared)
+
+    def rule(value: Any, old: Any, holder: Any, name: Any) -> None:
+        if not isinstance(value, dict):
+            raise wrong_class("dict", value)
+        if missing := required - value.keys():
+            raise Invalid(f"the key {min(missing)!r} is required")
+        for key, was, part in _changed(value, old):
+            _within(key, rules.get(key, _any), part, was, holder, name)
+
+    return rule
+
+
+def _record(annotation: Any) -> Rule:
+    cls: Any = hints.class_of(annotation)
+
+    def rule(value: Any, old: Any, holder: Any, name: Any) -> None:
+        actual: Any = type(value)
+        # `Box(...)` may stand where `Box[int]` is declared, and is then held to `int`.
+        if actual is cls:
+            _fields_of(annotation)(value, old)
+        elif isinstance(value, cls):
+            conforms = not isinstance(annotation, type) or isinstance(value, annotation)
+            _fields_of(actual if conforms else annotation)(value, old)
+        else:
+            raise wrong_class(cls.__name__, value)
+
+    return rule
+
+
+@cache
+def _fields_of(annotation: Any) -> Callable[[Any, Any], None]:
+    cls = get_origin(annotation) or annotation
+    config = getattr(cls, "model_config", None) or getattr(cls, "__pydantic_config__", {})
+    declared = list(hints.declared_fields(annotation))
+    bare = {name: hint for name, hint, _ in declared if is_bare_atom(hint, config)}
+    fields = {name: (_rule(hint, config), default) for name, hint, default in declared}
+    always = [name for name, (rule, _) in fields.items() if getattr(rule, "reads_siblings", False)]
+    set_later = {
+        n for n, field in getattr(cls, "__dataclass_fields__", {}).items() if not field.init
+    }
+    required = fields.keys() - set_later
+    validators, undeclared = record_validators(cls), (_any, ABSENT)
+    parts_of = shape_of(cls).parts
+
+    def check(value: Any, old: Any) -> None:
+        if type(old) is not type(value):
+            old = ABSENT
+        parts, held = parts_of(value), {} if old is ABSENT else parts_of(old)
+        if not parts.keys() >= required:
+            raise Invalid(f"the field {min(required - parts.keys())!r} is required")
+        try:
+            for name, part in parts.items():
+                was = held.get(name, ABSENT)
+                if (part is not was and type(part) is not bare.get(name)) or name in always:
+                    rule, default = fields.get(name, undeclared)
+                    if part is not default or name in always:  # pydantic trusts a default too
+                        rule(part, was, value, name)
+        except Invalid as invalid:
+            invalid.path = (name, *invalid.path)
+            raise
+        for validator in validators:
+            validator(value, old)
+
+    return check

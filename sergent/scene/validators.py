@@ -1,0 +1,160 @@
+"""The user's validators, called as judges: on a fork, and with what they return discarded."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+
+from sergent.scene.paths import ABSENT, Path
+from sergent.scene.shapes import children, fork, shape_of
+
+_LIKE_VALUES: dict[type, tuple[object, ...]] = {
+    bool: (False, True),
+    int: (0, 1, 100),
+    float: (0.0, 1.0, 100.0),
+}
+
+
+class Invalid(Exception):
+    """A bad value. Its path is filled in as the exception passes up through its holders."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(problem)
+        self.problem = problem
+        self.path: Path = ()
+
+
+@attrs.frozen
+class _Info:
+    """Stands in for pydantic's `ValidationInfo`."""
+
+    _holder: object
+    field_name: str | None
+    mode = "python"
+    context = None
+
+    @property
+    def config(self) -> object:
+        return getattr(self._holder, "model_config", None)
+
+    @property
+    def data(self) -> dict[str, Any]:
+        earlier = {}
+        for name, part in children(self._holder).items():
+            if name == self.field_name:
+                break
+            earlier[name] = fork(part)
+        return earlier
+
+
+class Validator:
+    """One pydantic validator function of any mode."""
+
+    def __init__(self, function: Callable[..., object], mode: str, *, of_fields: bool = False):
+        self._function = function
+        self._mode = mode
+        self._of_fields = of_fields
+        self.reads_siblings = _required_arguments(function) > (2 if mode == "wrap" else 1)
+
+    def judge(self, value: object, old: object, holder: object, name: str | None) -> None:
+        error, past_parsing = self._call(value, holder, name)
+        if isinstance(error, ValueError | AssertionError):
+            if past_parsing or self._is_judging(value, old, holder, name):
+                raise Invalid(str(error) or "a validator refused it") from error
+        elif error and past_parsing:
+            raise error
+
+    def _is_judging(self, value: object, old: object, holder: object, name: str | None) -> bool:
+        """A validator of raw input may be only a parser, which refuses whatever it has parsed.
+
+        So it is judging if it accepts the committed value or, failing one, some like value.
+        """
+        if old is ABSENT and (self._of_fields or type(value) is str):  # raw input looks the same
+            return True
+        others = _LIKE_VALUES.get(type(value), ()) if old is ABSENT else (old,)
+        return any(self._call(other, holder, name)[0] is None for other in others)
+
+    def _call(
+        self, value: object, holder: object, name: str | None
+    ) -> tuple[Exception | None, bool]:
+        """What it raised, and whether it was by then looking at a parsed value."""
+        past_parsing = self._mode == "after"
+
+        def handler(parsed: object, *_: object) -> object:  # the declared type is checked already
+            nonlocal past_parsing
+            past_parsing = parsed is subject
+            return subject
+
+        subject = _own_copy(value)
+        arguments = [dict(children(subject)) if self._of_fields else subject]
+        arguments += [handler] * (self._mode == "wrap") + [
+            _Info(holder, name)
+        ] * self.reads_siblings
+        try:
+            self._function(*arguments)
+        except Exception as error:
+            return error, past_parsing
+        return None, past_parsing
+
+
+def _own_copy(value: object) -> object:
+    """A fork may share a frozen record, but the record's own validators can still write to it."""
+    shape = shape_of(type(value))
+    if shape.kind != "record":
+        return fork(value)
+    return shape.build(value, {name: fork(part) for name, part in shape.parts(value).items()})
+
+
+def _required_arguments(function: Callable[..., object]) -> int:
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):  # some built-ins have no signature
+        return 1
+    positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return 1 + sum(p.default is p.empty for p in positional[1:])
+
+
+def record_validators(cls: Any) -> list[Callable[[Any, Any], None]]:
+    """The validators of a whole record, each called with its new and its old sealed value."""
+    judges: list[Callable[[Any, Any], None]] = []
+    if decorators := getattr(cls, "__pydantic_decorators__", None):
+        for decorator in decorators.model_validators.values():
+            mode = decorator.info.mode
+            judges.append(_of_record(Validator(decorator.func, mode, of_fields=mode == "before")))
+    for name in ("__post_init__", "__attrs_post_init__"):
+        if hasattr(cls, name) and _required_arguments(getattr(cls, name)) == 1:
+            judges.append(_of_record(Validator(_refusals_only(getattr(cls, name)), "after")))
+    if (
+        getattr(cls, "__pydantic_post_init__", None)
+        and cls.model_post_init.__name__ == "model_post_init"
+    ):
+        post_init = _refusals_only(lambda model: model.model_post_init(None))
+        judges.append(_of_record(Validator(post_init, "after")))
+    if attrs.has(cls) and any(field.validator for field in attrs.fields(cls)):
+        judges.append(_attrs_validators)
+    return judges
+
+
+def _of_record(validator: Validator) -> Callable[[Any, Any], None]:
+    return lambda value, old: validator.judge(value, old, None, None)
+
+
+def _refusals_only(post_init: Callable[[Any], object]) -> Callable[[Any], None]:
+    def call(record: object) -> None:
+        try:
+            post_init(record)
+        except (TypeError, AttributeError):  # it parses its input, and has been given its output
+            return
+
+    return call
+
+
+def _attrs_validators(value: Any, old: object) -> None:
+    try:
+        record: Any = _own_copy(value)
+        attrs.validate(record)
+    except (ValueError, TypeError, AssertionError) as error:
+        raise Invalid(str(error.args[0]) if error.args else "a validator refused it") from error

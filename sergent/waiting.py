@@ -1,0 +1,99 @@
+"""Waiting for something that another task or thread does, on asyncio or trio."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, TypeVar
+
+import anyio
+import anyio.lowlevel
+
+T = TypeVar("T")
+
+
+def on_event_loop() -> bool:
+    """Whether this thread is running an event loop."""
+    try:
+        anyio.lowlevel.current_token()
+    except RuntimeError:
+        return asyncio._get_running_loop() is not None
+    return True
+
+
+class LoopCall:
+    """An action that any thread can have run on the event loop that is current here."""
+
+    __slots__ = ("_action", "_loop", "_thread")
+
+    def __init__(self, action: Callable[[], object], loop: Any = None) -> None:
+        self._action = action
+        self._thread = threading.get_ident()
+        self._loop: Any = (
+            loop or asyncio._get_running_loop() or anyio.lowlevel.current_token().native_token
+        )
+
+    def __call__(self) -> None:
+        loop = self._loop
+        on_trio = hasattr(loop, "run_sync_soon")
+        if (
+            threading.get_ident() == self._thread
+            if on_trio
+            else asyncio._get_running_loop() is loop
+        ):
+            self._action()
+            return
+        # anyio's own bridge waits for the loop, which may itself be waiting for this thread.
+        with contextlib.suppress(RuntimeError):  # a loop that has closed has nobody to wake
+            (loop.run_sync_soon if on_trio else loop.call_soon_threadsafe)(self._action)
+
+
+class Signal:
+    """Wakes tasks, on any loop, when a condition may have come true."""
+
+    __slots__ = ("waiters",)
+
+    def __init__(self) -> None:
+        self.waiters: dict[LoopCall, None] = {}
+
+    def notify(self) -> None:
+        for wake in self.waiters.copy():
+            wake()
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            if loop := asyncio._get_running_loop():  # a bare future is much the cheapest
+                future = loop.create_future()
+                woken, wake = future, LoopCall(partial(_resolve, future), loop)
+            else:
+                woken, wake = None, LoopCall((event := anyio.Event()).set)
+            self.waiters[wake] = None
+            try:
+                if not condition():  # another thread may have got there before we registered
+                    await (event.wait() if woken is None else woken)
+            finally:
+                del self.waiters[wake]
+
+
+def _resolve(future: asyncio.Future[None]) -> None:
+    if not future.done():
+        future.set_result(None)
+
+
+async def finish_or_withdraw(future: Future[T]) -> T:
+    """Wait for a thread's work. Cancelling withdraws it, or, if it has begun, waits for its end."""
+    done = Signal()
+    future.add_done_callback(lambda _: done.notify())
+    try:
+        await done.until(future.done)
+    finally:
+        future.cancel()
+        with anyio.CancelScope(shield=True):
+            while not future.done():
+                with contextlib.suppress(asyncio.CancelledError):  # asyncio's own ignores shields
+                    await done.until(future.done)
+    return future.result()

@@ -1,0 +1,190 @@
+"""OpenTelemetry spans and metrics, made from each Run's record once it has settled.
+
+No span is ever made current or left open, so nothing has to be detached, whatever becomes of the
+caller. A Run's task inherits its caller's context, and that is where the parent span comes from.
+"""
+
+import json
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+from sergent_observability.flow_path import FLOW_PATH
+from sergent_observability.observers import ObservedResult
+from sergent_observability.progress import Progress
+from sergent_observability.redaction import Capture, Json, check_capture, redact_data
+
+if TYPE_CHECKING:
+    from opentelemetry.context import Context
+    from opentelemetry.metrics import MeterProvider
+    from opentelemetry.trace import TracerProvider
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_SECONDS = [0.01 * 2**power for power in range(14)]
+_TOKENS = [4**power for power in range(14)]
+_TOKEN_ATTRIBUTES = {
+    "input": "gen_ai.usage.input_tokens",
+    "output": "gen_ai.usage.output_tokens",
+    "cache_read": "gen_ai.usage.cache_read.input_tokens",
+    "cache_write": "gen_ai.usage.cache_creation.input_tokens",
+    "reasoning": "gen_ai.usage.reasoning.output_tokens",
+}
+
+
+class TracingObserver:
+    """Makes a span for each Run, step and model call, and records metrics.
+
+    The providers default to the global ones. `name` is the `gen_ai.agent.name`.
+    """
+
+    def __init__(
+        self,
+        *,
+        name: str = "sergent",
+        capture: Capture = "redacted",
+        tracer_provider: "TracerProvider | None" = None,
+        meter_provider: "MeterProvider | None" = None,
+    ) -> None:
+        from opentelemetry import metrics, trace
+
+        self._name = name
+        self._full = check_capture(capture) == "full"
+        self._tracer = trace.get_tracer("sergent", tracer_provider=tracer_provider)
+        meter = metrics.get_meter("sergent", meter_provider=meter_provider)
+        self._runs = meter.create_counter("sergent.runs", "{run}", "Runs that have settled")
+        self._cost = meter.create_counter("sergent.cost", "USD", "Cost of Runs, where known")
+        self._run_seconds = meter.create_histogram(
+            "sergent.run.duration", "s", explicit_bucket_boundaries_advisory=_SECONDS
+        )
+        self._call_seconds = meter.create_histogram(
+            "gen_ai.client.operation.duration", "s", explicit_bucket_boundaries_advisory=_SECONDS
+        )
+        self._tokens = meter.create_histogram(
+            "gen_ai.client.token.usage", "{token}", explicit_bucket_boundaries_advisory=_TOKENS
+        )
+
+    def progress(self, snapshot: Progress, /) -> None:
+        pass
+
+    def finished(self, result: ObservedResult, /) -> None:
+        record = result.run_record.to_dict()
+        record = record if self._full else redact_data(record)
+        run = self._trace_run(result, record)
+        for step in record["steps"]:
+            attributes = {"sergent.step": step["name"], "sergent.status": step["status"]}
+            parent = self._span(
+                step["name"], run, step["timing"], attributes | _evidence(step), step["error"]
+            )
+            if step["model_call"]:
+                self._trace_call(step, parent)
+
+    def _trace_run(self, result: ObservedResult, record: Json) -> "Context":
+        error, scene, cost = record["outcome"]["error"], record["scene"] or {}, result.usage.cost
+        measured = {"gen_ai.agent.name": self._name, "gen_ai.request.model": record["model_name"]}
+        if cost is not None:
+            self._cost.add(float(cost), measured)
+        measured |= {"sergent.status": result.status} | _error_type(error)
+        self._runs.add(1, measured)
+        self._run_seconds.record(_seconds(record["timing"]), measured)
+        attributes = measured | {
+            "gen_ai.operation.name": "invoke_agent",
+            "gen_ai.provider.name": record["model_name"].partition("/")[0],
+            "sergent.run.id": result.run_id,
+            "sergent.stage": result.stage,
+            "sergent.scene.id": scene.get("scene_id"),
+            "sergent.scene.revision_before": scene.get("revision_before"),
+            "sergent.scene.revision_after": scene.get("revision_after"),
+            "sergent.flow.path": FLOW_PATH.get(),
+            "sergent.cost": None if cost is None else float(cost),
+        }
+        return self._span(f"invoke_agent {self._name}", None, record["timing"], attributes, error)
+
+    def _trace_call(self, step: Json, parent: "Context") -> None:
+        call = step["model_call"]
+        attempts, usage, identity = call["attempts"], call["usage"] or {}, call["identity"] or {}
+        tokens, request = usage.get("tokens") or {}, call["payloads"]["request"]["value"]
+        provider, _, model = call["model_name"].partition("/")
+        timing, error = dict(step["timing"]), step["error"]
+        if attempts and not attempts[-1]["error"]:  # the step may have failed since, not the call
+            timing["finished_at"], error = attempts[-1]["timing"]["finished_at"], None
+        measured = _error_type(error) | {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.provider.name": identity.get("provider", provider),
+            "gen_ai.request.model": model or provider,
+        }
+        if not tokens.get("cache_hit"):
+            self._call_seconds.record(_seconds(timing), measured)
+            for kind in tokens.keys() & {"input", "output"}:
+                self._tokens.record(tokens[kind], measured | {"gen_ai.token.type": kind})
+        attributes = measured | {name: tokens.get(key) for key, name in _TOKEN_ATTRIBUTES.items()}
+        attributes |= {
+            "gen_ai.output.type": "json",
+            "gen_ai.request.max_tokens": request["model_settings"]["max_output_tokens"],
+            "gen_ai.response.model": identity.get("model"),
+            "sergent.request.id": usage.get("request_id"),
+            "sergent.attempts": len(attempts),
+            "sergent.cache_hit": bool(tokens.get("cache_hit")),
+        }
+        if self._full:
+            attributes |= _content(request["messages"], call["payloads"]["raw_response"], error)
+        self._span(f"chat {model or provider}", parent, timing, attributes, error, client=True)
+
+    def _span(
+        self,
+        name: str,
+        parent: "Context | None",
+        timing: Json,
+        attributes: Mapping[str, Any],
+        error: Json | None,
+        *,
+        client: bool = False,
+    ) -> "Context":
+        from opentelemetry import trace
+
+        known = {key: value for key, value in attributes.items() if value is not None}
+        span = self._tracer.start_span(
+            name,
+            parent,
+            trace.SpanKind.CLIENT if client else trace.SpanKind.INTERNAL,
+            known | _error_type(error),
+            start_time=_nanoseconds(timing["started_at"]),
+        )
+        if error and error["kind"] != "cancelled":
+            told = error["message"] if self._full else error["kind"]
+            # One lone surrogate would make the exporter drop its whole batch.
+            span.set_status(trace.StatusCode.ERROR, told.encode(errors="backslashreplace").decode())
+        span.end(_nanoseconds(timing["finished_at"]))
+        return trace.set_span_in_context(span)
+
+
+def _error_type(error: Json | None) -> Json:
+    return {"error.type": error["kind"]} if error else {}
+
+
+def _evidence(step: Json) -> Json:
+    output = (step["output"] or {}).get("value") or {}
+    return {
+        "sergent.intent.flow": output.get("flow"),
+        "sergent.operations": output.get("compiled_patch", {}).get("operation_call_names"),
+        "sergent.commit.kind": output.get("commit_kind"),
+    }
+
+
+def _content(messages: list[Json], reply: str | None, error: Json | None) -> Json:
+    def message(role: str, text: str) -> Json:
+        return {"role": role, "parts": [{"type": "text", "content": text}]}
+
+    asked = [message(each["role"], each["content"]) for each in messages]
+    ending = {"finish_reason": "error" if error else "stop"}
+    return {
+        "gen_ai.input.messages": json.dumps(asked),
+        "gen_ai.output.messages": reply and json.dumps([message("assistant", reply) | ending]),
+    }
+
+
+def _nanoseconds(timestamp: str) -> int:
+    return (datetime.fromisoformat(timestamp) - _EPOCH) // timedelta(microseconds=1) * 1000
+
+
+def _seconds(timing: Json) -> float:
+    return (_nanoseconds(timing["finished_at"]) - _nanoseconds(timing["started_at"])) / 1e9
