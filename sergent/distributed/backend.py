@@ -1,0 +1,134 @@
+"""The queue as any process sees it, through DBOS's client. Every call blocks."""
+
+import contextvars
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+from dbos import DBOS, DBOSClient, WorkflowStatus
+
+from sergent.distributed.messages import FORMAT, Answer, JsonSerializer, Order, Outcome, unpack
+from sergent.distributed.status import SCHEMA, StatusTable
+from sergent.errors import Failure
+from sergent.models.usage import Usage, usage_of
+from sergent.stores.database import database_of
+from sergent.stores.sql import SqlStore
+from sergent_observability import Progress, RunError, Status
+
+T = TypeVar("T")
+
+APPLICATION = "sergent"
+DBOS_SCHEMA = "sergent_dbos"
+WORKFLOW = "sergent.run"
+
+
+class Backend:
+    def __init__(self, store: SqlStore, queue_name: str) -> None:
+        self.database = database_of(store)
+        self.status = StatusTable(self.database)
+        self.codec = store._codec
+        self.poll_seconds = store.poll_seconds
+        self.queue_name = queue_name
+        self.url = self.database.url.render_as_string(hide_password=False)
+        self._client: DBOSClient | None = None
+        self._connecting = threading.Lock()
+
+    def connect(self) -> DBOSClient:
+        """A Run may be submitted before any worker has ever started, so this creates the tables."""
+        with self._connecting:
+            if self._client is None:
+                self.database.ensure(SCHEMA)
+                DBOS.migrate(self.url, schema=DBOS_SCHEMA)
+                self._client = DBOSClient(
+                    system_database_url=self.url,
+                    dbos_system_schema=DBOS_SCHEMA,
+                    serializer=JsonSerializer(),
+                    application_name=APPLICATION,
+                    retry_connection_errors=False,
+                )
+            return self._client
+
+    def close(self) -> None:
+        with self._connecting:
+            if self._client:
+                self._client.destroy()
+            self._client = None
+
+    def submit(self, order: Order) -> None:
+        self._call(
+            lambda client: client.enqueue(
+                {
+                    "workflow_name": WORKFLOW,
+                    "queue_name": self.queue_name,
+                    "workflow_id": order.run_id,
+                    "app_version": FORMAT,
+                },
+                order,
+            )
+        )
+
+    def check_is_same(self, order: Order) -> None:
+        """DBOS keeps the first order of an ID, whose outcome must not pass for another Scene's."""
+        [workflow] = self._call(lambda c: c.list_workflows(workflow_ids=[order.run_id]))
+        assert workflow.input
+        first: Order = workflow.input["args"][0]
+        ours = (self.queue_name, order.scene, order.run)
+        if (workflow.queue_name or self.queue_name, first.scene, first.run) != ours:
+            raise ValueError(
+                f"{order.run_id} was submitted before, for another Scene or Run. "
+                "Make the Scene's name part of the key that the run_id comes from."
+            )
+
+    def cancel(self, run_id: str) -> None:
+        if self.outcome(run_id) is None:
+            self.status.cancel(run_id)
+
+    def progress(self, run_id: str) -> Progress:
+        running = self.status.progress(run_id)
+        outcome = self.outcome(run_id)
+        if outcome is None:
+            return running or Progress(run_id, None, "queued", "queued", 0)
+        revision = outcome.revision or 0
+        return Progress(run_id, outcome.scene_id, outcome.stage, outcome.status, revision)
+
+    def outcome(self, run_id: str) -> Outcome | None:
+        workflow = self._workflow(run_id)
+        if workflow.status == "SUCCESS":
+            assert isinstance(workflow.output, Outcome)
+            return unpack(workflow.output, self.codec)
+        if workflow.status == "CANCELLED":
+            error = RunError("cancelled", "The Run was cancelled through DBOS.")
+            return self.aborted(run_id, "cancelled", error)
+        if workflow.status == "MAX_RECOVERY_ATTEMPTS_EXCEEDED":
+            message = "The Run's worker died every time it was tried. See the workers' logs."
+            return self.aborted(run_id, "failure", RunError("worker_lost", message))
+        if workflow.status == "ERROR":
+            return self.aborted(run_id, "failure", RunError("internal_error", str(workflow.error)))
+        return None
+
+    def aborted(self, run_id: str, status: Status, error: RunError) -> Outcome:
+        """The outcome of a Run that left no result. If it did commit, that is what counts."""
+        last = self.status.progress(run_id)
+        if last is None:
+            return Outcome(run_id=run_id, status=status, stage="queued", error=error)
+        usage = self.recorded_usage(run_id)
+        ended = partial(Outcome, run_id=run_id, scene_id=last.scene_id, usage=usage)
+        if revision := self.status.committed_revision(last):
+            return ended(status="success", stage="commit", committed=True, revision=revision)
+        return ended(status=status, stage=last.stage, revision=last.revision, error=error)
+
+    def recorded_usage(self, run_id: str) -> Usage:
+        outputs = (step["output"] for step in self._call(lambda c: c.list_workflow_steps(run_id)))
+        return sum((usage_of(each.reply) for each in outputs if isinstance(each, Answer)), Usage())
+
+    def _workflow(self, run_id: str) -> WorkflowStatus:
+        found = self._call(lambda c: c.list_workflows(workflow_ids=[run_id], load_input=False))
+        if not found:
+            raise Failure(f"No Run {run_id} was submitted to this database.", kind="unknown_run")
+        return found[0]
+
+    def _call(self, work: Callable[[DBOSClient], T]) -> T:
+        # In a workflow's context, DBOS would record the call as one of its steps.
+        attempt = partial(contextvars.Context().run, work, self.connect())
+        return self.database.persist(attempt, idempotent=True)

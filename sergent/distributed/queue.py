@@ -1,0 +1,148 @@
+"""`RunQueue`: submit a Run from any process, and follow it by its ID."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
+
+import anyio
+from anyio.to_thread import run_sync
+
+from sergent.authority.shared import SharedSceneAuthority
+from sergent.distributed.backend import Backend
+from sergent.distributed.execution import Executor, find_run
+from sergent.distributed.messages import Order, Outcome
+from sergent.distributed.worker import working
+from sergent.ids import check_id, random_id
+from sergent.models.request import Image, Message
+from sergent.proposals.context import sealed_metadata
+from sergent.run.configured import IntentOnlyRun, PlanCapableRun
+from sergent.stores.sql import SqlStore, check_positive
+from sergent_observability import Progress
+
+T = TypeVar("T")
+
+
+class RunQueue:
+    """A durable queue of Runs, in the database of `store`. The constructor does no I/O.
+
+    Workers need `runs`, the configured Runs by name, and `scenes`, a function from a Scene's name
+    to its authority. A process that only submits can leave both out. Each worker carries out up to
+    `concurrency` Runs at once. Applications that share a database differ in `name`.
+    """
+
+    def __init__(
+        self,
+        store: SqlStore,
+        *,
+        runs: Mapping[str, PlanCapableRun[Any, Any] | IntentOnlyRun[Any, Any]] | None = None,
+        scenes: Callable[[str], SharedSceneAuthority[Any]] | None = None,
+        name: str = "runs",
+        concurrency: int = 8,
+    ) -> None:
+        if not isinstance(store, SqlStore):
+            raise TypeError(f"A RunQueue needs a SqlStore, not {type(store).__name__}.")
+        if not (runs is None or _are_runs(runs)):
+            raise TypeError('runs= maps names to configured Runs, as in {"tidy": run}.')
+        if not (scenes is None or callable(scenes)):
+            raise TypeError("scenes= is a function from a Scene's name to its authority.")
+        self._backend = Backend(store, f"sergent-{_check_name('name', name)}")
+        self._runs = dict(runs or {})
+        self._scenes = scenes
+        self._concurrency = max(1, int(check_positive("concurrency", concurrency)))
+
+    async def submit(
+        self,
+        run: str,
+        scene: str,
+        request: str,
+        *,
+        target: object = None,
+        messages: Iterable[Message] = (),
+        images: Iterable[Image] = (),
+        commit: bool = True,
+        run_id: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        timeout: float | None = None,
+    ) -> str:
+        """Queue a Run durably and return its ID. A `run_id` submitted again is the same Run."""
+        if not all(isinstance(text, str) for text in (run, scene, request)):
+            raise TypeError(
+                "submit takes the Run's name, the Scene's name and the request: all str."
+            )
+        if self._runs:
+            find_run(self._runs, run)
+        turns = tuple(messages)
+        if not all(isinstance(turn, Message) for turn in turns):
+            raise TypeError('messages= is a list of sg.Message, such as sg.Message("user", "Hi").')
+        values = {"target": target, "metadata": sealed_metadata(metadata)}
+        order = Order(
+            run_id=random_id("run") if run_id is None else check_id("run_id", run_id),
+            run=run,
+            scene=scene,
+            request=request,
+            values=self._backend.codec.dumps(values),
+            messages=turns,
+            images=Message("user", "", images=images).images,
+            commit=bool(commit),
+            timeout=None if timeout is None else check_positive("timeout", timeout),
+        )
+        await run_sync(self._backend.submit, order)
+        if run_id is not None:
+            await run_sync(self._backend.check_is_same, order)
+        return order.run_id
+
+    async def progress(self, run_id: str) -> Progress:
+        """The latest snapshot that its worker has stored."""
+        return await _ask(self._backend.progress, run_id)
+
+    async def result(self, run_id: str) -> Outcome:
+        """Wait for the Run to end. A waiter that gives up does not stop it."""
+        while (outcome := await _ask(self._backend.outcome, run_id)) is None:  # noqa: ASYNC110
+            await anyio.sleep(self._backend.poll_seconds)
+        return outcome
+
+    async def cancel(self, run_id: str) -> None:
+        """Have a worker stop the Run. Once its commit has begun the commit wins: see `result`."""
+        await _ask(self._backend.cancel, run_id)
+
+    def worker(
+        self, worker_id: str, *, take_over: Iterable[str] = (), grace_seconds: int = 10
+    ) -> AbstractContextManager[None]:
+        """Carry out Runs, in background threads, until the `with` block ends.
+
+        It first resumes what its `worker_id` left unfinished, and what the dead workers in
+        `take_over` did. At the end, Runs in flight get `grace_seconds`, and then await a restart.
+        """
+        if not (self._runs and self._scenes):
+            raise ValueError("A worker needs a RunQueue that has both runs= and scenes=.")
+        if isinstance(take_over, str):
+            raise TypeError(f"take_over= is a list of worker IDs, such as [{take_over!r}].")
+        return working(
+            self._backend,
+            Executor(self._backend, self._runs, self._scenes),
+            _check_name("A worker's ID", worker_id),
+            concurrency=self._concurrency,
+            take_over=[_check_name("A worker's ID", other) for other in take_over],
+            grace_seconds=grace_seconds,
+        )
+
+    def close(self) -> None:
+        """Close the queue's own connections. A later call opens new ones."""
+        self._backend.close()
+
+
+async def _ask(question: Callable[[str], T], run_id: str) -> T:
+    return await run_sync(question, check_id("run_id", run_id), abandon_on_cancel=True)
+
+
+def _are_runs(runs: object) -> bool:
+    return isinstance(runs, Mapping) and all(
+        isinstance(run, PlanCapableRun | IntentOnlyRun) for run in runs.values()
+    )
+
+
+def _check_name(what: str, name: str) -> str:
+    if not (isinstance(name, str) and re.fullmatch(r"[\w.:@-]{1,200}", name)):
+        raise ValueError(f"{what} is up to 200 letters, digits and . : @ _ -, not {name!r}.")
+    return name

@@ -1,0 +1,77 @@
+"""Starting and stopping DBOS, of which a process can have one."""
+
+import threading
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+
+from dbos import DBOS
+
+from sergent.distributed.backend import APPLICATION, DBOS_SCHEMA, WORKFLOW, Backend
+from sergent.distributed.execution import Executor
+from sergent.distributed.identity import holding
+from sergent.distributed.messages import FORMAT, JsonSerializer, Order, Outcome
+
+_RECOVERIES = 20
+_running = threading.Lock()
+_ONE = "A process can hold one DBOS, and this one has it already. Start the worker in its own."
+
+
+@contextmanager
+def working(
+    backend: Backend,
+    executor: Executor,
+    worker_id: str,
+    *,
+    concurrency: int,
+    take_over: Iterable[str],
+    grace_seconds: int,
+) -> Iterator[None]:
+    url, lost = backend.database.url, sorted(set(take_over) - {worker_id})
+
+    def launch() -> None:
+        backend.connect().register_queue(  # first, as DBOS looks for new queues once a second
+            backend.queue_name,
+            worker_concurrency=concurrency,
+            polling_interval_sec=backend.poll_seconds,
+            on_conflict="always_update",
+        )
+        DBOS.listen_queues([backend.queue_name])
+        DBOS.launch()
+        DBOS.recover_workflows(lost)
+
+    async def run(order: Order) -> Outcome:
+        return await executor.execute(order)
+
+    if not _running.acquire(blocking=False):
+        raise RuntimeError(_ONE)
+    # DBOS would adopt the event loop of the thread that launches it. It gets one of its own.
+    with ExitStack() as stack, ThreadPoolExecutor(1) as aside:
+        stack.callback(_running.release)
+        backend.connect()
+        stack.enter_context(holding(url, worker_id, "Give each worker an ID of its own."))
+        with ExitStack() as takeover:
+            for other in lost:
+                takeover.enter_context(holding(url, other, "Stop it before you take it over."))
+            _configure(backend, worker_id)
+            stop = {"destroy_registry": True, "workflow_completion_timeout_sec": grace_seconds}
+            stack.callback(DBOS.destroy, **stop)  # type: ignore[arg-type]
+            DBOS.workflow(name=WORKFLOW, max_recovery_attempts=_RECOVERIES)(run)
+            aside.submit(launch).result()
+        yield
+
+
+def _configure(backend: Backend, worker_id: str) -> None:
+    DBOS(
+        config={
+            "name": APPLICATION,
+            "system_database_url": backend.url,
+            "dbos_system_schema": DBOS_SCHEMA,
+            "application_version": FORMAT,
+            "executor_id": worker_id,
+            "serializer": JsonSerializer(),
+            "log_level": "WARNING",
+        }
+    )
+    if DBOS.application_version != FORMAT:  # it kept the application's own configuration
+        raise RuntimeError(_ONE)

@@ -1,0 +1,147 @@
+"""The classes that stored data may name: those the program declares, and never any other."""
+
+import enum
+import hashlib
+import re
+import threading
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic import BaseModel, RootModel
+from pyrsistent import CheckedPMap, CheckedPSet, CheckedPVector, PClass, PRecord
+from typing_extensions import is_typeddict
+
+from sergent.scene.hints import hints_of
+from sergent.scene.shapes import ATOMS, shape_of
+from sergent.stores.leaves import Misfit
+from sergent.stores.records import fields_of, is_named_tuple
+
+CHECKED = (CheckedPMap, CheckedPSet, CheckedPVector)
+_ROOTS = (BaseModel, RootModel, PClass, PRecord, *CHECKED)
+_REMEDY = "Give it to the store as types=[...]"
+
+
+def _is_named(cls: type) -> bool:
+    """Whether instances are stored with the name of their class."""
+    if cls in _ROOTS or cls.__module__ == "enum":
+        return False
+    return (
+        shape_of(cls).kind == "record"
+        or issubclass(cls, (enum.Enum, *CHECKED))
+        or (is_named_tuple(cls))
+    )
+
+
+def _full_name(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__qualname__}"
+
+
+class Classes:
+    """All that some annotations and a sample value reach, and the subclasses of those.
+
+    A class goes by its bare name, so it can move between modules, unless two share that name.
+    """
+
+    def __init__(self, annotations: Iterable[Any], sample: object = None) -> None:
+        self._seen: dict[int, Any] = {}
+        self._found: list[type] = []
+        self._outline: set[str] = set()
+        self._by_name: dict[str, type] = {}
+        self._names: dict[type, str] = {}
+        for annotation in annotations:
+            self._outline.add(repr(annotation))
+            self._reach(annotation)
+        for cls in _classes_in(sample, {}):
+            self._reach(cls)
+        self._admit(self._found)
+        self._admitting = threading.Lock()
+        self._admit_subclasses()
+        outline = re.sub(r" at 0x[0-9a-fA-F]+", "", "\n".join(sorted(self._outline)))
+        self.layout = hashlib.sha256(outline.encode(errors="replace")).hexdigest()[:8]
+        """A digest of the declared types. Data written under another one is validated on load."""
+
+    def name_of(self, cls: type) -> str:
+        if cls not in self._names:
+            self._admit_subclasses()
+        if cls not in self._names:
+            raise Misfit(f"the store does not know the class {_full_name(cls)}. {_REMEDY}")
+        return self._names[cls]
+
+    def named(self, name: str) -> Any:
+        if name not in self._by_name:
+            self._admit_subclasses()
+        if name not in self._by_name:
+            raise Misfit(f"it is a {name}, and no such class is declared. {_REMEDY}")
+        return self._by_name[name]
+
+    def _reach(self, annotation: Any) -> None:
+        if id(annotation) in self._seen:
+            return
+        self._seen[id(annotation)] = annotation
+        for inner in self._inside(annotation):
+            self._reach(inner)
+
+    def _inside(self, annotation: Any) -> Iterable[Any]:
+        origin = get_origin(annotation)
+        if origin is Literal:
+            return map(type, get_args(annotation))
+        if origin is not None:
+            return origin, *get_args(annotation)
+        if isinstance(annotation, list):
+            return annotation
+        if not isinstance(annotation, type):  # an alias, a NewType or a TypeVar
+            names = ("__value__", "__supertype__", "__bound__")
+            return [getattr(annotation, name, None) for name in names]
+        if is_typeddict(annotation):
+            return self._outlined(annotation, hints_of(annotation))
+        if not _is_named(annotation):
+            return ()
+        self._found.append(annotation)
+        if issubclass(annotation, enum.Enum):
+            return ()
+        if issubclass(annotation, CHECKED):
+            names = ("_checked_types", "_checked_key_types", "_checked_value_types")
+            return [kind for name in names for kind in getattr(annotation, name, ())]
+        record: Any = annotation
+        hints = {name: field.annotation for name, field in fields_of(record).items()}
+        generic = getattr(annotation, "__pydantic_generic_metadata__", {})
+        return generic.get("origin"), *self._outlined(annotation, hints)
+
+    def _outlined(self, cls: type, hints: dict[str, Any]) -> Iterable[Any]:
+        self._outline.add(f"{cls.__name__} {hints!r}")
+        return hints.values()
+
+    def _admit_subclasses(self) -> None:
+        """They are looked for again on a miss, as one may be defined after the store opens."""
+        with self._admitting:
+            for cls in self._found:  # which grows as it is walked
+                for subclass in list[type](type.__subclasses__(cls)):
+                    self._reach(subclass)
+            self._admit(self._found)
+
+    def _admit(self, classes: Iterable[type]) -> None:
+        """Name the classes that have no name yet. A name once given never changes."""
+        namesakes = defaultdict(list)
+        for cls in classes:
+            if cls not in self._names:
+                namesakes[cls.__name__].append(cls)
+        for bare, group in namesakes.items():
+            for cls in group:
+                name = bare if len(group) == 1 and bare not in self._by_name else _full_name(cls)
+                self._by_name.setdefault(_full_name(cls), cls)
+                if self._by_name.setdefault(name, cls) is cls:
+                    self._names[cls] = name
+
+
+def _classes_in(value: Any, found: dict[type, None]) -> dict[type, None]:
+    shape = shape_of(type(value))
+    found[type(value)] = None
+    if shape.kind != "leaf":
+        parts = shape.parts(value)
+        for part in [*parts, *parts.values()] if shape.kind in ("mapping", "record") else parts:
+            if type(part) in ATOMS:
+                found[type(part)] = None
+            else:
+                _classes_in(part, found)
+    return found

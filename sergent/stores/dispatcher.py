@@ -1,0 +1,115 @@
+"""`Dispatcher`: delivers the effects in a store's outbox, each at least once."""
+
+import inspect
+import logging
+from collections.abc import Callable
+from typing import NoReturn
+
+import anyio
+from anyio.to_thread import run_sync
+
+from sergent.errors import Failure
+from sergent.ids import check_id
+from sergent.stores.log import Row
+from sergent.stores.outbox import Delivery, Outbox, delivery_of
+from sergent.stores.sql import SqlStore, check_positive
+
+_logger = logging.getLogger("sergent.stores")
+_LONGEST_PAUSE = 3600
+
+
+class Dispatcher:
+    """Calls `deliver(delivery)`, sync or async, for each effect until it returns without raising.
+
+    The pause after a failure starts at `retry_seconds` and doubles. After `attempts` failures the
+    effect is set aside. An attempt has `timeout` seconds: after that, or if its process dies, any
+    dispatcher tries again. Any number of them may share a database.
+    """
+
+    def __init__(
+        self,
+        store: SqlStore,
+        deliver: Callable[[Delivery], object],
+        *,
+        attempts: int = 12,
+        retry_seconds: float = 1,
+        timeout: float = 60,
+    ) -> None:
+        if not (isinstance(store, SqlStore) and store.outbox):
+            raise ValueError(
+                "A Dispatcher needs a store with an outbox: SqlStore(url, outbox=True)."
+            )
+        if not callable(deliver):
+            raise TypeError(f"deliver is a function of one Delivery, not {deliver!r}.")
+        self._outbox = Outbox(store._database)
+        self._store = store
+        self._deliver = deliver
+        self._attempts = check_positive("attempts", attempts)
+        self._retry_seconds = check_positive("retry_seconds", retry_seconds)
+        self._timeout = check_positive("timeout", timeout)
+        self._codec = store._codec
+
+    async def run(self) -> NoReturn:
+        """Deliver until cancelled. It outlasts a database that is down."""
+        while True:
+            try:
+                await self.drain()
+            except Failure as failure:
+                if not failure.metadata.get("retryable"):
+                    raise
+                _logger.warning("The dispatcher is waiting for its store. %s", failure)
+                await anyio.sleep(self._retry_seconds)
+            await anyio.sleep(self._store.poll_seconds)
+
+    async def drain(self) -> int:
+        """Try each effect that is due now, and return how many were delivered."""
+        delivered = 0
+        while row := await run_sync(self._outbox.claim, self._timeout):
+            error = await self._attempt(row)
+            with anyio.CancelScope(shield=True):
+                await run_sync(self._settle, row, error)
+            delivered += error is None
+        return delivered
+
+    async def pending(self) -> int:
+        """How many effects are yet to be delivered, without those set aside."""
+        return await run_sync(self._outbox.pending)
+
+    async def set_aside(self) -> list[Delivery]:
+        """The effects that kept failing, oldest first. They wait for `retry` or `discard`."""
+        return [
+            delivery_of(row, self._codec.loads_or_plain(row.data))
+            for row in await run_sync(self._outbox.set_aside)
+        ]
+
+    async def retry(self, effect_id: str) -> bool:
+        """Queue an effect that was set aside. It is false if there is none of this ID."""
+        return await run_sync(self._outbox.revive, check_id("effect_id", effect_id))
+
+    async def discard(self, effect_id: str) -> bool:
+        """Give up an effect that was set aside. It is false if there is none of this ID."""
+        return await run_sync(self._outbox.discard, check_id("effect_id", effect_id))
+
+    async def _attempt(self, row: Row) -> str | None:
+        """Why it failed, if it did."""
+        if row.attempts > self._attempts:  # an effect that kills its process must not do so forever
+            return "The last attempt never ended. Its process may have died."
+        try:
+            delivery = delivery_of(row, self._codec.loads(row.data))
+            with anyio.fail_after(self._timeout):
+                outcome = await run_sync(self._deliver, delivery, abandon_on_cancel=True)
+                if inspect.isawaitable(outcome):
+                    await outcome
+        except Exception as error:
+            return f"{type(error).__name__}: {error}"
+        return None
+
+    def _settle(self, row: Row, error: str | None) -> None:
+        if error is None:
+            self._outbox.remove(row)
+        elif row.attempts < self._attempts:
+            pause = self._retry_seconds * 2 ** min(row.attempts - 1, 32)
+            self._outbox.postpone(row, error, min(pause, _LONGEST_PAUSE))
+        else:
+            self._outbox.postpone(row, error, None)
+            _logger.error("The effect %s was set aside: %r", row.effect_id, error)

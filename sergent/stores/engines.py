@@ -1,0 +1,107 @@
+"""How SQLite and PostgreSQL are connected to, so that commits are durable and waits end."""
+
+import math
+import sqlite3
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+_EXAMPLES = '"sqlite:///app.db" or "postgresql://user@host/database"'
+
+
+def checked_url(given: str | sa.URL) -> sa.URL:
+    try:
+        url = sa.make_url(given)
+    except (sa.exc.ArgumentError, ValueError):
+        raise ValueError(f"A store's URL looks like {_EXAMPLES}.") from None
+    if url.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
+        return url.set(drivername="postgresql+psycopg")
+    if url.drivername not in ("sqlite", "sqlite+pysqlite"):
+        raise ValueError(f"A store's URL looks like {_EXAMPLES}, and names no {url.drivername}.")
+    if url.database in (None, "", ":memory:") or url.query.get("mode") == "memory":
+        raise ValueError(
+            'A store needs a file, as in "sqlite:///app.db". For memory, use no store.'
+        )
+    if "uri" in url.query:
+        return url
+    return url.set(database=str(Path(str(url.database)).absolute()))  # the process may chdir
+
+
+def create_engine(url: sa.URL, timeout: float, *, writes: bool) -> sa.Engine:
+    """Readers have a pool of their own, so writers that queue for a lock never hold them up."""
+    options: dict[str, Any] = {"pool_timeout": timeout, "hide_parameters": True}
+    if url.get_backend_name() == "sqlite":
+        arguments = {"timeout": 0.01 if writes else timeout, "isolation_level": None}
+        engine = sa.create_engine(url, connect_args=arguments, **options)
+        sa.event.listen(engine, "connect", partial(_prepare_sqlite, timeout))
+        return engine
+    # Without these, a server that vanishes is noticed only after a quarter of an hour or more.
+    seconds = max(2, round(timeout))
+    limits = {"connect_timeout": seconds, "keepalives_idle": seconds, "keepalives_interval": 2}
+    limits["tcp_user_timeout"] = seconds * 1000
+    try:
+        engine = sa.create_engine(
+            url,
+            connect_args={name: value for name, value in limits.items() if name not in url.query},
+            isolation_level="READ COMMITTED" if writes else "AUTOCOMMIT",
+            use_native_hstore=False,
+            **options,
+        )
+    except ImportError as error:
+        raise ImportError("PostgreSQL needs psycopg: pip install 'sergent[postgres]'") from error
+    sa.event.listen(engine, "connect", partial(_prepare_postgres, timeout))
+    return engine
+
+
+def when_free(attempt: Callable[[], object], timeout: float) -> None:
+    """Ask for SQLite's write lock, often.
+
+    Its own waiting slows to ten tries a second, at which busy processes starve the one that has
+    waited longest. It does not wait at all when two processes create the file at once.
+    """
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            attempt()
+            return
+        except (sqlite3.OperationalError, sa.exc.OperationalError) as error:
+            code = getattr(getattr(error, "orig", error), "sqlite_errorcode", 0)
+            if code & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+        time.sleep(0.002)
+
+
+def _prepare_sqlite(timeout: float, connection: sqlite3.Connection, _: object) -> None:
+    when_free(partial(connection.execute, "PRAGMA journal_mode = WAL"), timeout)
+    connection.execute("PRAGMA synchronous = FULL")
+    connection.execute("PRAGMA fullfsync = ON")
+
+
+def _prepare_postgres(timeout: float, connection: Any, _: object) -> None:
+    # Without keepalives, a machine that dies in a commit would keep its Scene locked for hours.
+    connection.execute(
+        "SELECT set_config('lock_timeout', %s, false),"
+        " set_config('tcp_keepalives_idle', %s, false),"
+        " set_config('tcp_keepalives_interval', '2', false)",
+        [str(math.ceil(timeout * 1000)), str(math.ceil(timeout))],
+    )
+    connection.execute(
+        "SELECT set_config('synchronous_commit', 'on', false)"
+        " WHERE current_setting('synchronous_commit') = 'off'"
+    )
+    connection.commit()
+
+
+def is_outage(error: sa.exc.DBAPIError) -> bool:
+    """Whether the database is at fault, and not the statement."""
+    if getattr(error.orig, "sqlite_errorcode", None) == sqlite3.SQLITE_ERROR:
+        return False
+    return (
+        error.connection_invalidated
+        or isinstance(error, sa.exc.OperationalError)
+        or type(error) is sa.exc.DatabaseError  # SQLite's "file is not a database"
+    )

@@ -1,0 +1,88 @@
+"""One Scene's classes and upgrade functions, and how they read and write its rows."""
+
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+from sergent.authority.ledger import Entry
+from sergent.errors import Failure, InvalidScene
+from sergent.proposals.context import Effect
+from sergent.scene.diff import Change, apply_changes
+from sergent.scene.paths import ABSENT
+from sergent.scene.shapes import fork
+from sergent.scene.validation import SceneType
+from sergent.stores.codec import Codec, mismatch
+from sergent.stores.decoding import Decoder
+from sergent.stores.log import Row
+
+Upgrade = Callable[[Any], Any]
+
+
+class Form:
+    def __init__(self, scene_type: SceneType, codec: Codec, upgrades: Sequence[Upgrade]) -> None:
+        self.codec = codec
+        self.upgrades = len(upgrades)
+        self._scene_type = scene_type
+        self._functions = upgrades
+
+    @property
+    def layout(self) -> str:
+        return self.codec.classes.layout
+
+    def replay(self, value: Any, rows: Iterable[Row], decoder: Decoder) -> Any:
+        for row in rows:
+            value = apply_changes(value, self.codec.load_changes(row.changes, decoder))
+        return value
+
+    def check(self, value: object, before: object = ABSENT) -> None:
+        try:
+            self._scene_type.validate(value, before)
+        except InvalidScene as invalid:
+            raise mismatch(invalid.message) from None
+
+    def upgraded(self, plain: Any, done: int) -> Any:
+        """Today's value for a plain Scene that has been through the first `done` functions."""
+        plain = fork(plain)
+        for function in self._functions[done:]:
+            name = getattr(function, "__name__", repr(function))
+            try:
+                returned = function(plain)
+            except Exception as error:
+                raise Failure(
+                    f"The upgrade function {name} raised {error!r}. Nothing stored was changed.",
+                    kind="scene_mismatch",
+                ) from error
+            plain = plain if returned is None else returned
+        return self.codec.from_plain(plain, self.codec.decoder())
+
+    def dump_details(self, entry: Entry) -> str:
+        details: dict[str, Any] = {
+            "writer": entry.writer,
+            "kind": entry.kind,
+            "at": entry.committed_at.isoformat(),
+        }
+        if entry.operations:
+            details["operations"] = list(entry.operations)
+        if entry.effects:
+            details["effects"] = {effect.id: effect.data for effect in entry.effects}
+        if entry.metadata:
+            details["metadata"] = dict(entry.metadata)
+        if entry.undoes is not None:
+            details["undoes"] = entry.undoes
+        return self.codec.dumps(details)
+
+    def entry(self, row: Row, changes: tuple[Change, ...]) -> Entry:
+        # An effect's class may be long gone. That must not cost the Scene its history.
+        details = self.codec.loads_or_plain(row.details)
+        return Entry(
+            revision=row.revision,
+            run_id=row.run_id,
+            writer=details["writer"],
+            kind=details["kind"],
+            committed_at=datetime.fromisoformat(details["at"]),
+            changes=changes,
+            effects=tuple(Effect(*pair) for pair in details.get("effects", {}).items()),
+            operations=details.get("operations", ()),
+            metadata=details.get("metadata", {}),
+            undoes=details.get("undoes"),
+        )

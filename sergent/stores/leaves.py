@@ -1,0 +1,133 @@
+"""The values without parts that can be stored, each as JSON that gives it back exactly."""
+
+import base64
+import ipaddress
+import pathlib
+import re
+from collections.abc import Callable
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+import pydantic
+from pydantic_core import TzInfo
+
+
+class Misfit(Exception):
+    """A value that cannot be stored, or stored data that fits no class. It gathers its path."""
+
+    def __init__(self, problem: str, *path: object) -> None:
+        super().__init__(problem)
+        self.problem = problem
+        self.path = path
+
+
+WRITERS: dict[type, tuple[str, Callable[[Any], Any]]] = {}
+READERS: dict[str, Callable[[Any], Any]] = {}
+
+
+def _leaf(cls: type, write: Callable[[Any], Any], read: Callable[[Any], Any] | None = None) -> None:
+    tag = f"${cls.__name__}"
+    WRITERS[cls], READERS[tag] = (tag, write), read or cls
+
+
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+def _code_points(text: str) -> list[int]:
+    return [ord(character) for character in text]
+
+
+def _text(points: list[int]) -> str:
+    return "".join(map(chr, points))
+
+
+def joins_in_json(text: str) -> bool:
+    """Whether it has two lone surrogates in a row, which JSON would read as one character."""
+    return not text.isascii() and _SURROGATE_PAIR.search(text) is not None
+
+
+_SURROGATE_PAIR = re.compile(r"[\ud800-\udbff][\udc00-\udfff]")
+
+
+def _write_text(text: str) -> str | list[int]:
+    return _code_points(text) if joins_in_json(text) else text
+
+
+def _read_text(data: str | list[int]) -> str:
+    return data if isinstance(data, str) else _text(data)
+
+
+def _write_moment(moment: datetime | time) -> dict[str, Any]:
+    data: dict[str, Any] = {"at": moment.replace(tzinfo=None).isoformat()}
+    zone = moment.tzinfo
+    if moment.fold:
+        data["fold"] = 1
+    if isinstance(zone, ZoneInfo) and zone.key:
+        data["zone"] = zone.key
+    elif isinstance(zone, timezone | TzInfo):
+        offset = zone.utcoffset(None) or timedelta()
+        data["offset" if isinstance(zone, timezone) else "parsed_offset"] = offset.total_seconds()
+        if isinstance(zone, timezone) and zone.tzname(None) != timezone(offset).tzname(None):
+            data["name"] = zone.tzname(None)
+    elif zone is not None:
+        raise Misfit(f"its time zone is a {type(zone).__name__}. Use zoneinfo.ZoneInfo(name)")
+    return data
+
+
+def _read_moment(cls: type[datetime] | type[time], data: dict[str, Any]) -> datetime | time:
+    zone: tzinfo | None = None
+    if "zone" in data:
+        zone = ZoneInfo(data["zone"])
+    elif "parsed_offset" in data:
+        zone = TzInfo(data["parsed_offset"])
+    elif "name" in data:
+        zone = timezone(timedelta(seconds=data["offset"]), data["name"])
+    elif "offset" in data:
+        zone = timezone(timedelta(seconds=data["offset"])) if data["offset"] else UTC
+    return cls.fromisoformat(data["at"]).replace(tzinfo=zone, fold=data.get("fold", 0))
+
+
+def _write_pattern(pattern: re.Pattern[Any]) -> list[Any]:
+    if not isinstance(pattern.pattern, str):
+        raise Misfit("it is a pattern of bytes. Keep the bytes instead")
+    return [_write_text(pattern.pattern), pattern.flags]
+
+
+# The first three are for the few values that plain JSON would change: NaN, say.
+_leaf(str, _write_text, _read_text)
+_leaf(int, hex, lambda data: int(data, 16))
+_leaf(float, repr)
+_leaf(complex, lambda z: [repr(z.real), repr(z.imag)], lambda data: complex(*map(float, data)))
+_leaf(bytes, _base64, base64.b64decode)
+_leaf(bytearray, _base64, lambda data: bytearray(base64.b64decode(data)))
+_leaf(range, lambda span: [span.start, span.stop, span.step], lambda data: range(*data))
+_leaf(datetime, _write_moment, lambda data: _read_moment(datetime, data))
+_leaf(time, _write_moment, lambda data: _read_moment(time, data))
+_leaf(date, date.isoformat, date.fromisoformat)
+_leaf(timedelta, lambda d: [d.days, d.seconds, d.microseconds], lambda data: timedelta(*data))
+_leaf(re.Pattern, _write_pattern, lambda data: re.compile(_read_text(data[0]), data[1]))
+_leaf(pydantic.ByteSize, int)
+_leaf(
+    pydantic.SecretStr,
+    lambda secret: _write_text(secret.get_secret_value()),
+    lambda data: pydantic.SecretStr(_read_text(data)),
+)
+_leaf(
+    pydantic.SecretBytes,
+    lambda secret: _base64(secret.get_secret_value()),
+    lambda data: pydantic.SecretBytes(base64.b64decode(data)),
+)
+for _cls in (
+    *(Decimal, Fraction, UUID, ZoneInfo),
+    *(pathlib.PurePosixPath, pathlib.PureWindowsPath, pathlib.PosixPath, pathlib.WindowsPath),
+    *(ipaddress.IPv4Address, ipaddress.IPv4Network, ipaddress.IPv4Interface),
+    *(ipaddress.IPv6Address, ipaddress.IPv6Network, ipaddress.IPv6Interface),
+    *(pydantic.AnyUrl, pydantic.AnyHttpUrl, pydantic.HttpUrl, pydantic.FileUrl, pydantic.FtpUrl),
+    *(pydantic.AnyWebsocketUrl, pydantic.WebsocketUrl),
+):
+    _leaf(_cls, str)
