@@ -1,0 +1,143 @@
+"""Best of N: several plans rehearsed on one Snapshot, and one of them committed."""
+
+import inspect
+import math
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import anyio.lowlevel
+import attrs
+
+from sergent.authority.patch import Patch, Preview
+from sergent.authority.shared import SharedSceneAuthority
+from sergent.authority.snapshot import Snapshot
+from sergent.flows.compose import side_by_side
+from sergent.flows.result import FlowResult, Step
+from sergent.flows.rounds import invoke
+from sergent.flows.running import check_actor, check_count, current
+from sergent.flows.scope import flow
+from sergent.policy import Actor
+from sergent.policy.narrowing import ScopedModel
+from sergent.proposals.hooks import check_hook
+from sergent.proposals.intent import I
+from sergent.run.configured import PlanCapableRun, checked_observers
+from sergent.run.invoke import commit_patch
+from sergent.scene.fingerprint import fingerprint
+from sergent.scene.shapes import fork
+from sergent_observability import Observer
+
+S = TypeVar("S")
+Tried = FlowResult[Any, Any]
+
+
+@attrs.frozen
+class Candidate(Generic[S]):
+    """A plan that passed its dry run, as a score function is given it."""
+
+    patch: Patch[S]
+
+    @property
+    def scene(self) -> S:
+        """A copy of the Scene as this plan would leave it."""
+        scene: S = fork(self.patch._rehearsal.after)
+        return scene
+
+
+async def best_of(
+    run: PlanCapableRun[S, I],
+    scene: S | Snapshot[S] | SharedSceneAuthority[S],
+    request: str,
+    *,
+    n: int = 3,
+    score: Callable[[Candidate[S]], float | Awaitable[float]] | None = None,
+    limit: int = 8,
+    step: Step = invoke,
+    actor: Actor | None = None,
+    approve: Callable[[Preview[S]], bool | Awaitable[bool]] | None = None,
+    commit: bool = True,
+    observers: Iterable[Observer] = (),
+    **options: Any,
+) -> FlowResult[S, I]:
+    """Rehearse `n` plans, and commit the one with the highest `score`, or else the most votes.
+
+    A tie goes to the earlier candidate. `approve` is asked about the winner alone.
+    """
+    _check_arguments(run, score, approve, commit, options)
+    check_actor(actor)
+    authority = _authority_for(run, scene)
+    observers = checked_observers(observers)
+    options |= {key: tuple(options[key]) for key in ("images", "messages") if key in options}
+    options |= {
+        "base": options.get("base") or await current(authority, actor),
+        "now": options.get("now") or datetime.now(UTC),
+        "commit": False,
+        "actor": actor,
+        "observers": observers,
+    }
+    models = [ScopedModel(run.model, f"candidate {index}") for index in range(check_count("n=", n))]
+    steps = [partial(step, run.evolve(model=m), authority, request, **options) for m in models]
+    with flow() as whole:
+        tried = []
+        for outcome in await side_by_side("best_of", steps, limit):
+            if isinstance(outcome, Exception):
+                raise outcome
+            tried.append(outcome)
+        winner = await _by_score(tried, score) if score else _by_vote(tried)
+        result = winner.result
+        if commit and result.patch and not result.error:
+            await anyio.lowlevel.checkpoint_if_cancelled()
+            send = commit_patch if actor is None else actor.commit_patch
+            with flow("best_of[commit]"):
+                result = await send(
+                    run, authority, result.patch, approve=approve, observers=observers
+                )
+    return attrs.evolve(winner, result=result, runs=whole.runs)
+
+
+def _check_arguments(
+    run: object, score: object, approve: object, commit: bool, options: dict[str, Any]
+) -> None:
+    if not isinstance(run, PlanCapableRun):
+        raise TypeError(f"best_of takes a plan-capable Run, not {type(run).__name__}.")
+    for name, hook, given in (("score=", score, "candidate"), ("approve=", approve, "preview")):
+        if hook is not None:
+            check_hook(name, hook, given, may_await=True)
+    if approve is not None and not commit:
+        raise ValueError("With commit=False there is nothing to approve.")
+    if options.get("run_id") is not None:
+        raise TypeError(
+            "Each candidate has a Run ID of its own, so best_of takes no run_id=. To commit at "
+            "most once, give commit=False, keep the winner's Patch, and use commit_patch."
+        )
+
+
+def _authority_for(run: PlanCapableRun[Any, Any], scene: object) -> SharedSceneAuthority[Any]:
+    if isinstance(scene, SharedSceneAuthority):
+        return scene
+    value, revision = (scene.scene, scene.revision) if isinstance(scene, Snapshot) else (scene, 0)
+    return SharedSceneAuthority(value, scene_type=run.scene_type, revision=revision)
+
+
+def _by_vote(tried: Sequence[Tried]) -> Tried:
+    """Equal Operations are one choice, and so is stopping at the Intent. A failure has no vote."""
+    voters = [each for each in tried if not each.result.error]
+    ballots = [fingerprint(each.result.patch and each.result.patch.operations) for each in voters]
+    if not voters:
+        return tried[0]
+    [(favourite, _)] = Counter(ballots).most_common(1)
+    return voters[ballots.index(favourite)]
+
+
+async def _by_score(tried: Sequence[Tried], score: Callable[[Candidate[Any]], Any]) -> Tried:
+    scored = []
+    for each in tried:
+        if each.result.patch and not each.result.error:
+            points = score(Candidate(each.result.patch))
+            points = await points if inspect.isawaitable(points) else points
+            if not hasattr(points, "__float__") or math.isnan(points):
+                raise TypeError(f"score= must return a number, and returned {points!r}.")
+            scored.append((points, each))
+    return max(scored, key=lambda pair: pair[0])[1] if scored else _by_vote(tried)

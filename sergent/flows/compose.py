@@ -1,0 +1,81 @@
+"""Steps side by side, and steps one after another."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, TypeVar
+
+import anyio.lowlevel
+
+from sergent.flows.result import FlowResult
+from sergent.flows.running import check_count, joined
+from sergent.flows.scope import flow
+
+T = TypeVar("T")
+F = TypeVar("F")
+
+
+async def parallel(
+    steps: Iterable[Callable[[], Awaitable[T]]], *, limit: int = 8
+) -> list[T | Exception]:
+    """Await each step, `limit` at a time. What one returns or raises stands in its place."""
+    return await side_by_side("parallel", steps, limit)
+
+
+async def side_by_side(
+    label: str, steps: Iterable[Callable[[], Awaitable[T]]], limit: int
+) -> list[T | Exception]:
+    listed = _functions(steps, "partial(invoke, run, scene, request)")
+    waiting = iter(enumerate(listed))
+    outcomes: dict[int, T | Exception] = {}
+
+    async def work() -> None:
+        for index, step in waiting:
+            await anyio.lowlevel.checkpoint_if_cancelled()
+            with flow(f"{label}[{index}]"):
+                try:
+                    outcomes[index] = await step()
+                except Exception as error:
+                    outcomes[index] = error
+
+    with flow():
+        async with joined() as group:
+            for _ in range(min(check_count("limit=", limit), len(listed))):
+                group.start_soon(work)
+    return [outcomes[index] for index in range(len(listed))]
+
+
+async def sequence(
+    steps: Iterable[Callable[[Any], Awaitable[FlowResult[Any, Any]]]],
+) -> FlowResult[Any, Any]:
+    """Call each step with the `FlowResult` of the one before, the first with `None`.
+
+    It stops at a step that does not succeed. What earlier steps committed stands.
+    """
+    listed = _functions(steps, "lambda previous: invoke(run, scene, request)")
+    if not listed:
+        raise ValueError("A sequence needs at least one step.")
+    done: list[FlowResult[Any, Any]] = []
+    with flow() as whole:
+        for index, step in enumerate(listed):
+            with flow(f"sequence[{index}]"):
+                outcome = await step(done[-1] if done else None)
+            if not isinstance(outcome, FlowResult):
+                raise TypeError(
+                    f"Step {index} returned a {type(outcome).__name__}. Return a FlowResult, "
+                    "as sergent.flows.invoke does."
+                )
+            done.append(outcome)
+            if outcome.result.error:
+                break
+    citations = [citation for outcome in done for citation in outcome.citations]
+    return FlowResult(result=done[-1].result, runs=whole.runs, citations=citations)
+
+
+def _functions(steps: Iterable[F], example: str) -> list[F]:
+    listed = list(steps)
+    for step in listed:
+        if not callable(step):
+            raise TypeError(
+                f"A step is a function that has yet to be called, such as {example}, "
+                f"not a {type(step).__name__}."
+            )
+    return listed

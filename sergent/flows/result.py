@@ -1,0 +1,48 @@
+"""What came of several Runs."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, Generic, TypeVar
+
+import attrs
+from attrs.validators import instance_of
+
+from sergent.models.usage import Usage
+from sergent.proposals.intent import I
+from sergent.run.result import RunResult
+
+S = TypeVar("S")
+
+
+@attrs.frozen
+class Citation:
+    """Where a fact came from, such as a URL or a row's key, and the words that matter."""
+
+    source: str = attrs.field(validator=instance_of(str))
+    quote: str = attrs.field(default="", validator=instance_of(str))
+
+
+def _distinct(citations: Iterable[Citation]) -> tuple[Citation, ...]:
+    return tuple(dict.fromkeys(citations))
+
+
+def total_usage(runs: Iterable[RunResult[Any, Any]]) -> Usage:
+    return sum((run.usage for run in runs), Usage())
+
+
+@attrs.frozen(kw_only=True)
+class FlowResult(Generic[S, I]):
+    """The Run that decided the outcome, and all that it took to get there."""
+
+    result: RunResult[S, I]
+    runs: tuple[RunResult[Any, Any], ...]
+    """Every Run, in the order they settled: rounds, attempts, candidates and `result` itself."""
+    citations: tuple[Citation, ...] = attrs.field(default=(), converter=_distinct)
+    """Those of the lookups that `result` was shown."""
+
+    @property
+    def usage(self) -> Usage:
+        return total_usage(self.runs)
+
+
+Step = Callable[..., Awaitable[FlowResult[Any, Any]]]
+"""Anything that is called like `invoke`: with a Run, a Scene, a request and options."""

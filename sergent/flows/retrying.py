@@ -1,0 +1,67 @@
+"""Another try, as a fresh Run that is told why the last was refused."""
+
+from collections.abc import Collection, Iterable
+from decimal import Decimal
+from typing import Any, TypeVar
+
+import attrs
+
+from sergent.authority.shared import SharedSceneAuthority
+from sergent.authority.snapshot import Snapshot
+from sergent.flows.recap import CONFLICTS, MENDABLE, as_messages, recap_of
+from sergent.flows.result import FlowResult, Step
+from sergent.flows.rounds import invoke
+from sergent.flows.running import check_count
+from sergent.flows.scope import flow
+from sergent.models.request import Message
+from sergent.proposals.intent import I
+from sergent.run.configured import IntentOnlyRun, PlanCapableRun
+
+S = TypeVar("S")
+
+
+async def retry(
+    run: PlanCapableRun[S, I] | IntentOnlyRun[S, I],
+    scene: S | Snapshot[S] | SharedSceneAuthority[S],
+    request: str,
+    *,
+    attempts: int = 3,
+    max_cost: Decimal | float | None = None,
+    kinds: Collection[str] = MENDABLE,
+    step: Step = invoke,
+    messages: Iterable[Message] = (),
+    **options: Any,
+) -> FlowResult[S, I]:
+    """Call `step`, with `options`, until it ends otherwise than with an error of these `kinds`.
+
+    No try is begun that would pass `max_cost`, in dollars, if it cost what the last one did.
+    """
+    check_count("attempts=", attempts)
+    if isinstance(kinds, str):
+        raise TypeError(f"kinds= is a list. Put {kinds!r} in one.")
+    if not (
+        max_cost is None or (isinstance(max_cost, Decimal | int | float) and float(max_cost) >= 0)
+    ):
+        raise ValueError(f"max_cost= is an amount in dollars, not {max_cost!r}.")
+    budget = None if max_cost is None else Decimal(str(max_cost))
+    if options.get("base") is not None:  # every try would plan on the same outdated Scene
+        kinds = set(kinds) - CONFLICTS
+    told = list(messages)
+    options |= {key: tuple(options[key]) for key in ("images", "observers") if key in options}
+    with flow() as whole:
+        for attempt in range(attempts):
+            with flow(f"retry[{attempt}]"):
+                last = await step(run, scene, request, messages=tuple(told), **options)
+            error = last.result.error
+            if not (error and error.kind in kinds):
+                break
+            if not _affordable(budget, whole.usage.cost, last.usage.cost):
+                break
+            told += as_messages(recap_of(last.result))
+    return attrs.evolve(last, runs=whole.runs)
+
+
+def _affordable(budget: Decimal | None, spent: Decimal | None, last: Decimal | None) -> bool:
+    if budget is None:
+        return True
+    return spent is not None and last is not None and spent + last <= budget

@@ -1,0 +1,269 @@
+"""`Actor`: the engine's ways to read and write, as one principal.
+
+What it checks beforehand spares model calls and approvers' time. The guard has the last word.
+"""
+
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any, Literal, NoReturn, TypeVar
+from weakref import WeakKeyDictionary
+
+from sergent.authority.edits import Edit
+from sergent.authority.patch import Patch, Preview
+from sergent.authority.shared import SharedSceneAuthority, committer_of
+from sergent.authority.snapshot import Snapshot, check_revision
+from sergent.ids import check_id, random_id
+from sergent.policy.audit import AuditEntry, auditing, entry_for
+from sergent.policy.grants import (
+    Forbidden,
+    Principal,
+    allows,
+    needing_approval,
+    wire_names,
+    withheld,
+)
+from sergent.policy.guard import (
+    Rules,
+    Warrant,
+    classes_in,
+    denial,
+    facts_of,
+    verdicts_on,
+    warranted,
+)
+from sergent.policy.narrowing import ScopedModel, offering
+from sergent.proposals.context import sealed_metadata
+from sergent.proposals.hooks import check_hook
+from sergent.proposals.intent import I
+from sergent.proposals.operation import Operation
+from sergent.run.configured import IntentOnlyRun, PlanCapableRun
+from sergent.run.handle import RunHandle
+from sergent.run.invoke import commit_patch, invoke_run
+from sergent.run.result import RunResult
+from sergent.run.stages import NOT_ASKED
+from sergent_observability import Observer
+
+S = TypeVar("S")
+Approve = Callable[[Preview[S]], bool | Awaitable[bool]]
+Verdict = Literal["approved", "declined"]
+Tenants = WeakKeyDictionary[SharedSceneAuthority[Any], str | None]
+
+
+class Actor:
+    """A principal under a policy. Get one from `policy.acting_as(principal)`."""
+
+    def __init__(self, rules: Rules, tenants: Tenants, principal: Principal) -> None:
+        self._rules = rules
+        self._tenants = tenants
+        self._principal = principal
+
+    @property
+    def principal(self) -> Principal:
+        return self._principal
+
+    def __repr__(self) -> str:
+        return f"<Actor for {self._principal}>"
+
+    async def read(self, authority: SharedSceneAuthority[S]) -> Snapshot[S]:
+        """The current Scene, if it is this principal's tenant's."""
+        await self._enter(authority)
+        return await authority.aread()
+
+    async def offered(self, run: PlanCapableRun[S, Any]) -> tuple[type[Operation[S]], ...]:
+        """Those of the Run's Operations that this principal may use now."""
+        grant = await self._rules.store._do(partial(self._rules.in_force, self._principal))
+        return tuple(operation for operation in run.operations if allows(grant, operation))
+
+    async def start(
+        self,
+        run: PlanCapableRun[S, I] | IntentOnlyRun[S, I],
+        scene: S | Snapshot[S] | SharedSceneAuthority[S],
+        request: str,
+        *,
+        approve: Approve[S] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        run_id: str | None = None,
+        **options: Any,
+    ) -> RunHandle[S, I]:
+        """`invoke_run`, with its `options`, offering the model only the granted Operations.
+
+        `approve` is asked only about a plan that the consent mode does not let through.
+        """
+        warrant = None
+        if isinstance(run, PlanCapableRun):
+            approve = self._gate(approve)
+            warrant = await self._warrant(await self._enter(scene), run_id)
+            run, run_id = await self._offer(run, warrant), warrant.run_id
+        elif isinstance(scene, SharedSceneAuthority):
+            await self._enter(scene)
+        if tenant := self._principal.tenant:
+            run = run.evolve(model=ScopedModel(run.model, f"tenant {tenant}", ambient_keys=False))
+        options |= {"approve": approve, "metadata": self._signed(metadata), "run_id": run_id}
+        with warranted(warrant):
+            return invoke_run(run, scene, request, **options)
+
+    async def needs_approval(self, patch: Patch[Any]) -> bool:
+        """Whether the lack of an approval is what keeps this principal from committing it."""
+        judge = partial(self._rules.patch_refusal, self._principal, patch)
+        refusal = await self._rules.store._do(judge)
+        return refusal is not None and refusal.kind == "approval_required"
+
+    async def approve(self, authority: SharedSceneAuthority[S], patch: Patch[S]) -> None:
+        """Approve exactly this Patch. It holds while the approver is granted all its Operations."""
+        await self._review("approved", authority, patch)
+
+    async def decline(self, authority: SharedSceneAuthority[S], patch: Patch[S]) -> None:
+        """Bar this Patch for good, approved or not. Its author may, and whoever could approve."""
+        await self._review("declined", authority, patch)
+
+    async def commit_patch(
+        self,
+        run: PlanCapableRun[S, I],
+        authority: SharedSceneAuthority[S],
+        patch: Patch[S],
+        *,
+        approve: Approve[S] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        observers: Iterable[Observer] = (),
+    ) -> RunResult[S, I]:
+        """`commit_patch`, for a Patch of this principal's own, under the grant in force now."""
+        await self._enter_with(authority, patch)
+        if not self._wrote(patch.metadata):
+            # The Operations' hooks are replayed with the Patch's metadata, and may trust it.
+            reason = "The Patch was made for another principal. Commit it as its author."
+            await self._deny(Forbidden(reason), scene_id=authority.scene_id, **facts_of(patch))
+        with warranted(await self._warrant(authority, patch.run_id)):
+            return await commit_patch(
+                run,
+                authority,
+                patch,
+                approve=self._gate(approve),
+                metadata=self._signed(metadata),
+                observers=observers,
+            )
+
+    @asynccontextmanager
+    async def edit(
+        self,
+        authority: SharedSceneAuthority[S],
+        base: int | Snapshot[S] | None = None,
+        *,
+        metadata: Mapping[str, Any] | None = None,
+        run_id: str | None = None,
+    ) -> AsyncIterator[Edit[S]]:
+        """`authority.aedit`, for a principal whose grant has `edit`."""
+        warrant = await self._warrant(await self._enter(authority), run_id)
+        editing = authority.aedit(base, metadata=self._signed(metadata), run_id=warrant.run_id)
+        with warranted(warrant):
+            async with editing as draft:
+                yield draft
+
+    async def undo(
+        self,
+        authority: SharedSceneAuthority[Any],
+        revision: int,
+        *,
+        metadata: Mapping[str, Any] | None = None,
+        run_id: str | None = None,
+    ) -> int:
+        """`authority.aundo`, for a principal whose grant's `undo` covers that commit."""
+        warrant = await self._warrant(await self._enter(authority), run_id)
+        before = max(check_revision("revision", revision) - 1, 0)
+        undone = await authority.ahistory(after=before, limit=1)
+        own = any(self._wrote(commit.metadata) for commit in undone)
+        with warranted(warrant._replace(undoes_own=own)):
+            signed = self._signed(metadata)
+            return await authority.aundo(revision, metadata=signed, run_id=warrant.run_id)
+
+    async def _enter(self, scene: object) -> SharedSceneAuthority[Any]:
+        if not (isinstance(scene, SharedSceneAuthority) and scene in self._tenants):
+            raise ValueError(
+                "This policy does not govern that Scene. Make it with policy.authority(scene)."
+            )
+        if self._tenants[scene] != self._principal.tenant:
+            refusal = Forbidden("The Scene belongs to another tenant.")
+            await self._deny(refusal, scene_id=scene.scene_id)
+        return scene
+
+    async def _enter_with(self, authority: SharedSceneAuthority[Any], patch: Patch[Any]) -> None:
+        await self._enter(authority)
+        if not isinstance(patch, Patch):
+            raise TypeError("Give a Patch. To read a Patch's text, use run.load_patch(text).")
+        if patch.scene_id != authority.scene_id:
+            refusal = Forbidden("The Patch was made for another Scene.")
+            await self._deny(refusal, scene_id=authority.scene_id, run_id=patch.run_id)
+
+    async def _offer(self, run: PlanCapableRun[S, I], warrant: Warrant) -> PlanCapableRun[S, I]:
+        operations = await self.offered(run)
+        facts = {"scene_id": warrant.scene_id, "run_id": warrant.run_id}
+        if not operations:
+            reason = f"{self._principal.id!r} is granted none of this Run's Operations."
+            await self._deny(Forbidden(f"{reason} Ask for a wider grant."), **facts)
+        calls = sorted(wire_names(operations))
+        await self._record(entry_for("offered", self._principal, operations=calls, **facts))
+        return offering(run, operations)
+
+    def _gate(self, approve: Approve[S] | None) -> Any:
+        if approve is None:
+            return None  # the guard then says no to whatever needs approval
+        check_hook("approve=", approve, "preview", may_await=True)
+
+        async def ask_if_needed(preview: Preview[S]) -> object:
+            patch = preview._patch
+            grant = await self._rules.store._do(partial(self._rules.in_force, self._principal))
+            classes = classes_in(patch)
+            if not needing_approval(grant, classes) or withheld(grant, classes):
+                return NOT_ASKED
+            answer = approve(preview)
+            agreed = (await answer if inspect.isawaitable(answer) else answer) is True
+            await self._record_verdict("approved" if agreed else "declined", patch)
+            return agreed
+
+        return ask_if_needed
+
+    async def _review(
+        self, verdict: Verdict, authority: SharedSceneAuthority[S], patch: Patch[S]
+    ) -> None:
+        await self._enter_with(authority, patch)
+        judge = partial(self._rules.grant_refusal, self._principal, patch)
+        withdrawn = verdict == "declined" and self._wrote(patch.metadata)
+        if not withdrawn and (refusal := await self._rules.store._do(judge)):
+            await self._deny(refusal, scene_id=patch.scene_id, **facts_of(patch))
+        await self._record_verdict(verdict, patch)
+
+    async def _record_verdict(self, verdict: Verdict, patch: Patch[Any]) -> None:
+        facts = facts_of(patch)
+        await self._record(entry_for(verdict, self._principal, scene_id=patch.scene_id, **facts))
+
+    async def _deny(self, refusal: Forbidden, **facts: Any) -> NoReturn:
+        await self._record(denial(self._principal, refusal, **facts))
+        raise refusal
+
+    async def _record(self, entry: AuditEntry) -> None:
+        with auditing():
+            await self._rules.store._do(lambda books: books.append(entry), writes=True)
+
+    async def _warrant(self, authority: SharedSceneAuthority[Any], run_id: str | None) -> Warrant:
+        if run_id is None:
+            return Warrant(self._principal, authority.scene_id, random_id("run"))
+        # A repeat never reaches the guard, and is answered with the first commit's effects.
+        committer = committer_of(authority)
+        first = await committer.off_loop(partial(committer.ledger.find, check_id("run_id", run_id)))
+        if first and not self._wrote(first.metadata):
+            reason = "Another principal has committed under this Run ID. Use one of your own."
+            await self._deny(Forbidden(reason), scene_id=authority.scene_id, run_id=run_id)
+        return Warrant(self._principal, authority.scene_id, run_id)
+
+    def _signed(self, metadata: Mapping[str, Any] | None) -> dict[str, Any]:
+        signature = {"principal": self._principal.id, "tenant": self._principal.tenant}
+        return {**sealed_metadata(metadata), **signature}
+
+    def _wrote(self, metadata: Mapping[str, Any]) -> bool:
+        return self._signed(None).items() <= metadata.items()
+
+
+async def was_declined(actor: Actor, digest: str) -> bool:
+    verdicts = await actor._rules.store._do(partial(verdicts_on, digest, actor.principal.tenant))
+    return any(each.decision == "declined" for each in verdicts)

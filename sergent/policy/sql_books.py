@@ -1,0 +1,97 @@
+"""Grants and the audit trail as SQL tables."""
+
+import json
+
+import sqlalchemy as sa
+
+from sergent.ids import derived_id
+from sergent.policy.audit import AuditEntry, auditing
+from sergent.policy.grants import Grant, Principal, grant_as_json
+from sergent.stores.database import Database, Schema
+
+_METADATA = sa.MetaData()
+_GRANTS = sa.Table(
+    "sergent_grants",
+    _METADATA,
+    sa.Column("principal_key", sa.Text, primary_key=True),
+    sa.Column("version", sa.BigInteger, nullable=False),
+    sa.Column("body", sa.Text),
+)
+_AUDIT = sa.Table(
+    "sergent_audit",
+    _METADATA,
+    sa.Column("position", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+    sa.Column("id", sa.Text, nullable=False, unique=True),
+    sa.Column("tenant_key", sa.Text, nullable=False),
+    sa.Column("digest", sa.Text, index=True),
+    sa.Column("body", sa.Text, nullable=False),
+    sa.Index("sergent_audit_by_tenant", "tenant_key", "position"),
+)
+
+
+def _key(*names: str | None) -> str:
+    """Of one length, since an index bounds that of its keys."""
+    return derived_id("key", json.dumps(names))
+
+
+class SqlBooks:
+    schema = Schema("policy", 1, _METADATA)
+
+    def __init__(self, database: Database, connection: sa.Connection, *, locks: bool) -> None:
+        self._database = database
+        self._connection = connection
+        self._locks = locks
+
+    def grant(self, principal: Principal) -> tuple[Grant | None, int]:
+        query = sa.select(_GRANTS).where(
+            _GRANTS.c.principal_key == _key(principal.tenant, principal.id)
+        )
+        if self._locks:
+            self._make_row(principal)
+            query = query.with_for_update(read=True)
+        row = self._connection.execute(query).first()
+        if row is None or row.body is None:
+            return None, 0
+        return Grant(**json.loads(row.body)), row.version
+
+    def replace_grant(
+        self, principal: Principal, grant: Grant, version: int, entry: AuditEntry
+    ) -> bool:
+        replaced = self._connection.execute(
+            _GRANTS.update()
+            .where(_GRANTS.c.principal_key == self._make_row(principal))
+            .where(_GRANTS.c.version == version)
+            .values(version=version + 1, body=json.dumps(grant_as_json(grant)))
+        ).rowcount
+        if replaced:
+            with auditing():
+                self.append(entry)
+        return bool(replaced)
+
+    def append(self, entry: AuditEntry) -> None:
+        row = {
+            "id": entry.id,
+            "tenant_key": _key(entry.tenant),
+            "digest": entry.digest,
+            "body": entry.model_dump_json(exclude={"position"}),
+        }
+        insert = self._database.insert(_AUDIT).on_conflict_do_nothing(index_elements=["id"])
+        self._connection.execute(insert, row)
+
+    def about(self, digest: str) -> list[AuditEntry]:
+        return self._entries(None, _AUDIT.c.digest == digest)
+
+    def trail(self, tenant: str | None, after: int, limit: int) -> list[AuditEntry]:
+        return self._entries(limit, _AUDIT.c.tenant_key == _key(tenant), _AUDIT.c.position > after)
+
+    def _entries(self, limit: int | None, *conditions: sa.ColumnElement[bool]) -> list[AuditEntry]:
+        query = sa.select(_AUDIT).where(*conditions).order_by(_AUDIT.c.position).limit(limit)
+        rows = self._connection.execute(query)
+        return [AuditEntry(**json.loads(row.body), position=row.position) for row in rows]
+
+    def _make_row(self, principal: Principal) -> str:
+        """Only a row can be locked, and a first grant may be the revocation of the default."""
+        key = _key(principal.tenant, principal.id)
+        insert = self._database.insert(_GRANTS).on_conflict_do_nothing()
+        self._connection.execute(insert, {"principal_key": key, "version": 0})
+        return key

@@ -1,0 +1,84 @@
+"""One turn at a time: a queue within a process, and between processes a lease in the transcript."""
+
+import logging
+import threading
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from weakref import WeakValueDictionary
+
+import anyio
+
+from sergent.flows import Flow
+from sergent.flows.running import joined
+from sergent.models.slots import Slots
+from sergent.session.transcript import Lease, Shelf, Transcript
+from sergent.session.turns import Turn
+
+LEASE_SECONDS = 15.0
+_POLL_SECONDS = 0.1
+LOG = logging.getLogger("sergent.session")
+
+
+class _TakenError(Exception):
+    """Another process is taking a turn."""
+
+
+class Line:
+    """The turns of one session in this process, through however many `Session` objects."""
+
+    def __init__(self, shelf: Shelf) -> None:
+        self.slot = Slots(1)
+        self.running: Flow | None = None
+        self._shelf = shelf
+        self._last_turn: str | None = None
+
+    async def begin(self, turn: Turn) -> Transcript:
+        """Store `turn` once no other is under way. Returns the transcript as it was just before."""
+
+        def claim(old: Transcript) -> Transcript:
+            # Our own last turn is over, even if the store failed before it could be told.
+            if old.lease and old.lease.turn != self._last_turn and old.lease.until > time.time():
+                raise _TakenError
+            return old.but(turns=(*old.turns, turn), lease=_lease_for(turn))
+
+        while True:
+            with suppress(_TakenError), anyio.CancelScope(shield=True):
+                before = await self._shelf.update(claim)
+                self._last_turn = turn.id
+                return before
+            await anyio.sleep(_POLL_SECONDS)
+
+    @asynccontextmanager
+    async def leased(self, turn: Turn) -> AsyncIterator[None]:
+        """Keep the turn's lease for as long as the block takes."""
+        async with joined() as group:
+            group.start_soon(self._renew, turn)
+            yield
+            group.cancel_scope.cancel()
+
+    async def _renew(self, turn: Turn) -> None:
+        def extend(old: Transcript) -> Transcript:
+            return old.but(lease=_lease_for(turn)) if old.is_leased_to(turn) else old
+
+        while True:
+            await anyio.sleep(LEASE_SECONDS / 3)
+            try:
+                await self._shelf.update(extend, create=False)
+            except Exception:
+                LOG.exception(
+                    "The lease on the session %s was not renewed.", self._shelf.session_id
+                )
+
+
+def _lease_for(turn: Turn) -> Lease:
+    return Lease(turn=turn.id, until=time.time() + LEASE_SECONDS)
+
+
+_LINES: WeakValueDictionary[object, Line] = WeakValueDictionary()
+_JOINING = threading.Lock()
+
+
+def line_of(shelf: Shelf) -> Line:
+    with _JOINING:
+        return _LINES.setdefault((id(shelf.store), shelf.session_id, shelf.owner), Line(shelf))

@@ -1,0 +1,118 @@
+"""Async wrappers around a turn. One refuses a turn by raising, and it then leaves no trace."""
+
+import inspect
+import logging
+import threading
+from collections import OrderedDict, deque
+from collections.abc import Awaitable, Callable, Hashable, Mapping
+from time import monotonic
+from typing import Any
+
+import attrs
+
+from sergent.errors import Reject
+from sergent.flows.running import check_count
+from sergent.policy import Principal
+from sergent.session.line import LOG
+from sergent.session.turns import Reply
+
+
+@attrs.frozen(kw_only=True)
+class TurnRequest:
+    """A turn that is about to be taken. To change it, pass on an `attrs.evolve` of it."""
+
+    session_id: str
+    text: str
+    principal: Principal | None
+    """The session's actor's, or the one that `authenticate` found."""
+    metadata: Mapping[str, Any]
+    credentials: object = attrs.field(repr=False)
+    """What `chat` was given. Only middleware sees it: it reaches no Run, record or store."""
+
+
+Next = Callable[[TurnRequest], Awaitable[Reply[Any, Any]]]
+Middleware = Callable[[TurnRequest, Next], Awaitable[Reply[Any, Any]]]
+
+
+def authenticate(
+    identify: Callable[[Any], Principal | Awaitable[Principal | None] | None],
+) -> Middleware:
+    """Refuse a turn unless `identify(credentials)` gives a principal: the actor's, if any."""
+
+    async def middleware(request: TurnRequest, call_next: Next) -> Reply[Any, Any]:
+        found = None if request.credentials is None else identify(request.credentials)
+        principal = await found if inspect.isawaitable(found) else found
+        if not isinstance(principal, Principal) or request.principal not in (None, principal):
+            raise Reject(
+                "The credentials are missing, or are not valid for this session.",
+                kind="unauthenticated",
+            )
+        return await call_next(attrs.evolve(request, principal=principal))
+
+    return middleware
+
+
+def _principal_or_session(request: TurnRequest) -> Hashable:
+    return request.principal or request.session_id
+
+
+def rate_limit(
+    turns: int, *, seconds: float, key: Callable[[TurnRequest], Hashable] = _principal_or_session
+) -> Middleware:
+    """Refuse more than `turns` in any `seconds` for one key, over the sessions that share it."""
+    check_count("The number of turns", turns)
+    if not (isinstance(seconds, int | float) and seconds > 0):
+        raise ValueError(f"seconds= is a number above 0, not {seconds!r}.")
+    recent: OrderedDict[Hashable, deque[float]] = OrderedDict()  # the longest idle key first
+    lock = threading.Lock()
+
+    def wait_for(who: Hashable) -> float:
+        """How long `who` must wait. If that is no time at all, the turn is counted."""
+        with lock:
+            now = monotonic()
+            while recent and next(iter(recent.values()))[-1] <= now - seconds:
+                recent.popitem(last=False)
+            times = recent.setdefault(who, deque(maxlen=turns))
+            if len(times) == turns and times[0] + seconds > now:
+                return times[0] + seconds - now
+            times.append(now)
+            recent.move_to_end(who)
+            return 0
+
+    async def middleware(request: TurnRequest, call_next: Next) -> Reply[Any, Any]:
+        if wait := wait_for(key(request)):
+            raise Reject(
+                f"The limit is {turns} turns in {seconds:g} s. Try again in {wait:.1f} s.",
+                kind="rate_limited",
+                metadata={"retryable": True, "retry_after": wait},
+            )
+        return await call_next(request)
+
+    return middleware
+
+
+def log_turns(logger: logging.Logger | None = None, *, text: bool = False) -> Middleware:
+    """Log a line for each turn, to `sergent.session` by default. `text` adds what was asked."""
+    log = logger or LOG
+
+    async def middleware(request: TurnRequest, call_next: Next) -> Reply[Any, Any]:
+        began = monotonic()
+
+        def write(level: int, **facts: object) -> None:
+            who = request.principal
+            facts = {"session": request.session_id, "principal": who and who.id} | facts
+            facts |= {"seconds": round(monotonic() - began, 3)}
+            facts |= {"tenant": who.tenant} if who and who.tenant else {}
+            facts |= {"text": request.text} if text else {}
+            log.log(level, "turn %s", " ".join(f"{key}={fact!r}" for key, fact in facts.items()))
+
+        try:
+            reply = await call_next(request)
+        except BaseException as error:
+            write(logging.WARNING, raised=getattr(error, "kind", type(error).__name__))
+            raise
+        cost = None if reply.usage.cost is None else str(reply.usage.cost)
+        write(logging.INFO, outcome=reply.turn.outcome, run=reply.turn.run_id, cost=cost)
+        return reply
+
+    return middleware

@@ -1,0 +1,276 @@
+"""`Session`: a conversation over a Scene.
+
+A turn is stored as `unfinished` before its Run starts, and completed afterwards. So a store that
+is down stops a turn before it can commit, and a process that dies loses no request.
+"""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager
+from datetime import UTC, datetime
+from functools import partial
+from types import EllipsisType
+from typing import Any, Generic, TypeVar
+
+import anyio
+
+from sergent.authority.patch import Preview
+from sergent.authority.shared import SharedSceneAuthority
+from sergent.authority.snapshot import check_revision
+from sergent.flows import FlowResult, flow, invoke
+from sergent.flows.result import Step
+from sergent.flows.running import check_actor, current, joined, revision_of
+from sergent.ids import random_id
+from sergent.models.client import ModelClient
+from sergent.models.usage import Usage
+from sergent.policy import Actor
+from sergent.policy.actor import was_declined
+from sergent.policy.grants import wire_names
+from sergent.policy.narrowing import offering
+from sergent.proposals.context import sealed_metadata
+from sergent.proposals.hooks import check_hook
+from sergent.proposals.intent import I
+from sergent.proposals.operation import Operation
+from sergent.run.configured import AnyRun, IntentOnlyRun, PlanCapableRun
+from sergent.run.invoke import invoke_run
+from sergent.run.result import RunResult
+from sergent.session.line import LOG, line_of
+from sergent.session.middleware import Middleware, Next, TurnRequest
+from sergent.session.stores import MemorySessionStore, SessionStore, check_session_id
+from sergent.session.streaming import TurnStream, streamed
+from sergent.session.transcript import Shelf, Transcript
+from sergent.session.turns import Reply, Turn, completed, cut_short, deciding, prompt_for
+
+S = TypeVar("S")
+
+
+class Session(Generic[S, I]):
+    """Each turn is `step(run, authority, text)`, told what the earlier turns came to.
+
+    It resumes the session `session_id` of `store`, among those of the `actor`'s principal. The
+    model is told at most the last `history_turns` turns, in at most `history_chars` characters.
+    """
+
+    def __init__(
+        self,
+        run: PlanCapableRun[S, I] | IntentOnlyRun[S, I],
+        authority: SharedSceneAuthority[S],
+        *,
+        session_id: str | None = None,
+        store: SessionStore | None = None,
+        actor: Actor | None = None,
+        target: object = None,
+        approve: Callable[[Preview[S]], bool | Awaitable[bool]] | None = None,
+        step: Step = invoke,
+        middleware: Iterable[Middleware] = (),
+        history_turns: int = 20,
+        history_chars: int = 20_000,
+    ) -> None:
+        _check_wiring(run, authority, store, actor)
+        self._run, self._authority, self._actor, self._step = run, authority, actor, step
+        self._target, self._approve = target, approve
+        self._middleware = tuple(middleware)
+        for each in self._middleware:
+            check_hook("Each of middleware=", each, "request", "call_next", may_await=True)
+        self._history_turns = check_revision("history_turns", history_turns)
+        self._history_chars = check_revision("history_chars", history_chars)
+        self._client: ModelClient | None = None
+        self._shelf = Shelf(
+            MemorySessionStore() if store is None else store,
+            random_id("session") if session_id is None else check_session_id(session_id),
+            actor.principal if actor else None,
+        )
+        self._line = line_of(self._shelf)
+
+    @property
+    def session_id(self) -> str:
+        return self._shelf.session_id
+
+    def __repr__(self) -> str:
+        return f"<Session {self.session_id}>"
+
+    async def chat(
+        self,
+        text: str,
+        *,
+        metadata: Mapping[str, Any] | None = None,
+        credentials: object = None,
+        **options: Any,
+    ) -> Reply[S, I]:
+        """Take a turn, once those before it have ended. `options` are those of `invoke_run`."""
+        if not isinstance(text, str):
+            raise TypeError(f"The request is a str, not {type(text).__name__}.")
+        if clashing := {"actor", "messages"} & options.keys():
+            raise TypeError(f"The session supplies {clashing.pop()}= to each turn.")
+        approve = self._approve if options.get("commit", True) else None
+        call: Next = partial(self._take, {"target": self._target, "approve": approve} | options)
+        for middleware in reversed(self._middleware):
+            call = partial(_through, middleware, call)
+        request = TurnRequest(
+            session_id=self.session_id,
+            text=text,
+            principal=self._shelf.owner,
+            metadata=dict(sealed_metadata(metadata)),
+            credentials=credentials,
+        )
+        return await call(request)
+
+    def stream(self, text: str, **options: Any) -> AbstractAsyncContextManager[TurnStream[S, I]]:
+        """`chat`, followed in an `async with` block. Its end waits for the turn's."""
+        return streamed(partial(self.chat, text, **options))
+
+    def abort(self) -> None:
+        """Cancel the turn under way in this process, from any task or thread."""
+        if running := self._line.running:
+            running.cancel()
+
+    async def history(self) -> list[Turn]:
+        """Every turn since the last `clear`, oldest first."""
+        return [await self._reviewed(turn) for turn in (await self._shelf.read()).turns]
+
+    async def usage(self) -> Usage:
+        """The total of every Run of every turn, cleared ones included."""
+        return (await self._shelf.read()).usage
+
+    async def clear(self) -> None:
+        """Erase the turns. The Scene, the usage and what was configured stay."""
+        await self._shelf.update(lambda transcript: transcript.but(turns=()), create=False)
+
+    async def configure(
+        self,
+        *,
+        model: str | ModelClient | EllipsisType | None = ...,
+        instructions: str | EllipsisType | None = ...,
+        operations: Iterable[str | type[Operation[S]]] | EllipsisType | None = ...,
+    ) -> None:
+        """Change these for the turns that start from now on. `None` goes back to the Run's own.
+
+        They are stored with the session, except a client: only this object keeps that.
+        """
+        changes: dict[str, Any] = {}
+        if model is not ...:
+            self._run.evolve(model=model or self._run.model)
+            changes["model"] = model if isinstance(model, str) else None
+        if instructions is not ...:
+            self._run.evolve(instructions="" if instructions is None else instructions)
+            changes["instructions"] = instructions
+        if operations is not ...:
+            changes["operations"] = None if operations is None else self._among_ours(operations)
+        await self._shelf.update(lambda transcript: transcript.but(**changes))
+        if model is not ...:
+            self._client = None if isinstance(model, str) else model
+
+    def _among_ours(self, operations: Iterable[str | type[Operation[S]]]) -> tuple[str, ...]:
+        calls, ours = wire_names(operations), wire_names(getattr(self._run, "operations", ()))
+        if not (calls and calls <= ours):
+            raise ValueError(f"Enable one or more of {sorted(ours)}, not {sorted(calls)}.")
+        return tuple(sorted(calls))
+
+    def _configured(self, transcript: Transcript) -> AnyRun:
+        changes = {
+            "model": transcript.model or self._client,
+            "instructions": transcript.instructions,
+        }
+        changes = {name: value for name, value in changes.items() if value is not None}
+        run = self._run.evolve(**changes) if changes else self._run
+        if transcript.operations is None or not isinstance(run, PlanCapableRun):
+            return run
+        enabled = [each for each in run.operations if each.__traits__.call in transcript.operations]
+        if not enabled:
+            raise ValueError(
+                f"This session has {list(transcript.operations)} enabled, and its Run offers none "
+                "of them. Enable others with configure(operations=...)."
+            )
+        return offering(run, enabled)
+
+    async def _take(self, options: dict[str, Any], request: TurnRequest) -> Reply[S, I]:
+        options = options | {"metadata": {**request.metadata, "session_id": self.session_id}}
+        async with self._line.slot.held():
+            turn = Turn(
+                id=random_id("turn"),
+                started_at=datetime.now(UTC),
+                request=request.text[: self._run.limits.max_prompt_chars],
+                outcome="unfinished",
+            )
+            begun, made = False, None
+            try:
+                with flow() as running:
+                    self._line.running = running
+                    before = await self._line.begin(turn)
+                    begun = True
+                    async with self._line.leased(turn):
+                        made = await self._converse(before, request.text, options)
+                made = made or await self._aborted(running.runs, request.text)
+            except BaseException as error:
+                if begun:
+                    await self._save(cut_short(turn, running.runs, self._authority.scene_id, error))
+                raise
+            finally:
+                self._line.running = None
+            turn = completed(turn, made.result, usage=made.usage, citations=made.citations)
+            saved = begun and await self._save(turn)
+        return Reply(
+            result=made.result, runs=made.runs, citations=made.citations, turn=turn, saved=saved
+        )
+
+    async def _converse(
+        self, before: Transcript, text: str, options: dict[str, Any]
+    ) -> FlowResult[S, I]:
+        recent = before.turns[max(len(before.turns) - self._history_turns, 0) :]
+        told = [await self._reviewed(turn) for turn in recent]
+        if news := [now for now, then in zip(told, recent, strict=True) if now is not then]:
+            # An authority forgets old commits.
+            await self._shelf.update(lambda old: old.revising(*news), create=False)
+        messages = prompt_for(told, self._history_chars)
+        run = self._configured(before)
+        return await self._step(
+            run, self._authority, text, messages=messages, actor=self._actor, **options
+        )
+
+    async def _aborted(self, runs: tuple[RunResult[S, I], ...], text: str) -> FlowResult[S, I]:
+        if not (result := deciding(runs, self._authority.scene_id)):
+            # It came between two Runs. One that is cancelled at once stands for the turn.
+            base = await current(self._authority, self._actor)
+            blind: AnyRun = self._run.evolve(view=lambda scene, context: "", targeting=None)
+            async with joined() as group:
+                handle = invoke_run(blind, base, text, task_group=group)
+                handle.cancel()
+            result = await handle
+            runs += (result,)
+        return FlowResult(result=result, runs=runs)
+
+    async def _save(self, turn: Turn) -> bool:
+        """It never raises: the caller must learn of a commit, and get its effects."""
+        try:
+            with anyio.CancelScope(shield=True):
+                await self._shelf.update(lambda old: old.finishing(turn), create=False)
+        except Exception:
+            LOG.exception("The end of a turn of the session %s was not saved.", self.session_id)
+            return False
+        return True
+
+    async def _reviewed(self, turn: Turn) -> Turn:
+        """A turn's Patch may have been committed or declined since."""
+        if turn.outcome != "proposed":
+            return turn
+        if turn.run_id and (revision := await revision_of(self._authority, turn.run_id)):
+            return turn.model_copy(update={"outcome": "committed", "revision": revision})
+        if self._actor and turn.digest and await was_declined(self._actor, turn.digest):
+            return turn.model_copy(update={"outcome": "declined"})
+        return turn
+
+
+def _check_wiring(run: object, authority: object, store: object, actor: object) -> None:
+    if not isinstance(run, PlanCapableRun | IntentOnlyRun):
+        raise TypeError(f"The first argument is a configured Run, not {type(run).__name__}.")
+    if not isinstance(authority, SharedSceneAuthority):
+        raise TypeError("A session's Scene outlives a turn. Give sg.SharedSceneAuthority(scene).")
+    if store is not None and not (hasattr(store, "load") and hasattr(store, "save")):
+        raise TypeError(
+            "store= is a SessionStore, such as FolderSessionStore(path) or "
+            f"SqlSessionStore(sql_store), not {type(store).__name__}."
+        )
+    check_actor(actor)
+
+
+async def _through(middleware: Middleware, call: Next, request: TurnRequest) -> Reply[Any, Any]:
+    return await middleware(request, call)

@@ -1,0 +1,178 @@
+"""Where sessions are kept. Each is a text, found by its ID among those of its owner."""
+
+import json
+import os
+import re
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol, TypeVar
+
+import anyio.to_thread
+
+from sergent.ids import derived_id
+from sergent.policy import Principal
+
+if TYPE_CHECKING:
+    from sergent.stores import SqlStore
+
+T = TypeVar("T")
+
+_SESSION_ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
+_FILE_NAME = re.compile(rf"[0-9a-f]{{8}}\.({_SESSION_ID.pattern})\.json")
+_LOCK_SECONDS = 30
+
+
+class SessionStore(Protocol):
+    """One owner's sessions are out of every other owner's reach, whatever their IDs."""
+
+    async def load(self, session_id: str, /, *, owner: Principal | None = None) -> str | None:
+        """The session's text, or `None` if there is no such session."""
+
+    async def save(
+        self, session_id: str, text: str, /, *, expected: str | None, owner: Principal | None = None
+    ) -> bool:
+        """In one step, store `text` if `load` would give `expected`. Returns whether it did."""
+
+    async def list(self, *, owner: Principal | None = None) -> list[str]:
+        """The IDs of the owner's sessions, sorted."""
+
+    async def delete(self, session_id: str, /, *, owner: Principal | None = None) -> None:
+        """Remove the session, if there is one."""
+
+
+def check_session_id(session_id: str) -> str:
+    if not (isinstance(session_id, str) and _SESSION_ID.fullmatch(session_id)):
+        raise ValueError(
+            "A session's ID is up to 128 ASCII letters, digits, '_', '.' and '-', and starts with "
+            f"neither '.' nor '-'. {repr(session_id)[:140]} is not."
+        )
+    return session_id
+
+
+class Texts(Protocol):
+    """What differs between the built-in stores. It may block."""
+
+    def load(self, owner: str, session_id: str) -> str | None: ...
+    def save(self, owner: str, session_id: str, text: str, expected: str | None) -> bool: ...
+    def list(self, owner: str) -> list[str]: ...
+    def delete(self, owner: str, session_id: str) -> None: ...
+
+
+class _BuiltInStore:
+    _texts: Texts
+
+    async def load(self, session_id: str, /, *, owner: Principal | None = None) -> str | None:
+        return await self._call(self._texts.load, _key(owner), check_session_id(session_id))
+
+    async def save(
+        self, session_id: str, text: str, /, *, expected: str | None, owner: Principal | None = None
+    ) -> bool:
+        place = _key(owner), check_session_id(session_id)
+        return await self._call(self._texts.save, *place, text, expected)
+
+    async def list(self, *, owner: Principal | None = None) -> list[str]:
+        return sorted(await self._call(self._texts.list, _key(owner)))
+
+    async def delete(self, session_id: str, /, *, owner: Principal | None = None) -> None:
+        await self._call(self._texts.delete, _key(owner), check_session_id(session_id))
+
+    async def _call(self, method: Callable[..., T], *arguments: object) -> T:
+        if isinstance(self._texts, _MemoryTexts):
+            return method(*arguments)
+        return await anyio.to_thread.run_sync(method, *arguments)
+
+
+class MemorySessionStore(_BuiltInStore):
+    """Keeps sessions for as long as the process lives."""
+
+    def __init__(self) -> None:
+        self._texts = _MemoryTexts()
+
+
+class FolderSessionStore(_BuiltInStore):
+    """Keeps a file for each session, readable by its user alone. Processes may share the folder."""
+
+    def __init__(self, folder: str | os.PathLike[str], /) -> None:
+        self._texts = _FolderTexts(Path(folder).expanduser().absolute())
+
+
+class SqlSessionStore(_BuiltInStore):
+    """Keeps sessions in the database of a `SqlStore`."""
+
+    def __init__(self, store: "SqlStore", /) -> None:
+        from sergent.session.sql_texts import SqlTexts
+
+        self._texts = SqlTexts(store)
+
+
+def _key(owner: Principal | None) -> str:
+    if not isinstance(owner, Principal | None):
+        raise TypeError(f"owner= is a Principal, such as actor.principal, not {owner!r}.")
+    return derived_id("owner", json.dumps([owner.tenant, owner.id])) if owner else "unowned"
+
+
+class _MemoryTexts:
+    def __init__(self) -> None:
+        self._by_owner: dict[str, dict[str, str]] = {}
+        self._lock = threading.Lock()
+
+    def load(self, owner: str, session_id: str) -> str | None:
+        return self._by_owner.get(owner, {}).get(session_id)
+
+    def save(self, owner: str, session_id: str, text: str, expected: str | None) -> bool:
+        with self._lock:
+            if self.load(owner, session_id) != expected:
+                return False
+            self._by_owner.setdefault(owner, {})[session_id] = text
+            return True
+
+    def list(self, owner: str) -> list[str]:
+        return [*self._by_owner.get(owner, {})]
+
+    def delete(self, owner: str, session_id: str) -> None:
+        with self._lock:
+            self._by_owner.get(owner, {}).pop(session_id, None)
+
+
+class _FolderTexts:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def load(self, owner: str, session_id: str) -> str | None:
+        try:
+            return self._file(owner, session_id).read_text("utf-8-sig")
+        except FileNotFoundError:
+            return None
+
+    def save(self, owner: str, session_id: str, text: str, expected: str | None) -> bool:
+        with self._locked(owner):
+            if self.load(owner, session_id) != expected:
+                return False
+            unfinished = self._folder / owner / ".unfinished"
+            unfinished.touch(mode=0o600)
+            with unfinished.open("w", encoding="utf-8") as file:
+                file.write(text)
+                file.flush()
+                os.fsync(file.fileno())
+            unfinished.replace(self._file(owner, session_id))
+            return True
+
+    def list(self, owner: str) -> list[str]:
+        names = (_FILE_NAME.fullmatch(path.name) for path in (self._folder / owner).glob("*.json"))
+        return [name[1] for name in names if name]
+
+    def delete(self, owner: str, session_id: str) -> None:
+        with self._locked(owner):
+            self._file(owner, session_id).unlink(missing_ok=True)
+
+    def _file(self, owner: str, session_id: str) -> Path:
+        # The prefix keeps "A" and "a" apart where the file system does not, and "nul" a file.
+        return self._folder / owner / f"{derived_id('file', session_id)[-8:]}.{session_id}.json"
+
+    def _locked(self, owner: str) -> AbstractContextManager[object]:
+        from filelock import FileLock
+
+        (self._folder / owner).mkdir(mode=0o700, parents=True, exist_ok=True)
+        return FileLock(self._folder / owner / ".lock", timeout=_LOCK_SECONDS)

@@ -1,0 +1,66 @@
+"""Following a turn while it is taken."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import Generic, TypeVar
+
+from anyio.abc import TaskStatus
+
+from sergent.flows.running import joined
+from sergent.flows.scope import Flow, flow
+from sergent.proposals.intent import I
+from sergent.run.model_call import Delta
+from sergent.session.turns import Reply
+
+S = TypeVar("S")
+
+
+class TurnStream(Generic[S, I]):
+    """Iterate it for the model's text, which is unchecked, Run after Run. Then await `reply()`."""
+
+    def __init__(self, watched: Flow) -> None:
+        self._flow = watched
+        self._end: Reply[S, I] | Exception | None = None
+
+    async def __aiter__(self) -> AsyncIterator[Delta]:
+        index = 0
+        while await self._has_run(index):
+            async for delta in self._flow._handles[index].deltas():
+                yield delta
+            index += 1
+
+    async def reply(self) -> Reply[S, I]:
+        """What `chat` would have returned or raised. It may also be awaited after the block."""
+        await self._flow._news.until(lambda: self._end)
+        if isinstance(self._end, Exception):
+            raise self._end
+        assert self._end
+        return self._end
+
+    async def _has_run(self, index: int) -> bool:
+        handles = self._flow._handles
+        await self._flow._news.until(lambda: index < len(handles) or self._end)
+        return index < len(handles)
+
+
+@asynccontextmanager
+async def streamed(chat: Callable[[], Awaitable[Reply[S, I]]]) -> AsyncIterator[TurnStream[S, I]]:
+    async def take_turn(*, task_status: TaskStatus[TurnStream[S, I]]) -> None:
+        with flow() as watched:
+            stream: TurnStream[S, I] = TurnStream(watched)
+            task_status.started(stream)
+            try:
+                stream._end = await chat()
+            except Exception as error:
+                stream._end = error
+            finally:
+                stream._end = stream._end or RuntimeError("The turn's block was left early.")
+                watched._news.notify()
+
+    async with joined() as group:
+        stream = await group.start(take_turn)
+        # Wait, so that an abort in the block finds the turn, and a refusal comes before the block.
+        if not await stream._has_run(0):
+            await stream.reply()
+        yield stream
+        await stream.reply()

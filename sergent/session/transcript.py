@@ -1,0 +1,86 @@
+"""A session as it is stored, and the one way to change it: read, alter, compare and set."""
+
+import json
+from collections.abc import Callable
+from typing import Any, Literal, Self
+
+import attrs
+from pydantic import BaseModel, ConfigDict
+
+from sergent.errors import Failure
+from sergent.models.usage import Usage
+from sergent.policy import Principal
+from sergent.session.stores import SessionStore
+from sergent.session.turns import StoredUsage, Turn
+
+
+class Lease(BaseModel, frozen=True, defer_build=True):
+    """Other turns wait for this one, but not past `until`, a Unix time: its process may die."""
+
+    turn: str
+    until: float
+
+
+class Transcript(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    format: Literal["sergent.session.v1"]
+    turns: tuple[Turn, ...] = ()
+    usage: StoredUsage = Usage()
+    lease: Lease | None = None
+    # What `configure` has changed. `None` leaves it to the Run.
+    model: str | None = None
+    instructions: str | None = None
+    operations: tuple[str, ...] | None = None
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+    def is_leased_to(self, turn: Turn) -> bool:
+        return self.lease is not None and self.lease.turn == turn.id
+
+    def revising(self, *revised: Turn) -> Self:
+        by_id = {turn.id: turn for turn in revised}
+        return self.but(turns=tuple(by_id.get(turn.id, turn) for turn in self.turns))
+
+    def finishing(self, turn: Turn) -> Self:
+        """A turn that was cleared while it ran stays cleared. Its cost counts all the same."""
+        lease = None if self.is_leased_to(turn) else self.lease
+        return self.revising(turn).but(usage=self.usage + turn.usage, lease=lease)
+
+
+@attrs.frozen
+class Shelf:
+    """Where one session is."""
+
+    store: SessionStore
+    session_id: str
+    owner: Principal | None
+
+    async def read(self) -> Transcript:
+        return (await self._load())[1]
+
+    async def update(
+        self, change: Callable[[Transcript], Transcript], *, create: bool = True
+    ) -> Transcript:
+        """Returns the transcript as it was just before. `change` may be called more than once."""
+        while True:
+            seen, before = await self._load()
+            if seen is None and not create:
+                return before
+            text = json.dumps(change(before).model_dump(), default=str)
+            if await self.store.save(self.session_id, text, expected=seen, owner=self.owner):
+                return before
+
+    async def _load(self) -> tuple[str | None, Transcript]:
+        try:
+            text = await self.store.load(self.session_id, owner=self.owner)
+            if text is None:
+                return None, Transcript(format="sergent.session.v1")
+            return text, Transcript.model_validate(json.loads(text))
+        except (ValueError, RecursionError) as error:
+            raise Failure(
+                f"The session {self.session_id!r} is damaged, or is from a later release. It is "
+                "left as it is. Upgrade Sergent, restore it, or delete it from its store.",
+                kind="session_unreadable",
+            ) from error

@@ -1,0 +1,123 @@
+"""One turn of a session: as it is kept, as its caller gets it, and as the model is told of it."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from decimal import Decimal
+from typing import Annotated, Any, TypeVar
+
+import attrs
+from pydantic import BaseModel, PlainSerializer, PlainValidator
+
+from sergent.errors import Reject
+from sergent.flows.recap import Recap, as_messages, recap_of
+from sergent.flows.result import Citation, FlowResult, total_usage
+from sergent.models.request import Message
+from sergent.models.usage import Usage
+from sergent.proposals.intent import I
+from sergent.run.result import RunResult
+
+S = TypeVar("S")
+
+_BRIEF_REQUEST = 200
+_BRIEF_OPERATIONS = 10
+
+
+class _UsageFields(BaseModel, defer_build=True):
+    calls: int
+    cached_calls: int
+    input_tokens: int | None
+    output_tokens: int | None
+    cost: Decimal | None
+
+
+class _CitationFields(BaseModel, defer_build=True):
+    source: str
+    quote: str
+
+
+def _read_as(cls: type, fields: type[BaseModel]) -> PlainValidator:
+    """pydantic does not know attrs classes."""
+    return PlainValidator(
+        lambda given: given if isinstance(given, cls) else cls(**dict(fields.model_validate(given)))
+    )
+
+
+_AS_DICT = PlainSerializer(lambda value: attrs.asdict(value))
+StoredUsage = Annotated[Usage, _read_as(Usage, _UsageFields), _AS_DICT]
+_StoredCitation = Annotated[Citation, _read_as(Citation, _CitationFields), _AS_DICT]
+
+
+class Turn(Recap):
+    """A request, what the model proposed, and what came of it."""
+
+    id: str
+    started_at: datetime
+    run_id: str | None = None
+    """Of the Run that made the proposal, or that decided the outcome."""
+    revision: int | None = None
+    """The revision that it became, if it was committed."""
+    digest: str | None = None
+    """Of the Patch, if the turn was taken with `commit=False`."""
+    usage: StoredUsage = Usage()
+    citations: tuple[_StoredCitation, ...] = ()
+
+
+@attrs.frozen(kw_only=True)
+class Reply(FlowResult[S, I]):
+    """The `FlowResult` of a turn, with its entry in the history."""
+
+    turn: Turn
+    saved: bool
+    """False if the store failed after the Run. The history then has the turn as `unfinished`."""
+
+
+def deciding(runs: Sequence[RunResult[S, I]], scene_id: str) -> RunResult[S, I] | None:
+    """Of an interrupted turn's Runs, the one whose commit won, or else one that was cancelled."""
+    # A lookup or an approver may have started Runs of its own, on other Scenes.
+    won = [run for run in runs if run.committed and run.base.scene_id == scene_id]
+    return next(reversed(won or [run for run in runs if run.status == "cancelled"]), None)
+
+
+def completed(turn: Turn, result: RunResult[Any, Any], **more: Any) -> Turn:
+    ending = dict(recap_of(result)) | {
+        "request": turn.request,
+        "run_id": result.patch.run_id if result.patch else result.run_id,
+        "revision": result.revision if result.committed else None,
+    }
+    if result.patch and ending["outcome"] == "proposed":
+        ending["digest"] = result.patch.digest
+    return turn.model_copy(update=ending | more)
+
+
+def cut_short(
+    turn: Turn, runs: Sequence[RunResult[Any, Any]], scene_id: str, error: BaseException
+) -> Turn:
+    if result := deciding(runs, scene_id):
+        return completed(turn, result, usage=total_usage(runs))
+    outcome = "failed" if isinstance(error, Exception) else "cancelled"
+    ending = {"outcome": "refused" if isinstance(error, Reject) else outcome, "message": str(error)}
+    return turn.model_copy(update=ending | {"usage": total_usage(runs)})
+
+
+def prompt_for(turns: Sequence[Turn], max_chars: int) -> list[Message]:
+    """The latest turns that fit. One that is too long is told in brief, not dropped."""
+    messages: list[Message] = []
+    for turn in reversed(turns):
+        tellings = (as_messages(each) for each in (turn, _in_brief(turn)))
+        pair = next((pair for pair in tellings if _size(pair) <= max_chars), None)
+        if pair is None:
+            break
+        messages[:0] = pair
+        max_chars -= _size(pair)
+    return messages
+
+
+def _size(messages: Sequence[Message]) -> int:
+    return sum(len(message.content) for message in messages)
+
+
+def _in_brief(turn: Turn) -> Turn:
+    calls: list[Any] = [{"call": each.get("call")} for each in turn.operations[:_BRIEF_OPERATIONS]]
+    request = turn.request[:_BRIEF_REQUEST] + " (This turn is abridged.)"
+    brief = {"request": request, "operations": calls, "intent": None}
+    return turn.model_copy(update=brief | {"message": turn.message[:_BRIEF_REQUEST]})
