@@ -1,0 +1,214 @@
+"""The AG-UI endpoint: a Run as that protocol's events. An approval is one of its interrupts."""
+
+import json
+from typing import Any
+
+import anyio
+from ag_ui import core
+from ag_ui.encoder import EventEncoder
+
+from sergent.authority.shared import SharedSceneAuthority
+from sergent.authority.snapshot import Snapshot
+from sergent.models.request import Message
+from sergent.waiting import Signal
+from sergent.web.explain import plainly
+from sergent.web.feed import Feed, Step
+from sergent.web.refusals import Refusal, bad_request
+from sergent.web.runs import Runs, ServedRun
+from sergent.web.viewer import Viewer
+from sergent.web.wire import Emit, Json
+from sergent_observability import RunError
+
+_EARLIER_MESSAGES = 20
+_ANSWER_SCHEMA = {
+    "type": "object",
+    "properties": {"approved": {"type": "boolean"}},
+    "required": ["approved"],
+}
+_encode = EventEncoder().encode
+
+
+async def begin(given: core.RunAgentInput, viewer: Viewer, runs: Runs) -> ServedRun | None:
+    """The Run that an input resumes or starts. Its state, tools and context are never read."""
+    turns = [m for m in given.messages if m.role in ("user", "assistant") and m.content]
+    request = _text(turns[-1]) if turns and turns[-1].role == "user" else None
+    if given.resume:
+        approved, resumed = _answer(given.resume, viewer, runs)
+        if approved or request is None or (resumed and request == resumed.request):
+            return resumed
+    if request is None:
+        return None
+    earlier = [
+        Message("user" if turn.role == "user" else "assistant", _text(turn))
+        for turn in turns[-1 - _EARLIER_MESSAGES : -1]
+    ]
+    key = json.dumps(["ag-ui", given.thread_id, given.run_id])
+    return (await runs.start(viewer, request, key=key, messages=earlier))[0]
+
+
+def _text(message: Any) -> str:
+    if isinstance(message.content, str):
+        return message.content
+    if any(part.type != "text" for part in message.content):
+        raise bad_request("Only text is accepted. Send the message without its attachments.")
+    return "\n".join(part.text for part in message.content)
+
+
+def _answer(
+    entries: list[core.ResumeEntry], viewer: Viewer, runs: Runs
+) -> tuple[bool, ServedRun | None]:
+    if len(entries) > 1:
+        raise bad_request("A Run has one interrupt. Send one resume entry.")
+    [entry] = entries
+    run_id, _, digest = entry.interrupt_id.partition(".")
+    approved = entry.payload.get("approved") if isinstance(entry.payload, dict) else None
+    if entry.status == "resolved" and not isinstance(approved, bool):
+        raise bad_request('Resolve the interrupt with {"approved": true} or {"approved": false}.')
+    approved = entry.status == "resolved" and approved is True
+    try:
+        run = runs.find(viewer, run_id)
+    except Refusal:  # a thread must be able to go on after a restart has ended its Run
+        return approved, None
+    if run.result is None and approved:
+        run.approve(digest)
+    elif run.result is None:
+        run.decline()
+    return approved, run
+
+
+class Narration:
+    """One response. It starts with the Scene, and ends level with the server."""
+
+    def __init__(
+        self,
+        given: core.RunAgentInput,
+        run: ServedRun | None,
+        viewer: Viewer,
+        authority: SharedSceneAuthority[Any],
+        feed: Feed,
+    ) -> None:
+        self._thread_id, self._run_id = given.thread_id, given.run_id
+        self._run = run
+        self._answers = [entry.interrupt_id.partition(".")[0] for entry in given.resume or ()]
+        self._viewer = viewer
+        self._authority = authority
+        self._feed = feed
+        self._revision = -1
+        self._state_sent = Signal()
+
+    async def tell(self, start: Snapshot[Any], emit: Emit) -> None:
+        self._emit = emit
+        await self._send(
+            core.RunStartedEvent(
+                thread_id=self._thread_id,
+                run_id=self._run_id,
+                protocol_version=core.PROTOCOL_VERSION,
+                metadata={"sergent": {"run_id": self._run.run_id}} if self._run else None,
+            )
+        )
+        try:
+            ending = await self._narrate(start)
+        except Exception:  # a client takes a response that just stops for a success
+            error = plainly(RunError("internal_error", ""))
+            await self._send(core.RunErrorEvent(message=error["message"], code=error["kind"]))
+            raise
+        await self._send(*ending)
+
+    async def _narrate(self, start: Snapshot[Any]) -> list[core.BaseEvent]:
+        await self._send_snapshot(start)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(
+                self._feed.follow, start.revision, self._send_snapshot, self._send_delta
+            )
+            ending = await self._follow(self._run) if self._run else self._without_run()
+            head = await self._authority.aread()
+            await self._state_sent.until(lambda: self._revision >= head.revision)
+            tasks.cancel_scope.cancel()
+        return ending
+
+    async def _send(self, *events: core.BaseEvent) -> None:
+        await self._emit("".join(map(_encode, events)).encode())
+
+    async def _send_snapshot(self, snapshot: Snapshot[Any]) -> None:
+        scene = (await self._viewer.scene(snapshot))["scene"]
+        await self._send(core.StateSnapshotEvent(snapshot=scene))
+        self._reached(snapshot.revision)
+
+    async def _send_delta(self, step: Step) -> None:
+        if delta := self._viewer.delta(step):
+            await self._send(core.StateDeltaEvent.model_validate({"delta": delta}))
+        self._reached(step.commit.revision)
+
+    def _reached(self, revision: int) -> None:
+        self._revision = revision
+        self._state_sent.notify()
+
+    async def _follow(self, run: ServedRun) -> list[core.BaseEvent]:
+        """Send each stage as a step, and return the events that close the response."""
+        step, position = None, run.events_answered if run.run_id in self._answers else 0
+        while True:
+            name, data = await run.event(position)
+            position += 1
+            if step:
+                await self._send(core.StepFinishedEvent(step_name=step))
+            step = data["stage"] if name == "progress" and data["status"] == "running" else None
+            if step:
+                await self._send(core.StepStartedEvent(step_name=step))
+            elif name == "result":
+                return self._ending(data)
+            elif name == "preview" and run.preview:
+                return self._interrupt(run.run_id, data)
+
+    def _interrupt(self, run_id: str, preview: Json) -> list[core.BaseEvent]:
+        calls = "; ".join(map(_described, preview["operations"]))
+        interrupt = core.Interrupt(
+            id=f"{run_id}.{preview['digest']}",
+            reason="confirmation",
+            message=f"Approve this change? {calls}",
+            response_schema=_ANSWER_SCHEMA,
+            metadata={"sergent": {"preview": preview}},
+        )
+        outcome = core.RunFinishedInterruptOutcome(interrupts=[interrupt])
+        return [*self._said(f"Proposed: {calls}"), self._finished(outcome=outcome)]
+
+    def _ending(self, result: Json) -> list[core.BaseEvent]:
+        error = result["error"]
+        if error is None:
+            done = f"Committed as revision {result['revision']}." if result["committed"] else None
+            text = done or result["message"] or "Nothing was changed."
+            return [*self._said(text), self._finished(result=result)]
+        # Clients keep an interrupt open past RUN_ERROR, and then refuse the thread's next message.
+        if self._answers or error["kind"] == "cancelled":
+            return self._came_to_nothing(error)
+        details = {"sergent": {"error": error}}
+        return [core.RunErrorEvent(message=error["message"], code=error["kind"], metadata=details)]
+
+    def _without_run(self) -> list[core.BaseEvent]:
+        if not self._answers:
+            return [self._finished()]
+        message = "That proposal is no longer waiting for an answer. Ask again."
+        return self._came_to_nothing({"kind": "not_found", "message": message})
+
+    def _came_to_nothing(self, error: Json) -> list[core.BaseEvent]:
+        outcome, details = core.RunFinishedCancelledOutcome(), {"sergent": {"error": error}}
+        return [*self._said(error["message"]), self._finished(outcome=outcome, metadata=details)]
+
+    def _said(self, text: str) -> list[core.BaseEvent]:
+        message_id = f"{self._run_id}-reply"
+        return [
+            core.TextMessageStartEvent(message_id=message_id, role="assistant"),
+            core.TextMessageContentEvent(message_id=message_id, delta=text),
+            core.TextMessageEndEvent(message_id=message_id),
+        ]
+
+    def _finished(self, **details: Any) -> core.BaseEvent:
+        return core.RunFinishedEvent(thread_id=self._thread_id, run_id=self._run_id, **details)
+
+
+def _described(operation: Json) -> str:
+    operands = (
+        f"{name}={json.dumps(value, ensure_ascii=False)}"
+        for name, value in operation.items()
+        if name != "call"
+    )
+    return f"{operation['call']}({', '.join(operands)})"

@@ -1,0 +1,123 @@
+"""A person's changes: an edit made of Operations, and undo."""
+
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+
+import anyio
+
+from sergent.authority.rehearsal import admit, rehearse
+from sergent.authority.shared import SharedSceneAuthority, committer_of
+from sergent.authority.snapshot import Snapshot, version_of
+from sergent.errors import Conflict, HistoryExpired
+from sergent.ids import random_id
+from sergent.proposals.context import Inputs
+from sergent.proposals.decoding import Misfit
+from sergent.proposals.hooks import in_hook
+from sergent.proposals.operation import Operation
+from sergent.run.configured import PlanCapableRun, planning_of
+from sergent.scene.diff import inverse
+from sergent.scene.shapes import fork
+from sergent.web.explain import error_of
+from sergent.web.refusals import Refusal, bad_request
+from sergent.web.unrestricted import signature
+from sergent.web.viewer import Viewer
+from sergent.web.wire import Json
+
+
+async def snapshot_at(authority: SharedSceneAuthority[Any], revision: int | None) -> Snapshot[Any]:
+    head = await authority.aread()
+    if revision is None or revision == head.revision:
+        return head
+    if revision > head.revision:
+        message = f"There is no revision {revision}. The latest is {head.revision}."
+        raise Refusal(404, "not_found", message)
+    return await authority.aread(revision=revision)
+
+
+class ByHand:
+    def __init__(
+        self,
+        run: PlanCapableRun[Any, Any],
+        authority: SharedSceneAuthority[Any],
+        edits: Sequence[type[Operation[Any]]],
+    ) -> None:
+        self._authority = authority
+        self._one_at_a_time = anyio.Lock()
+        # A Run's decoder and rehearsal, less what binds only the model's plans.
+        self._planning = None
+        if edits:
+            editing = run.evolve(operations=edits, examples=(), check_plan=None, targeting=None)
+            self._planning = planning_of(editing)
+
+    async def edit(
+        self, viewer: Viewer, operations: list[Json], base: int | None, run_id: str | None
+    ) -> int:
+        if self._planning is None:
+            raise Refusal(404, "not_found", "This app takes no edits. List Operations in edits=.")
+        try:
+            plan = self._planning.decoder.decode({"operations": operations})
+        except Misfit as misfit:
+            raise bad_request(f"{misfit.problem}.") from None
+        # Edits that read the latest Scene at the same time would conflict with one another.
+        async with self._one_at_a_time:
+            if run_id and (earlier := await self._earlier_commit(run_id)):
+                return earlier
+            seen = await snapshot_at(self._authority, base)
+            before, metadata = version_of(seen).value, signature(viewer.principal)
+            inputs = Inputs(run_id or random_id("run"), "", datetime.now(UTC), metadata)
+            with in_hook:
+                admit(self._planning.rules, before, plan, inputs)
+                rehearsal = rehearse(self._planning.rules, before, plan, inputs)
+            if rehearsal.effects:
+                raise TypeError("An edit carries no effects. Keep what emits out of edits=.")
+            viewer.refuse_hidden(before, rehearsal.changes)
+            if base is not None:  # an old base must not bring back a right that has been lost
+                latest = version_of(await self._authority.aread()).value
+                viewer.refuse_hidden(latest, rehearsal.changes)
+
+            async def scenes() -> tuple[Any, Any]:
+                return before, rehearsal.after
+
+            editing = viewer.actor.edit(self._authority, base=seen, run_id=run_id)
+            async with self._conflicts_told(viewer, scenes), editing as draft:
+                draft.scene = fork(rehearsal.after)
+            return draft.revision
+
+    async def _earlier_commit(self, run_id: str) -> int | None:
+        """Asked first, because an edit that has been made may be refused if it is tried again."""
+        committer = committer_of(self._authority)
+        entry = await committer.off_loop(partial(committer.ledger.find, run_id))
+        return entry.revision if entry else None
+
+    async def undo(self, viewer: Viewer, revision: int, run_id: str | None) -> int:
+        made = await snapshot_at(self._authority, revision)
+
+        async def scenes() -> tuple[Any, Any]:
+            unmade = await self._authority.aread(revision=revision - 1)
+            return version_of(made).value, version_of(unmade).value
+
+        if viewer.is_partial:
+            [commit] = await self._authority.ahistory(after=revision - 1, limit=1)
+            if not viewer.made(commit):  # one's own commit may have put a row out of sight
+                after, before = await scenes()
+                viewer.refuse_hidden(before, commit.changes)
+                viewer.refuse_hidden(after, inverse(list(commit.changes)))
+        async with self._conflicts_told(viewer, scenes):
+            return await viewer.actor.undo(self._authority, revision, run_id=run_id)
+
+    @contextlib.asynccontextmanager
+    async def _conflicts_told(
+        self, viewer: Viewer, scenes: Callable[[], Awaitable[tuple[Any, Any]]]
+    ) -> AsyncIterator[None]:
+        try:
+            yield
+        except HistoryExpired:
+            raise
+        except Conflict as conflict:
+            (base, proposed), current = await scenes(), await self._authority.aread()
+            rows = conflict.conflicts
+            told = await viewer.conflict(error_of(conflict), rows, base, current, proposed)
+            raise Refusal(409, **told) from None

@@ -1,0 +1,81 @@
+"""What a client is told of a failure.
+
+A message can quote the Scene, a prompt, a provider's answer or a query, and metadata can hold a
+traceback. So a client gets the kind and a fixed sentence, and metadata never. The exception is a
+refusal that the application worded itself, for a principal who sees the whole Scene.
+"""
+
+from collections.abc import Callable
+
+from sergent.errors import Failure, Reject
+from sergent.web.refusals import Refusal
+from sergent.web.wire import Json, log
+from sergent_observability import RunError
+
+_UNUSABLE = "The model's reply could not be used. Try again."
+_UNWILLING = "The model would not answer. Reword the request."
+_FAILED = "The request failed on the server. Try again later."
+_SENTENCES = {
+    "validation_error": "The change is not allowed.",
+    "forbidden": "You are not allowed to do that.",
+    "approval_required": "The change needs an approval, and this server asks for none.",
+    "declined": "The change was not approved, and nothing was committed.",
+    "cancelled": "The Run was cancelled, and nothing was committed.",
+    "timeout": "The Run took too long, and nothing was committed. Try again.",
+    "merge_conflict": "Something that this change depends on has changed. Look and try again.",
+    "stale_patch": "The Scene has changed since the Run began. Try again.",
+    "patch_expired": "The Scene has changed too much since the Run began. Try again.",
+    "patch_validation": "What the request is about is no longer there.",
+    "history_expired": "That revision is older than the history that is kept.",
+    "no_target": "Nothing in the Scene fits this request. Say what it is about.",
+    "limit_exceeded": "The request, or the model's reply, is too large. Ask for less.",
+    "invalid_response": _UNUSABLE,
+    "schema_validation_failed": _UNUSABLE,
+    "truncated": _UNUSABLE,
+    "refusal": _UNWILLING,
+    "content_filter": _UNWILLING,
+    "provider_unavailable": "The model cannot be reached. Try again later.",
+    "commit_unknown": "It is not known whether the change was committed. Look at the history.",
+}
+_STATUSES = {
+    "forbidden": 403,
+    "merge_conflict": 409,
+    "history_expired": 410,
+    "limit_exceeded": 413,
+    "validation_error": 422,
+    "store_unavailable": 503,
+    "commit_unknown": 503,
+}
+
+
+def error_of(failure: Failure) -> RunError:
+    return RunError(failure.kind, failure.message, failure.metadata)
+
+
+def plainly(error: RunError) -> Json:
+    return {"kind": error.kind, "message": sentence_for(error, sees_all=False)}
+
+
+def refusal_for(raised: Exception, tell: Callable[[RunError], Json] = plainly) -> Refusal:
+    if isinstance(raised, Refusal):
+        return raised
+    error = error_of(raised) if isinstance(raised, Failure) else RunError("internal_error", "")
+    status = _STATUSES.get(error.kind, 422 if isinstance(raised, Reject) else 500)
+    if status >= 500:
+        log.error("A request failed.", exc_info=raised)
+    return Refusal(status, **tell(error))
+
+
+def is_fault(error: RunError) -> bool:
+    """Whether it is the server's operator, more than the client, who has to know."""
+    return error.kind not in _SENTENCES or error.kind in ("provider_unavailable", "commit_unknown")
+
+
+def sentence_for(error: RunError, *, sees_all: bool) -> str:
+    if sees_all:
+        refusal = error.metadata.get("validation_error") if error.kind == "merge_conflict" else None
+        if error.kind == "validation_error":
+            return error.message
+        if refusal and refusal["kind"] == "validation_error":
+            return f"The change no longer holds on the current Scene. {refusal['message']}"
+    return _SENTENCES.get(error.kind, _FAILED)

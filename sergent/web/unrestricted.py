@@ -1,0 +1,51 @@
+"""Acting for a principal where there is no policy."""
+
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+from sergent.authority.edits import Edit
+from sergent.authority.history import Commit
+from sergent.authority.shared import SharedSceneAuthority
+from sergent.authority.snapshot import Snapshot
+from sergent.policy import Forbidden, Principal
+from sergent.run.configured import PlanCapableRun
+from sergent.run.handle import RunHandle
+from sergent.run.invoke import invoke_run
+
+Authority = SharedSceneAuthority[Any]
+
+
+def signature(principal: Principal) -> dict[str, str | None]:
+    """The metadata that says who wrote a commit, as a policy would write it."""
+    return {"principal": principal.id, "tenant": principal.tenant}
+
+
+def made_by(commit: Commit, principal: Principal) -> bool:
+    return all(commit.metadata.get(key) == value for key, value in signature(principal).items())
+
+
+class Unrestricted:
+    """What the app needs of a policy's `Actor`. It may do anything but undo another's commit."""
+
+    def __init__(self, principal: Principal) -> None:
+        self._principal = principal
+        self._metadata = signature(principal)
+
+    async def read(self, authority: Authority) -> Snapshot[Any]:
+        return await authority.aread()
+
+    async def start(
+        self, run: PlanCapableRun[Any, Any], authority: Authority, request: str, **options: Any
+    ) -> RunHandle[Any, Any]:
+        return invoke_run(run, authority, request, metadata=self._metadata, **options)
+
+    def edit(
+        self, authority: Authority, *, base: Snapshot[Any], run_id: str | None
+    ) -> AbstractAsyncContextManager[Edit[Any]]:
+        return authority.aedit(base, metadata=self._metadata, run_id=run_id)
+
+    async def undo(self, authority: Authority, revision: int, *, run_id: str | None) -> int:
+        [commit] = await authority.ahistory(after=revision - 1, limit=1)
+        if not made_by(commit, self._principal):
+            raise Forbidden("Only your own commits can be undone.")
+        return await authority.aundo(revision, metadata=self._metadata, run_id=run_id)

@@ -1,0 +1,181 @@
+"""One principal's sight of the Scene. Every value that a client gets from it is made here.
+
+A partial view is never a filter over what was worked out for the whole Scene. Deltas, previews and
+conflicts are worked out again from the visible Scenes, so they cannot say more than those do.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+import anyio.to_thread
+import attrs
+
+from sergent.authority.history import Commit
+from sergent.authority.patch import Preview, sides_of
+from sergent.authority.snapshot import Snapshot, version_of
+from sergent.errors import Reject
+from sergent.policy import Actor, Principal
+from sergent.proposals.context import Context, Effect
+from sergent.proposals.operation import wire_form
+from sergent.run.configured import PlanCapableRun, Targeting
+from sergent.run.prompt import render_view
+from sergent.scene.changes import JsonPatch, Transition, json_patch
+from sergent.scene.diff import Change, seal
+from sergent.scene.json_form import json_form
+from sergent.scene.paths import ABSENT, child, describe
+from sergent.scene.shapes import fork
+from sergent.web.explain import refusal_for, sentence_for
+from sergent.web.feed import Step
+from sergent.web.hidden import touches_hidden
+from sergent.web.refusals import Refusal
+from sergent.web.unrestricted import Unrestricted, made_by
+from sergent.web.wire import Json, log
+from sergent_observability import RunError
+
+Visible = Callable[[Any, Principal], Any]
+Explain = Callable[[RunError, Principal], str | None]
+
+
+@attrs.frozen
+class Viewer:
+    principal: Principal
+    actor: Actor | Unrestricted
+    _visible: Visible | None
+    _explain: Explain | None
+
+    @property
+    def audience(self) -> Hashable:
+        """Equal for two viewers only if they see the same."""
+        return self.principal if self._visible else None
+
+    @property
+    def is_partial(self) -> bool:
+        return self._visible is not None
+
+    def made(self, commit: Commit) -> bool:
+        return made_by(commit, self.principal)
+
+    async def scene(self, snapshot: Snapshot[Any]) -> Json:
+        sealed = version_of(snapshot).value
+        return {
+            "revision": snapshot.revision,
+            "scene": await anyio.to_thread.run_sync(self._form, sealed),
+        }
+
+    def delta(self, step: Step) -> JsonPatch:
+        audience = self.audience
+        if audience not in step.patches:
+            step.patches[audience] = (
+                json_patch(self._part(step.before), self._part(step.after))
+                if self._visible
+                else step.commit.changes.json_patch()
+            )
+        return step.patches[audience]
+
+    def commit(self, step: Step) -> Json:
+        """Of a commit that is wholly out of sight, only that its revision has passed."""
+        commit, patch, mine = step.commit, self.delta(step), self.made(step.commit)
+        told = {"revision": commit.revision, "patch": patch, "mine": mine}
+        if patch or mine or not self._visible:
+            when = commit.committed_at.isoformat()
+            told |= {"writer": commit.writer, "committed_at": when, "undoes": commit.undoes}
+        return told | ({"run_id": commit.run_id} if mine else {})
+
+    def preview(self, preview: Preview[Any]) -> Json:
+        return {
+            "digest": preview.digest,
+            "base_revision": preview._patch.base_revision,
+            "operations": [wire_form(operation) for operation in preview.operations],
+            "patch": json_patch(*map(self._part, sides_of(preview))),
+            "effects": [self._effect(effect) for effect in preview.effects],
+        }
+
+    def _effect(self, effect: Effect) -> Json:
+        # An Operation makes its effects from the whole Scene, and `visible` cannot judge them.
+        return {"id": effect.id} | ({} if self._visible else {"data": json_form(effect.data)})
+
+    def error(self, error: RunError) -> Json:
+        try:
+            worded = self._explain(error, self.principal) if self._explain else None
+        except Exception:
+            log.exception("explain= failed, so the client gets the stock sentence.")
+            worded = None
+        message = worded or sentence_for(error, sees_all=self._visible is None)
+        return {"kind": error.kind, "message": message}
+
+    def refusal(self, raised: Exception) -> Refusal:
+        return refusal_for(raised, self.error)
+
+    async def conflict(
+        self,
+        error: RunError,
+        rows: Iterable[Json],
+        base: Any,
+        current: Snapshot[Any],
+        proposed: Any,
+    ) -> Json:
+        """A failure, with those of its rows in which this principal can see a change."""
+        scenes = {"base": base, "current": version_of(current).value, "proposed": proposed}
+        forms = {s: await anyio.to_thread.run_sync(self._form, v) for s, v in scenes.items()}
+        conflicts = []
+        for row in rows:
+            path = _by_alias(base, forms["base"], row["path"])
+            seen = {side: _value_in(form, path) for side, form in forms.items()}
+            if seen["base"] != seen["current"]:
+                conflicts.append({"path": path} | seen)
+        told = self.error(error) | {"revision": current.revision, "conflicts": conflicts}
+        if conflicts and told["message"] == sentence_for(error, sees_all=not self._visible):
+            names = ", ".join(describe(tuple(each["path"])) for each in conflicts[:5])
+            told["message"] = f"Someone changed {names} meanwhile. Look and try again."
+        return told
+
+    def refuse_hidden(self, scene: Any, changes: Iterable[Change]) -> None:
+        """Of the same kind as for a row that is not there, so a client cannot tell them apart."""
+        if self._visible and touches_hidden(scene, self._part(scene), changes):
+            raise Reject("It changes something that visible= hides from this principal.")
+
+    def blinkered(self, run: PlanCapableRun[Any, Any]) -> PlanCapableRun[Any, Any]:
+        """The model sees and changes no more than the principal, for it does as it is asked."""
+        if self._visible is None:
+            return run
+
+        def view(scene: Any, context: Context[Any]) -> str:
+            return render_view(run.view, self._part(scene), context._inputs)
+
+        def select(scene: Any, request: str) -> Any:
+            chosen = run.targeting and run.targeting.select
+            return chosen(fork(self._part(scene)), request) if chosen else None
+
+        def in_sight(transition: Transition[Any]) -> None:
+            self.refuse_hidden(transition.before, transition.changes)
+
+        targeting = run.targeting and Targeting(select, run.targeting.exists)
+        return run.evolve(view=view, targeting=targeting, checks=(*run.checks, in_sight))
+
+    def _part(self, sealed: Any) -> Any:
+        if self._visible is None:
+            return sealed
+        part = self._visible(fork(sealed), self.principal)
+        if part is None:
+            raise TypeError("visible= returned None. Return the Scene, less what is hidden.")
+        return seal(part)
+
+    def _form(self, sealed: Any) -> Any:
+        return json_form(self._part(sealed))
+
+
+def _by_alias(value: Any, form: Any, path: Sequence[Any]) -> list[str]:
+    """A row's path names fields, where the JSON form may have their aliases."""
+    keys = []
+    for key in path:
+        field = getattr(type(value), "__pydantic_fields__", {}).get(key)
+        alias = field and field.serialization_alias
+        keys.append(alias if isinstance(form, dict) and alias and alias in form else str(key))
+        value, form = child(value, key), _value_in(form, keys[-1:])
+    return keys
+
+
+def _value_in(form: Any, path: Sequence[str]) -> Any:
+    for key in path:
+        form = child(form, int(key) if isinstance(form, list) and key.isdecimal() else key)
+    return None if form is ABSENT else form
