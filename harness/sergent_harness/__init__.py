@@ -1,0 +1,48 @@
+"""Record files, replay and evals. Names are imported on first use, for a quick command."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__all__ = [
+    "Case",
+    "Difference",
+    "Evaluation",
+    "InputError",
+    "Problem",
+    "RecordFile",
+    "RecordedRun",
+    "Replay",
+    "Verdict",
+    "add_case",
+    "aevaluate",
+    "areplay",
+    "evaluate",
+    "find_run",
+    "load_cases",
+    "read_lines",
+    "read_runs",
+    "replay",
+]
+
+if TYPE_CHECKING:
+    from sergent_harness.errors import InputError
+    from sergent_harness.evals.cases import Case, add_case, load_cases
+    from sergent_harness.evals.runner import Evaluation, Verdict, aevaluate, evaluate
+    from sergent_harness.records.reader import Problem, find_run, read_lines, read_runs
+    from sergent_harness.records.recorded import RecordedRun
+    from sergent_harness.records.writer import RecordFile
+    from sergent_harness.replaying import Difference, Replay, areplay, replay
+else:
+
+    def __getattr__(name):
+        lightest_first = (
+            "records.writer",
+            "records.reader",
+            "replaying",
+            "evals.cases",
+            "evals.runner",
+        )
+        for home in lightest_first if name in __all__ else ():
+            if found := getattr(import_module(f"{__name__}.{home}"), name, None):
+                return found
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

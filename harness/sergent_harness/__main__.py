@@ -1,0 +1,3 @@
+from sergent_harness.cli import main
+
+main()

@@ -1,0 +1,71 @@
+"""`sergent replay`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from sergent_harness.cli import options
+from sergent_harness.cli.terminal import BAD_INPUT, FAILED, plain, say, say_json, warn
+from sergent_harness.errors import InputError
+
+if TYPE_CHECKING:
+    from sergent_harness.replaying import Difference
+
+_COLOURS = {"same": "green", "diverged": "red", "skipped": "yellow"}
+
+
+def replay(
+    run_name: options.RunName,
+    file: options.File,
+    run_id: Annotated[
+        str | None, typer.Argument(metavar="[RUN_ID]", help="One Run. By default, every Run.")
+    ] = None,
+    scene_file: options.BaseScene = None,
+    ignore_prompts: Annotated[
+        bool, typer.Option("--ignore-prompts", help="A changed prompt is no divergence.")
+    ] = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Run today's code on recorded Scenes and replies, offline, and name the first difference."""
+    from sergent_harness import replaying
+    from sergent_harness.records.reader import read_runs
+    from sergent_harness.scene_file import SceneFile
+
+    run = options.load_run(run_name)
+    scene = scene_file and SceneFile(scene_file, run.scene_type).scene
+    chosen = [options.load_recorded(file, run_id)] if run_id else read_runs(file, on_problem=warn)
+    told, counts = [], dict.fromkeys(_COLOURS, 0)
+    for recorded in chosen:
+        try:
+            with options.user_prints_to_stderr():
+                made = replaying.replay(run, recorded, scene=scene, ignore_prompts=ignore_prompts)
+        except InputError as error:
+            if run_id:
+                raise
+            verdict, differences, notes = "skipped", list["Difference"](), [str(error)]
+        else:
+            differences, notes = list(made.differences), list(made.notes)
+            verdict = "diverged" if differences else "same"
+        counts[verdict] += 1
+        if as_json:
+            found = {"differences": list(map(_json, differences)), "notes": notes}
+            told.append({"run_id": recorded.run_id, "verdict": verdict} | found)
+            continue
+        say(recorded.run_id, " ", plain(verdict, f"bold {_COLOURS[verdict]}"))
+        for index, difference in enumerate(differences):
+            say(plain("  Then:  " if index else "  First: ", "bold"), str(difference))
+        for note in notes:
+            say(plain(f"  {note}", "dim"))
+    if as_json:
+        say_json({"replays": told, "totals": counts})
+    elif not run_id:
+        say(", ".join(f"{number:,} {verdict}" for verdict, number in counts.items()))
+    raise typer.Exit(FAILED if counts["diverged"] else 0 if counts["same"] else BAD_INPUT)
+
+
+def _json(difference: "Difference") -> dict[str, Any]:
+    import attrs
+
+    from sergent import ABSENT
+
+    return attrs.asdict(difference, recurse=False, filter=lambda _, value: value is not ABSENT)

@@ -1,0 +1,120 @@
+"""`sergent run`: one Run over a JSON file."""
+
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from sergent_harness.cli import options
+from sergent_harness.cli.terminal import FAILED, diff, fail, say, say_json, section, warn
+from sergent_harness.errors import InputError
+from sergent_harness.text import as_json as json_text
+from sergent_harness.text import visible
+
+if TYPE_CHECKING:
+    from sergent import Preview, RunResult
+
+DECLINED, CHANGED_MEANWHILE = 3, 4
+
+
+def run(
+    run_name: options.RunName,
+    request: Annotated[str, typer.Argument(metavar="REQUEST", help="What the model is to do.")],
+    scene: Annotated[Path, typer.Option(metavar="FILE", help="The Scene, as a JSON file.")],
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Write without asking.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the changes.")] = False,
+    target: Annotated[str | None, typer.Option(help="The Target, as text, such as an ID.")] = None,
+    timeout: Annotated[float | None, typer.Option(min=0, help="A deadline in seconds.")] = None,
+    model: options.Model = None,
+    record: options.Record = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Run a request on a JSON file: show the changes, ask, and replace the file."""
+    import sergent as sg
+    from sergent_harness.files import ChangedMeanwhile
+    from sergent_harness.scene_file import SceneFile
+
+    if yes and dry_run:
+        raise InputError("Give --yes or --dry-run, not both.")
+    configured = options.load_run(run_name, model)
+    file = SceneFile(scene, configured.scene_type)
+    # The Run ends before the question: its deadline is not the person's, and Ctrl-C works there.
+    with options.recording(record) as observers, options.user_prints_to_stderr():
+        result = sg.run_blocking(
+            configured,
+            file.scene,
+            request,
+            target=target,
+            commit=not dry_run,
+            timeout=timeout,
+            observers=observers,
+        )
+    for trouble in result.observer_errors:
+        warn(trouble.message)
+    code, written = 0, False
+    if result.error:
+        code, told = FAILED, f"{result.error.kind}: {result.error.message}"
+        if not as_json and (trace := result.error.metadata.get("traceback")):
+            section("Where it was raised", trace, stderr=True)
+    elif result.patch is None:
+        told = result.terminal_message or f"Intent: {json_text(_intent(result))}"
+    else:
+        if not as_json or not (yes or dry_run):
+            _show(result.patch.preview, stderr=as_json)
+        if dry_run or not result.changes:
+            told = f"{scene} is unchanged."
+        elif not (yes or _agrees(scene)):
+            code, told = DECLINED, f"{scene} is unchanged. --yes writes without asking."
+        else:
+            try:
+                written, told = file.save(result.scene), f"Wrote {scene}."
+                told = told if written else f"{scene} is unchanged: it does not hold those fields."
+            except ChangedMeanwhile:
+                code = CHANGED_MEANWHILE
+                told = f"{scene} changed meanwhile, and is left as it is. Run the command again."
+    if as_json:
+        say_json(_json(result) | {"written": written, "message": told})
+    elif code in (FAILED, CHANGED_MEANWHILE):
+        fail(told, code)
+    else:
+        say(told)
+    raise typer.Exit(code)
+
+
+def _show(preview: "Preview[Any]", *, stderr: bool) -> None:
+    from sergent.proposals.operation import wire_form
+    from sergent.scene.json_form import json_form
+
+    operations = (json_text(wire_form(operation)) for operation in preview.operations)
+    effects = (json_text(json_form(effect.data)) for effect in preview.effects)
+    section("Operations", *operations, stderr=stderr)
+    section("Changes", diff(preview.changes), stderr=stderr)
+    section("Effects, which this command does not carry out", *effects, stderr=stderr)
+    say(stderr=stderr)
+
+
+def _agrees(scene: Path) -> bool:
+    print(f"Write these changes to {visible(scene)}? [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def _intent(result: "RunResult[Any, Any]") -> Any:
+    return result.intent and json.loads(result.intent.model_dump_json())
+
+
+def _json(result: "RunResult[Any, Any]") -> dict[str, Any]:
+    import attrs
+
+    from sergent_harness.records.details import work_of
+
+    return {
+        "run_id": result.run_id,
+        "status": result.status,
+        "error": result.error and attrs.asdict(result.error),
+        "intent": _intent(result),
+        "operations": result.proposed,
+        **(work_of(result)["rehearsed"] or {"changes": [], "effects": []}),
+        "usage": options.usage_json(result.usage),
+    }

@@ -1,0 +1,88 @@
+"""Reading the Runs that `runs` and `report` are asked about."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import attrs
+import typer
+
+from sergent_harness.cli.terminal import FAILED, warn
+
+if TYPE_CHECKING:
+    from sergent_harness.records.reader import Problem
+    from sergent_harness.records.recorded import RecordedRun
+
+
+class RunStatus(StrEnum):
+    success = "success"
+    failure = "failure"
+    cancelled = "cancelled"
+    unfinished = "unfinished"
+
+
+def _moment(text: str) -> datetime:
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise typer.BadParameter("Write a time such as 2026-03-01 or 2026-03-01T14:30Z.") from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+Status = Annotated[RunStatus | None, typer.Option(help="Only Runs with this status.")]
+ErrorKind = Annotated[str | None, typer.Option(metavar="KIND", help="Only Runs with this error.")]
+ModelName = Annotated[
+    str | None, typer.Option(metavar="TEXT", help="Only Runs whose model's name holds this.")
+]
+Call = Annotated[str | None, typer.Option(metavar="NAME", help="Only Runs that plan this call.")]
+Request = Annotated[
+    str | None, typer.Option(metavar="TEXT", help="Only Runs whose request holds this.")
+]
+Since = Annotated[
+    datetime | None,
+    typer.Option(parser=_moment, metavar="TIME", help="Only Runs started then or later (UTC)."),
+]
+Until = Annotated[
+    datetime | None,
+    typer.Option(parser=_moment, metavar="TIME", help="Only Runs started before then (UTC)."),
+]
+
+
+@attrs.frozen
+class Selection:
+    status: str | None
+    error: str | None
+    model: str | None
+    call: str | None
+    request: str | None
+    since: datetime | None
+    until: datetime | None
+    problems: list["Problem"] = attrs.field(factory=list, init=False)
+
+    def read(self, files: Sequence[Path]) -> Iterator["RecordedRun"]:
+        from sergent_harness.records.reader import read_runs, record_files
+
+        return filter(self._wants, read_runs(*record_files(files), on_problem=self._note))
+
+    def exit_if_damaged(self) -> None:
+        """A torn end and an unfinished Run are what any live file has, so they only warn."""
+        if any(problem.kind == "damaged_line" for problem in self.problems):
+            raise typer.Exit(FAILED)
+
+    def _note(self, problem: "Problem") -> None:
+        self.problems.append(problem)
+        warn(problem)
+
+    def _wants(self, run: "RecordedRun") -> bool:
+        start = run.started_at
+        return (
+            self.status in (None, run.status)
+            and (self.error is None or (run.error is not None and run.error.kind == self.error))
+            and (self.model is None or self.model in (run.model_name or ""))
+            and (self.call is None or any(op.get("call") == self.call for op in run.operations))
+            and (self.request is None or self.request.casefold() in (run.request or "").casefold())
+            and (self.since is None or (start is not None and start >= self.since))
+            and (self.until is None or (start is not None and start < self.until))
+        )

@@ -1,0 +1,72 @@
+"""Printing. Nothing here reads markup, or lets an escape code in a value through."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import typer
+from rich.console import Console
+from rich.text import Text
+
+from sergent_harness.text import as_json, visible
+
+if TYPE_CHECKING:
+    from sergent import Changes
+
+FAILED, BAD_INPUT = 1, 2
+"""Exit codes: what was run or judged failed; an argument or a file could not be used."""
+STATUS_COLOURS = {"success": "green", "failure": "red", "cancelled": "yellow", "unfinished": "blue"}
+
+
+def console(*, stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def plain(text: object, style: str = "") -> Text:
+    """Anyone's text, for a table cell or `say`."""
+    return Text(visible(text), style=style)
+
+
+def say(*parts: str | Text, stderr: bool = False) -> None:
+    """Print one line, left for the terminal to wrap."""
+    line = Text.assemble(*(part if isinstance(part, Text) else plain(part) for part in parts))
+    console(stderr=stderr).print(line, soft_wrap=True)
+
+
+def section(title: str, *entries: str | Text, stderr: bool = False) -> None:
+    """A title over entries, if there are any. They are indented, so none passes for our words."""
+    if entries:
+        say(plain(f"\n{title}", "bold"), stderr=stderr)
+    for entry in entries:
+        for line in (entry if isinstance(entry, Text) else plain(entry)).split(allow_blank=True):
+            say("  ", line, stderr=stderr)
+
+
+def say_json(value: object) -> None:
+    """One line of ASCII JSON."""
+    print(json.dumps(value))
+
+
+def warn(message: object) -> None:
+    say(plain("Warning: ", "yellow"), plain(message), stderr=True)
+
+
+def fail(message: object, code: int = BAD_INPUT) -> NoReturn:
+    say(plain("Error: ", "bold red"), plain(message), stderr=True)
+    raise typer.Exit(code)
+
+
+def diff(changes: "Changes") -> Text:
+    """A coloured diff of a result's, a preview's or a commit's changes."""
+    return json_diff(changes.as_json())
+
+
+def json_diff(changes: Iterable[Mapping[str, Any]]) -> Text:
+    lines = []
+    for change in changes:
+        path = "/".join(map(str, change["path"])) or "(the whole Scene)"
+        lines.append(Text(visible(path, one_line=True), style="bold"))
+        for side, sign, colour in (("before", "-", "red"), ("after", "+", "green")):
+            if side in change:
+                lines.append(plain(f"  {sign} {as_json(change[side])}", colour))
+    return Text("\n").join(lines or [Text("No changes.", style="dim")])

@@ -1,0 +1,79 @@
+"""`sergent worker`: carry out a module's queued Runs, and deliver its effects."""
+
+import logging
+import signal
+import socket
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from sergent_harness.cli.loading import load_object
+from sergent_harness.cli.terminal import say
+from sergent_harness.errors import InputError
+
+if TYPE_CHECKING:
+    from sergent.stores import Dispatcher
+
+
+def worker(
+    module: Annotated[
+        str, typer.Argument(help="The module or file with your RunQueue, or MODULE:NAME.")
+    ],
+    worker_id: Annotated[
+        str | None,
+        typer.Option(
+            "--id", help="Unique, and the same after a restart.", show_default="the host's name"
+        ),
+    ] = None,
+    take_over: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ID", help="Resume the Runs of a worker that will not come back."),
+    ] = None,
+) -> None:
+    """Carry out queued Runs, and run the module's Dispatchers, until SIGINT or SIGTERM."""
+    import anyio
+
+    from sergent import Failure
+
+    queues, dispatchers = _find(module)
+    name = socket.gethostname() if worker_id is None else worker_id
+    logging.basicConfig()
+    with ExitStack() as stack:
+        try:
+            for queue in queues:
+                stack.enter_context(queue.worker(name, take_over=take_over or ()))
+        except (Failure, ValueError) as error:
+            raise InputError(str(error)) from error
+        anyio.run(_serve, name, dispatchers)
+
+
+def _find(module: str) -> tuple[list[Any], list[Any]]:
+    try:
+        from sergent.distributed import RunQueue
+        from sergent.stores import Dispatcher
+    except ImportError as error:
+        raise InputError(str(error)) from error
+
+    named = ":" in module and not module.endswith(".py")
+    values = [load_object(module)] if named else load_object(f"{module}:__dict__").values()
+    queues = list({each: None for each in values if isinstance(each, RunQueue)})
+    dispatchers = list({each: None for each in values if isinstance(each, Dispatcher)})
+    if not (queues or dispatchers):
+        raise InputError(f"{module} has no RunQueue or Dispatcher. Make one at its top level.")
+    if len(queues) > 1:
+        raise InputError(f"{module} has {len(queues)} RunQueues. Choose one, as MODULE:NAME.")
+    return queues, dispatchers
+
+
+async def _serve(name: str, dispatchers: Sequence["Dispatcher"]) -> None:
+    import anyio
+
+    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+        async with anyio.create_task_group() as tasks:
+            for dispatcher in dispatchers:
+                tasks.start_soon(dispatcher.run)
+            say(f"Worker {name} is ready.")
+            await anext(signals)
+            tasks.cancel_scope.cancel()

@@ -1,0 +1,1 @@
+"""`sergent demo`: a kanban board with a work-in-progress limit."""

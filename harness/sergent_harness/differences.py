@@ -1,0 +1,67 @@
+"""Where two pieces of JSON part, in words."""
+
+from collections.abc import Iterator, Sequence
+from os.path import commonprefix
+from typing import Any
+
+from sergent import ABSENT
+from sergent.scene.diff import same
+from sergent.scene.paths import Path, describe
+from sergent_harness.text import as_json, clipped
+from sergent_observability.redaction import Json
+
+_CONTEXT, _WIDTH = 30, 160
+
+Parting = tuple[str, Any, Any]
+"""A place, what was wanted there and what was found. Either value may be `ABSENT`."""
+
+
+def partings(wanted: Any, found: Any, path: Path = ()) -> Iterator[Parting]:
+    if isinstance(wanted, dict) and isinstance(found, dict):
+        for key in wanted | found:
+            yield from partings(wanted.get(key, ABSENT), found.get(key, ABSENT), (*path, key))
+    elif isinstance(wanted, list) and isinstance(found, list):
+        for index in range(max(len(wanted), len(found))):
+            one, other = (side[index] if index < len(side) else ABSENT for side in (wanted, found))
+            yield from partings(one, other, (*path, index))
+    elif not same(wanted, found):
+        yield describe(path) if path else "", wanted, found
+
+
+def partings_in_changes(wanted: Sequence[Json], found: Sequence[Json]) -> Iterator[Parting]:
+    """By path, since the order of a mapping's keys, and so of its changes, is not data."""
+    sides = _by_path(wanted), _by_path(found)
+    for path in sides[0] | sides[1]:
+        one, other = (side.get(path, []) for side in sides)
+        if len(one) == len(other) == 1:
+            for place, *values in partings(one[0], other[0]):
+                which, _, inner = place.partition("/")
+                where = "/".join(filter(None, [describe(path), inner]))
+                yield where + (" (before)" if which == "before" else ""), values[0], values[1]
+        elif not same(one, other):
+            yield describe(path), _alone(one), _alone(other)
+
+
+def _by_path(changes: Sequence[Json]) -> dict[Path, list[Json]]:
+    grouped: dict[Path, list[Json]] = {}  # in a list, one index may change more than once
+    for change in changes:
+        sides = {side: value for side, value in change.items() if side != "path"}
+        grouped.setdefault(tuple(change["path"]), []).append(sides)
+    return grouped
+
+
+def _alone(changes: list[Json]) -> object:
+    return changes[0] if len(changes) == 1 else changes or ABSENT
+
+
+def contrast(wanted: object, found: object) -> tuple[str, str]:
+    """Both values in brief. Of two long texts, the part where they begin to differ."""
+    if isinstance(wanted, str) and isinstance(found, str):
+        start = len(commonprefix([wanted, found])) - _CONTEXT  # noqa: RUF071 (these are texts)
+        if start > 0 and max(len(wanted), len(found)) > _WIDTH:
+            wanted, found = "…" + wanted[start:], "…" + found[start:]
+    return _brief(wanted), _brief(found)
+
+
+def _brief(value: object) -> str:
+    return "nothing" if value is ABSENT else clipped(as_json(value), _WIDTH)

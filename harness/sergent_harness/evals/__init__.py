@@ -1,0 +1,1 @@
+"""Cases in a file, and running them."""

@@ -1,0 +1,86 @@
+"""Whether a Run did what its case expects."""
+
+import json
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from sergent import RunResult, Usage
+from sergent.scene.json_form import json_form
+from sergent_harness.differences import Parting, contrast, partings, partings_in_changes
+from sergent_harness.evals.cases import Expectation
+from sergent_harness.text import as_json, clipped
+from sergent_observability.redaction import Json
+
+_PER_ASPECT = 3
+
+
+def problems_with(result: RunResult[Any, Any], used: Usage, expect: Expectation) -> Iterator[str]:
+    status, error = expect.status or ("failure" if expect.error else "success"), result.error
+    found = f"{error.kind}: {error.message}" if error else "success"
+    if result.status != status or (error and expect.error not in (None, error.kind)):
+        yield f"expected {expect.error or status}, found {found}"
+        return
+    if error and not expect.error and error.kind in _NO_ANSWER:
+        yield f"expected the Run to be refused, but the model gave no answer: {found}"
+        return
+    if expect.operations is not None:
+        steps = _as_far_as_named(expect.operations, list(map(dict, result.proposed)))
+        yield from _told("operations", partings(expect.operations, steps))
+    if expect.changes is not None:
+        wanted = [change.as_json() for change in expect.changes]
+        yield from _told("changes", partings_in_changes(wanted, _made(result, wanted)))
+    if expect.text is not None:
+        said = [error.message if error else "", *_texts(json_form(result.intent))]
+        if not any(expect.text.casefold() in text.casefold() for text in said if text):
+            shown = clipped(as_json(" ".join(filter(None, said))), 200)
+            yield f"text: expected {as_json(expect.text)} in {shown}"
+    counts = used.input_tokens, used.output_tokens
+    tokens = None if counts[0] is None or counts[1] is None else counts[0] + counts[1]
+    yield from _over("tokens", tokens, expect.max_tokens)
+    yield from _over("cost", used.cost, expect.max_cost)
+
+
+# A case that expects any failure must not pass because the model could not be reached.
+_NO_ANSWER = {
+    *("cache_miss", "missing_credentials", "model_not_found", "no_recorded_reply"),
+    *("provider_error", "provider_unavailable", "rate_limited", "timeout"),
+}
+
+
+def _told(aspect: str, found: Iterator[Parting]) -> Iterator[str]:
+    for place, *values in islice(found, _PER_ASPECT):
+        yield "{} at {}: expected {}, found {}".format(aspect, place, *contrast(*values))
+
+
+def _as_far_as_named(wanted: list[Json], steps: list[Json]) -> list[Json]:
+    """An operand that the case leaves out may be anything."""
+    narrowed = [
+        {key: step[key] for key in named if key in step}
+        for named, step in zip(wanted, steps, strict=False)
+    ]
+    return narrowed + steps[len(narrowed) :]
+
+
+def _made(result: RunResult[Any, Any], wanted: list[Json]) -> list[Json]:
+    """A case may leave out `before`."""
+    with_before = {json.dumps(change["path"]) for change in wanted if "before" in change}
+    return [
+        change
+        if json.dumps(change["path"]) in with_before
+        else {side: value for side, value in change.items() if side != "before"}
+        for change in result.changes.as_json()
+    ]
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _texts(part)
+
+
+def _over(name: str, used: Any, ceiling: Any) -> Iterator[str]:
+    if ceiling is not None and (used is None or used > ceiling):
+        yield f"{name}: expected at most {ceiling}, found {'it unknown' if used is None else used}"

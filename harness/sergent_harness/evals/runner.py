@@ -1,0 +1,139 @@
+"""Running cases, several at a time, through the caching client."""
+
+import os
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import anyio
+import attrs
+
+import sergent as sg
+from sergent.models import CachingModel, CallListener, ModelError, ModelReply, ModelRequest
+from sergent.models.usage import usage_of
+from sergent.run.blocking import block_on
+from sergent.run.configured import AnyRun, checked_observers
+from sergent_harness.errors import InputError
+from sergent_harness.evals.cases import Case
+from sergent_harness.evals.judge import problems_with
+from sergent_harness.files import read_json
+from sergent_harness.playback import Playback, in_zone, load_target
+from sergent_harness.records.shapes import TypedTarget
+from sergent_harness.scene_json import scene_from_json
+
+
+@attrs.frozen
+class Verdict:
+    case: Case
+    result: sg.RunResult[Any, Any]
+    usage: sg.Usage
+    """What the replies took when they were first made. `result.usage` is what was spent today."""
+    problems: tuple[str, ...]
+
+    @property
+    def passed(self) -> bool:
+        return not self.problems
+
+
+@attrs.frozen
+class Evaluation:
+    verdicts: tuple[Verdict, ...]
+
+    @property
+    def pass_rate(self) -> float:
+        return sum(verdict.passed for verdict in self.verdicts) / len(self.verdicts)
+
+    def check(self, *, min_pass_rate: float = 1.0) -> None:
+        """Raise an `AssertionError` that lists each problem, unless enough cases passed."""
+        __tracebackhide__ = True
+        if self.pass_rate < min_pass_rate:
+            lines = [f"{each.case}: {text}" for each in self.verdicts for text in each.problems]
+            raise AssertionError("\n".join([f"{self.pass_rate:.0%} of the cases passed.", *lines]))
+
+
+def evaluate(
+    run: AnyRun,
+    cases: Iterable[Case],
+    *,
+    cache: str | os.PathLike[str] | None = None,
+    offline: bool = False,
+    concurrency: int = 8,
+    observers: Iterable[sg.Observer] = (),
+) -> Evaluation:
+    """Run each case on a private Scene, with `observers` in place of the Run's own.
+
+    Replies are kept in the folder `cache`. With `offline`, one that is not there fails its case.
+    """
+    return block_on(partial(aevaluate, **locals()))
+
+
+async def aevaluate(
+    run: AnyRun,
+    cases: Iterable[Case],
+    *,
+    cache: str | os.PathLike[str] | None = None,
+    offline: bool = False,
+    concurrency: int = 8,
+    observers: Iterable[sg.Observer] = (),
+) -> Evaluation:
+    """`evaluate`, for async code."""
+    if concurrency < 1:
+        raise ValueError(f"concurrency= is at least 1, not {concurrency!r}.")
+    # Every case is read before any is paid for.
+    prepared = [(case, _arguments(run, case)) for case in cases]
+    if not prepared:
+        raise InputError("There are no cases to evaluate.")
+    model = CachingModel(run.model, folder=cache, on_miss="fail" if offline else "call")
+    watchers = checked_observers(observers)
+    waiting = enumerate(prepared)
+    verdicts: dict[int, Verdict] = {}
+
+    async def work() -> None:
+        for index, (case, arguments) in waiting:
+            script: Any = case.replies
+            playback = [] if script is None else [Playback(model.name, script)]
+            meter = _Meter(playback[0] if playback else model)
+            metered = run.evolve(model=meter, observers=[*playback, *watchers])
+            result = await sg.invoke_run(metered, **arguments, task_group=tasks)
+            problems = tuple(problems_with(result, meter.usage, case.expect))
+            verdicts[index] = Verdict(case, result, meter.usage, problems)
+
+    async with anyio.create_task_group() as tasks:
+        for _ in range(min(concurrency, len(prepared))):
+            tasks.start_soon(work)
+    return Evaluation(tuple(verdicts[index] for index in range(len(prepared))))
+
+
+def _arguments(run: AnyRun, case: Case) -> dict[str, Any]:
+    data = read_json(case.scene_file) if case.scene_file else case.scene
+    source = case.scene_file or f"The Scene of the case {case.name!r}"
+    target = None if case.target is None else TypedTarget(type=case.target_type, value=case.target)
+    return {
+        "scene": scene_from_json(run.scene_type, data, source),
+        "request": case.request,
+        "target": load_target(run, target),
+        "messages": [sg.Message(turn.role, turn.content) for turn in case.messages],
+        "now": case.now and in_zone(case.now, case.zone, f"The case {case.name!r}"),
+        "metadata": case.metadata,
+        "run_id": case.run_id or sg.run_id_from(f"eval/{case.name}"),
+    }
+
+
+class _Meter:
+    """Counts a cached reply as it was first billed, or a ceiling would hold only once."""
+
+    def __init__(self, model: sg.ModelClient) -> None:
+        self.name = model.name
+        self.usage = sg.Usage()
+        self._model = model
+
+    async def complete(self, request: ModelRequest, listener: CallListener, /) -> ModelReply:
+        reply = None
+        try:
+            reply = await self._model.complete(request, listener)
+            return reply
+        except ModelError as error:
+            reply = error.reply
+            raise
+        finally:
+            self.usage += usage_of(reply and attrs.evolve(reply, cached=False))

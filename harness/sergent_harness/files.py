@@ -1,0 +1,81 @@
+"""JSON files that people edit, and replacing a file in one step."""
+
+import contextlib
+import json
+import os
+import stat
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from sergent.proposals.strict_json import finite_number, unique_members
+from sergent_harness.errors import InputError
+from sergent_harness.records.line_file import sync_folder
+
+
+class ChangedMeanwhile(Exception):
+    """The file no longer holds what was read from it."""
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
+
+
+def parse_json(content: bytes, path: Path | str) -> Any:
+    """Strictly: a repeated key or a NaN would be lost when the file is written again."""
+    try:
+        text = content.decode("utf-8-sig")
+        return json.loads(
+            text,
+            object_pairs_hook=unique_members,
+            parse_float=finite_number,
+            parse_constant=finite_number,
+        )
+    except json.JSONDecodeError as error:
+        place = f"{path}, line {error.lineno}, column {error.colno}"
+        raise InputError(f"{place}: This is not JSON. {error.msg}.") from None
+    except UnicodeError:
+        raise InputError(f"{path} is not UTF-8. Save it in that encoding.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} cannot be used: {error}.") from None
+
+
+def read_json(path: Path) -> Any:
+    return parse_json(read_bytes(path), path)
+
+
+def replace_file(path: Path, text: str, *, expected: bytes | None = None) -> None:
+    """Readers see the old content or the new. A new file is private; an old one keeps its mode."""
+    target = path.resolve()  # a link stays a link
+    if target.exists() and not target.is_file():
+        raise InputError(f"{path} is not an ordinary file. Name one.")
+    try:
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".sergent-") as scratch:
+            draft = Path(scratch, "draft")
+            with draft.open("wb") as file:
+                file.write(text.encode(errors="backslashreplace"))  # in JSON, that is the escape
+                file.flush()
+                os.fsync(file.fileno())
+            _inherit_permissions(draft, target)
+            if expected is not None and not (target.exists() and target.read_bytes() == expected):
+                raise ChangedMeanwhile(path)
+            draft.replace(target)
+    except OSError as error:
+        raise InputError(
+            f"{path} cannot be written, and is unchanged: {error.strerror}."
+        ) from error
+    with contextlib.suppress(OSError):  # the file is replaced, and not every system can do this
+        sync_folder(target.parent)
+
+
+def _inherit_permissions(draft: Path, target: Path) -> None:
+    if not target.exists():
+        draft.chmod(0o600)
+        return
+    old = target.stat()
+    with contextlib.suppress(PermissionError, AttributeError):  # not ours to give away, or Windows
+        os.chown(draft, old.st_uid, old.st_gid)
+    draft.chmod(stat.S_IMODE(old.st_mode))

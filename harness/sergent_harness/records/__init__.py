@@ -1,0 +1,1 @@
+"""Record files: writing them, and reading them back."""

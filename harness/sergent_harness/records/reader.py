@@ -1,0 +1,195 @@
+"""Reading record files, one line at a time. What is damaged is reported, and the rest is kept."""
+
+import json
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, NoReturn
+
+import attrs
+from pydantic import ValidationError
+
+from sergent_harness.errors import InputError, first_problem
+from sergent_harness.records.details import DETAILS_EVENT
+from sergent_harness.records.recorded import RecordedRun
+from sergent_harness.records.shapes import Details, End, Line, Record
+from sergent_observability import SCHEMA_VERSION
+
+PathLike = str | os.PathLike[str]
+_BAD_LINES_AT_START = 20
+
+
+@attrs.frozen
+class Problem:
+    """A part of a file that could not be read."""
+
+    kind: Literal["torn_line", "damaged_line", "unfinished_run"]
+    path: Path
+    line: int
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.path}, line {self.line}: {self.message}"
+
+
+OnProblem = Callable[[Problem], object]
+
+
+def _warn(problem: Problem) -> None:
+    warnings.warn(str(problem), stacklevel=2)
+
+
+def read_lines(*paths: PathLike, on_problem: OnProblem = _warn) -> Iterator[Line]:
+    """Every line of the files, events included. A folder stands for its `.jsonl` files."""
+    for path in record_files(paths):
+        yield from (entry.line for entry in _entries(path, on_problem))
+
+
+def read_runs(*paths: PathLike, on_problem: OnProblem = _warn) -> Iterator[RecordedRun]:
+    """The Runs of each file in the order in which they ended, and then its unfinished ones."""
+    for path in record_files(paths):
+        yield from _runs(path, on_problem)
+
+
+def find_run(path: PathLike, run_id: str, *, on_problem: OnProblem = _warn) -> RecordedRun:
+    """The Run whose ID starts with `run_id`, with or without `run_`.
+
+    Of several with one ID it is the last that asked a model, since a repeat tells little.
+    """
+    found: RecordedRun | None = None
+    for run in read_runs(path, on_problem=on_problem):
+        if run.run_id.startswith(run_id) or run.run_id.partition("_")[2].startswith(run_id):
+            if found and found.run_id != run.run_id:
+                raise InputError(
+                    f"{run_id!r} fits both {found.run_id} and {run.run_id}. Give more of the ID."
+                )
+            found = run if not found or run.usage.calls or not found.usage.calls else found
+    if found is None:
+        raise InputError(f"{path} has no Run {run_id}. `sergent runs` lists those that it has.")
+    return found
+
+
+def record_files(paths: Iterable[PathLike]) -> list[Path]:
+    """Each file once, so that none is counted twice."""
+    files: dict[Path, Path] = {}
+    for path in map(Path, paths):
+        if not path.exists():
+            raise InputError(f"There is no file {path}.")
+        inside = sorted(path.glob("*.jsonl")) if path.is_dir() else [path]
+        if not inside:
+            raise InputError(f"The folder {path} holds no .jsonl file.")
+        files |= {file.resolve(): file for file in inside}
+    return list(files.values())
+
+
+class _Entry(NamedTuple):
+    number: int
+    line: Line
+    body: End | Details | None
+
+
+def _runs(path: Path, on_problem: OnProblem) -> Iterator[RecordedRun]:
+    started: dict[str | None, list[_Entry]] = {}  # one Run ID may be under way twice
+    details: dict[str | None, Details] = {}
+    for entry in _entries(path, on_problem):
+        number, line, body = entry
+        if isinstance(body, Details):
+            details[line.run_id] = body
+        elif isinstance(body, End):
+            run_id, source = body.run_record.run_id, line.payload["run_record"]
+            if others := started.pop(run_id, [])[:-1]:
+                started[run_id] = others
+            told = details.pop(run_id, None)
+            yield RecordedRun(body.run_record, told, source, f"{path}:{number}")
+        elif (line.activity, line.event) == ("sergent_activity", "run.start") and line.run_id:
+            started.setdefault(line.run_id, []).append(entry)
+    for number, line, _ in (entry for entries in started.values() for entry in entries):
+        message = f"{line.run_id} has no end. It is still running, or its process stopped."
+        on_problem(Problem("unfinished_run", path, number, message))
+        known = {
+            "run_id": line.run_id,
+            "timing": {"started_at": line.timestamp_utc},
+            "scene": {"scene_id": line.scene_id, "revision_before": line.revision},
+            "outcome": {"status": "unfinished"},
+        }
+        yield RecordedRun(Record.model_validate(known), None, None, f"{path}:{number}")
+
+
+def _entries(path: Path, on_problem: OnProblem) -> Iterator[_Entry]:
+    # Bad lines wait for the next good one: only then is it known that they are not the torn end,
+    # or the whole of some other kind of file.
+    bad: list[Problem] = []
+    is_record_file = may_be_torn = False
+    for number, text in _text_lines(path):
+        try:
+            entry = _parse(path, number, text)
+        except InputError:
+            raise
+        except (ValueError, RecursionError) as error:
+            message = f"The line is damaged and is left out: {_cause(error)}."
+            bad.append(Problem("damaged_line", path, number, message))
+            may_be_torn = isinstance(error, json.JSONDecodeError) and error.msg != "Extra data"
+            if is_record_file and len(bad) > 1:
+                on_problem(bad.pop(0))
+            elif not is_record_file and text.startswith('{"act'):  # how every line begins
+                is_record_file = True
+            elif len(bad) == _BAD_LINES_AT_START:
+                break
+            continue
+        is_record_file = True
+        while bad:
+            on_problem(bad.pop(0))
+        yield entry
+    if bad and not is_record_file:
+        raise InputError(
+            f"{path} is not a record file, which is {SCHEMA_VERSION} as JSON Lines in UTF-8. "
+            f"Line {bad[0].line}: {bad[0].message.partition(': ')[2]}"
+        )
+    if bad and may_be_torn:
+        message = "The last line is torn and is left out. Its writer stopped, or the disk was full."
+        bad[-1] = Problem("torn_line", path, bad[-1].line, message)
+    for problem in bad:
+        on_problem(problem)
+
+
+def _text_lines(path: Path) -> Iterator[tuple[int, str]]:
+    try:
+        with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+            yield from ((n, text) for n, text in enumerate(file, 1) if not text.isspace())
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
+
+
+def _no_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not JSON")
+
+
+_decode = json.JSONDecoder(parse_constant=_no_constant).decode
+
+
+def _parse(path: Path, number: int, text: str) -> _Entry:
+    text.encode()  # fails on bytes that were not UTF-8
+    data: Any = _decode(text)
+    version = data.get("schema_version") if isinstance(data, dict) else None
+    if not (isinstance(version, str) and version.startswith("sergent.run_record.")):
+        raise ValueError("it has no schema_version of a Run Record")
+    if version != SCHEMA_VERSION:
+        raise InputError(
+            f"{path}, line {number}: The version is {version[:80]!r}, and this release reads "
+            f"{SCHEMA_VERSION!r}. Upgrade Sergent to read it."
+        )
+    line = Line.model_validate(data)
+    if (line.activity, line.event) == ("sergent_activity", "run.end"):
+        return _Entry(number, line, End.model_validate(line.payload))
+    if (line.activity, line.event) == ("app_activity", DETAILS_EVENT):
+        return _Entry(number, line, Details.model_validate(line.payload))
+    return _Entry(number, line, None)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"it is not JSON ({error.msg}, column {error.colno})"
+    if isinstance(error, ValidationError):
+        return first_problem(error)
+    return "it is not UTF-8" if isinstance(error, UnicodeError) else str(error)

@@ -1,0 +1,166 @@
+"""One Run as a record file tells it."""
+
+from datetime import datetime
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+from sergent import RunError, RunRecord, Usage
+from sergent_harness.records.shapes import Content, Details, ModelCall, Record, Work
+from sergent_harness.text import as_json
+from sergent_observability.record import canonical_json, timestamp
+from sergent_observability.redaction import REDACTED, Json
+
+
+class RecordedRun:
+    """A Run that was read from a file. Its values are JSON, and `None` where none was kept."""
+
+    def __init__(
+        self, record: Record, details: Details | None, source: Json | None, place: str
+    ) -> None:
+        self._record = record
+        self._details = details or Details()
+        self._source = source
+        self.place = place
+        """The file and line, as `path:number`."""
+
+    def __repr__(self) -> str:
+        return f"<RecordedRun {self.run_id}, {self.status}>"
+
+    @property
+    def run_id(self) -> str:
+        return self._record.run_id
+
+    @property
+    def status(self) -> str:
+        """`success`, `failure`, `cancelled`, or `unfinished` if the file has no end for it."""
+        return self._record.outcome.status
+
+    @property
+    def error(self) -> RunError | None:
+        error = self._record.outcome.error
+        return RunError(error.kind, error.message, error.metadata) if error else None
+
+    @property
+    def started_at(self) -> datetime | None:
+        return self._record.timing.started_at
+
+    @property
+    def duration_ms(self) -> int | None:
+        return self._record.timing.duration_ms
+
+    @property
+    def model_name(self) -> str | None:
+        return self._record.model_name
+
+    @property
+    def scene_id(self) -> str | None:
+        return self._record.scene.scene_id
+
+    @property
+    def flow_path(self) -> str | None:
+        return self._details.flow_path
+
+    @property
+    def redacted(self) -> bool:
+        return self.request == REDACTED and self._details.capture != "full"
+
+    @cached_property
+    def request(self) -> str | None:
+        observed = self._record.evidence("process_input", "input").observation
+        return observed if isinstance(observed, str | None) else as_json(observed)
+
+    @property
+    def intent(self) -> Any:
+        return self._record.evidence("intent").derived_intent
+
+    @cached_property
+    def operations(self) -> list[Json]:
+        """The decoded plan, each Operation as the model wrote it."""
+        if plan := self._record.evidence("execution_plan").derived_execution_plan:
+            return list(plan.steps)
+        patch = self._record.evidence("patch").compiled_patch
+        return [each.value or {} for each in patch.operations] if patch else []
+
+    @property
+    def terminal_message(self) -> str | None:
+        terminal = self._record.outcome.terminal
+        message = terminal and terminal.message and terminal.message.value
+        return None if message is None else str(message)
+
+    @property
+    def committed(self) -> bool:
+        return self.status == "success" and self._record.step("commit") is not None
+
+    @property
+    def changes(self) -> list[Json] | None:
+        """What was committed, or without a commit what the dry run changed."""
+        return [change.as_json() for change in self._work.changes] if self._work else None
+
+    @property
+    def effects(self) -> list[Any] | None:
+        """Likewise: they were handed over only if the Run `committed`."""
+        return list(self._work.effects) if self._work else None
+
+    @cached_property
+    def usage(self) -> Usage:
+        if self.status == "unfinished":
+            return Usage(input_tokens=None, output_tokens=None, cost=None)
+        total = sum(map(_usage_of, self._record.calls.values()), Usage())
+        return Usage(
+            calls=total.calls,
+            cached_calls=total.cached_calls,
+            input_tokens=total.input_tokens,
+            output_tokens=total.output_tokens,
+            cost=total.cost if self._details.cost is None else self._details.cost,
+        )
+
+    @property
+    def run_record(self) -> RunRecord | None:
+        """The v1 record as it was written. An unfinished Run has none."""
+        return None if self._source is None else RunRecord(canonical_json(self._source))
+
+    @property
+    def _content(self) -> Content | None:
+        return self._details.content
+
+    @property
+    def _work(self) -> Work | None:
+        content = self._content
+        return (content.committed or content.rehearsed or Work()) if content else None
+
+
+def _usage_of(call: ModelCall) -> Usage:
+    tokens = call.tokens
+    return Usage(
+        calls=1,
+        cached_calls=int(tokens.cache_hit),
+        input_tokens=tokens.input,
+        output_tokens=tokens.output,
+        cost=Decimal(0) if tokens.cache_hit else None,
+    )
+
+
+def call_names(run: RecordedRun) -> list[str]:
+    return [str(operation.get("call")) for operation in run.operations]
+
+
+def summary_json(run: RecordedRun) -> Json:
+    usage = run.usage
+    return {
+        "run_id": run.run_id,
+        "status": run.status,
+        "committed": run.committed,
+        "error_kind": run.error and run.error.kind,
+        "started_at": run.started_at and timestamp(run.started_at),
+        "duration_ms": run.duration_ms,
+        "model_name": run.model_name,
+        "scene_id": run.scene_id,
+        "flow_path": run.flow_path,
+        "request": run.request,
+        "calls": call_names(run),
+        "input_tokens": usage.input_tokens,
+        "output_tokens": usage.output_tokens,
+        "cost": None if usage.cost is None else f"{usage.cost:f}",
+        "place": run.place,
+    }
