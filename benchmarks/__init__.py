@@ -1,0 +1,1 @@
+"""Ratios measured within one run. Run one with `python -m benchmarks.NAME`."""
