@@ -1,0 +1,18 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest_plugins = ["tests.databases"]
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["asyncio", "trio"])
+def anyio_backend(request):
+    return request.param

@@ -1,0 +1,71 @@
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from tests.harness import app
+from tests.needs import missing
+
+HOSTILE = '</pre></script><img src=x onerror="window.hacked=1"><script>window.hacked=1</script>'
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium") or missing("chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def report(browser, sergent, tmp_path):
+    page, requests, errors = browser.new_page(), [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("pageerror", lambda error: errors.append(error))
+    page.on("console", lambda message: errors.append(message.text))
+
+    def show(*arguments):
+        sergent("report", *arguments, "-o", "report.html")
+        page.goto((tmp_path / "report.html").as_uri())
+        return page
+
+    yield show
+    page.close()
+    assert (len(requests), errors) == (1, [])
+
+
+@pytest.mark.slow
+def test_totals_details_and_filters(report, endings):
+    page = report(endings[0])
+    assert "4 success" in page.inner_text("#outcomes") and "$0.0165" in page.inner_text("#cost")
+    first = page.locator(".run").first
+    first.locator("summary").first.click()
+    assert first.locator(".step:visible").count() == 5
+    assert first.locator("ins").inner_text() == '+ "done"'
+    first.locator(".call summary").last.click()
+    assert "Request: c1 to done" in first.inner_text()
+    page.select_option("select", "failure")
+    assert page.locator(".run:visible").count() == 8
+    page.fill("input", "IS FULL")
+    page.click(".run:visible > summary")
+    assert "full done is full" in page.inner_text(".reason:visible")
+
+
+@pytest.mark.slow
+def test_text_stays_text_and_fits_a_phone(report, tmp_path):
+    page = report(app.record(tmp_path, f"c1 to {HOSTILE}", f"{HOSTILE} to \ud83d", HOSTILE * 9))
+    page.set_viewport_size({"width": 380, "height": 700})
+    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+    assert HOSTILE in page.inner_text("main")
+    assert page.evaluate("[window.hacked, document.images.length]") == [None, 0]
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+@pytest.mark.slow
+def test_the_reference_implementations_file(reference, report):
+    page = report(reference, "--limit", 9)
+    assert page.locator(".run").count() == 9
+    assert "10 Runs" in page.inner_text("#outcomes") and "unknown" in page.inner_text("#cost")
+
+
+def test_the_page_never_replaces_a_record_file(sergent, endings):
+    assert "would replace" in sergent("report", endings[0], "-o", endings[0], code=2).stderr

@@ -1,0 +1,66 @@
+"""Real models. The small ones are often wrong, so nothing here needs them to be right."""
+
+import os
+
+import pytest
+
+import sergent as sg
+from sergent.models import OpenAICompatibleModel
+from tests.models.board import Delete, Rename, board, configured, model_call
+from tests.models.calls import error_of, request
+from tests.models.real_models import embedded
+
+pytestmark = pytest.mark.slow
+
+# Read before the fixture that clears them. The names in SERGENT_TEST_LIVE are the opt-in.
+KEYS = {name: os.environ.get(name) for name in ("ANTHROPIC_API_KEY", "OPENAI_API_KEY")}
+LIVE = os.environ.get("SERGENT_TEST_LIVE", "").split()
+
+
+@pytest.fixture(params=["embedded", "llama-server"])
+def model(request):
+    if request.param == "embedded":
+        return embedded()
+    return OpenAICompatibleModel("smol", base_url=request.getfixturevalue("llama_url"))
+
+
+def test_a_real_reply_decodes_and_commits_whole_or_not_at_all(model):
+    examples = [
+        ("Rename c1 to Tea.", [Rename(card="c1", title="Tea")]),
+        ("Delete c2.", [Delete(card="c2")]),
+    ]
+    authority = sg.SharedSceneAuthority(board())
+    run = configured(model, examples=examples, settings=sg.ModelSettings(max_output_tokens=300))
+    result = sg.run_blocking(run, authority, "Rename c2 to Bread.")
+
+    call = model_call(result)
+    assert call["payloads"]["parsed_proposal"] is not None, result.error
+    assert result.usage.input_tokens > result.usage.output_tokens > 0
+    expected = board()
+    if result.status == "success":
+        for operation in result.patch.operations:
+            operation.apply(expected, None)
+    else:
+        assert result.error.kind == "validation_error"
+    now = authority.read()
+    assert (now.scene, now.revision) == (expected, int(result.status == "success"))
+
+
+def test_a_real_model_reports_its_limits(model):
+    cut_off = error_of(model, request(settings={"max_output_tokens": 2}))
+    assert (cut_off.kind, cut_off.reply.tokens.output) == ("truncated", 2)
+    assert error_of(model, request("word " * 10_000)).kind == "limit_exceeded"
+
+
+@pytest.mark.skipif(not LIVE, reason="hosted APIs cost money: opt in with SERGENT_TEST_LIVE")
+@pytest.mark.parametrize("name", LIVE or ["none"])
+def test_a_hosted_model(name, monkeypatch):
+    variable = f"{name.partition('/')[0].upper()}_API_KEY"
+    if not KEYS.get(variable):
+        pytest.skip(f"{variable} is not set")
+    monkeypatch.setenv(variable, KEYS[variable])
+    run = configured(name, intent=sg.model_intent_source())
+    result = sg.run_blocking(run, board(), "Rename c2 to Bread.")
+    assert result.unwrap().cards == {"c1": "Milk", "c2": "Bread"}
+    assert result.usage.output_tokens > 0
+    assert model_call(result)["usage"]["request_id"]

@@ -1,0 +1,17 @@
+"""What the fork server does once, so that each of its children need not."""
+
+import gc
+from importlib import import_module
+
+for name in (
+    "pytest",
+    "psycopg",
+    "anyio._backends._asyncio",
+    "sqlalchemy.dialects.postgresql.psycopg",
+    "sergent.distributed",
+    "sergent.stores.dispatcher",
+    "sergent_harness.cli",
+    "tests.stores.board",
+):
+    import_module(name)
+gc.freeze()  # a child's first collection would otherwise copy every page
