@@ -27,46 +27,40 @@ json_text = json.JSONEncoder(
 ).encode
 
 
-class NoJsonForm(TypeError):
-    """A value of a class that pydantic cannot serialize."""
+def json_form(sealed: object) -> Any:
+    """New, strict JSON data. An unknown leaf becomes `{type, repr}`."""
+    return form_of_fork(fork(sealed))
 
 
-def json_form(sealed: object, *, strict: bool = False) -> Any:
-    """New, strict JSON data. An unknown leaf becomes `{type, repr}`, or raises if `strict`."""
-    return form_of_fork(fork(sealed), strict)
-
-
-def form_of_fork(value: Any, strict: bool = False) -> Any:
+def form_of_fork(value: Any) -> Any:
     """As `json_form`, for a value that the user's serializers may be given."""
     if value is None or type(value) in _AS_IS:
         return value
     if isinstance(value, float):
         return value if math.isfinite(value) else json.dumps(value)
     if isinstance(value, enum.Enum):
-        return form_of_fork(value.value, strict)
+        return form_of_fork(value.value)
     if type(value) is Table:
         value = dumped_rows(value)
     shape = shape_of(type(value))
     if shape.kind == "sequence":
-        return [form_of_fork(item, strict) for item in value]
+        return [form_of_fork(item) for item in value]
     if shape.kind == "set":
-        return sorted((form_of_fork(item, strict) for item in value), key=_set_order)
+        return sorted((form_of_fork(item) for item in value), key=_set_order)
     if shape.kind == "mapping":
-        return {json_key(key): form_of_fork(part, strict) for key, part in value.items()}
+        return {json_key(key): form_of_fork(part) for key, part in value.items()}
     if shape.kind == "record" and not hasattr(value, "__pydantic_serializer__"):
         parts = shape.parts(value).items()
-        return {name: form_of_fork(part, strict) for name, part in parts if _is_shown(value, name)}
+        return {name: form_of_fork(part) for name, part in parts if _is_shown(value, name)}
     if shape.kind == "leaf" and isinstance(value, Mapping):
-        return form_of_fork(dict(value), strict)
-    return tidy(_dump(value, strict), value)
+        return form_of_fork(dict(value))
+    return tidy(_dump(value), value)
 
 
-def _dump(value: Any, strict: bool) -> Any:
+def _dump(value: Any) -> Any:
     def fallback(unknown: object) -> Any:
         if shape_of(type(unknown)).kind != "leaf":
-            return form_of_fork(unknown, strict)
-        if strict:
-            raise NoJsonForm(f"{type(unknown).__name__} has no JSON form")
+            return form_of_fork(unknown)
         # The default repr holds an address, which would make each copy look different.
         name, text = type(unknown).__name__, repr(unknown)
         return {"type": name, "repr": f"<{name}>" if text == object.__repr__(unknown) else text}
@@ -75,13 +69,11 @@ def _dump(value: Any, strict: bool) -> Any:
         if serializer := getattr(value, "__pydantic_serializer__", None):
             return serializer.to_python(value, mode="json", fallback=fallback, warnings=False)
         return to_jsonable_python(value, fallback=fallback)
-    except (PydanticSerializationError, UnicodeError) as error:
+    except (PydanticSerializationError, UnicodeError):
         # One field that pydantic cannot write, such as binary bytes, must not hide the others.
-        if shape_of(type(value)).kind == "record" and not strict:
+        if shape_of(type(value)).kind == "record":
             parts = shape_of(type(value)).parts(value).items()
             return {name: form_of_fork(part) for name, part in parts if _is_shown(value, name)}
-        if strict:
-            raise NoJsonForm(str(error)) from error
         return fallback(value)
 
 
