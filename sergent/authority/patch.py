@@ -90,7 +90,7 @@ class Patch(Generic[S]):
     @property
     def digest(self) -> str:
         """A SHA-256 of the whole Patch, the same after `to_json` and `load_patch`."""
-        return fingerprint(self._document)
+        return self._digest
 
     def to_json(self) -> str:
         """The text that `run.load_patch` reads. A Target with no JSON form is refused."""
@@ -107,6 +107,10 @@ class Patch(Generic[S]):
 
     def _effects(self) -> tuple[Effect, ...]:
         return fork(self._rehearsal.effects)
+
+    @cached_property
+    def _digest(self) -> str:
+        return fingerprint(self._document)
 
     @cached_property
     def _document(self) -> dict[str, Any]:
