@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import anyio.to_thread
@@ -188,6 +188,10 @@ class Committer:
             kind="patch_expired",
             metadata={"base_revision": base.revision, "current_revision": head.revision},
         )
+
+    async def entry_of(self, run_id: str) -> Entry | None:
+        """The commit made under this Run ID, if the ledger remembers one."""
+        return await self.off_loop(partial(self.ledger.find, run_id))
 
     async def off_loop(self, read: Callable[[], T]) -> T:
         """Call something that reads the ledger, without blocking the event loop on a store."""

@@ -199,6 +199,12 @@ def committer_of(authority: SharedSceneAuthority[Any]) -> Committer:
     return authority._committer
 
 
+async def revision_of(authority: SharedSceneAuthority[Any], run_id: str) -> int | None:
+    """The revision that a Run ID committed as, if the authority remembers one."""
+    entry = await authority._committer.entry_of(run_id)
+    return entry.revision if entry else None
+
+
 def base_version(committer: Committer, base: Snapshot[Any]) -> Version:
     version = version_of(base) if isinstance(base, Snapshot) else None
     if version is None or version.origin is None or version.scene_id != committer.scene_id:

@@ -14,7 +14,7 @@ from sergent.distributed.execution import Executor, find_run
 from sergent.distributed.messages import Order, Outcome
 from sergent.distributed.worker import working
 from sergent.ids import check_id, random_id
-from sergent.models.request import Image, Message
+from sergent.models.request import Image, Message, checked_messages
 from sergent.proposals.context import sealed_metadata
 from sergent.run.configured import IntentOnlyRun, PlanCapableRun
 from sergent.stores.sql import SqlStore, check_positive
@@ -72,9 +72,7 @@ class RunQueue:
             )
         if self._runs:
             find_run(self._runs, run)
-        turns = tuple(messages)
-        if not all(isinstance(turn, Message) for turn in turns):
-            raise TypeError('messages= is a list of sg.Message, such as sg.Message("user", "Hi").')
+        turns = checked_messages(messages)
         values = {"target": target, "metadata": sealed_metadata(metadata)}
         order = Order(
             run_id=random_id("run") if run_id is None else check_id("run_id", run_id),

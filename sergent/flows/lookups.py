@@ -22,7 +22,7 @@ from sergent.flows.running import check_count
 from sergent.proposals.context import Context
 from sergent.proposals.decoding import decoder_for
 from sergent.proposals.operation import reply_form, snake_case
-from sergent.run.configured import AnyRun, IntentOnlyRun, PlanCapableRun, View
+from sergent.run.configured import AnyRun, View, check_run
 from sergent.scene.json_form import json_form, json_text
 from sergent.scene.shapes import fork
 
@@ -137,8 +137,7 @@ def with_lookups(
 
     Start it with `invoke` or any other flow, and use it to load and commit its Patches.
     """
-    if not isinstance(run, PlanCapableRun | IntentOnlyRun):
-        raise TypeError(f"The first argument is a configured Run, not {type(run).__name__}.")
+    check_run(run)
     if isinstance(run.view, LookupView):
         raise ValueError("This Run has lookups already. List them all in one with_lookups.")
     if isinstance(lookups, type):

@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeVar
 
 import anyio
 
-from sergent.authority.shared import SharedSceneAuthority
+from sergent.authority.shared import SharedSceneAuthority, revision_of
 from sergent.authority.snapshot import Snapshot, version_of
 from sergent.errors import Failure, Reject
 from sergent.flows.compose import side_by_side
@@ -26,7 +26,7 @@ from sergent.flows.lookups import (
     wire_form,
 )
 from sergent.flows.result import Citation, FlowResult
-from sergent.flows.running import check_actor, current, revision_of, run_once
+from sergent.flows.running import check_actor, current, run_once
 from sergent.flows.scope import flow
 from sergent.models.request import Message
 from sergent.policy import Actor

@@ -8,7 +8,7 @@ import anyio
 import anyio.lowlevel
 from anyio.abc import TaskGroup
 
-from sergent.authority.shared import SharedSceneAuthority, committer_of
+from sergent.authority.shared import SharedSceneAuthority
 from sergent.authority.snapshot import Snapshot
 from sergent.policy import Actor
 from sergent.run.configured import AnyRun
@@ -43,13 +43,6 @@ async def run_once(
 
 async def current(authority: SharedSceneAuthority[Any], actor: Actor | None) -> Snapshot[Any]:
     return await (authority.aread() if actor is None else actor.read(authority))
-
-
-async def revision_of(authority: SharedSceneAuthority[Any], run_id: str) -> int | None:
-    """The revision that a Run's Patch became, if the authority remembers one."""
-    committer = committer_of(authority)
-    entry = await committer.off_loop(lambda: committer.ledger.find(run_id))
-    return entry.revision if entry else None
 
 
 def check_count(name: str, count: int) -> int:

@@ -1,7 +1,7 @@
 """What is sent to a model."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, get_args
 
 import attrs
@@ -35,6 +35,13 @@ class Message:
         for image in self.images:
             if not isinstance(image, Image):
                 raise TypeError("Give each image as sg.Image(media_type=..., data=...).")
+
+
+def checked_messages(messages: Iterable[Message]) -> tuple[Message, ...]:
+    listed = tuple(messages)
+    if not all(isinstance(message, Message) for message in listed):
+        raise TypeError('messages= is a list of sg.Message, such as sg.Message("user", "Hi").')
+    return listed
 
 
 def _frozen_json(value: Mapping[str, Any]) -> Mapping[str, Any]:

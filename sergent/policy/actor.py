@@ -21,6 +21,7 @@ from sergent.policy.grants import (
     Principal,
     allows,
     needing_approval,
+    signature,
     wire_names,
     withheld,
 )
@@ -249,19 +250,17 @@ class Actor:
         if run_id is None:
             return Warrant(self._principal, authority.scene_id, random_id("run"))
         # A repeat never reaches the guard, and is answered with the first commit's effects.
-        committer = committer_of(authority)
-        first = await committer.off_loop(partial(committer.ledger.find, check_id("run_id", run_id)))
+        first = await committer_of(authority).entry_of(check_id("run_id", run_id))
         if first and not self._wrote(first.metadata):
             reason = "Another principal has committed under this Run ID. Use one of your own."
             await self._deny(Forbidden(reason), scene_id=authority.scene_id, run_id=run_id)
         return Warrant(self._principal, authority.scene_id, run_id)
 
     def _signed(self, metadata: Mapping[str, Any] | None) -> dict[str, Any]:
-        signature = {"principal": self._principal.id, "tenant": self._principal.tenant}
-        return {**sealed_metadata(metadata), **signature}
+        return {**sealed_metadata(metadata), **signature(self._principal)}
 
     def _wrote(self, metadata: Mapping[str, Any]) -> bool:
-        return self._signed(None).items() <= metadata.items()
+        return signature(self._principal).items() <= metadata.items()
 
 
 async def was_declined(actor: Actor, digest: str) -> bool:

@@ -46,6 +46,11 @@ class Principal:
             check_name("A tenant", self.tenant)
 
 
+def signature(principal: Principal) -> dict[str, str | None]:
+    """The metadata that says who wrote a commit."""
+    return {"principal": principal.id, "tenant": principal.tenant}
+
+
 def wire_names(operations: Iterable[str | OperationClass]) -> frozenset[str]:
     if isinstance(operations, str | type) and operations != _EVERY:
         raise TypeError(f"operations= is a list. Put {operations!r} in one.")

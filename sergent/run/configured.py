@@ -170,6 +170,11 @@ def planning_of(run: PlanCapableRun[Any, Any]) -> Planning:
     return run._prepared.planning
 
 
+def check_run(run: object) -> None:
+    if not isinstance(run, (PlanCapableRun, IntentOnlyRun)):
+        raise TypeError(f"The first argument is a configured Run, not {type(run).__name__}.")
+
+
 def checked_observers(observers: Iterable[Observer]) -> tuple[Observer, ...]:
     if not isinstance(observers, Iterable):
         raise TypeError(f"observers= is a list. Put {observers!r} in one.")

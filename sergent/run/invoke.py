@@ -13,12 +13,18 @@ from sergent.authority.patch import Patch, Preview
 from sergent.authority.shared import SharedSceneAuthority, base_version, committer_of
 from sergent.authority.snapshot import Snapshot, Version, version_of
 from sergent.ids import check_id, random_id
-from sergent.models.request import Image, Message
+from sergent.models.request import Image, Message, checked_messages
 from sergent.proposals.context import Inputs, sealed_metadata
 from sergent.proposals.hooks import check_hook, refuse_inside_hook
 from sergent.proposals.intent import I
 from sergent.run.blocking import block_on
-from sergent.run.configured import AnyRun, IntentOnlyRun, PlanCapableRun, checked_observers
+from sergent.run.configured import (
+    AnyRun,
+    IntentOnlyRun,
+    PlanCapableRun,
+    check_run,
+    checked_observers,
+)
 from sergent.run.facts import Facts
 from sergent.run.handle import RunHandle
 from sergent.run.lifecycle import Lifecycle
@@ -70,9 +76,8 @@ def invoke_run(
     facts = Facts(inputs, run.model.name)
     committer, facts.base = bind(run, scene, base, identity)
     if messages or images:
-        facts.messages, facts.images = tuple(messages), Message("user", "", images=images).images
-        if not all(isinstance(message, Message) for message in facts.messages):
-            raise TypeError('messages= is a list of sg.Message, such as sg.Message("user", "Hi").')
+        facts.images = Message("user", "", images=images).images
+        facts.messages = checked_messages(messages)
     life = Lifecycle(
         facts, run.observers + checked_observers(observers) if observers else run.observers, timeout
     )
@@ -89,8 +94,7 @@ def invoke_run(
 def _check_arguments(
     run: object, request: object, approve: object, commit: bool, now: object, timeout: Any
 ) -> None:
-    if not isinstance(run, (PlanCapableRun, IntentOnlyRun)):
-        raise TypeError(f"The first argument is a configured Run, not {type(run).__name__}.")
+    check_run(run)
     if not isinstance(request, str):
         raise TypeError(f"The request is a str, not {type(request).__name__}.")
     if approve is not None:

@@ -76,7 +76,7 @@ class Stages:
         committer, run_id = self._committer, self._facts.inputs.run_id
         if committer is None:
             return False
-        if await committer.off_loop(partial(committer.ledger.find, run_id)):
+        if await committer.entry_of(run_id):
             await self._life.in_turn(committer, partial(committer.earlier_commit, run_id))
         if self._facts.committed:
             self._facts.target_chosen = True

@@ -14,11 +14,11 @@ from typing import Any, Generic, TypeVar
 import anyio
 
 from sergent.authority.patch import Preview
-from sergent.authority.shared import SharedSceneAuthority
+from sergent.authority.shared import SharedSceneAuthority, revision_of
 from sergent.authority.snapshot import check_revision
 from sergent.flows import FlowResult, flow, invoke
 from sergent.flows.result import Step
-from sergent.flows.running import check_actor, current, joined, revision_of
+from sergent.flows.running import check_actor, current, joined
 from sergent.ids import random_id
 from sergent.models.client import ModelClient
 from sergent.models.usage import Usage
@@ -30,7 +30,7 @@ from sergent.proposals.context import sealed_metadata
 from sergent.proposals.hooks import check_hook
 from sergent.proposals.intent import I
 from sergent.proposals.operation import Operation
-from sergent.run.configured import AnyRun, IntentOnlyRun, PlanCapableRun
+from sergent.run.configured import AnyRun, IntentOnlyRun, PlanCapableRun, check_run
 from sergent.run.invoke import invoke_run
 from sergent.run.result import RunResult
 from sergent.session.line import LOG, line_of
@@ -260,8 +260,7 @@ class Session(Generic[S, I]):
 
 
 def _check_wiring(run: object, authority: object, store: object, actor: object) -> None:
-    if not isinstance(run, PlanCapableRun | IntentOnlyRun):
-        raise TypeError(f"The first argument is a configured Run, not {type(run).__name__}.")
+    check_run(run)
     if not isinstance(authority, SharedSceneAuthority):
         raise TypeError("A session's Scene outlives a turn. Give sg.SharedSceneAuthority(scene).")
     if store is not None and not (hasattr(store, "load") and hasattr(store, "save")):

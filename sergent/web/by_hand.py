@@ -3,16 +3,16 @@
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from datetime import UTC, datetime
-from functools import partial
 from typing import Any
 
 import anyio
 
 from sergent.authority.rehearsal import admit, rehearse
-from sergent.authority.shared import SharedSceneAuthority, committer_of
+from sergent.authority.shared import SharedSceneAuthority, revision_of
 from sergent.authority.snapshot import Snapshot, version_of
 from sergent.errors import Conflict, HistoryExpired
 from sergent.ids import random_id
+from sergent.policy.grants import signature
 from sergent.proposals.context import Inputs
 from sergent.proposals.decoding import Misfit
 from sergent.proposals.hooks import in_hook
@@ -22,7 +22,6 @@ from sergent.scene.diff import inverse
 from sergent.scene.shapes import fork
 from sergent.web.explain import error_of
 from sergent.web.refusals import Refusal, bad_request
-from sergent.web.unrestricted import signature
 from sergent.web.viewer import Viewer
 from sergent.web.wire import Json
 
@@ -63,7 +62,8 @@ class ByHand:
             raise bad_request(f"{misfit.problem}.") from None
         # Edits that read the latest Scene at the same time would conflict with one another.
         async with self._one_at_a_time:
-            if run_id and (earlier := await self._earlier_commit(run_id)):
+            # Asked first, because an edit that has been made may be refused if it is tried again.
+            if run_id and (earlier := await revision_of(self._authority, run_id)):
                 return earlier
             seen = await snapshot_at(self._authority, base)
             before, metadata = version_of(seen).value, signature(viewer.principal)
@@ -85,12 +85,6 @@ class ByHand:
             async with self._conflicts_told(viewer, scenes), editing as draft:
                 draft.scene = fork(rehearsal.after)
             return draft.revision
-
-    async def _earlier_commit(self, run_id: str) -> int | None:
-        """Asked first, because an edit that has been made may be refused if it is tried again."""
-        committer = committer_of(self._authority)
-        entry = await committer.off_loop(partial(committer.ledger.find, run_id))
-        return entry.revision if entry else None
 
     async def undo(self, viewer: Viewer, revision: int, run_id: str | None) -> int:
         made = await snapshot_at(self._authority, revision)

@@ -8,16 +8,12 @@ from sergent.authority.history import Commit
 from sergent.authority.shared import SharedSceneAuthority
 from sergent.authority.snapshot import Snapshot
 from sergent.policy import Forbidden, Principal
+from sergent.policy.grants import signature
 from sergent.run.configured import PlanCapableRun
 from sergent.run.handle import RunHandle
 from sergent.run.invoke import invoke_run
 
 Authority = SharedSceneAuthority[Any]
-
-
-def signature(principal: Principal) -> dict[str, str | None]:
-    """The metadata that says who wrote a commit, as a policy would write it."""
-    return {"principal": principal.id, "tenant": principal.tenant}
 
 
 def made_by(commit: Commit, principal: Principal) -> bool:
