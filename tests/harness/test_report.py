@@ -1,19 +1,15 @@
-import shutil
-
 import pytest
-from playwright.sync_api import sync_playwright
 
 from tests.harness import app
-from tests.needs import missing
+from tests.web.browser import chromium
 
 HOSTILE = '</pre></script><img src=x onerror="window.hacked=1"><script>window.hacked=1</script>'
 
 
 @pytest.fixture(scope="module")
 def browser():
-    program = shutil.which("chromium") or missing("chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+    with chromium() as launched:
+        yield launched
 
 
 @pytest.fixture
