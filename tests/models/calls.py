@@ -7,6 +7,7 @@ import pytest
 
 from sergent.models import ModelError, ModelRequest, RetryPolicy
 from sergent.models.request import Message, ModelSettings
+from sergent.proposals.schema import closed_object
 
 ANSWER = '{"answer": "yes"}'
 AT_ONCE = RetryPolicy(backoff_seconds=0)
@@ -14,12 +15,7 @@ ONE_TRY = RetryPolicy(attempts=1)
 
 
 def closed(**properties):
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": list(properties),
-        "additionalProperties": False,
-    }
+    return closed_object(properties)
 
 
 YES_OR_NO = closed(answer={"type": "string", "enum": ["yes", "no"]})
