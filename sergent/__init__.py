@@ -35,8 +35,8 @@ from sergent.run.configured import (
     configure_plan_capable_run,
 )
 from sergent.scene.changes import Changes, Transition
-from sergent.scene.diff import Change
 from sergent.scene.paths import ABSENT
+from sergent.scene.steps import Change
 from sergent.scene.table import Table
 from sergent_observability import Observer, Progress, RunError, RunRecord
 

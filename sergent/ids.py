@@ -7,6 +7,10 @@ import re
 ID_PATTERN = re.compile(r"[a-z][a-z0-9]*_[0-9a-f]{32}")
 
 
+class UnusedId(str):
+    """Marks a `run_id=` that a layer has just drawn at random, so it cannot be a repeat."""
+
+
 def random_id(prefix: str) -> str:
     return f"{prefix}_{os.urandom(16).hex()}"
 

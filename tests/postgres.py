@@ -82,6 +82,11 @@ class Postgres:
         with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
             connection.execute(statement)
 
+    def client(self, program, url, *arguments):
+        """Run `pg_dump` or the like."""
+        command = [self._binaries / program, "--dbname", url, *arguments]
+        subprocess.run(command, check=True, capture_output=True)
+
     def _run(self, program, *arguments):
         command = [self._binaries / program, *arguments, "-D", self._data]
         done = subprocess.run(

@@ -1,11 +1,12 @@
 """Where two pieces of JSON part, in words."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from os.path import commonprefix
 from typing import Any
 
-from sergent import ABSENT
-from sergent.scene.diff import same
+from sergent import ABSENT, Changes
+from sergent.scene.changes import changes_by_position
+from sergent.scene.equality import same
 from sergent.scene.paths import Path, describe
 from sergent_harness.text import as_json, clipped
 from sergent_observability.redaction import Json
@@ -28,8 +29,18 @@ def partings(wanted: Any, found: Any, path: Path = ()) -> Iterator[Parting]:
         yield describe(path) if path else "", wanted, found
 
 
-def partings_in_changes(wanted: Sequence[Json], found: Sequence[Json]) -> Iterator[Parting]:
-    """By path, since the order of a mapping's keys, and so of its changes, is not data."""
+def partings_in_changes(
+    wanted: Sequence[Json],
+    changes: Changes,
+    listed: Callable[[Changes], Sequence[Json]] = Changes.as_json,
+) -> Iterator[Parting]:
+    """There are none if `wanted` is the same difference as 0.1.0 would have listed it."""
+    found = list(_partings_by_path(wanted, listed(changes)))
+    if found and any(_partings_by_path(wanted, listed(changes_by_position(changes)))):
+        yield from found
+
+
+def _partings_by_path(wanted: Sequence[Json], found: Sequence[Json]) -> Iterator[Parting]:
     sides = _by_path(wanted), _by_path(found)
     for path in sides[0] | sides[1]:
         one, other = (side.get(path, []) for side in sides)

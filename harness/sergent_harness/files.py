@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from sergent.proposals.strict_json import finite_number, unique_members
 from sergent_harness.errors import InputError
+from sergent_harness.jsonc.document import Document
 from sergent_harness.records.line_file import sync_folder
 
 
@@ -24,23 +24,24 @@ def read_bytes(path: Path) -> bytes:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from error
 
 
-def parse_json(content: bytes, path: Path | str) -> Any:
-    """Strictly: a repeated key or a NaN would be lost when the file is written again."""
+def parse_document(content: bytes, path: Path | str) -> Document:
     try:
-        text = content.decode("utf-8-sig")
-        return json.loads(
-            text,
-            object_pairs_hook=unique_members,
-            parse_float=finite_number,
-            parse_constant=finite_number,
-        )
+        return Document(content.decode())
     except json.JSONDecodeError as error:
         place = f"{path}, line {error.lineno}, column {error.colno}"
-        raise InputError(f"{place}: This is not JSON. {error.msg}.") from None
-    except UnicodeError:
-        raise InputError(f"{path} is not UTF-8. Save it in that encoding.") from None
+        raise InputError(f"{place}: {error.msg}.") from None
+    except UnicodeDecodeError as error:
+        *above, line = content[: error.start].decode("utf-8-sig").split("\n")
+        raise InputError(
+            f"{path} is not UTF-8, at line {len(above) + 1}, column {len(line) + 1}. "
+            "Save it in that encoding."
+        ) from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} cannot be used: {error}.") from None
+
+
+def parse_json(content: bytes, path: Path | str) -> Any:
+    return parse_document(content, path).data
 
 
 def read_json(path: Path) -> Any:

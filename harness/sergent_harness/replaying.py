@@ -181,9 +181,9 @@ def _compare(
         return
     yield "outcome", partings("success" if rehearsed else _outcome(old), _outcome(new))
     was, today = recorded._content and recorded._content.rehearsed, work_of(result)["rehearsed"]
-    if was and today:
+    if was and today and result.patch:
         changes = [change.as_json() for change in was.changes]
-        yield "changes", partings_in_changes(changes, today["changes"])
+        yield "changes", partings_in_changes(changes, result.patch.preview.changes)
         yield "effects", partings(list(was.effects), today["effects"])
 
 

@@ -15,13 +15,13 @@ from sergent.authority.rehearsal import Invariants, Plan
 from sergent.authority.rows import Patterns
 from sergent.authority.snapshot import Version
 from sergent.authority.turn import Turn
-from sergent.errors import Failure
+from sergent.errors import Failure, HistoryExpired
 from sergent.proposals.context import Effect
 from sergent.proposals.hooks import Problems, in_hook, problems_from, refuse_if_any
 from sergent.proposals.operation import Operation
 from sergent.scene.changes import Changes, changes_between
-from sergent.scene.diff import Change
 from sergent.scene.shapes import fork
+from sergent.scene.steps import Step, apply_changes, inverse
 from sergent.waiting import Signal
 
 S = TypeVar("S")
@@ -33,7 +33,7 @@ class Checked(NamedTuple):
 
     kind: CommitKind
     after: Any
-    changes: tuple[Change, ...]
+    changes: tuple[Step, ...]
     effects: tuple[Effect, ...] = ()
     plan: Plan = ()
     wire: Sequence[Mapping[str, Any]] = ()
@@ -54,6 +54,25 @@ class Committed(NamedTuple):
     before: Version
     after: Version
     repeated: bool = False
+
+    @property
+    def revision(self) -> int:
+        return self.entry.revision
+
+
+class Repeat(NamedTuple):
+    """A Run ID that has committed before."""
+
+    revision: int
+    ledger: Ledger
+
+    def rebuilt(self) -> Committed:
+        """This may cost as much as the whole Scene, so call it outside the turn."""
+        [entry] = self.ledger.entries(self.revision - 1, self.revision)
+        after = self.ledger.at(self.revision)
+        value = apply_changes(after.value, inverse(entry.changes))
+        before = after._replace(value=value, revision=self.revision - 1)
+        return Committed(entry, before, after, repeated=True)
 
 
 class PendingCommit(Generic[S]):
@@ -119,12 +138,12 @@ class Committer:
         self.rows = rows
         self.poll_seconds = poll_seconds
         self.does_io = poll_seconds is not None
-        self.turn = Turn()
+        self.turn = Turn(does_io=self.does_io)
         self.commits = 0
         self.on_commit = Signal()
         self._guards = guards
 
-    def commit(self, write: Write) -> Committed:
+    def commit(self, write: Write) -> Committed | Repeat:
         """Call this inside the turn."""
         made: Committed | None = None
         judged: list[PendingCommit[Any]] = []
@@ -159,24 +178,25 @@ class Committer:
                 for callback in [each for pending in judged for each in pending._on_rollback]:
                     callback()
             raise
-        if made is None or made.entry is not entry:
+        if isinstance(entry, int):
             return self._repeat_of(entry)
+        assert made
         self.commits += 1
         if self.on_commit.waiters:
             self.on_commit.notify()
         return made
 
-    def earlier_commit(self, run_id: str) -> Committed | None:
-        """Call this inside the turn, so that the entry is not forgotten while it is read."""
-        entry = self.ledger.find(run_id)
-        return None if entry is None else self._repeat_of(entry)
+    def earlier_commit(self, run_id: str) -> Repeat | None:
+        """Call this inside the turn, so that the commit is not forgotten while it is found."""
+        revision = self.ledger.find(run_id)
+        return None if revision is None else self._repeat_of(revision)
 
-    def _repeat_of(self, entry: Entry) -> Committed:
-        before, after = self.ledger.at(entry.revision - 1), self.ledger.at(entry.revision)
-        return Committed(entry, before, after, repeated=True)
+    def _repeat_of(self, revision: int) -> Repeat:
+        return Repeat(revision, self.ledger.pinned(revision - 1))
 
     def check_lineage(self, base: Version, head: Version, *, may_be_repeat: bool) -> None:
         """Refuse a base from which this authority cannot tell whether the Run has committed."""
+        self.ledger.check_base(base)
         if base.origin != head.origin or base.revision > head.revision:
             cause = "was made on another instance of this Scene"
         elif may_be_repeat and base.revision < self.ledger.oldest():
@@ -189,9 +209,17 @@ class Committer:
             metadata={"base_revision": base.revision, "current_revision": head.revision},
         )
 
-    async def entry_of(self, run_id: str) -> Entry | None:
-        """The commit made under this Run ID, if the ledger remembers one."""
+    async def revision_of(self, run_id: str) -> int | None:
+        """The revision that a Run ID committed as, if the ledger remembers one."""
         return await self.off_loop(partial(self.ledger.find, run_id))
+
+    async def entry_of(self, run_id: str) -> Entry | None:
+        if (revision := await self.revision_of(run_id)) is None:
+            return None
+        try:
+            return (await self.off_loop(partial(self.ledger.entries, revision - 1, revision)))[0]
+        except HistoryExpired:
+            return None
 
     async def off_loop(self, read: Callable[[], T]) -> T:
         """Call something that reads the ledger, without blocking the event loop on a store."""

@@ -11,8 +11,9 @@ from sergent.authority.rehearsal import verify
 from sergent.authority.rows import conflict_over, conflicts_in, row_conflict, rows_changed
 from sergent.authority.snapshot import Version, check_revision
 from sergent.errors import Conflict, Reject
-from sergent.scene.diff import Change, apply_changes, inverse, settle
+from sergent.scene.diff import exact_diff, settle
 from sergent.scene.shapes import fork
+from sergent.scene.steps import Step, apply_changes, inverse
 
 S = TypeVar("S")
 
@@ -40,7 +41,9 @@ def version_at(ledger: Ledger, revision: int | None) -> Version:
 def edit_write(
     committer: Committer, base: Version, draft: object, run_id: str, metadata: Mapping[str, Any]
 ) -> Write:
-    after, changes = settle(base.value, draft)
+    after, changes = settle(
+        base.value, committer.invariants.scene_type.with_tables(draft, sealed=False)
+    )
     return Write(
         "edit", run_id, metadata, lambda head: _merge(committer, base, after, changes, head)
     )
@@ -53,8 +56,8 @@ def undo_write(
     if revision == committer.ledger.oldest() and revision in (0, committer.first_revision):
         raise Reject(f"Revision {revision} is the initial Scene, not a commit. See history().")
     [entry] = committer.ledger.entries(revision - 1, revision)
-    changes = inverse(entry.changes)
-    after = apply_changes(base.value, changes)
+    undone = apply_changes(base.value, inverse(entry.changes))
+    after, changes = exact_diff(base.value, committer.invariants.scene_type.with_tables(undone))
 
     def check(head: Version) -> Checked:
         return _merge(committer, base, after, changes, head)
@@ -63,8 +66,9 @@ def undo_write(
 
 
 def _merge(
-    committer: Committer, base: Version, after: Any, changes: tuple[Change, ...], head: Version
+    committer: Committer, base: Version, after: Any, changes: tuple[Step, ...], head: Version
 ) -> Checked:
+    committer.ledger.check_base(base)
     if base.origin != head.origin:
         raise Conflict("base= was read from another instance of this Scene. Read it again.")
     moved = head.revision != base.revision
@@ -73,9 +77,11 @@ def _merge(
         if conflicts := conflicts_in(rows, base.value, head.value):
             raise conflict_over(conflicts, base.revision)
         try:
-            after = apply_changes(head.value, changes)
+            merged = apply_changes(head.value, changes)
         except LookupError:  # a new row is absent from both, but what held it has gone
-            conflicts = [row_conflict(row, base.value, head.value, after) for row in rows]
+            paths = rows or dict.fromkeys(step.path[:-1] for step in changes)  # it only reorders
+            conflicts = [row_conflict(row, base.value, head.value, after) for row in paths]
             raise conflict_over(conflicts, base.revision) from None
+        after, changes = exact_diff(head.value, merged)  # keys have other neighbours there
     verify((committer.invariants,), head.value, after, changes)
     return Checked("rebased" if moved else "exact", after, changes)

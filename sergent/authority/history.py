@@ -18,8 +18,8 @@ from sergent.authority.snapshot import Version, check_revision
 from sergent.errors import HistoryExpired, Reject
 from sergent.proposals.context import Effect
 from sergent.scene.changes import Changes
-from sergent.scene.diff import apply_changes, inverse
 from sergent.scene.shapes import fork
+from sergent.scene.steps import apply_changes, inverse
 
 _WATCH_BATCH = 256
 

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 from sergent.authority.snapshot import Version
 from sergent.errors import HistoryExpired
 from sergent.proposals.context import Effect
-from sergent.scene.diff import Change, apply_changes, inverse
+from sergent.scene.steps import Step, apply_changes, inverse
 from sergent.scene.validation import SceneType
 
 WriterKind = Literal["run", "patch", "edit", "undo"]
@@ -24,7 +24,7 @@ class Entry(NamedTuple):
     writer: WriterKind
     kind: CommitKind
     committed_at: datetime
-    changes: tuple[Change, ...]
+    changes: tuple[Step, ...]
     effects: tuple[Effect, ...]
     operations: Sequence[Mapping[str, Any]]
     metadata: Mapping[str, Any]
@@ -50,12 +50,19 @@ class Ledger(Protocol):
     def entries(self, after: int, through: int) -> Sequence[Entry]:
         """The commits between two revisions, in order. Raises `HistoryExpired` like `at`."""
 
-    def find(self, run_id: str) -> Entry | None: ...
+    def find(self, run_id: str) -> int | None:
+        """The revision that a Run ID committed as."""
 
-    def append(self, run_id: str, decide: Decide) -> Entry:
+    def check_base(self, base: Version) -> None:
+        """Fail if `base` is of a history that a restore has lost."""
+
+    def pinned(self, revision: int) -> Ledger:
+        """A ledger that can read from `revision` on, whatever this one forgets meanwhile."""
+
+    def append(self, run_id: str, decide: Decide) -> Entry | int:
         """Durably add the entry that `decide` gives, and return that very object.
 
-        If `run_id` has committed before, return its entry and do not call `decide`. No other
+        If `run_id` has committed before, return its revision and do not call `decide`. No other
         writer may commit between the reading of the head and the end. If `decide` raises, let it
         pass and keep nothing. `decide` is called again only if its transaction is known to be lost.
         """
@@ -77,7 +84,7 @@ class MemoryLedger:
         self._first = initial.revision
         self._limit = limit
         self._by_revision: dict[int, Entry] = {}
-        self._by_run: dict[str, Entry] = {}
+        self._by_run: dict[str, int] = {}
 
     def head(self) -> Version:
         return self._head
@@ -99,16 +106,29 @@ class MemoryLedger:
                 f"{self.oldest()}. Read the Scene again, or raise history_limit=."
             ) from None
 
-    def find(self, run_id: str) -> Entry | None:
-        return self._by_run.get(run_id)
+    def find(self, run_id: str) -> int | None:
+        revision = self._by_run.get(run_id, 0)
+        entry = self._by_revision.get(revision)
+        stands = entry and entry.run_id == run_id and revision <= self._head.revision
+        return revision if stands else None
 
-    def append(self, run_id: str, decide: Decide) -> Entry:
-        if earlier := self._by_run.get(run_id):
+    def check_base(self, base: Version) -> None:
+        pass
+
+    def pinned(self, revision: int) -> Ledger:
+        twin = MemoryLedger(self._head, self._limit)
+        twin._first = revision
+        entries = self.entries(revision, self._head.revision)
+        twin._by_revision = {entry.revision: entry for entry in entries}
+        return twin
+
+    def append(self, run_id: str, decide: Decide) -> Entry | int:
+        if run_id in self._by_run and (earlier := self.find(run_id)):
             return earlier
         entry, version = decide(self._head, None)
         self._by_revision[entry.revision] = entry
-        self._head = version
-        self._by_run[run_id] = entry
+        self._by_run[run_id] = entry.revision
+        self._head = version  # last: a process forked before this line has none of the commit
         if forgotten := self._by_revision.pop(entry.revision - self._limit, None):
             del self._by_run[forgotten.run_id]
         return entry

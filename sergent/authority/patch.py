@@ -15,10 +15,12 @@ from sergent.authority.target_codec import TargetCodec
 from sergent.proposals.context import Effect, Inputs
 from sergent.proposals.operation import Operation
 from sergent.scene.changes import Changes, changes_between
+from sergent.scene.diff import diff_by_position
 from sergent.scene.fingerprint import fingerprint
 from sergent.scene.json_form import json_form, json_path
 from sergent.scene.paths import Path, value_at
 from sergent.scene.shapes import fork
+from sergent.scene.steps import Move, Place, as_change, changes_data
 
 S = TypeVar("S")
 PATCH_FORMAT = "sergent.patch.v1"
@@ -188,7 +190,15 @@ def bound_rows(patterns: Patterns, rehearsal: Rehearsal) -> dict[Path, Any]:
     return dict.fromkeys(rows, rehearsal.after)
 
 
-def outcome_fingerprint(rehearsal: Rehearsal) -> str:
-    # Sorted, because the order of a mapping's keys, and so of its changes, is not data.
-    changes = [sorted(map(fingerprint, stretch.changes)) for stretch in rehearsal.bound]
-    return fingerprint([changes, rehearsal.bound_effects])
+def outcome_fingerprint(rehearsal: Rehearsal, *, by_position: bool = False) -> str:
+    """With `by_position`, as 0.1.0 worked it out for the Patches that it stored."""
+    outcome = []
+    for before, after, steps in rehearsal.bound:
+        steps = diff_by_position(before, after) if by_position else steps
+        bound = [step for step in steps if changes_data(step, after)]
+        whole = [
+            step if isinstance(step, Move | Place) else as_change(step, after) for step in bound
+        ]
+        # Sorted, because a mapping's changes follow its order, which mostly binds nobody.
+        outcome.append(sorted(map(fingerprint, whole)))
+    return fingerprint([outcome, rehearsal.bound_effects])

@@ -18,10 +18,10 @@ from sergent.ids import check_id
 from sergent.proposals.context import Effect, Inputs
 from sergent.proposals.decoding import PlanDecoder
 from sergent.scene.changes import Changes
-from sergent.scene.diff import Change
 from sergent.scene.fingerprint import fingerprint
 from sergent.scene.paths import ABSENT
 from sergent.scene.shapes import fork
+from sergent.scene.steps import Change
 
 T = TypeVar("T")
 
@@ -29,10 +29,11 @@ T = TypeVar("T")
 class _ShownChanges(Changes):
     def __init__(self, preview: dict[str, Any]) -> None:
         self._preview = preview
-        self._sealed = [
+        changes = [
             Change(tuple(each["path"]), each.get("before", ABSENT), each.get("after", ABSENT))
             for each in preview["changes"]
         ]
+        super().__init__(changes, lambda: (None, None))
 
     def json_patch(self) -> list[dict[str, Any]]:
         return fork(list(self._preview["json_patch"]))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from sergent.authority.committer import Checked, Committer
@@ -13,11 +15,13 @@ from sergent.authority.snapshot import Version
 from sergent.errors import Conflict, Failure, Reject
 from sergent.proposals.decoding import Misfit
 from sergent.proposals.operation import wire_form
-from sergent.scene.diff import Change, same, seal
+from sergent.scene.equality import same
 from sergent.scene.fingerprint import fingerprint
-from sergent.scene.json_form import json_path
-from sergent.scene.paths import ABSENT, Path, child, value_at
-from sergent.scene.shapes import children, fork
+from sergent.scene.json_form import json_path, json_text
+from sergent.scene.json_keys import path_from_json
+from sergent.scene.paths import value_at
+from sergent.scene.sealing import seal
+from sergent.scene.shapes import fork
 
 
 def check_patch(
@@ -43,7 +47,7 @@ def check_patch(
             metadata={"base_revision": draft.base.revision, "current_revision": head.revision},
         )
     try:
-        draft, replay = _rebase(committer, rules, patch, head.value, shown=stored or approved)
+        draft, replay = _rebase(committer, rules, patch, head, shown=stored or approved)
     except Conflict as conflict:
         conflict.metadata |= {
             "base_revision": draft.base.revision,
@@ -55,17 +59,18 @@ def check_patch(
 
 
 def _rebase(
-    committer: Committer, rules: PlanRules, patch: Patch[Any], current: object, *, shown: bool
+    committer: Committer, rules: PlanRules, patch: Patch[Any], head: Version, *, shown: bool
 ) -> tuple[Draft, Rehearsal]:
-    draft, replay, refusal = patch._draft, None, None
+    draft, current, replay, refusal = patch._draft, head.value, None, None
     by_function = callable(rules.rebase) and not shown
     try:
         check_target(rules.target_exists, current, draft.inputs)
         if by_function:
             draft = _with_new_operands(rules, patch, current)
         admit(rules, current, draft.plan, draft.inputs)
-        replay = rehearse(rules, current, draft.plan, draft.inputs)
-        verify((committer.invariants, rules.invariants), current, replay.after, replay.changes)
+        binding = committer.invariants, rules.invariants
+        replay = rehearse(rules, current, draft.plan, draft.inputs, binding)
+        verify(binding, current, replay.after, replay.changes)
     except Conflict:
         raise
     except Exception as error:  # weighed below: rows that changed explain it better
@@ -73,7 +78,7 @@ def _rebase(
 
     conflicts = []
     if shown:
-        conflicts = _conflicts_with_shown(patch, current, replay.changes if replay else ())
+        conflicts = _conflicts_with_shown(patch, current, replay)
     elif not by_function:
         rows = bound_rows(committer.rows, replay) if replay else {}
         rows |= bound_rows(committer.rows, patch._rehearsal)
@@ -83,12 +88,12 @@ def _rebase(
         if shown and callable(rules.rebase):
             conflict.message += " An approved or stored plan is not given to the rebase function."
         raise conflict
-    if rules.rebase == "view" and not _view_holds(rules, patch, current, shown=shown):
+    if rules.rebase == "view" and not _view_holds(rules, patch, head, shown=shown):
         raise Conflict("What the model was shown has changed since. Start a new Run.")
     if refusal:
         raise refusal
     assert replay
-    if shown and outcome_fingerprint(replay) != patch._document["outcome"]:
+    if shown and not _is_as_shown(patch, replay):
         raise Conflict(
             "The Patch would now change or emit something else than its preview showed. "
             "Start a new Run.",
@@ -97,12 +102,23 @@ def _rebase(
     return draft, replay
 
 
-def _view_holds(rules: PlanRules, patch: Patch[Any], current: object, *, shown: bool) -> bool:
+def _is_as_shown(patch: Patch[Any], replay: Rehearsal) -> bool:
+    shown = patch._document["outcome"]
+    return any(shown == outcome_fingerprint(replay, by_position=old) for old in (False, True))
+
+
+def _view_holds(rules: PlanRules, patch: Patch[Any], head: Version, *, shown: bool) -> bool:
     try:
-        view = rules.render_view(current, patch._draft.inputs._replace(intent=None))
+        view = rules.render_view(head.value, patch._draft.inputs._replace(intent=None))
     except Exception:  # it worked on the base, so something that it reads has gone
         return False
-    return fingerprint(view) == patch._document["view"] if shown else view == patch._view
+    if not shown:
+        return view == patch._view
+    views = [view]
+    if head.revision == patch.base_revision:  # 0.1.0 sorted even an OrderedDict's keys
+        with suppress(ValueError):
+            views.append(json_text(json.loads(view)))
+    return patch._document["view"] in map(fingerprint, views)
 
 
 def _explained(conflicts: list[dict[str, Any]], refusal: Exception | None, base: int) -> Conflict:
@@ -139,28 +155,19 @@ def _with_new_operands(rules: PlanRules, patch: Patch[Any], current: object) -> 
 
 
 def _conflicts_with_shown(
-    patch: Patch[Any], current: object, replayed: Sequence[Change]
+    patch: Patch[Any], current: object, replay: Rehearsal | None
 ) -> list[dict[str, Any]]:
     # A stored path has JSON keys. The replay supplies the real ones, UUIDs say, without a search.
-    prefixes = {path[:end] for path, _, _ in replayed for end in range(len(path) + 1)}
+    paths = [step.path for each in replay.bound for step in each.changes] if replay else []
+    prefixes = {path[:end] for path in paths for end in range(len(path) + 1)}
     known = {tuple(json_path(prefix)): prefix for prefix in prefixes}
     conflicts = []
     for row in patch._document["rows"]:
-        path = known.get(tuple(row["path"])) or _search(current, row["path"])
+        path = known.get(tuple(row["path"])) or path_from_json(current, row["path"])
         if fingerprint(value_at(current, path)) != row["fingerprint"]:
             told = {side: fork(row[side]) for side in ("path", "base", "proposed")}
             conflicts.append(told | {"current": row_json(current, path)})
     return conflicts
-
-
-def _search(value: object, keys: Sequence[object]) -> Path:
-    path = []
-    for key in keys:
-        if child(value, key) is ABSENT:
-            key = next((real for real in children(value) if json_path((real,)) == [key]), key)
-        path.append(key)
-        value = child(value, key)
-    return tuple(path)
 
 
 def _unshown(

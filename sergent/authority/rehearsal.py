@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import reprlib
 from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from itertools import groupby
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple
@@ -18,12 +19,22 @@ from sergent.proposals.decoding import PlanDecoder
 from sergent.proposals.hooks import Problems, problems_from, refuse_if_any
 from sergent.proposals.operation import Operation
 from sergent.scene.changes import Transition
-from sergent.scene.diff import Change, same, settle
+from sergent.scene.diff import settle
+from sergent.scene.equality import same
 from sergent.scene.shapes import children, fork, shape_of
+from sergent.scene.steps import Step
 from sergent.scene.validation import SceneType
 
 Plan = tuple["Operation[Any]", ...]
 _commutes = attrgetter("__traits__.commutes")
+
+ON_REHEARSAL: ContextVar[Callable[[Any], Callable[[Any], None]] | None] = ContextVar(
+    "on_rehearsal", default=None
+)
+"""Set by a layer that follows objects through a plan by their identity, which a diff cannot tell.
+
+It is given the fork before the first Operation, and what it returns is given it after the last.
+"""
 
 
 class Invariants(NamedTuple):
@@ -49,12 +60,12 @@ class Stretch(NamedTuple):
 
     before: Any
     after: Any
-    changes: tuple[Change, ...]
+    changes: tuple[Step, ...]
 
 
 class Rehearsal(NamedTuple):
     after: Any
-    changes: tuple[Change, ...]
+    changes: tuple[Step, ...]
     effects: tuple[Effect, ...]
     # Commuting Operations are bound only by their operands. These are the work of the others.
     bound: Sequence[Stretch]
@@ -91,9 +102,14 @@ def check_target(exists: Callable[[Any, Any], bool] | None, base: object, inputs
         raise Failure(message, kind="patch_validation")
 
 
-def rehearse(rules: PlanRules, base: Any, plan: Plan, inputs: Inputs) -> Rehearsal:
+def rehearse(
+    rules: PlanRules, base: Any, plan: Plan, inputs: Inputs, binding: Sequence[Invariants]
+) -> Rehearsal:
     """Apply the plan, in order, to one fork of `base`, and diff where the kind of step changes."""
     scene, after, index = fork(base), base, 0
+    flat = rules.decoder.flat_classes
+    on_start = ON_REHEARSAL.get()
+    on_end = on_start(scene) if on_start else None
     effects: list[Effect] = []
     bound: list[Stretch] = []
     bound_effects: list[Effect] = []
@@ -101,18 +117,25 @@ def rehearse(rules: PlanRules, base: Any, plan: Plan, inputs: Inputs) -> Rehears
         emitted: list[Effect] = []
         for operation in stretch:
             try:
-                returned = fork(operation).apply(scene, Context(inputs, scene, index, emitted))
+                own = operation if type(operation) in flat else fork(operation)
+                returned = own.apply(scene, Context(inputs, scene, index, emitted))
             except (Reject, KeyError, ValidationError) as error:
                 _refuse(error, operation, index, inputs)
                 raise
             if returned is not None:
                 scene = _new_scene(rules, operation, returned)
             index += 1
-        start, (after, changes) = after, settle(after, scene)
+        draft = scene
+        for scene_type, _ in binding:
+            if scene_type.has_tables:
+                draft = scene_type.with_tables(draft, sealed=False)
+        start, (after, changes) = after, settle(after, draft)
         effects += emitted
         if not commutes:
             bound.append(Stretch(start, after, changes))
             bound_effects += emitted
+    if on_end:
+        on_end(scene)
     if start is not base:
         after, changes = settle(base, after)
     return Rehearsal(after, changes, tuple(effects), bound, bound_effects)
@@ -127,9 +150,7 @@ def _new_scene(rules: PlanRules, operation: Operation[Any], returned: object) ->
     return returned
 
 
-def verify(
-    binding: Sequence[Invariants], before: Any, after: Any, changes: Sequence[Change]
-) -> None:
+def verify(binding: Sequence[Invariants], before: Any, after: Any, changes: Sequence[Step]) -> None:
     """Validate sealed `after`, then run every check on a Transition of its own."""
     validated = None
     for scene_type, _ in binding:

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from sergent.errors import Conflict
-from sergent.scene.diff import Change, same
+from sergent.scene.equality import same
 from sergent.scene.json_form import is_shown, json_form, json_path
 from sergent.scene.paths import ABSENT, Path, child, describe, value_at
 from sergent.scene.shapes import shape_of
+from sergent.scene.steps import Change, Move, Step, base_paths, changes_data
 
 Patterns = tuple[Path, ...]
 _NAMED_IN_MESSAGE = 5
@@ -24,26 +25,42 @@ def check_patterns(patterns: Iterable[Sequence[object]]) -> Patterns:
 
 
 def rows_changed(
-    patterns: Patterns, before: object, after: object, changes: Iterable[Change]
+    patterns: Patterns, before: object, after: object, changes: Sequence[Step]
 ) -> dict[Path, Any]:
     """The path of each row that `changes` touch, with the Scene that proposes its new value."""
-    return {_row(patterns, change, before, after): after for change in changes}
+    rows = {}
+    old_paths = base_paths(before, changes) if patterns else None
+    for step in changes:
+        path = next(old_paths) if old_paths else step.path
+        if type(step) is Change or changes_data(step, after) or _in_list(step, after):
+            rows[_row(patterns, step, path, before, after)] = after
+    return rows
 
 
-def _row(patterns: Patterns, change: Change, before: object, after: object) -> Path:
-    path = change.path
+def _in_list(step: Step, value: object) -> bool:
+    """Then even to reorder keys needs the list unchanged, or it may be done to another item."""
+    for key in step.path:
+        if shape_of(type(value)).kind == "sequence":
+            return True
+        value = child(value, key)
+    return False
+
+
+def _row(patterns: Patterns, step: Step, path: Path, before: object, after: object) -> Path:
+    if type(step) is Move:  # like a list's, an OrderedDict's order is all of its own
+        path = path[:-1]
     for pattern in patterns:
         pairs = zip(pattern, path, strict=False)
         if len(pattern) <= len(path) and all(wanted in ("*", key) for wanted, key in pairs):
             return path[: len(pattern)]
-    value = before if change.after is ABSENT else after
-    kind = shape_of(type(value)).kind
+    value = before if type(step) is Change and step.after is ABSENT else after
+    shape = shape_of(type(value))
     for depth, key in enumerate(path):
-        if kind == "sequence":  # an index is no identity: its item changes when the list shifts
+        if shape.kind == "sequence":  # an index is no identity: its item changes as the list shifts
             return path[: min(2, depth)]
-        value = child(value, key)
-        holder, kind = kind, shape_of(type(value)).kind
-        if holder == "mapping" and kind == "record":
+        value = shape.part(value, key)
+        holder, shape = shape, shape_of(type(value))
+        if holder.kind == "mapping" and shape.kind == "record":
             return path[: depth + 1]
     return path[:2]
 

@@ -15,7 +15,7 @@ from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from typing import Any, Generic, Literal, TypeVar
 
-from sergent.authority.committer import Committer, PendingCommit, Write
+from sergent.authority.committer import Committed, Committer, PendingCommit, Repeat, Write
 from sergent.authority.edits import Edit, edit_write, undo_write, version_at
 from sergent.authority.history import Commit, follow, latest_history, read_history
 from sergent.authority.ledger import MemoryLedger, Store
@@ -26,7 +26,7 @@ from sergent.ids import check_id, derived_id, random_id
 from sergent.proposals.context import sealed_metadata
 from sergent.proposals.hooks import Problems, check_hooks, refuse_inside_hook
 from sergent.scene.changes import Transition
-from sergent.scene.diff import seal
+from sergent.scene.sealing import seal_scene
 from sergent.scene.validation import SceneType
 from sergent.waiting import on_event_loop
 
@@ -63,8 +63,9 @@ class SharedSceneAuthority(Generic[S]):
             raise ValueError("history_limit= must be at least 1.")
         declared = SceneType(type(scene) if scene_type is None else scene_type)
         scene_id = random_id("scene") if name is None else derived_id("scene", name)
+        value = declared.with_tables(seal_scene(scene))
         initial = Version(
-            seal(scene), check_revision("revision", revision), scene_id, random_id("origin")
+            value, check_revision("revision", revision), scene_id, random_id("origin")
         )
         declared.validate(initial.value)
         if store is not None and not hasattr(store, "_open"):
@@ -90,7 +91,7 @@ class SharedSceneAuthority(Generic[S]):
         return self._committer.scene_id
 
     def read(self, *, revision: int | None = None) -> Snapshot[S]:
-        """The current Scene, or a past one. It never waits for a writer."""
+        """The current Scene, which never waits for a writer, or a past one."""
         self._may_block("aread")
         return snapshot_of(version_at(self._committer.ledger, revision))
 
@@ -129,10 +130,10 @@ class SharedSceneAuthority(Generic[S]):
         yield draft
         write = edit_write(self._committer, version, draft.scene, *identity)
 
-        def commit() -> None:  # noted in the turn: a cancelled caller can still tell that it stands
-            draft.revision = self._committer.commit(write).entry.revision
+        def note(made: Committed | Repeat) -> None:  # even a cancelled caller can then tell
+            draft.revision = made.revision
 
-        await self._committer.turn.atake(commit, blocks=self._committer.does_io)
+        await self._committer.turn.atake(partial(self._committer.commit, write), note)
 
     def undo(
         self, revision: int, *, metadata: Mapping[str, Any] | None = None, run_id: str | None = None
@@ -146,8 +147,7 @@ class SharedSceneAuthority(Generic[S]):
     ) -> int:
         prepare = partial(undo_write, self._committer, revision, *_identity(run_id, metadata))
         commit = partial(self._committer.commit, await self._committer.off_loop(prepare))
-        made = await self._committer.turn.atake(commit, blocks=self._committer.does_io)
-        return made.entry.revision
+        return await self._committer.turn.atake(commit, lambda made: made.revision)
 
     def history(self, *, after: int | None = None, limit: int | None = None) -> list[Commit]:
         """Up to `limit` commits, oldest first: those that follow `after`, or else the latest."""
@@ -180,7 +180,7 @@ class SharedSceneAuthority(Generic[S]):
         return version_at(self._committer.ledger, base)
 
     def _commit(self, write: Write) -> int:
-        return self._committer.turn.take(partial(self._committer.commit, write)).entry.revision
+        return self._committer.turn.take(partial(self._committer.commit, write)).revision
 
     def _may_block(self, async_form: str) -> None:
         if self._committer.does_io and on_event_loop():
@@ -201,8 +201,7 @@ def committer_of(authority: SharedSceneAuthority[Any]) -> Committer:
 
 async def revision_of(authority: SharedSceneAuthority[Any], run_id: str) -> int | None:
     """The revision that a Run ID committed as, if the authority remembers one."""
-    entry = await authority._committer.entry_of(run_id)
-    return entry.revision if entry else None
+    return await authority._committer.revision_of(run_id)
 
 
 def base_version(committer: Committer, base: Snapshot[Any]) -> Version:

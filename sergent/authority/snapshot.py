@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from sergent.ids import check_id, random_id
-from sergent.scene.diff import seal
+from sergent.scene.sealing import seal_scene
 from sergent.scene.shapes import fork
 
 S = TypeVar("S")
@@ -18,6 +18,8 @@ class Version(NamedTuple):
     scene_id: str
     origin: str | None = None
     """Names the line of commits. Two in-memory authorities of one name differ in it."""
+    source: Any = None
+    """Where a store read it, for `Ledger.check_base`."""
 
 
 class Snapshot(Generic[S]):
@@ -25,7 +27,7 @@ class Snapshot(Generic[S]):
 
     def __init__(self, scene: S, *, revision: int = 0, scene_id: str | None = None) -> None:
         identity = random_id("scene") if scene_id is None else check_id("scene_id", scene_id)
-        self._version = Version(seal(scene), check_revision("revision", revision), identity)
+        self._version = Version(seal_scene(scene), check_revision("revision", revision), identity)
 
     @cached_property
     def scene(self) -> S:

@@ -10,7 +10,7 @@ from typing import Any, get_args, get_type_hints
 import pydantic
 
 from sergent.errors import InvalidPatch
-from sergent.scene.diff import same
+from sergent.scene.equality import same
 from sergent.scene.json_form import json_form
 
 

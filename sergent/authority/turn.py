@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextvars
 import os
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,20 +21,29 @@ from sergent.proposals.hooks import refuse_inside_hook
 from sergent.waiting import finish_or_withdraw
 
 T = TypeVar("T")
+R = TypeVar("R")
+
+_THREADS = 32
+# All Scenes share two pools, so that a database that stalls holds up no Scene in memory.
+_pools: dict[bool, ThreadPoolExecutor] = {}
+_turns: weakref.WeakSet[Turn] = weakref.WeakSet()
 
 
 class Turn:
-    def __init__(self) -> None:
+    def __init__(self, *, does_io: bool) -> None:
+        self._does_io = does_io
         self._lock = threading.Lock()
         self._taken = False
-        self._waiting: deque[tuple[Future[Any], Callable[[], None]]] = deque()
-        self._workers: dict[int, ThreadPoolExecutor] = {}  # by process: no thread survives a fork
+        self._holder: int | None = None
+        self._waiting: deque[Callable[[], bool]] = deque()
+        """Each hands the turn to one writer, or returns `False` if that writer has given up."""
+        _turns.add(self)
 
     def take(self, work: Callable[[], T]) -> T:
         if not self._take_if_free():
             ticket: Future[None] = Future()
             try:
-                self._queue(ticket, partial(ticket.set_result, None))
+                self._queue(partial(_wake, ticket))
                 ticket.result()
             except BaseException:  # Ctrl-C
                 if not ticket.cancel():
@@ -41,13 +51,14 @@ class Turn:
                 raise
         return self._hold(work)
 
-    async def atake(self, work: Callable[[], T], *, blocks: bool) -> T:
-        if not blocks and self._take_if_free():
-            return self._hold(work)
+    async def atake(self, work: Callable[[], T], then: Callable[[T], R]) -> R:
+        """`then` is given the result once the turn has passed on. No cancellation comes between."""
+        if not self._does_io and self._take_if_free():
+            return then(self._hold(work))
         refuse_inside_hook()
-        outcome: Future[T] = Future()
-        job = partial(contextvars.copy_context().run, self._hold_for, outcome, work)
-        self._queue(outcome, partial(self._on_worker, job))
+        outcome: Future[R] = Future()
+        job = partial(contextvars.copy_context().run, self._hold_for, outcome, work, then)
+        self._queue(partial(self._on_worker, outcome, job))
         return await finish_or_withdraw(outcome)
 
     def _take_if_free(self) -> bool:
@@ -56,9 +67,9 @@ class Turn:
             was_free, self._taken = not self._taken, True
         return was_free
 
-    def _queue(self, ticket: Future[Any], start: Callable[[], None]) -> None:
+    def _queue(self, hand_over: Callable[[], bool]) -> None:
         with self._lock:
-            self._waiting.append((ticket, start))
+            self._waiting.append(hand_over)
             was_free, self._taken = not self._taken, True
         if was_free:
             self._pass_on()
@@ -69,27 +80,57 @@ class Turn:
                 if not self._waiting:
                     self._taken = False
                     return
-                ticket, start = self._waiting.popleft()
-            if ticket.set_running_or_notify_cancel():
-                start()
+                hand_over = self._waiting.popleft()
+            if hand_over():
                 return
 
     def _hold(self, work: Callable[[], T]) -> T:
+        self._holder = threading.get_ident()
         try:
             return work()
         finally:
+            self._holder = None
             self._pass_on()
 
-    def _hold_for(self, outcome: Future[T], work: Callable[[], T]) -> None:
+    def _hold_for(self, outcome: Future[R], work: Callable[[], T], then: Callable[[T], R]) -> None:
+        if not outcome.set_running_or_notify_cancel():  # it gave up while waiting for a thread
+            self._pass_on()
+            return
         try:
-            outcome.set_result(self._hold(work))
+            outcome.set_result(then(self._hold(work)))
         except BaseException as error:
             outcome.set_exception(error)
 
-    def _on_worker(self, job: Callable[[], None]) -> None:
-        if os.getpid() not in self._workers:
-            self._workers = {os.getpid(): ThreadPoolExecutor(1, "sergent-commit")}
+    def _on_worker(self, outcome: Future[Any], job: Callable[[], None]) -> bool:
+        if outcome.cancelled():
+            return False
+        pool = _pools.get(self._does_io) or _pools.setdefault(
+            self._does_io, ThreadPoolExecutor(_THREADS, "sergent-commit")
+        )
         try:
-            self._workers[os.getpid()].submit(job)
+            pool.submit(job)
         except RuntimeError:  # the main thread has ended, and executors with it
             job()
+        return True
+
+    def _forget_other_threads(self) -> None:
+        self._lock = threading.Lock()
+        self._waiting.clear()
+        self._taken = self._holder == threading.get_ident()
+
+
+def _wake(ticket: Future[None]) -> bool:
+    if wanted := ticket.set_running_or_notify_cancel():
+        ticket.set_result(None)
+    return wanted
+
+
+def _in_forked_child() -> None:
+    """Only the thread that forked lives on, so no other will ever pass a turn on."""
+    _pools.clear()
+    for turn in list(_turns):
+        turn._forget_other_threads()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_in_forked_child)

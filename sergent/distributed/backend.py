@@ -12,6 +12,7 @@ from sergent.distributed.messages import FORMAT, Answer, JsonSerializer, Order, 
 from sergent.distributed.status import SCHEMA, StatusTable
 from sergent.errors import Failure
 from sergent.models.usage import Usage, usage_of
+from sergent.stores import forks
 from sergent.stores.database import database_of
 from sergent.stores.sql import SqlStore
 from sergent_observability import Progress, RunError, Status
@@ -33,6 +34,17 @@ class Backend:
         self.url = self.database.url.render_as_string(hide_password=False)
         self._client: DBOSClient | None = None
         self._connecting = threading.Lock()
+        forks.in_child(self, Backend._start_afresh)
+        if self.database.is_sqlite:
+            forks.before(self, Backend._close_unless_connecting)
+
+    def _start_afresh(self) -> None:
+        forks.keep_forever(self._client)  # its connections are the parent's
+        self._client, self._connecting = None, threading.Lock()
+
+    def _close_unless_connecting(self) -> None:
+        if self._client:  # so nobody who holds the lock is waiting for this fork
+            self.close()
 
     def connect(self) -> DBOSClient:
         """A Run may be submitted before any worker has ever started, so this creates the tables."""
@@ -131,4 +143,4 @@ class Backend:
     def _call(self, work: Callable[[DBOSClient], T]) -> T:
         # In a workflow's context, DBOS would record the call as one of its steps.
         attempt = partial(contextvars.Context().run, work, self.connect())
-        return self.database.persist(attempt, idempotent=True)
+        return self.database.beside(attempt)

@@ -23,6 +23,7 @@ from sergent.proposals.context import Context
 from sergent.proposals.decoding import decoder_for
 from sergent.proposals.operation import reply_form, snake_case
 from sergent.run.configured import AnyRun, View, check_run
+from sergent.run.prompt import view_text
 from sergent.scene.json_form import json_form, json_text
 from sergent.scene.shapes import fork
 
@@ -119,7 +120,7 @@ class LookupView:
         if ASKED not in context.metadata:
             raise TypeError("This Run has lookups. Start it with sergent.flows.invoke.")
         shown = scene if self.view is None else self.view(fork(scene), context)
-        lines = [shown if isinstance(shown, str) else json_text(json_form(shown))]
+        lines = [view_text(shown, context)]
         if asked := [self._decode(wire) for wire in context.metadata[ASKED]]:
             lines += ["Looked up in the state:"]
             lines += [report(lookup, answer_from(lookup, scene, context)) for lookup in asked]

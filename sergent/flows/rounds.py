@@ -34,7 +34,7 @@ from sergent.proposals.context import Context, Inputs, sealed_metadata
 from sergent.proposals.intent import I, model_intent_source
 from sergent.run.configured import AnyRun, IntentOnlyRun, PlanCapableRun, configure_intent_only_run
 from sergent.run.result import RunResult
-from sergent.scene.diff import seal
+from sergent.scene.sealing import seal
 from sergent.scene.shapes import fork
 
 S = TypeVar("S")

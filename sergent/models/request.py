@@ -19,13 +19,17 @@ class Image:
     data: bytes = attrs.field(repr=False, validator=validators.instance_of(bytes))
 
 
+def _images(given: Iterable[Image]) -> tuple[Image, ...]:
+    return tuple(given)
+
+
 @attrs.frozen
 class Message:
     """One turn of a conversation."""
 
     role: Role = attrs.field()
     content: str = attrs.field()
-    images: tuple[Image, ...] = attrs.field(default=(), converter=tuple[Image, ...], kw_only=True)
+    images: tuple[Image, ...] = attrs.field(default=(), converter=_images, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         if self.role not in ("system", "user", "assistant"):

@@ -14,7 +14,7 @@ from sergent.authority.edits import Edit
 from sergent.authority.patch import Patch, Preview
 from sergent.authority.shared import SharedSceneAuthority, committer_of
 from sergent.authority.snapshot import Snapshot, check_revision
-from sergent.ids import check_id, random_id
+from sergent.ids import UnusedId, check_id, random_id
 from sergent.policy.audit import AuditEntry, auditing, entry_for
 from sergent.policy.grants import (
     Forbidden,
@@ -96,7 +96,7 @@ class Actor:
         if isinstance(run, PlanCapableRun):
             approve = self._gate(approve)
             warrant = await self._warrant(await self._enter(scene), run_id)
-            run, run_id = await self._offer(run, warrant), warrant.run_id
+            run, run_id = await self._offer(run, warrant), run_id or UnusedId(warrant.run_id)
         elif isinstance(scene, SharedSceneAuthority):
             await self._enter(scene)
         if tenant := self._principal.tenant:

@@ -11,7 +11,7 @@ import attrs
 from typing_extensions import TypeVar
 
 from sergent.ids import ID_PATTERN, derived_id
-from sergent.scene.diff import seal
+from sergent.scene.sealing import seal
 from sergent.scene.shapes import fork
 
 T = TypeVar("T", default=Any)

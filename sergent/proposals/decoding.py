@@ -18,7 +18,7 @@ from sergent.errors import Failure
 from sergent.proposals.limits import Limits, exceeded
 from sergent.proposals.operation import Operation
 from sergent.proposals.schema import Schema, closed_object, outline, schema_of
-from sergent.scene.diff import seal
+from sergent.scene.sealing import seal
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -159,6 +159,8 @@ class PlanDecoder:
                 )
         if not self._decoders:
             raise ValueError("operations= is empty. List some, or use configure_intent_only_run.")
+        self.flat_classes = {each.model for each in self._decoders.values() if each.flat_validator}
+        """Those that are frozen and hold only scalars, so that `apply` needs no copy of one."""
 
     def _variants(self) -> list[Schema]:
         return [

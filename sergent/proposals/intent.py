@@ -12,8 +12,8 @@ from typing_extensions import TypeVar
 from sergent.models.request import DEFAULT_SETTINGS, ModelSettings
 from sergent.proposals.context import Context
 from sergent.proposals.decoding import ModelDecoder, decoder_for
-from sergent.proposals.hooks import Problems, check_hook
-from sergent.scene.diff import seal
+from sergent.proposals.hooks import Problems, check_hook, in_hook
+from sergent.scene.sealing import seal
 from sergent.scene.shapes import fork
 
 
@@ -55,6 +55,13 @@ class IntentSource(Generic[I]):
 
 def _proceeds(intent: BaseModel) -> bool:
     return intent.proceed if isinstance(intent, Decision) else True
+
+
+def says_proceed(source: IntentSource[Any], intent: Any) -> bool:
+    if source.proceed is _proceeds:  # which is no hook of the user's, and needs no copy
+        return _proceeds(intent)
+    with in_hook:
+        return source.proceed(fork(intent))
 
 
 def model_intent_source(

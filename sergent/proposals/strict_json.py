@@ -40,7 +40,9 @@ _decode = json.JSONDecoder(
 
 def check_size(text: str, limits: Limits) -> None:
     limit = limits.max_reply_bytes
-    if len(text) > limit or len(text.encode(errors="surrogatepass")) > limit:
+    if len(text) > limit or (
+        not text.isascii() and len(text.encode(errors="surrogatepass")) > limit
+    ):
         raise exceeded(limits, "max_reply_bytes", "The reply has too many bytes", "Ask for less")
 
 

@@ -223,7 +223,7 @@ def _prepare_planning(run: PlanCapableRun[Any, Any]) -> Prepared:
         run.targeting.exists if run.targeting else None,
         run.check_plan,
         run.rebase,
-        partial(render_view, run.view),
+        partial(render_view, run.view, run.limits),
         decoder,
     )
     hooks: list[Any] = [hook for cls in run.operations for hook in (cls.apply, cls.admit)]

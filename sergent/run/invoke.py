@@ -12,7 +12,7 @@ from sergent.authority.committer import Committer
 from sergent.authority.patch import Patch, Preview
 from sergent.authority.shared import SharedSceneAuthority, base_version, committer_of
 from sergent.authority.snapshot import Snapshot, Version, version_of
-from sergent.ids import check_id, random_id
+from sergent.ids import UnusedId, check_id, random_id
 from sergent.models.request import Image, Message, checked_messages
 from sergent.proposals.context import Inputs, sealed_metadata
 from sergent.proposals.hooks import check_hook, refuse_inside_hook
@@ -30,7 +30,7 @@ from sergent.run.handle import RunHandle
 from sergent.run.lifecycle import Lifecycle
 from sergent.run.result import RunResult
 from sergent.run.stages import Stages, commit_stored
-from sergent.scene.diff import seal
+from sergent.scene.sealing import seal, seal_scene
 from sergent_observability import Observer
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ def invoke_run(
             "From code that is not async, use run_blocking."
         )
     _check_arguments(run, request, approve, commit, now, timeout)
-    identity = random_id("run") if run_id is None else check_id("run_id", run_id)
+    identity = random_id("run") if run_id is None else str(check_id("run_id", run_id))
     inputs = Inputs(
         identity,
         request,
@@ -81,9 +81,8 @@ def invoke_run(
     life = Lifecycle(
         facts, run.observers + checked_observers(observers) if observers else run.observers, timeout
     )
-    stages = Stages(
-        run, life, committer, approve=approve, commit=commit, may_be_repeat=run_id is not None
-    )
+    may_repeat = run_id is not None and type(run_id) is not UnusedId
+    stages = Stages(run, life, committer, approve=approve, commit=commit, may_be_repeat=may_repeat)
     if task_group is not None:
         task_group.start_soon(life.drive, stages.run, name=identity)
     elif loop is not None:
@@ -123,11 +122,10 @@ def bind(
     elif base is not None:
         raise ValueError("base= needs a SharedSceneAuthority. Pass the Snapshot as the Scene.")
     elif isinstance(scene, Snapshot):
-        version = version_of(scene)._replace(
-            origin=None
-        )  # a private copy, no longer the authority's
+        given = version_of(scene)  # without its origin it is a private copy, not the authority's
+        version = given._replace(value=wanted.with_tables(given.value), origin=None)
     else:
-        version = Version(seal(scene), 0, f"scene_{run_id[-32:]}")
+        version = Version(wanted.with_tables(seal_scene(scene)), 0, f"scene_{run_id[-32:]}")
     if version and not wanted.fits(version.value):
         raise TypeError(f"This Run is for a {wanted}, not a {type(version.value).__name__}.")
     if (

@@ -10,7 +10,7 @@ from typing import Any
 
 import anyio
 
-from sergent.authority.committer import Committed, Committer
+from sergent.authority.committer import Committed, Committer, Repeat
 from sergent.errors import Conflict, Failure
 from sergent.run.facts import STEP_OF, Facts
 from sergent.run.interruption import Interruption, TaskInterruption
@@ -73,16 +73,22 @@ class Lifecycle:
             self.facts.cancel_requested_at = time.monotonic()
             self._interruption.interrupt()
 
-    async def in_turn(self, committer: Committer, commit: Callable[[], Committed | None]) -> None:
-        """The outcome is noted from inside the turn, so no cancellation can lose it."""
+    async def in_turn(
+        self, committer: Committer, commit: Callable[[], Committed | Repeat | None]
+    ) -> None:
+        """The outcome is noted by the thread that commits, so no cancellation can lose it."""
 
-        def work() -> None:
+        def work() -> Committed | Repeat | None:
             try:
-                self.facts.committed = commit()
+                return commit()
             except BaseException as error:
                 self._commit_error = error
+                return None
 
-        await committer.turn.atake(work, blocks=committer.does_io)
+        def note(made: Committed | Repeat | None) -> None:
+            self.facts.committed = made.rebuilt() if isinstance(made, Repeat) else made
+
+        await committer.turn.atake(work, note)
         if self._commit_error:
             raise self._commit_error
 

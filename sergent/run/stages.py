@@ -18,12 +18,13 @@ from sergent.errors import Failure
 from sergent.proposals.context import Context, Inputs
 from sergent.proposals.decoding import Misfit
 from sergent.proposals.hooks import in_hook, problems_from, refuse_if_any
+from sergent.proposals.intent import says_proceed
 from sergent.run.configured import AnyRun, Planning
 from sergent.run.facts import STEP_OF
 from sergent.run.lifecycle import Lifecycle
 from sergent.run.model_call import ModelCall
 from sergent.run.prompt import Phase, check_prompt_size, render_view, user_text
-from sergent.scene.diff import seal
+from sergent.scene.sealing import seal
 from sergent.scene.shapes import fork
 from sergent_observability import Stage
 
@@ -76,7 +77,7 @@ class Stages:
         committer, run_id = self._committer, self._facts.inputs.run_id
         if committer is None:
             return False
-        if await committer.entry_of(run_id):
+        if await committer.revision_of(run_id):
             await self._life.in_turn(committer, partial(committer.earlier_commit, run_id))
         if self._facts.committed:
             self._facts.target_chosen = True
@@ -96,8 +97,10 @@ class Stages:
                 raise Failure(message, kind="no_target")
             facts.inputs = facts.inputs._replace(target=seal(target))
         facts.target_chosen = True
+        if run.view is None and not (run._prepared.intent_phase or run._prepared.planning):
+            return ""  # no model will be asked
         try:
-            return render_view(run.view, base.value, facts.inputs)
+            return render_view(run.view, run.limits, base.value, facts.inputs)
         except LookupError:  # a view looks its Target up, so a missing one fails here first
             check_target(run.targeting.exists if run.targeting else None, base.value, facts.inputs)
             raise
@@ -127,13 +130,13 @@ class Stages:
         run_id, request, now, metadata, target, _ = facts.inputs
         facts.inputs = Inputs(run_id, request, now, metadata, target, intent)
         self._life.enter("intent")
-        with in_hook:
-            if source.check:
+        if source.check:
+            with in_hook:
                 scene = fork(base.value)
                 context: Context[Any] = Context(facts.inputs, scene, "intent")
                 problems = problems_from(source.check, scene, fork(intent), context)
                 refuse_if_any(problems, "The Intent was refused")
-            proceeds = source.proceed(fork(intent))
+        proceeds = says_proceed(source, intent)
         facts.proceeds = bool(proceeds) and self._run._prepared.planning is not None
         self._life.checkpoint("after_intent_validation")
         return facts.proceeds
@@ -157,8 +160,8 @@ class Stages:
         life.checkpoint("before_dry_run")
         life.enter("dry_run")
         with in_hook:
-            rehearsal = rehearse(rules, base, draft.plan, draft.inputs)
             binding = (committer.invariants, rules.invariants) if committer else (rules.invariants,)
+            rehearsal = rehearse(rules, base, draft.plan, draft.inputs, binding)
             verify(binding, base, rehearsal.after, rehearsal.changes)
         rows = committer.rows if committer else ()
         self._facts.patch = Patch(draft, rehearsal, view, rows, planning.targets)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar, overload
 
-from sergent.scene.diff import Change, settle
+from sergent.scene.diff import diff_by_position, settle
 from sergent.scene.json_form import form_of_fork, is_shown, json_form, json_path
 from sergent.scene.paths import ABSENT, child
 from sergent.scene.shapes import children, fork, shape_of
+from sergent.scene.steps import Change, Move, Place, Step, as_change, base_paths, changes_data
 from sergent.scene.table import Table, dump_only, touched_rows
 
 S = TypeVar("S")
@@ -18,11 +19,25 @@ JsonPatch = list[dict[str, Any]]
 class Changes(Sequence[Change]):
     """The differences between two versions, in an order in which they can be applied."""
 
-    __slots__ = ("_sealed", "_versions")
+    __slots__ = ("_listed", "_steps", "_versions")
 
-    def __init__(self, sealed: Sequence[Change], versions: Callable[[], tuple[Any, Any]]) -> None:
-        self._sealed = sealed
+    def __init__(self, sealed: Sequence[Step], versions: Callable[[], tuple[Any, Any]]) -> None:
+        self._steps = sealed
         self._versions = versions
+        self._listed: list[Step] | None = None
+
+    def _shown_steps(self) -> list[Step]:
+        if self._listed is None:
+            self._listed = [step for step in self._steps if type(step) is not Place]
+        return self._listed
+
+    def _whole(self, step: Step) -> Change:
+        """A compact step needs the Scene, which history rebuilds only when it is asked to."""
+        if isinstance(step, Change):
+            return step
+        versions = self._versions()
+        self._versions = lambda: versions
+        return as_change(step, versions[1])
 
     def json_patch(self) -> JsonPatch:
         """The same difference as an RFC 6902 patch over the Scene's JSON form."""
@@ -34,6 +49,8 @@ class Changes(Sequence[Change]):
         Changes to private attributes and excluded fields are left out.
         """
         before, after = self._versions()
+        steps = self._shown_steps()
+        pairs = zip(map(self._whole, steps), base_paths(before, steps), strict=True)
         return [
             {"path": json_path(path)}
             | {
@@ -41,8 +58,8 @@ class Changes(Sequence[Change]):
                 for side, v in (("before", was), ("after", now))
                 if v is not ABSENT
             }
-            for path, was, now in self._sealed
-            if is_shown(before, path) and is_shown(after, path)
+            for (path, was, now), old_path in pairs
+            if is_shown(before, old_path) and is_shown(after, path)
         ]
 
     @overload
@@ -50,10 +67,13 @@ class Changes(Sequence[Change]):
     @overload
     def __getitem__(self, index: slice) -> Sequence[Change]: ...
     def __getitem__(self, index: int | slice) -> Change | Sequence[Change]:
-        return fork(self._sealed[index])
+        found = self._shown_steps()[index]
+        return fork(
+            tuple(map(self._whole, found)) if isinstance(found, list) else self._whole(found)
+        )
 
     def __len__(self) -> int:
-        return len(self._sealed)
+        return len(self._shown_steps())
 
     def __eq__(self, other: object) -> bool:
         return list(self) == list(other) if isinstance(other, Sequence) else NotImplemented
@@ -65,8 +85,20 @@ class Changes(Sequence[Change]):
 NO_CHANGES = Changes((), lambda: (None, None))
 
 
-def changes_between(before: object, after: object, sealed: Sequence[Change]) -> Changes:
+def changes_between(before: object, after: object, sealed: Sequence[Step]) -> Changes:
     return Changes(sealed, lambda: (before, after))
+
+
+def steps_of(changes: Changes) -> Sequence[Step]:
+    """The sealed steps, which unlike the Changes also say where each key goes."""
+    return changes._steps
+
+
+def changes_by_position(changes: Changes) -> Changes:
+    """The same difference as 0.1.0 told it, to compare with its records and eval cases."""
+    before, after = changes._versions()
+    steps = [step for step in diff_by_position(before, after) if changes_data(step, after)]
+    return changes_between(before, after, steps)
 
 
 def json_patch(before: object, after: object) -> JsonPatch:
@@ -74,7 +106,10 @@ def json_patch(before: object, after: object) -> JsonPatch:
     old, new = fork(before), fork(after)
     _narrow(before, after, old, new)
     patch: JsonPatch = []
-    for path, was, now in settle(form_of_fork(old), form_of_fork(new))[1]:
+    for step in settle(form_of_fork(old), form_of_fork(new))[1]:
+        if isinstance(step, Move | Place):  # the members of a JSON object have no order
+            continue
+        path, was, now = step
         pointer = "".join("/" + str(key).replace("~", "~0").replace("/", "~1") for key in path)
         if now is ABSENT:
             patch.append({"op": "remove", "path": pointer})
@@ -105,7 +140,7 @@ class Transition(Generic[S]):
 
     __slots__ = ("_forks", "_versions", "changes")
 
-    def __init__(self, before: S, after: S, changes: Sequence[Change]) -> None:
+    def __init__(self, before: S, after: S, changes: Sequence[Step]) -> None:
         self._versions = before, after
         self._forks: dict[int, S] = {}
         self.changes = changes_between(before, after, changes)

@@ -1,210 +1,254 @@
-"""The difference between two versions, found in the same pass that seals the new one."""
+"""The difference between two versions, found in the same pass that seals the new one.
+
+In a list, removals come first, from the last to the first, and then the rest in rising order. So
+the path of whatever has an `after` is its path in the new version.
+"""
 
 from __future__ import annotations
 
-import datetime
-from collections.abc import Sequence
-from decimal import Decimal
+from collections.abc import Callable, Mapping, Sequence
 from operator import is_
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
-from sergent.errors import InvalidScene
-from sergent.scene.paths import ABSENT, Path, describe
-from sergent.scene.shapes import ATOMS, SHAPES, Shape, children, fork, shape_of
-from sergent.scene.table import Table, touched_rows
+from sergent.scene.equality import same, same_number, same_settings
+from sergent.scene.key_order import KeyRange, Links, next_keys
+from sergent.scene.list_pairing import Pairer, Pairing, by_position, equal_ends
+from sergent.scene.paths import ABSENT, Path
+from sergent.scene.sealing import check_classes, uncopyable
+from sergent.scene.shapes import ATOMS, REFUSED, SHAPES, Shape, fork, fork_key, shape_of
+from sergent.scene.steps import Change, Move, Place, SetEdit, Step
+from sergent.scene.table import Table, held_key, key_ranges, next_row_keys, touched_rows
 
 S = TypeVar("S")
+_LARGE_SET = 16
 
 
-class Change(NamedTuple):
-    """One difference. In a list, a change from or to `ABSENT` inserts or removes an item."""
-
-    path: Path
-    before: Any
-    after: Any
-
-
-def seal(value: S) -> S:
-    """A private copy of a value that came from outside."""
+def settle(before: S, draft: S) -> tuple[S, tuple[Step, ...]]:
+    """Seal `draft`, sharing with sealed `before` all that is unchanged, and list the steps."""
+    diff = _Diff()
     try:
-        return fork(value)
+        return diff.settle(before, draft, ()), tuple(diff.steps)
     except (RecursionError, TypeError) as error:
-        raise _uncopyable(value, error) from None
+        raise uncopyable(draft, error) from None
 
 
-def settle(before: S, draft: S) -> tuple[S, tuple[Change, ...]]:
-    """Seal `draft`, sharing with sealed `before` all that is unchanged, and list the changes."""
-    changes: list[Change] = []
-    try:
-        return _settle(before, draft, (), changes), tuple(changes)
-    except (RecursionError, TypeError) as error:
-        raise _uncopyable(draft, error) from None
+def exact_diff(before: S, after: S) -> tuple[S, tuple[Step, ...]]:
+    """As `settle`, for two sealed versions. The result is `after` to the last detail."""
+    diff = _Diff()
+    diff.exact = True
+    return diff.settle(before, after, ()), tuple(diff.steps)
 
 
-def same(sealed: object, other: object) -> bool:
-    """Whether two values are equal as data: `True` is not `1`, and key order does not count."""
-    return sealed is other or _settle(sealed, other, (), []) is sealed
+def diff_by_position(before: object, after: object) -> tuple[Step, ...]:
+    """The diff that knows no moves in a list. Patches and records of 0.1.0 hold such diffs."""
+    diff = _DiffByPosition()
+    diff.settle(before, after, ())
+    return tuple(diff.steps)
 
 
-def _settle(before: Any, draft: Any, path: Path, changes: list[Change]) -> Any:
-    cls = type(before)
-    if cls is not type(draft):
-        if cls is Table and type(draft) is dict:
-            return _settle_table(before, Table(draft), path, changes)
-        if cls in (int, float) and type(draft) in (int, float) and before == draft:
-            return before
-    elif cls is str or cls is int:
-        if before == draft:
-            return before
-    elif cls is Table:
-        return _settle_table(before, draft, path, changes)
-    else:
-        shape = SHAPES.get(cls) or shape_of(cls)
-        kind = shape.kind
-        if kind == "record" or kind == "mapping":
-            return _settle_keys(shape, before, draft, path, changes)
-        if kind == "sequence":
-            return _settle_items(shape, before, draft, path, changes)
-        if _same_set(before, draft) if kind == "set" else _same_leaf(before, draft):
-            return before
-    after = draft if type(draft) in ATOMS else fork(draft)
-    changes.append(tuple.__new__(Change, (path, before, after)))  # skips a Python-level call
-    return after
+class _Diff:
+    """Each method returns the sealed new value, which is `before` itself if nothing has changed."""
 
+    exact = False
+    """If not, a Table takes the rows of a dict put in its place, and `1` stays for `1.0`."""
+    _made_pairer: Pairer | None = None
 
-def _same_leaf(before: Any, after: Any) -> bool:
-    if isinstance(before, Decimal) and before.is_nan() | after.is_nan():
-        return str(before) == str(after)
-    if isinstance(before, datetime.datetime | datetime.time):
-        return (before, before.tzinfo, before.fold) == (after, after.tzinfo, after.fold)
-    try:
-        return bool(before == after or (before != before and after != after))
-    except ValueError:  # arrays compare item by item
-        return bool(before.shape == after.shape and (before == after).all(axis=None))
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
 
+    @property
+    def _pairer(self) -> Pairer:
+        self._made_pairer = self._made_pairer or Pairer()
+        return self._made_pairer
 
-def _same_set(before: Any, after: Any) -> bool:
-    twins = {item: item for item in before}
-    return len(before) == len(after) and all(same(twins.get(x, ABSENT), x) for x in after)
-
-
-def _settle_keys(shape: Shape, before: Any, draft: Any, path: Path, changes: list[Change]) -> Any:
-    old, new = shape.parts(before), shape.parts(draft)
-    edits = {}
-    kept = len(old)
-    for key, was in old.items():
-        now = new.get(key, ABSENT)
-        if now is was:
-            continue
-        if now is ABSENT:
-            kept -= 1
-        elif type(now) is list is type(was) and len(now) == len(was) and all(map(is_, now, was)):
-            continue  # an untouched list of atoms, seen without two more calls
-        if (now := _settle(was, now, (*path, key), changes)) is not was:
-            edits[key] = now
-    if kept < len(new):
-        for key, now in new.items():
-            if key not in old:
-                edits[key] = _settle(ABSENT, now, (*path, key), changes)
-    return shape.rewritten(before, edits) if edits else before
-
-
-def _settle_table(before: Any, draft: Any, path: Path, changes: list[Change]) -> Any:
-    edits = {}
-    for key, was, now in touched_rows(before, draft):
-        if now is not was and (now := _settle(was, now, (*path, key), changes)) is not was:
-            edits[key] = now
-    return SHAPES[Table].rewritten(before, edits) if edits else before
-
-
-def _settle_items(shape: Shape, before: Any, draft: Any, path: Path, changes: list[Change]) -> Any:
-    if len(before) == len(draft) and all(map(is_, before, draft)):
-        return before
-    old, new, count = list(before), list(draft), len(changes)
-    shorter = min(len(old), len(new))
-    head = tail = 0
-    if len(old) != len(new):  # match both ends, so that one insertion or removal is one change
-        while head < shorter and same(old[head], new[head]):
-            head += 1
-        while head + tail < shorter and same(old[-1 - tail], new[-1 - tail]):
-            tail += 1
-    paired = shorter - tail
-    items = old[:head]
-    for index in range(head, len(new) - tail):
-        was, now = old[index] if index < paired else ABSENT, new[index]
-        items.append(was if was is now else _settle(was, now, (*path, index), changes))
-    for index in reversed(range(paired, len(old) - tail)):
-        changes.append(Change((*path, index), old[index], ABSENT))
-    return shape.build(before, items + old[len(old) - tail :]) if len(changes) > count else before
-
-
-def apply_changes(sealed: Any, changes: Sequence[Change], depth: int = 0) -> Any:
-    """The sealed value after `changes`, which may be those of many diffs in a row.
-
-    Raises `LookupError` where a path leads nowhere.
-    """
-    for index in reversed(range(len(changes))):
-        if len(changes[index].path) == depth:  # it replaces the value, and all done to it before
-            sealed, changes = changes[index].after, changes[index + 1 :]
-            break
-    if not changes:
-        return sealed
-    shape = shape_of(type(sealed))
-    if shape.kind == "sequence":
-        return shape.build(sealed, _applied_to_items(list(sealed), changes, depth))
-    if shape.kind not in ("mapping", "record"):
-        raise LookupError(describe(changes[0].path[:depth]))
-    by_key: dict[Any, list[Change]] = {}
-    for change in changes:
-        by_key.setdefault(change.path[depth], []).append(change)
-    held = shape.parts(sealed)
-    parts = {
-        key: apply_changes(held.get(key, ABSENT), own, depth + 1) for key, own in by_key.items()
-    }
-    return shape.rewritten(sealed, {k: v for k, v in parts.items() if v is not ABSENT or k in held})
-
-
-def _applied_to_items(items: list[Any], changes: Sequence[Change], depth: int) -> list[Any]:
-    for change in changes:
-        index = change.path[depth]
-        if not isinstance(index, int):
-            raise LookupError(describe(change.path[: depth + 1]))
-        if len(change.path) == depth + 1 and change.before is ABSENT:
-            items.insert(index, change.after)
-        elif len(change.path) == depth + 1 and change.after is ABSENT:
-            del items[index]
+    def settle(self, before: Any, draft: Any, path: Path) -> Any:
+        cls = type(before)
+        if cls is not type(draft):
+            if cls is Table and type(draft) is dict and not self.exact:
+                return self._table(SHAPES[Table], before, Table(draft), path)
+            if same_number(before, draft) and not self.exact:
+                return before
+        elif cls is str or cls is int:
+            if before == draft:
+                return before
         else:
-            items[index] = apply_changes(items[index], [change], depth + 1)
-    return items
+            shape = SHAPES.get(cls) or shape_of(cls)
+            if shape.kind == "record":
+                new = shape.parts(draft)
+                new = _with_tables(shape, new, path) if shape.has_tables else new
+                edits = self._parts(shape.parts(before), new, path)
+                return shape.rewritten(before, edits) if edits else before
+            if cls is Table:
+                return self._table(shape, before, draft, path)
+            if shape.kind == "leaf":
+                if (self._pairer.comparison.same if self.exact else same)(before, draft):
+                    return before
+            elif cls is list or same_settings(shape, before, draft):
+                if shape.kind == "mapping":
+                    return self._dict(shape, before, draft, path)
+                if shape.kind == "set":
+                    return self._set(shape, before, draft, path)
+                return self._list(shape, before, draft, path)
+        after = draft if type(draft) in ATOMS else _sealed(draft, path)
+        self.steps.append(tuple.__new__(Change, (path, before, after)))  # skips a Python-level call
+        return after
 
+    def _replace(self, before: Any, draft: Any, path: Path) -> Any:
+        self.steps.append(Change(path, before, after := _sealed(draft, path)))
+        return after
 
-def inverse(changes: Sequence[Change]) -> tuple[Change, ...]:
-    """The changes that take the result of `changes` back to their base."""
-    return tuple(Change(path, after, before) for path, before, after in reversed(changes))
+    def _parts(self, old: Mapping[Any, Any], new: Mapping[Any, Any], path: Path) -> dict[Any, Any]:
+        """The sealed parts that are new or changed, and `ABSENT` for those that have gone."""
+        edits = {}
+        kept = len(old)
+        for key, was in old.items():
+            now = new.get(key, ABSENT)
+            if now is was:
+                continue
+            if now is ABSENT:
+                kept -= 1
+            elif (
+                type(now) is list is type(was) and len(now) == len(was) and all(map(is_, now, was))
+            ):
+                continue  # an untouched list of atoms, seen without two more calls
+            if (now := self.settle(was, now, (*path, key))) is not was:
+                edits[key] = now
+        if kept < len(new):
+            for key, now in new.items():
+                if key not in old:
+                    key = fork_key(key)
+                    edits[key] = self.settle(ABSENT, now, (*path, key))
+        return edits
 
+    def _dict(self, shape: Shape, before: Any, draft: Any, path: Path) -> Any:
+        old, new, start = shape.parts(before), shape.parts(draft), len(self.steps)
+        if not shape.keeps_order or (len(old) <= len(new) and all(map(is_, old, new))):
+            edits = self._parts(old, new, path)
+            return shape.rewritten(before, edits) if edits else before
+        ranges = [KeyRange(list(old), list(new), ABSENT)]
+        if _has_retyped_key(ranges):
+            return self._replace(before, draft, path)
+        edits = self._parts(old, new, path)
+        return self._ordered(shape, before, edits, ranges, lambda _: next_keys(old), path, start)
 
-def _uncopyable(root: object, error: Exception) -> Exception:
-    # The walks above keep no trail, for speed. This one looks for the cause once they have failed.
-    stack: list[tuple[Path, object, frozenset[int]]] = [((), root, frozenset())]
-    while stack:
-        path, value, ancestors = stack.pop()
-        if id(value) in ancestors:
-            return InvalidScene(
-                f"{describe(path)} refers back to a value that holds it. "
-                "A Scene is a tree: refer to the other value by its ID."
-            )
-        try:
-            if shape_of(type(value)).kind == "leaf":
-                fork(value)
-        except (TypeError, RecursionError):
-            return InvalidScene(
-                f"{describe(path)} is a {type(value).__name__}, which cannot be copied. "
-                "Pass data only: keep locks, clients and open files outside it."
-            )
-        inside = ancestors | {id(value)}
-        stack += [((*path, key), part, inside) for key, part in children(value).items()]
-    if isinstance(error, RecursionError):
-        return InvalidScene(
-            "The value is nested too deeply to copy. Flatten it, with IDs for links."
+    def _table(self, shape: Shape, before: Any, draft: Any, path: Path) -> Any:
+        ranges, start = key_ranges(before, draft), len(self.steps)
+        if ranges and _has_retyped_key(ranges):
+            return self._replace(before, draft, path)
+        edits, removes = {}, False
+        for key, was, now in touched_rows(before, draft):
+            if now is ABSENT and was is not ABSENT:
+                key = held_key(before, key)
+            elif type(key) not in ATOMS:
+                key = fork_key(key)
+            if now is not was and (now := self.settle(was, now, (*path, key))) is not was:
+                edits[key] = now
+                removes = removes or now is ABSENT
+        if not (ranges or removes):
+            return shape.rewritten(before, edits) if edits else before
+        return self._ordered(
+            shape, before, edits, ranges, lambda keys: next_row_keys(before, keys), path, start
         )
-    return error
+
+    def _ordered(
+        self,
+        shape: Shape,
+        before: Any,
+        edits: dict[Any, Any],
+        ranges: Sequence[KeyRange],
+        next_keys_of: Callable[[list[Any]], dict[Any, Any]],
+        path: Path,
+        start: int,
+    ) -> Any:
+        """Add where keys were and where they go, around a mapping's steps from `start` on."""
+        gone = [key for key, part in edits.items() if part is ABSENT]
+        added = {key: ABSENT for key in edits if shape.part(before, key) is ABSENT}
+        moves = [(fork_key(k), fork_key(end)) for each in ranges for k, end in each.moves()]
+        if moves == list(added.items()):  # new keys go last anyway
+            moves = []
+        links = Links(next_keys_of(gone + [key for key, _ in moves if key not in added]))
+        places = [Place((*path, key), links.take_out(key), ABSENT) for key in gone]
+        self.steps[start:start] = [place for place in places if place.before is not ABSENT]
+        for key, following in moves:
+            if key in added:
+                self.steps.append(Place((*path, key), ABSENT, following))
+            else:
+                self.steps.append(Move((*path, key), links.take_out(key), following))
+            links.put_in(key, following)
+        return shape.rewritten(before, edits, moves) if edits or moves else before
+
+    def _list(self, shape: Shape, before: Any, draft: Any, path: Path) -> Any:
+        if len(before) == len(draft) and all(map(is_, before, draft)):
+            return before
+        old, new, start = list(before), list(draft), len(self.steps)
+        if shape.has_tables:  # a named tuple
+            named = dict(zip(shape.fields, new, strict=True))
+            new = list(_with_tables(shape, named, path).values())
+        head, tail, (pairs, moved, unchanged) = self._pair(shape, old, new)
+        sources, paired = {head + j: head + i for i, j in pairs}, {head + i for i, _ in pairs}
+        for index in reversed(range(head, len(old) - tail)):
+            if index not in paired:
+                self.steps.append(Change((*path, index), old[index], ABSENT))
+        items = old[:head]
+        for index in range(head, len(new) - tail):
+            was, now = old[sources[index]] if index in sources else ABSENT, new[index]
+            twin = old[head + moved[index - head]] if index - head in moved else ABSENT
+            if twin is not ABSENT and self._pairer.comparison.same(twin, now):
+                self.steps.append(Change((*path, index), ABSENT, twin))
+                items.append(twin)
+            else:
+                is_kept = was is now or index - head in unchanged
+                items.append(was if is_kept else self.settle(was, now, (*path, index)))
+        items += old[len(old) - tail :]
+        return shape.build(before, items) if len(self.steps) > start else before
+
+    def _pair(self, shape: Shape, old: list[Any], new: list[Any]) -> tuple[int, int, Pairing]:
+        """How many items are unchanged at each end, and how those between are paired."""
+        if shape.fields:  # the places of a named tuple are fields, which do not move
+            return 0, 0, Pairing(by_position(old, new), {})
+        head, tail = equal_ends(old, new, self._pairer.comparison.same)
+        middles = old[head : len(old) - tail], new[head : len(new) - tail]
+        return head, tail, self._pairer.pair(*middles)
+
+    def _set(self, shape: Shape, before: Any, draft: Any, path: Path) -> Any:
+        equal = self._pairer.comparison.same if self.exact else same
+        leaving, kept, joining = {member: member for member in before}, [], []
+        for member in draft:
+            twin = leaving.get(member, ABSENT)
+            if twin is member or (twin is not ABSENT and equal(twin, member)):
+                kept.append(leaving.pop(member))
+            else:
+                joining.append(_sealed(member, path))
+        if not (leaving or joining):
+            return before
+        after = shape.build(before, kept + joining)
+        if len(kept) >= max(_LARGE_SET, len(leaving) + len(joining)):
+            self.steps.append(SetEdit(path, tuple(leaving), tuple(joining)))
+        else:
+            self.steps.append(Change(path, before, after))
+        return after
+
+
+class _DiffByPosition(_Diff):
+    def _pair(self, shape: Shape, old: list[Any], new: list[Any]) -> tuple[int, int, Pairing]:
+        return 0, 0, Pairing(by_position(old, new), {})
+
+
+def _sealed(draft: Any, path: Path) -> Any:
+    sealed = fork(draft)
+    if REFUSED:
+        check_classes(draft, path)
+    return sealed
+
+
+def _with_tables(shape: Shape, parts: dict[str, Any], path: Path) -> dict[str, Any]:
+    converted = shape.with_tables(parts, sealed=False)
+    if REFUSED and converted is not parts:  # its rows are sealed from here on
+        check_classes(parts, path)
+    return converted
+
+
+def _has_retyped_key(ranges: Sequence[KeyRange]) -> bool:
+    """Whether a key has given way to an equal one that is other data, as `1` to `True`."""
+    old = {key: key for each in ranges for key in each.old}
+    return not all(same(old.get(key, key), key) for each in ranges for key in each.new)

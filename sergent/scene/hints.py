@@ -1,31 +1,22 @@
-"""Reading type annotations: of pydantic models, dataclasses, attrs classes and TypedDicts."""
+"""Reading type annotations: classes, aliases, type arguments and postponed strings."""
 
 from __future__ import annotations
 
-import dataclasses
 import sys
 import types
 import typing
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Annotated, Any, NamedTuple, get_args, get_origin
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, get_args, get_origin
 
-import attrs
-import pydantic
+import typing_extensions
 from pyrsistent import PMap, PSet, PVector
 from typing_extensions import get_type_hints, is_typeddict
-
-from sergent.scene.shapes import shape_of
 
 VALIDATOR_MODES = {
     f"{mode.title()}Validator": mode for mode in ("after", "before", "plain", "wrap")
 }
+_MARKERS: tuple[Any, ...] = (typing.Generic, typing.Protocol, typing_extensions.Protocol)
 _PERSISTENT = {cls.__name__: cls for cls in (PMap, PSet, PVector)}
-
-
-class DeclaredField(NamedTuple):
-    name: str
-    annotation: Any
-    default: Any
 
 
 def class_of(annotation: Any) -> type | None:
@@ -47,16 +38,6 @@ def instance_class(annotation: Any) -> type | None:
     return None if getattr(cls, "_is_protocol", False) else cls
 
 
-def holds_parts(annotation: Any) -> bool:
-    """Whether a value of this type may be a container or a record."""
-    if is_alias(annotation):
-        return True
-    cls = class_of(annotation)
-    if cls is None:
-        return any(map(holds_parts, get_args(annotation)))
-    return bool(get_origin(annotation)) or is_typeddict(cls) or shape_of(cls).kind != "leaf"
-
-
 def is_alias(annotation: Any) -> bool:
     return type(get_origin(annotation) or annotation).__name__ == "TypeAliasType"
 
@@ -68,14 +49,33 @@ def alias_value(annotation: Any) -> Any:
 
 
 def hints_of(annotation: Any) -> dict[str, Any]:
-    """A class's annotations, with the type arguments of `annotation` put in."""
-    cls = get_origin(annotation) or annotation
-    given = dict(zip(getattr(cls, "__parameters__", ()), get_args(annotation), strict=False))
+    """A class's annotations, with the type arguments of `annotation` and of its bases put in."""
+    given = _type_arguments(annotation)
     return {
-        name: _substituted(_resolved(hint, base, cls), given)
-        for base in reversed(cls.__mro__)
-        for name, hint in getattr(base, "__annotations__", {}).items()
+        name: _substituted(hint, given.get(base, {})) for base, name, hint in _hints(annotation)
     }
+
+
+def hints_as_written(cls: Any) -> dict[str, Any]:
+    return {name: hint for _, name, hint in _hints(cls)}
+
+
+def _hints(annotation: Any) -> Iterator[tuple[type, str, Any]]:
+    cls = get_origin(annotation) or annotation
+    for base in reversed(cls.__mro__):
+        for name, hint in getattr(base, "__annotations__", {}).items():
+            yield base, name, _resolved(hint, base, cls)
+
+
+def _type_arguments(annotation: Any) -> dict[type, dict[Any, Any]]:
+    """What each type variable stands for, in the class and in each class that it inherits from."""
+    cls = get_origin(annotation) or annotation
+    own = dict(zip(getattr(cls, "__parameters__", ()), get_args(annotation), strict=False))
+    found = {cls: own}
+    for base in vars(cls).get("__orig_bases__", cls.__bases__):
+        if isinstance(origin := get_origin(base) or base, type) and origin not in _MARKERS:
+            found = _type_arguments(_substituted(base, own)) | found
+    return found
 
 
 def _resolved(annotation: Any, declarer: Any, owner: Any) -> Any:
@@ -85,7 +85,7 @@ def _resolved(annotation: Any, declarer: Any, owner: Any) -> Any:
     holder = types.SimpleNamespace(__annotations__={"it": annotation})
     try:
         return get_type_hints(holder, module, local, include_extras=True)["it"]
-    except (NameError, TypeError):
+    except (NameError, TypeError, AttributeError, SyntaxError):
         return Any
 
 
@@ -116,24 +116,3 @@ def is_wrapper(annotation: Any) -> bool:
     """Whether this only qualifies the type that is its first argument."""
     name = getattr(get_origin(annotation), "__name__", None)
     return name in ("Annotated", "Final", "NotRequired", "ReadOnly", "Required")
-
-
-def declared_fields(annotation: Any) -> Iterator[DeclaredField]:
-    """A record's fields. pydantic's field validators become annotations, like those written so."""
-    cls = get_origin(annotation) or annotation
-    if hasattr(cls, "__pydantic_fields__"):
-        wrap = {mode: getattr(pydantic, name) for name, mode in VALIDATOR_MODES.items()}
-        for name, field in cls.__pydantic_fields__.items():
-            metadata = field.metadata + [
-                wrap[decorator.info.mode](decorator.func)
-                for decorator in cls.__pydantic_decorators__.field_validators.values()
-                if {name, "*"} & set(decorator.info.fields)
-            ]
-            hint = Annotated[field.annotation, *metadata] if metadata else field.annotation
-            if not field.init_var:
-                yield DeclaredField(name, hint, field.default)
-    elif hasattr(cls, "__dataclass_fields__") or attrs.has(cls):
-        hints = hints_of(annotation)
-        fields: Iterable[Any] = attrs.fields(cls) if attrs.has(cls) else dataclasses.fields(cls)
-        for field in fields:
-            yield DeclaredField(field.name, hints.get(field.name, field.type or Any), field.default)

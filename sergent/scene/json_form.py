@@ -9,15 +9,15 @@ from __future__ import annotations
 import enum
 import json
 import math
+from collections import OrderedDict
 from collections.abc import Mapping
+from contextvars import ContextVar
 from typing import Any
 
-import attrs
-from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from sergent.scene.paths import ABSENT, Path, child
-from sergent.scene.shapes import fork, shape_of
+from sergent.scene.paths import ABSENT, Path
+from sergent.scene.shapes import fork, is_numpy_scalar, shape_of
 from sergent.scene.table import Table, dumped_rows, rows_on_show
 
 _AS_IS = {str, int, bool}
@@ -25,6 +25,42 @@ _AS_IS = {str, int, bool}
 json_text = json.JSONEncoder(
     sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False
 ).encode
+
+
+_KEEPING_ORDER = ContextVar("keeping_order", default=False)
+_STRICT = ContextVar("strict", default=False)
+
+
+class _KeyInPlace(str):
+    """No such key is less than another, so sorting leaves them as they are."""
+
+    def __lt__(self, other: object) -> bool:
+        return False
+
+
+def ordered_json_text(sealed: object) -> str:
+    """The JSON form as text with sorted keys, except those of an `OrderedDict`."""
+    return _text_with(_KEEPING_ORDER, sealed)
+
+
+def strict_json_text(sealed: object) -> str:
+    """The JSON form as text. If one of the user's serializers fails, so does this."""
+    return _text_with(_STRICT, sealed)
+
+
+def _text_with(option: ContextVar[bool], sealed: object) -> str:
+    # A context variable, since the option must get through pydantic's serializers.
+    token = option.set(True)
+    try:
+        return json_text(json_form(sealed))
+    finally:
+        option.reset(token)
+
+
+def _in_order(form: dict[str, Any], mapping: object) -> dict[str, Any]:
+    if type(mapping) is OrderedDict and _KEEPING_ORDER.get():
+        return {_KeyInPlace(key): part for key, part in form.items()}
+    return form
 
 
 def json_form(sealed: object) -> Any:
@@ -37,7 +73,7 @@ def form_of_fork(value: Any) -> Any:
     if value is None or type(value) in _AS_IS:
         return value
     if isinstance(value, float):
-        return value if math.isfinite(value) else json.dumps(value)
+        return float(value) if math.isfinite(value) else json.dumps(value)
     if isinstance(value, enum.Enum):
         return form_of_fork(value.value)
     if type(value) is Table:
@@ -48,19 +84,21 @@ def form_of_fork(value: Any) -> Any:
     if shape.kind == "set":
         return sorted((form_of_fork(item) for item in value), key=_set_order)
     if shape.kind == "mapping":
-        return {json_key(key): form_of_fork(part) for key, part in value.items()}
+        return _in_order({json_key(key): form_of_fork(part) for key, part in value.items()}, value)
     if shape.kind == "record" and not hasattr(value, "__pydantic_serializer__"):
         parts = shape.parts(value).items()
-        return {name: form_of_fork(part) for name, part in parts if _is_shown(value, name)}
+        return {name: form_of_fork(part) for name, part in parts if shape.shows(value, name)}
     if shape.kind == "leaf" and isinstance(value, Mapping):
         return form_of_fork(dict(value))
     return tidy(_dump(value), value)
 
 
 def _dump(value: Any) -> Any:
-    def fallback(unknown: object) -> Any:
+    def fallback(unknown: Any) -> Any:
         if shape_of(type(unknown)).kind != "leaf":
             return form_of_fork(unknown)
+        if is_numpy_scalar(unknown) and not is_numpy_scalar(plain := unknown.item()):
+            return form_of_fork(plain)
         # The default repr holds an address, which would make each copy look different.
         name, text = type(unknown).__name__, repr(unknown)
         return {"type": name, "repr": f"<{name}>" if text == object.__repr__(unknown) else text}
@@ -69,12 +107,18 @@ def _dump(value: Any) -> Any:
         if serializer := getattr(value, "__pydantic_serializer__", None):
             return serializer.to_python(value, mode="json", fallback=fallback, warnings=False)
         return to_jsonable_python(value, fallback=fallback)
-    except (PydanticSerializationError, UnicodeError):
+    except (PydanticSerializationError, UnicodeError) as error:
+        if _STRICT.get() and not _is_binary(error):
+            raise
         # One field that pydantic cannot write, such as binary bytes, must not hide the others.
-        if shape_of(type(value)).kind == "record":
-            parts = shape_of(type(value)).parts(value).items()
-            return {name: form_of_fork(part) for name, part in parts if _is_shown(value, name)}
+        if (shape := shape_of(type(value))).kind == "record":
+            parts = shape.parts(value).items()
+            return {name: form_of_fork(part) for name, part in parts if shape.shows(value, name)}
         return fallback(value)
+
+
+def _is_binary(error: BaseException) -> bool:
+    return _is_binary(error.__cause__) if error.__cause__ else isinstance(error, UnicodeError)
 
 
 def tidy(dumped: Any, value: Any) -> Any:
@@ -101,14 +145,15 @@ def tidy(dumped: Any, value: Any) -> Any:
                     by_key = by_key or _by_json_key(value, parts)
                     source = by_key.get(key)
                 dumped[key] = tidy(part, source)
+        return _in_order(dumped, value) if type(value) is OrderedDict else dumped
     return dumped
 
 
 def _by_json_key(value: object, parts: Mapping[Any, Any]) -> dict[str, Any]:
-    fields = getattr(type(value), "__pydantic_fields__", {})
-    aliases = {name: field.serialization_alias for name, field in fields.items()}
-    for name, computed in getattr(type(value), "__pydantic_computed_fields__", {}).items():
-        parts = {**parts, computed.alias or name: getattr(value, name)}
+    shape = shape_of(type(value))
+    aliases = {name: field.alias for name, field in shape.fields.items()}
+    for name, alias in shape.computed_fields.items():
+        parts = {**parts, alias or name: getattr(value, name)}
     return {aliases.get(key) or json_key(key): part for key, part in parts.items()}
 
 
@@ -125,25 +170,13 @@ def json_key(key: object) -> str:
     return str(text)
 
 
-def _is_shown(record: object, name: str) -> bool:
-    if isinstance(record, BaseModel) and name in (record.__pydantic_extra__ or ()):
-        return True
-    field = getattr(type(record), "__pydantic_fields__", {}).get(name)
-    if name.startswith("_") or (field and field.exclude):
-        return False
-    cls: Any = type(record)
-    declared = (
-        attrs.fields_dict(cls) if attrs.has(cls) else getattr(cls, "__dataclass_fields__", None)
-    )
-    return declared is None or name in declared
-
-
 def is_shown(sealed: object, path: Path) -> bool:
     """Whether the JSON form includes `path`: no private or excluded field lies on it."""
     for key in path:
-        if shape_of(type(sealed)).kind == "record" and not _is_shown(sealed, key):
+        shape = shape_of(type(sealed))
+        if shape.kind == "record" and not shape.shows(sealed, str(key)):
             return False
-        sealed = child(sealed, key)
+        sealed = shape.part(sealed, key)
     return True
 
 

@@ -9,9 +9,10 @@ from functools import cache
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import pydantic
+from typing_extensions import is_typeddict
 
-from sergent.scene.hints import VALIDATOR_MODES, holds_parts
-from sergent.scene.shapes import fork
+from sergent.scene.hints import VALIDATOR_MODES, class_of, is_alias
+from sergent.scene.shapes import fork, is_numpy_scalar, shape_of
 from sergent.scene.validators import Invalid, Validator
 
 Rule = Callable[[Any, Any, Any, Any], None]
@@ -24,7 +25,12 @@ _PARSING = {"Json", "EncodedBytes", "EncodedStr", "Discriminator", "Tag", "Stric
 
 
 def wrong_class(expected: str, value: object) -> Invalid:
-    return Invalid(f"expected {expected}, got {type(value).__name__} {reprlib.repr(fork(value))}")
+    got = f"{type(value).__name__} {reprlib.repr(fork(value))}"
+    return Invalid(f"expected {expected}, got {got}{_remedy(value)}")
+
+
+def _remedy(value: object) -> str:
+    return ". Convert it with .item()" if is_numpy_scalar(value) else ""
 
 
 def is_bare_atom(annotation: Any, config: Config) -> bool:
@@ -48,7 +54,8 @@ def leaf_rule(annotation: Any, config: Config) -> Rule:
         try:
             parsed = adapter().validate_python(subject, strict=strict)
         except pydantic.ValidationError as error:
-            raise Invalid(f"{error.errors()[0]['msg']}, got {reprlib.repr(subject)}") from None
+            problem = f"{error.errors()[0]['msg']}, got {reprlib.repr(subject)}"
+            raise Invalid(problem + _remedy(value)) from None
         # Even strict mode turns text into a secret or a URL, and takes True for Literal[1].
         if get_origin(bare) is Literal:
             if type(value) is not type(parsed) and not config.get("use_enum_values"):
@@ -74,7 +81,7 @@ class AnnotatedRule:
                     constraints.append(item)
         if not constraints:
             steps = [base_rule]
-        elif holds_parts(base):  # pydantic is given only the constraints, lest it visit every part
+        elif _holds_parts(base):  # pydantic is given only the constraints, lest it visit every part
             constrained = leaf_rule(Annotated[Any, *constraints], config)
             steps = [
                 base_rule,
@@ -88,6 +95,16 @@ class AnnotatedRule:
     def __call__(self, value: Any, old: Any, holder: Any, name: Any) -> None:
         for step in self._steps:
             step(value, old, holder, name)
+
+
+def _holds_parts(annotation: Any) -> bool:
+    """Whether a value of this type may be a container or a record."""
+    if is_alias(annotation):
+        return True
+    cls = class_of(annotation)
+    if cls is None:
+        return any(map(_holds_parts, get_args(annotation)))
+    return bool(get_origin(annotation)) or is_typeddict(cls) or shape_of(cls).kind != "leaf"
 
 
 def _expanded(metadata: Iterable[Any]) -> list[Any]:

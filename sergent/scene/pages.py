@@ -1,19 +1,21 @@
 """A persistent, insertion-ordered mapping whose update copies only the pages it touches.
 
-Rows lie in small plain dicts, in order. The index from key to page is paged too, and grows by
-linear hashing, one bucket at a time. One big `PMap` would lose the order, and would make the
-garbage collector walk every row of every live version.
+Rows lie in small plain dicts, whose order a tuple gives. The index from key to page is paged too,
+and grows by linear hashing, one bucket at a time. One big `PMap` would lose the order, and would
+make the garbage collector walk every row of every live version.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, zip_longest
+from itertools import chain, compress, count, filterfalse
+from operator import is_not
 from typing import Any
 
 from pyrsistent import PVector, pvector
 
-from sergent.scene.shapes import ABSENT
+from sergent.scene.key_order import KeyRange, next_keys
+from sergent.scene.shapes import ABSENT, Moves
 
 PAGE_SIZE = 128
 _Book = PVector[dict[Any, Any]]
@@ -23,8 +25,8 @@ Touched = tuple[Any, Any, Any]
 
 def _bucket(key: object, buckets: int) -> int:
     # Hashing a tuple mixes the bits, so integer keys with a common stride still spread out.
-    bucket = hash((key,)) % (span := 1 << buckets.bit_length())
-    return bucket if bucket < buckets else bucket % (span >> 1)
+    bucket = hash((key,)) & (mask := (1 << buckets.bit_length()) - 1)
+    return bucket if bucket < buckets else bucket & (mask >> 1)
 
 
 def _writable(book: Any, own: dict[int, dict[Any, Any]], number: int) -> dict[Any, Any]:
@@ -36,16 +38,22 @@ def _writable(book: Any, own: dict[int, dict[Any, Any]], number: int) -> dict[An
 
 
 class Pages(Mapping[Any, Any]):
-    __slots__ = ("_changed", "_index", "_pages", "_parent_stamp", "_size", "_stamp")
+    __slots__ = (
+        *("_changed", "_index", "_order", "_pages", "_parent_stamp", "_size", "_stamp"),
+        "converted",
+    )
 
-    def __init__(self, pages: _Book, index: _Book, size: int) -> None:
+    def __init__(self, pages: _Book, order: tuple[int, ...], index: _Book, size: int) -> None:
         self._pages = pages
+        self._order = order  # the numbers of the pages that have rows
         self._index = index
         self._size = size
         # A stamp names a version without keeping its rows alive.
         self._stamp = object()
         self._parent_stamp: object = None
         self._changed: Iterable[Touched] = ()
+        self.converted: tuple[object, tuple[Any, ...]] | None = None
+        """A converter that left every row as it was, and the keys that were written since."""
 
     def get(self, key: Any, default: Any = None) -> Any:
         index = self._index
@@ -59,25 +67,64 @@ class Pages(Mapping[Any, Any]):
         return key in self._index[_bucket(key, len(self._index))]
 
     def __iter__(self) -> Iterator[Any]:
-        return chain.from_iterable(self._pages)
+        return chain.from_iterable(map(self._pages.__getitem__, self._order))
+
+    def __reversed__(self) -> Iterator[Any]:
+        return chain.from_iterable(reversed(self._pages[n]) for n in reversed(self._order))
 
     def __len__(self) -> int:
         return self._size
 
     def pairs(self) -> Iterator[tuple[Any, Any]]:
-        return chain.from_iterable(page.items() for page in self._pages)
+        return chain.from_iterable(self._pages[number].items() for number in self._order)
+
+    def beside(self, rows: Mapping[Any, Any]) -> list[Touched]:
+        """Each of `rows` with the row that its key has here. Every diff calls this."""
+        index, pages, buckets, found = self._index, self._pages, len(self._index), []
+        for key, row in rows.items():
+            number = index[_bucket(key, buckets)].get(key)
+            found.append((key, ABSENT if number is None else pages[number][key], row))
+        return found
+
+    def held_key(self, key: Any) -> Any:
+        """The key as it was put in, which may be a `str` where `key` is an equal enum member."""
+        keys = list(self._pages[self._index[_bucket(key, len(self._index))][key]])
+        return keys[keys.index(key)]
+
+    def next_keys(self, keys: Iterable[Any]) -> dict[Any, Any]:
+        """Each of these keys with the one that follows it, or with `ABSENT`."""
+        links: dict[Any, Any] = {}
+        found = {}
+        for key in keys:
+            if key not in links:
+                number = self._index[_bucket(key, len(self._index))][key]
+                links |= next_keys(self._pages[number])
+            if links[key] is ABSENT:  # it is the last of its page
+                number = self._index[_bucket(key, len(self._index))][key]
+                links[key] = self._first_key(self._page_after(self._order.index(number)))
+            found[key] = links[key]
+        return found
+
+    def _page_after(self, position: int) -> int | None:
+        return self._order[position + 1] if position + 1 < len(self._order) else None
+
+    def _first_key(self, number: int | None) -> Any:
+        return ABSENT if number is None else next(iter(self._pages[number]))
 
     def updated(self, edits: Mapping[Any, Any]) -> Pages:
         """Write rows, and remove the `ABSENT` ones, which must be present. New keys go last."""
         pages, index, size = self._pages.evolver(), self._index.evolver(), self._size
         own_pages: dict[int, dict[Any, Any]] = {}
         own_buckets: dict[int, dict[Any, Any]] = {}
-        changed = []
+        order, changed, emptied = self._order, [], False
+        last = order[-1] if order else None
         for key, row in edits.items():
             bucket = _bucket(key, len(index))
             number = index[bucket].get(key)
             if number is None:
-                number = len(pages) - (len(pages[len(pages) - 1]) < PAGE_SIZE)
+                number = last = (
+                    len(pages) if last is None or len(pages[last]) >= PAGE_SIZE else last
+                )
                 _writable(index, own_buckets, bucket)[key] = number
                 size += 1
                 if size > len(index) * PAGE_SIZE:
@@ -87,17 +134,59 @@ class Pages(Mapping[Any, Any]):
             if row is ABSENT:
                 del page[key], _writable(index, own_buckets, bucket)[key]
                 size -= 1
+                emptied = emptied or not page
             else:
                 page[key] = row
-        result = Pages(pages.persistent(), index.persistent(), size)
+        if len(pages) > len(self._pages):
+            order += tuple(range(len(self._pages), len(pages)))
+        if emptied:
+            order = _without_empty(order, own_pages)
+        result = Pages(
+            pages.persistent(), order, index.persistent() if own_buckets else self._index, size
+        )
         if len(result._pages) > 8 + 4 * size // PAGE_SIZE:  # removals have left most pages hollow
             result = NO_PAGES.updated(dict(result.pairs()))
         if self._size:
             result._parent_stamp, result._changed = self._stamp, changed
+            if self.converted:
+                result.converted = self.converted[0], (*self.converted[1], *edits)
+        return result
+
+    def moved(self, moves: Moves) -> Pages:
+        """The same rows in another order. A key whose neighbour has gone goes last."""
+        pages, index, order = self._pages.evolver(), self._index.evolver(), list(self._order)
+        own_pages: dict[int, dict[Any, Any]] = {}
+        own_buckets: dict[int, dict[Any, Any]] = {}
+
+        def page_of(key: Any) -> Any:
+            return index[_bucket(key, len(index))].get(key)
+
+        def put(key: Any, row: Any, number: int) -> None:
+            _writable(pages, own_pages, number)[key] = row
+            _writable(index, own_buckets, _bucket(key, len(index)))[key] = number
+
+        for key, following in moves:
+            if (source := page_of(key)) is None:
+                continue
+            row, number = _writable(pages, own_pages, source).pop(key), page_of(following)
+            behind = [] if number is None else list(pages[number])
+            behind = behind and behind[behind.index(following) :]
+            number = order[-1] if number is None else number
+            put(key, row, number)
+            page = own_pages[number]
+            page.update([(each, page.pop(each)) for each in behind])
+            if len(page) >= 2 * PAGE_SIZE:
+                order.insert(order.index(number) + 1, added := len(pages))
+                for each in list(page)[PAGE_SIZE:]:
+                    put(each, page.pop(each), added)
+        result = Pages(
+            pages.persistent(), _without_empty(order, own_pages), index.persistent(), self._size
+        )
+        result.converted = self.converted
         return result
 
     def touched_since(self, old: Pages) -> Iterable[Touched]:
-        """At least the rows that are not the same objects in both; new ones in order."""
+        """At least the rows that are not the same objects in both."""
         if self is old:
             return ()
         if self._parent_stamp is old._stamp:
@@ -106,11 +195,50 @@ class Pages(Mapping[Any, Any]):
             return [(key, now, was) for key, was, now in old._changed]
         keys: list[Any] = []
         nothing: dict[Any, Any] = {}
-        for mine, theirs in zip_longest(self._pages, old._pages, fillvalue=nothing):
-            if mine is not theirs:
-                keys += [key for key in theirs if key not in mine and key not in self]
-                keys += [key for key, row in mine.items() if theirs.get(key, ABSENT) is not row]
+        differing = self._pages_unlike(old)
+        for number in filter(differing.__contains__, old._order):
+            mine = self._pages[number] if number < len(self._pages) else nothing
+            keys += [key for key in old._pages[number] if key not in mine and key not in self]
+        for number in filter(differing.__contains__, self._order):
+            theirs = old._pages[number] if number < len(old._pages) else nothing
+            keys += [
+                k for k, row in self._pages[number].items() if theirs.get(k, ABSENT) is not row
+            ]
         return [(key, old.get(key, ABSENT), self.get(key, ABSENT)) for key in keys]
+
+    def only_appended_to(self, old: Pages) -> bool:
+        """Whether it is known that old keys have kept their order, and that new ones are last."""
+        if old._parent_stamp is self._stamp:
+            return all(row is not ABSENT for _, _, row in old._changed)
+        return self is old or self._parent_stamp is old._stamp
+
+    def ranges_since(self, old: Pages) -> list[KeyRange]:
+        """The keys of the pages that the two do not share."""
+        differing = self._pages_unlike(old)
+        was, now = old._keys_by_next_page(differing), self._keys_by_next_page(differing)
+        return [
+            KeyRange(was.get(number, []), now.get(number, []), self._first_key(number))
+            for number in now | was
+        ]
+
+    def _pages_unlike(self, other: Pages) -> set[int]:
+        differing = set(compress(count(), map(is_not, self._pages, other._pages)))
+        return differing.union(range(*sorted((len(self._pages), len(other._pages)))))
+
+    def _keys_by_next_page(self, numbers: set[int]) -> dict[int | None, list[Any]]:
+        """The keys of each run of these pages, under the page that follows the run."""
+        runs: dict[int | None, list[Any]] = {}
+        keys: list[Any] = []
+        for position in compress(count(), map(numbers.__contains__, self._order)):
+            keys += self._pages[self._order[position]]
+            if (following := self._page_after(position)) not in numbers:
+                runs[following], keys = keys, []
+        return runs
+
+
+def _without_empty(order: Iterable[int], written: dict[int, dict[Any, Any]]) -> tuple[int, ...]:
+    empty = {number for number, page in written.items() if not page}
+    return tuple(filterfalse(empty.__contains__, order))
 
 
 def _split_next_bucket(index: Any, own: dict[int, dict[Any, Any]]) -> None:
@@ -120,4 +248,4 @@ def _split_next_bucket(index: Any, own: dict[int, dict[Any, Any]]) -> None:
     _writable(index, own, new).update({key: source.pop(key) for key in moving})
 
 
-NO_PAGES = Pages(pvector([{}]), pvector([{}]), 0)
+NO_PAGES = Pages(pvector(), (), pvector([{}]), 0)

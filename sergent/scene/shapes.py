@@ -1,4 +1,6 @@
-"""How each class in a Scene is copied, taken apart and put together again.
+"""The one description of each class in a Scene: its fields, and how to copy and rebuild it.
+
+Fork, diff, validation, the JSON form, the store and the command all ask `shape_of(cls)`.
 
 A *sealed* value is one that only the engine holds and that nobody mutates. `fork` of anything
 gives a value fit to be sealed, and `fork` of a sealed value gives one fit to hand out.
@@ -7,26 +9,23 @@ gives a value fit to be sealed, and `fork` of a sealed value gives one fit to ha
 from __future__ import annotations
 
 import copy
-import dataclasses
 import datetime
 import enum
+import sys
 import types
-from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal
 from fractions import Fraction
-from functools import cached_property
-from operator import is_
-from pathlib import PurePath
-from typing import Any, Final, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Final, Literal, TypeVar
 from uuid import UUID
 
-import attrs
-from pydantic import BaseModel
-from pyrsistent import PClass, PDeque, PMap, PRecord, PSet, PVector, pdeque, pvector
+if TYPE_CHECKING:
+    from sergent.scene.fields import Field
 
 T = TypeVar("T")
 Kind = Literal["leaf", "set", "sequence", "mapping", "record"]
+Moves = Sequence[tuple[Any, Any]]
+"""Keys in turn, each with the key to put it in front of, or `ABSENT` for the end."""
 
 
 class Absent(enum.Enum):
@@ -47,19 +46,10 @@ ATOMS: set[type] = {
     *(datetime.datetime, datetime.date, datetime.time, datetime.timedelta),
 }
 SHAPES: dict[type, Shape] = {}
+REFUSED: dict[type, str] = {}
+"""The classes met so far that no Scene may hold, each with the reason and a remedy."""
 
-_new = object.__new__
-_set = object.__setattr__
-_all_atoms = ATOMS.issuperset
-_set_fields, _set_assigned, _set_extra, _set_private = (
-    vars(BaseModel)[slot].__set__
-    for slot in (
-        "__dict__",
-        "__pydantic_fields_set__",
-        "__pydantic_extra__",
-        "__pydantic_private__",
-    )
-)
+all_atoms = ATOMS.issuperset
 
 
 def fork(value: T) -> T:
@@ -71,22 +61,47 @@ def fork(value: T) -> T:
     return forked
 
 
-def _fork_values(parts: dict[Any, Any]) -> dict[Any, Any]:
+def fork_values(parts: dict[Any, Any]) -> dict[Any, Any]:
+    """Fork the values of a dict in place."""
     for key, part in parts.items():
         cls = type(part)
         if cls in ATOMS:
             continue
-        if cls is list and _all_atoms(map(type, part)):
+        if cls is list and all_atoms(map(type, part)):
             parts[key] = part.copy()
         else:
             parts[key] = (SHAPES.get(cls) or shape_of(cls)).fork(part)
     return parts
 
 
+def fork_key(key: T) -> T:
+    """A key that is compared by identity must be shared, or it would never be found again."""
+    if (
+        type(key) in ATOMS
+        or shape_of(type(key)).kind == "leaf"
+        or type(key).__eq__ is object.__eq__
+    ):
+        return key
+    try:
+        twin = fork(key)
+    except TypeError:  # it holds something that cannot be copied
+        return key
+    return twin if twin == key else key
+
+
 class Shape:
-    """An unknown leaf: deep-copied, and compared as a whole."""
+    """The description of a class. This one is for an unknown leaf: deep-copied, compared whole."""
 
     kind: Kind = "leaf"
+    keeps_order = False
+    """Whether it is a mapping that remembers the order of its keys."""
+    takes_extra = False
+    """Whether the class invites fields that it does not declare."""
+    has_tables = False
+    """Whether a field is declared to be, or to hold, a `Table`."""
+
+    def __init__(self, cls: Any) -> None:
+        self.cls = cls
 
     def fork(self, value: Any) -> Any:
         return copy.deepcopy(value)
@@ -95,250 +110,80 @@ class Shape:
         """The children, as a mapping or a sequence. They are not copies."""
         return value
 
+    def part(self, value: Any, key: Any) -> Any:
+        """One child, or `ABSENT`, at a cost that does not grow with their number."""
+        return self.parts(value).get(key, ABSENT) if self.kind in ("mapping", "record") else ABSENT
+
+    def settings(self, value: Any) -> Any:
+        """What a container holds besides its children, such as a deque's bound."""
+        return None
+
     def build(self, like: Any, parts: Any) -> Any:
-        """A new value of the class of `like`, which takes over `parts`: a dict or a list."""
+        """A new value with the settings of `like`, which takes over `parts`: a dict or a list."""
         raise NotImplementedError
 
-    def rewritten(self, sealed: Any, edits: dict[Any, Any]) -> Any:
+    def rewritten(self, sealed: Any, edits: dict[Any, Any], moves: Moves = ()) -> Any:
         """A mapping or record with some parts replaced or added, and the `ABSENT` ones removed."""
-        parts = {**self.parts(sealed), **edits}
+        parts = self._arranged({**self.parts(sealed), **edits}, moves)
         for key, part in edits.items():
             if part is ABSENT:
                 del parts[key]
         return self.build(sealed, parts)
 
-
-class _Atom(Shape):
-    def fork(self, value: Any) -> Any:
-        return value
-
-
-class _Items(Shape):
-    """Lists, sets and their kin."""
-
-    def __init__(self, kind: Kind, *, frozen: bool) -> None:
-        self.kind = kind
-        self._frozen = frozen
-
-    def fork(self, value: Any) -> Any:
-        items = [item if type(item) in ATOMS else fork(item) for item in value]
-        if type(value) is list:
-            return items
-        return value if self._frozen and all(map(is_, items, value)) else self.build(value, items)
-
-    def build(self, like: Any, parts: Any) -> Any:
-        cls = type(like)
-        if isinstance(like, deque):
-            return deque(parts, like.maxlen)
-        if isinstance(like, PDeque):
-            return pdeque(parts, like.maxlen)
-        if isinstance(like, PSet):
-            return like.difference(like).update(parts)
-        if isinstance(like, PVector):
-            return pvector(parts) if cls is type(pvector()) else cls(parts)
-        return getattr(like, "_make", cls)(parts)
-
-
-class _Dict(Shape):
-    kind = "mapping"
-
-    def fork(self, value: Any) -> Any:
-        return self.build(value, _fork_values(dict(value)))
-
-    def build(self, like: Any, parts: Any) -> Any:
-        if type(like) is dict:
-            return parts
-        if isinstance(like, defaultdict):
-            return defaultdict(like.default_factory, parts)
-        return type(like)(parts)
-
-
-class _PersistentMap(Shape):
-    def __init__(self, kind: Kind) -> None:
-        self.kind = kind
-
-    def fork(self, value: Any) -> Any:
-        return self.build(value, _fork_values(self.parts(value)))
-
-    def parts(self, value: Any) -> Any:
-        return dict(value.iteritems())
-
-    def build(self, like: Any, parts: Any) -> Any:
-        held = self.parts(like)
-        evolver = PMap.evolver(like)
-        for key in held.keys() - parts.keys():
-            evolver.remove(key)
-        for key, part in parts.items():
-            if key not in held or held[key] is not part:
-                evolver[key] = part
-        if not evolver.is_dirty():
-            return like
-        built: Any = evolver.persistent()
-        if isinstance(like, PRecord):  # made directly, so that no field's factory runs again
-            record: Any = type(like)
-            return record(_precord_size=built._size, _precord_buckets=built._buckets)
-        return built if type(like) is PMap else type(like)(built)
-
-
-def _cached_names(cls: type) -> frozenset[str]:
-    """A cached property is derived, so it is dropped from copies rather than left to go stale."""
-    members = (member for base in cls.__mro__ for member in vars(base).items())
-    return frozenset(name for name, member in members if isinstance(member, cached_property))
-
-
-class _Model(Shape):
-    """A pydantic model whose whole state is its fields. Most rows are, so this path is short."""
-
-    kind = "record"
-    parts: Any = staticmethod(vars)
-
-    def __init__(self, cls: type[BaseModel]) -> None:
-        self._cls = cls
-        self._frozen = bool(cls.model_config.get("frozen"))
-
-    def fork(self, value: Any) -> Any:
-        held = value.__dict__
-        if self._frozen and _all_atoms(map(type, held.values())):
-            return value
-        fields = _fork_values(held.copy())
-        if self._frozen and all(map(is_, fields.values(), held.values())):
-            return value
-        return _model(self._cls, fields, value.__pydantic_fields_set__.copy(), None, None)
-
-    def rewritten(self, sealed: Any, edits: dict[Any, Any]) -> Any:
-        fields = sealed.__dict__ | edits
-        for name, part in edits.items():
-            if part is ABSENT:
-                del fields[name]
-        return _model(self._cls, fields, sealed.__pydantic_fields_set__.union(edits), None, None)
-
-    def build(self, like: Any, parts: Any) -> Any:
-        return _model(self._cls, parts, like.__pydantic_fields_set__.copy(), None, None)
-
-
-class _RichModel(Shape):
-    """A pydantic model with private attributes, extra fields or cached properties."""
-
-    kind = "record"
-
-    def __init__(self, cls: type[BaseModel]) -> None:
-        self._cls = cls
-        self._cached = _cached_names(cls)
-
-    def fork(self, value: Any) -> Any:
-        return self.build(value, _fork_values(self.parts(value)))
-
-    def parts(self, value: Any) -> Any:
-        fields = {name: part for name, part in value.__dict__.items() if name not in self._cached}
-        return fields | (value.__pydantic_extra__ or {}) | (value.__pydantic_private__ or {})
-
-    def build(self, like: Any, parts: Any) -> Any:
-        private = extra = None
-        if like.__pydantic_private__ is not None:
-            names = self._cls.__private_attributes__
-            private = {name: parts.pop(name) for name in names if name in parts}
-        if like.__pydantic_extra__ is not None:
-            declared = self._cls.__pydantic_fields__
-            extra = {name: parts.pop(name) for name in list(parts) if name not in declared}
-        return _model(self._cls, parts, set(like.__pydantic_fields_set__), extra, private)
-
-    def rewritten(self, sealed: Any, edits: dict[Any, Any]) -> Any:
-        model = super().rewritten(sealed, edits)
-        model.__pydantic_fields_set__.update(edits.keys() - self._cls.__private_attributes__.keys())
-        return model
-
-
-def _model(cls: type, fields: object, assigned: object, extra: object, private: object) -> Any:
-    """An instance made without running any validator."""
-    model: Any = _new(cls)
-    _set_fields(model, fields)
-    _set_assigned(model, assigned)
-    _set_extra(model, extra)
-    _set_private(model, private)
-    return model
-
-
-class _Attributes(Shape):
-    """Dataclasses, attrs classes and `PClass`: state in slots, in `__dict__` or in both."""
-
-    kind = "record"
-    _HASH = "_attrs_cached_hash"
-
-    def __init__(self, cls: type, fields: list[str], *, frozen: bool) -> None:
-        cached = _cached_names(cls)
-        self._cls = cls
-        self._fields = fields
-        self._ignored = cached | {self._HASH, "__orig_class__", *fields}
-        self._frozen = frozen and not cached
-
-    def fork(self, value: Any) -> Any:
-        held = self.parts(value)
-        parts = _fork_values(held.copy())
-        if self._frozen and all(map(is_, parts.values(), held.values())):
-            return value
-        return self.build(value, parts)
-
-    def parts(self, value: Any) -> Any:
-        parts = {name: getattr(value, name) for name in self._fields if hasattr(value, name)}
-        for name, part in getattr(value, "__dict__", {}).items():
-            if name not in self._ignored:
-                parts[name] = part
+    def _arranged(self, parts: dict[Any, Any], moves: Moves) -> dict[Any, Any]:
         return parts
 
-    def build(self, like: Any, parts: Any) -> Any:
-        record: Any = _new(self._cls)
-        for name, part in parts.items():
-            _set(record, name, part)
-        if hasattr(like, self._HASH):
-            _set(record, self._HASH, None)
-        if isinstance(like, PClass):
-            _set(record, "_pclass_frozen", True)
-        return record
+    # The rest is for records and named tuples.
+
+    @property
+    def fields(self) -> Mapping[str, Field]:
+        """The declared fields, in order."""
+        return {}
+
+    @property
+    def computed_fields(self) -> Mapping[str, str | None]:
+        """The names of pydantic's computed fields, each with its alias."""
+        return {}
+
+    def fields_for(self, annotation: Any) -> Mapping[str, Field]:
+        """The fields, with the type arguments of an annotation such as `Box[int]` put in."""
+        return self.fields
+
+    def create(
+        self, parts: dict[str, Any], extra: dict[str, Any], unset: Collection[str] = ()
+    ) -> Any:
+        """An instance that takes over sealed `parts`, in the order of the fields, and `extra`.
+
+        No validator, converter or `__init__` runs. They had their say when the value was first
+        made, and run again they could rewrite it. `unset` are the fields left to their defaults.
+        """
+        raise NotImplementedError
+
+    def takes_attribute(self, name: str) -> bool:
+        """Whether an instance can have this attribute, although it is no field."""
+        return bool(self.cls.__dictoffset__)
+
+    def with_tables(self, parts: dict[str, Any], *, sealed: bool = True) -> dict[str, Any]:
+        """`parts`, or a copy in which each dict that is declared a `Table` has become one."""
+        return parts
+
+    def shows(self, value: Any, name: str) -> bool:
+        """Whether the JSON form includes this part."""
+        return True
 
 
 def shape_of(cls: type) -> Shape:
     shape = SHAPES.get(cls)
     if shape is None:
-        shape = SHAPES[cls] = _prepare(cls)
+        from sergent.scene.describing import describe_class  # which is built on this module
+
+        shape = SHAPES.setdefault(cls, describe_class(cls))
     return shape
 
 
-def _prepare(cls: Any) -> Shape:
-    if cls in ATOMS or issubclass(cls, enum.Enum | PurePath):
-        ATOMS.add(cls)
-        return _Atom()
-    if issubclass(cls, BaseModel):
-        rich = cls.__private_attributes__ or cls.model_config.get("extra") == "allow"
-        return _RichModel(cls) if rich or _cached_names(cls) else _Model(cls)
-    if dataclasses.is_dataclass(cls):
-        names = [field.name for field in dataclasses.fields(cls)]
-        record: Any = cls
-        return _Attributes(record, names, frozen=record.__dataclass_params__.frozen)
-    if attrs.has(cls):
-        frozen = cls.__setattr__ is _FrozenAttrs.__setattr__
-        return _Attributes(cls, list(attrs.fields_dict(cls)), frozen=frozen)
-    if issubclass(cls, PClass):
-        return _Attributes(cls, list(vars(cls)["_pclass_fields"]), frozen=True)
-    if issubclass(cls, PMap):
-        return _PersistentMap("record" if issubclass(cls, PRecord) else "mapping")
-    if cls in (dict, OrderedDict, defaultdict, Counter, types.MappingProxyType):
-        return _Dict()
-    if cls in (list, deque):
-        return _Items("sequence", frozen=False)
-    if (
-        cls is tuple
-        or issubclass(cls, PVector | PDeque)
-        or (issubclass(cls, tuple) and hasattr(cls, "_make"))
-    ):
-        return _Items("sequence", frozen=True)
-    if cls in (set, frozenset) or issubclass(cls, PSet):
-        return _Items("set", frozen=cls is not set)
-    return Shape()
-
-
-@attrs.frozen
-class _FrozenAttrs:
-    """Every frozen attrs class has this one's `__setattr__`."""
+def is_numpy_scalar(value: object) -> bool:
+    numpy = sys.modules.get("numpy")  # if nobody has imported it, there is no such value
+    return numpy is not None and isinstance(value, numpy.generic)
 
 
 def children(value: object) -> Mapping[Any, Any]:

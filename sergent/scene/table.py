@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import (
+    Callable,
     Collection,
     ItemsView,
     Iterable,
@@ -13,12 +14,14 @@ from collections.abc import (
     MutableMapping,
     ValuesView,
 )
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Self, TypeVar, get_args
 
 from pydantic_core import core_schema
 
+from sergent.scene.key_order import KeyRange
 from sergent.scene.pages import NO_PAGES, Pages, Touched
-from sergent.scene.shapes import ABSENT, SHAPES, Shape, fork
+from sergent.scene.shapes import ABSENT, ATOMS, SHAPES, Moves, Shape, fork, fork_key
 
 if TYPE_CHECKING:
     from pydantic import GetCoreSchemaHandler
@@ -35,7 +38,8 @@ class Table(MutableMapping[K, V]):
 
     # `_shared` holds sealed rows, which never leave without being copied into `_own`.
     # `_removed` are shared keys deleted since, and `_added` the keys that follow the shared ones.
-    __slots__ = ("_added", "_only", "_own", "_removed", "_shared")
+    # `_backwards` is where `popitem` has got to in the shared keys.
+    __slots__ = ("_added", "_backwards", "_only", "_own", "_removed", "_shared")
 
     def __init__(self, rows: Mapping[K, V] | Iterable[tuple[K, V]] = (), /) -> None:
         self._shared = NO_PAGES
@@ -43,6 +47,7 @@ class Table(MutableMapping[K, V]):
         self._added: dict[K, None] = dict.fromkeys(self._own)
         self._removed: dict[K, None] = {}
         self._only: Collection[K] | None = None
+        self._backwards: Iterator[K] | None = None
 
     def __init_subclass__(cls) -> None:
         raise TypeError("Table cannot be subclassed. Put methods on the class that holds it.")
@@ -73,16 +78,20 @@ class Table(MutableMapping[K, V]):
         return key in self._own or (key in self._shared and key not in self._removed)
 
     def __iter__(self) -> Iterator[K]:
-        size = len(self)
-        for key in self._shared:
-            if key not in self._removed:
-                yield key
-                if len(self) != size:
-                    raise RuntimeError("Table changed size during iteration")
+        yield from self._shared_keys(iter(self._shared))
         yield from self._added
 
     def __reversed__(self) -> Iterator[K]:
-        return reversed(list(self))
+        yield from reversed(self._added)
+        yield from self._shared_keys(reversed(self._shared))
+
+    def _shared_keys(self, keys: Iterator[K]) -> Iterator[K]:
+        size = len(self)
+        for key in keys:
+            if key not in self._removed:
+                yield key if type(key) in ATOMS else fork_key(key)
+                if len(self) != size:
+                    raise RuntimeError("Table changed size during iteration")
 
     def __len__(self) -> int:
         return len(self._shared) - len(self._removed) + len(self._added)
@@ -135,10 +144,16 @@ class Table(MutableMapping[K, V]):
 
     def clear(self) -> None:
         self._shared, self._own, self._added, self._removed = NO_PAGES, {}, {}, {}
+        self._backwards = None
 
     def popitem(self) -> tuple[K, V]:
-        for key in reversed(self._added or self):
-            return key, self.pop(key)
+        if self._added:
+            key, _ = self._added.popitem()
+            return key, self._own.pop(key)
+        self._backwards = self._backwards or reversed(self._shared)
+        for key in self._backwards:
+            if key not in self._removed:
+                return fork_key(key), self.pop(key)
         raise KeyError("popitem(): Table is empty")
 
     def _as_dict(self, keys: Iterable[K] | None = None) -> dict[K, V]:
@@ -164,20 +179,22 @@ class Table(MutableMapping[K, V]):
         )
 
 
-class _Reversible:
-    """A dict's views can be reversed, and those of `collections.abc` cannot."""
-
-    def __reversed__(self: Any) -> Any:
-        return reversed([*self])
+# A dict's views can be reversed, and those of `collections.abc` cannot.
 
 
-class _Keys(_Reversible, KeysView[K]): ...
+class _Keys(KeysView[K]):
+    def __reversed__(self: Any) -> Iterator[K]:
+        yield from reversed(self._mapping)
 
 
-class _Values(_Reversible, ValuesView[V]): ...
+class _Values(ValuesView[V]):
+    def __reversed__(self: Any) -> Iterator[V]:
+        return (self._mapping[key] for key in reversed(self._mapping))
 
 
-class _Items(_Reversible, ItemsView[K, V]): ...
+class _Items(ItemsView[K, V]):
+    def __reversed__(self: Any) -> Iterator[tuple[K, V]]:
+        return ((key, self._mapping[key]) for key in reversed(self._mapping))
 
 
 def _unwrap(value: object) -> object:
@@ -202,43 +219,105 @@ def dump_only(table: Table[Any, Any], keys: Iterable[Any]) -> None:
 def table_over(pages: Pages) -> Table[Any, Any]:
     table: Table[Any, Any] = object.__new__(Table)
     table._shared = pages
-    table._own, table._added, table._removed, table._only = {}, {}, {}, None
+    table._own, table._added, table._removed = {}, {}, {}
+    table._only = table._backwards = None
     return table
 
 
 def touched_rows(before: Table[Any, Any], after: Table[Any, Any]) -> Iterable[Touched]:
-    """The rows, uncopied, in which `after` may differ from sealed `before`; new keys in order."""
+    """The rows, uncopied, in which `after` may differ from sealed `before`."""
     old, own = before._shared, after._own
-    touched = after._shared.touched_since(old)
+    touched = () if after._shared is old else after._shared.touched_since(old)
     if not (own or after._removed):
         return touched
     if touched or after._removed:
         rows = {key: now for key, _, now in touched} | dict.fromkeys(after._removed, ABSENT)
         own = {key: row for key, row in rows.items() if key not in after._added} | own
-    return [(key, old.get(key, ABSENT), now) for key, now in own.items()]
+    return old.beside(own)
+
+
+def key_ranges(before: Table[Any, Any], after: Table[Any, Any]) -> list[KeyRange]:
+    """Where `after` may differ in order from sealed `before`, other than by new keys at its end."""
+    old, pages, removed = before._shared, after._shared, after._removed
+    if pages is not old:
+        if not after._added and pages.only_appended_to(old):
+            return []
+        pages = pages.updated(dict.fromkeys(removed, ABSENT)).updated(after._added)
+        return pages.ranges_since(old)
+    put_back = sum(key in removed for key in after._added) if removed else 0
+    if not put_back:
+        return []
+    # Only so many of the last keys can bear on which moves are the fewest.
+    tail = list(islice(reversed(old), 2 * put_back + len(removed)))[::-1]
+    return [KeyRange(tail, [*(key for key in tail if key not in removed), *after._added], ABSENT)]
+
+
+def next_row_keys(sealed: Table[Any, Any], keys: Iterable[Any]) -> dict[Any, Any]:
+    return sealed._shared.next_keys(keys)
+
+
+def held_key(sealed: Table[Any, Any], key: Any) -> Any:
+    return sealed._shared.held_key(key)
+
+
+def fetched_rows(table: Table[Any, Any]) -> Mapping[Any, Any]:
+    return table._own
+
+
+def rows_in_order(table: Table[Any, Any]) -> Iterator[tuple[Any, Any]]:
+    """The keys and rows, uncopied and one at a time."""
+    own, shared = table._own, table._shared
+    return ((key, own[key] if key in own else shared[key]) for key in table)
+
+
+def with_rows_converted(table: Table[Any, Any], convert: Callable[[Any], Any]) -> Table[Any, Any]:
+    """`table`, or a copy if `convert` replaces a row. No shared row is looked at twice."""
+    pages = table._shared
+    keys = pages.converted[1] if pages.converted and pages.converted[0] is convert else pages
+    shared = ((key, pages[key]) for key in keys if key in pages)
+    edits = {key: new for key, row in shared if (new := convert(row)) is not row}
+    own = {key: new for key, row in table._own.items() if (new := convert(row)) is not row}
+    if not edits:
+        pages.converted = convert, ()
+    if not (edits or own):
+        return table
+    twin = table | own
+    twin._shared = pages.updated(edits)
+    return twin
 
 
 class _TableShape(Shape):
     kind = "mapping"
+    keeps_order = True
 
     def fork(self, value: Any) -> Any:
         pages = value._shared
         if value._removed:
             pages = pages.updated(dict.fromkeys(value._removed, ABSENT))
         if value._own:
-            pages = pages.updated({key: fork(row) for key, row in value._own.items()})
+            pages = pages.updated({fork_key(key): fork(row) for key, row in value._own.items()})
         return table_over(pages)
 
     def parts(self, value: Any) -> Any:
         if not (value._own or value._removed):
             return value._shared
-        return {key: value._own[key] if key in value._own else value._shared[key] for key in value}
+        return dict(rows_in_order(value))
+
+    def part(self, value: Any, key: Any) -> Any:
+        if key in value._own:
+            return value._own[key]
+        return ABSENT if key in value._removed else value._shared.get(key, ABSENT)
 
     def build(self, like: Any, parts: Any) -> Any:
         return table_over(NO_PAGES.updated(parts))
 
-    def rewritten(self, sealed: Any, edits: dict[Any, Any]) -> Any:
-        return table_over(sealed._shared.updated(edits))
+    def rewritten(self, sealed: Any, edits: dict[Any, Any], moves: Moves = ()) -> Any:
+        if not moves:
+            return table_over(sealed._shared.updated(edits))
+        # Rows that go are removed last, since they mark the places of others.
+        gone = {key: row for key, row in edits.items() if row is ABSENT}
+        pages = sealed._shared.updated(edits | dict.fromkeys(gone))
+        return table_over(pages.moved(moves).updated(gone))
 
 
-SHAPES[Table] = _TableShape()
+SHAPES[Table] = _TableShape(Table)

@@ -16,6 +16,7 @@ from typing_extensions import is_typeddict
 
 from sergent.errors import InvalidScene
 from sergent.scene import hints
+from sergent.scene.equality import same
 from sergent.scene.leaf_rules import (
     AnnotatedRule,
     Config,
@@ -25,8 +26,10 @@ from sergent.scene.leaf_rules import (
     wrong_class,
 )
 from sergent.scene.paths import ABSENT, describe
+from sergent.scene.sealing import seal_scene
 from sergent.scene.shapes import ATOMS, children, shape_of
 from sergent.scene.table import Table, touched_rows
+from sergent.scene.table_fields import table_converter
 from sergent.scene.validators import Invalid, record_validators
 
 
@@ -39,6 +42,8 @@ class SceneType:
         self.annotation = annotation
         self._class = hints.instance_class(annotation)
         self._rule = _rule(annotation, {})
+        self._converter = table_converter(annotation)
+        self.has_tables = self._converter is not None
 
     def __str__(self) -> str:
         return getattr(self.annotation, "__name__", str(self.annotation))
@@ -51,6 +56,22 @@ class SceneType:
         """Whether code written for `annotation` can be given such a Scene."""
         wanted = hints.instance_class(annotation)
         return wanted is None or self._class is None or issubclass(self._class, wanted)
+
+    def with_tables(self, value: Any, *, sealed: bool = True) -> Any:
+        """`value`, or a copy in which each dict declared a `Table` has become one.
+
+        Records see to their own fields. This is for a Scene that is a TypedDict, say.
+        """
+        if self._converter is None or (converted := self._converter(value)) is value:
+            return value
+        return converted if sealed else self._converter(seal_scene(value))
+
+    def accepts(self, value: object) -> bool:
+        try:
+            self._rule(value, ABSENT, None, None)
+        except Invalid:
+            return False
+        return True
 
     def validate(self, after: object, before: object = ABSENT) -> None:
         if after is before:
@@ -90,8 +111,8 @@ def _rule(annotation: Any, config: Config) -> Rule:
         return _any
     if shape_of(cls).kind == "record":
         return _record(annotation)
-    if issubclass(cls, tuple) and hasattr(cls, "_fields"):
-        places = [hints.hints_of(annotation).get(name, Any) for name in cls._fields]
+    if shape_of(cls).fields:  # a named tuple
+        places = [field.annotation for field in shape_of(cls).fields_for(annotation).values()]
         return _deferred(lambda: _items(cls, places, config))
     if issubclass(cls, Mapping):
         key_type, row_type, *_ = *arguments, Any, Any
@@ -131,6 +152,21 @@ def _changed(value: Any, old: Any) -> Iterable[tuple[Any, Any, Any]]:
     return [(k, was, part) for k, part in pairs.items() if part is not (was := held.get(k, ABSENT))]
 
 
+def _changed_items(value: Any, old: Any) -> Iterable[tuple[Any, Any, Any]]:
+    """As `_changed`, where all items have one type, so that one that has only moved is skipped."""
+    if (
+        not value
+        or type(old) is not type(value)
+        or shape_of(type(old)).kind not in ("sequence", "set")
+    ):
+        return _changed(value, old)
+    had, has = set(map(id, old)), set(map(id, value))
+    replaced = (item for item in old if id(item) not in has)
+    return [
+        (n, next(replaced, ABSENT), item) for n, item in enumerate(value) if id(item) not in had
+    ]
+
+
 def _any(value: Any, old: Any, holder: Any, name: Any) -> None:
     """No type is declared here, but a record further down still has its own."""
     cls: Any = type(value)
@@ -138,7 +174,7 @@ def _any(value: Any, old: Any, holder: Any, name: Any) -> None:
     if kind == "record":
         _fields_of(cls)(value, old)
     elif kind != "leaf":
-        for key, was, part in _changed(value, old):
+        for key, was, part in (_changed if kind == "mapping" else _changed_items)(value, old):
             _within(key, _any, part, was, holder, name)
 
 
@@ -166,10 +202,9 @@ def _union(members: tuple[Any, ...], config: Config) -> Rule:
 
 def _mapping(cls: type, key_type: Any, row_type: Any, config: Config) -> Rule:
     key_rule, row_rule = _rule(key_type, config), _rule(row_type, config)
-    accepted = (Table, dict) if cls is Table else cls
 
     def rule(value: Any, old: Any, holder: Any, name: Any) -> None:
-        if type(value) is not cls and not isinstance(value, accepted):
+        if type(value) is not cls and not isinstance(value, cls):
             raise wrong_class(cls.__name__, value)
         try:
             for key, was, row in _changed(value, old):
@@ -193,7 +228,7 @@ def _items(cls: type, item_type: Any, config: Config) -> Rule:
             raise wrong_class(cls.__name__, value)
         if places and len(places) != len(value):
             raise wrong_class(f"{len(places)} items", value)
-        for index, was, item in _changed(value, old):
+        for index, was, item in (_changed if places else _changed_items)(value, old):
             _within(index, places[index] if places else every, item, was, holder, name)
 
     return rule
@@ -232,20 +267,33 @@ def _record(annotation: Any) -> Rule:
     return rule
 
 
+def _is_default(part: Any, default: Any) -> bool:
+    """pydantic trusts a default too. A frozen record, such as a sentinel, arrives as a copy."""
+    return part is default or (
+        type(part).__hash__ is not None
+        and shape_of(type(part)).kind == "record"
+        and same(default, part)
+    )
+
+
 @cache
 def _fields_of(annotation: Any) -> Callable[[Any, Any], None]:
     cls = get_origin(annotation) or annotation
     config = getattr(cls, "model_config", None) or getattr(cls, "__pydantic_config__", {})
-    declared = list(hints.declared_fields(annotation))
-    bare = {name: hint for name, hint, _ in declared if is_bare_atom(hint, config)}
-    fields = {name: (_rule(hint, config), default) for name, hint, default in declared}
-    always = [name for name, (rule, _) in fields.items() if getattr(rule, "reads_siblings", False)]
-    set_later = {
-        n for n, field in getattr(cls, "__dataclass_fields__", {}).items() if not field.init
+    shape = shape_of(cls)
+    declared = {n: field for n, field in shape.fields_for(annotation).items() if not field.private}
+    hinted = {
+        name: Annotated[field.annotation, *field.validators]
+        if field.validators
+        else field.annotation
+        for name, field in declared.items()
     }
-    required = fields.keys() - set_later
+    bare = {name: hint for name, hint in hinted.items() if is_bare_atom(hint, config)}
+    fields = {name: (_rule(hint, config), declared[name].default) for name, hint in hinted.items()}
+    always = [name for name, (rule, _) in fields.items() if getattr(rule, "reads_siblings", False)]
+    required = {name for name, field in declared.items() if field.argument and not field.optional}
     validators, undeclared = record_validators(cls), (_any, ABSENT)
-    parts_of = shape_of(cls).parts
+    parts_of = shape.parts
 
     def check(value: Any, old: Any) -> None:
         if type(old) is not type(value):
@@ -255,10 +303,12 @@ def _fields_of(annotation: Any) -> Callable[[Any, Any], None]:
             raise Invalid(f"the field {min(required - parts.keys())!r} is required")
         try:
             for name, part in parts.items():
-                was = held.get(name, ABSENT)
-                if (part is not was and type(part) is not bare.get(name)) or name in always:
+                if type(part) is bare.get(name):
+                    continue
+                if part is not (was := held.get(name, ABSENT)) or name in always:
                     rule, default = fields.get(name, undeclared)
-                    if part is not default or name in always:  # pydantic trusts a default too
+                    is_default = type(part) is type(default) and _is_default(part, default)
+                    if name in always or not is_default:
                         rule(part, was, value, name)
         except Invalid as invalid:
             invalid.path = (name, *invalid.path)

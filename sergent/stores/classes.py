@@ -13,9 +13,10 @@ from pyrsistent import CheckedPMap, CheckedPSet, CheckedPVector, PClass, PRecord
 from typing_extensions import is_typeddict
 
 from sergent.scene.hints import hints_of
+from sergent.scene.records import NamedTuple
 from sergent.scene.shapes import ATOMS, shape_of
+from sergent.stores import forks
 from sergent.stores.leaves import Misfit
-from sergent.stores.records import fields_of, is_named_tuple
 
 CHECKED = (CheckedPMap, CheckedPSet, CheckedPVector)
 _ROOTS = (BaseModel, RootModel, PClass, PRecord, *CHECKED)
@@ -26,14 +27,15 @@ def _is_named(cls: type) -> bool:
     """Whether instances are stored with the name of their class."""
     if cls in _ROOTS or cls.__module__ == "enum":
         return False
-    return (
-        shape_of(cls).kind == "record"
-        or issubclass(cls, (enum.Enum, *CHECKED))
-        or (is_named_tuple(cls))
-    )
+    shape = shape_of(cls)
+    return shape.kind == "record" or issubclass(cls, (enum.Enum, *CHECKED)) or is_named_tuple(cls)
 
 
-def _full_name(cls: type) -> str:
+def is_named_tuple(cls: type) -> bool:
+    return isinstance(shape_of(cls), NamedTuple)
+
+
+def full_name(cls: type) -> str:
     return f"{cls.__module__}.{cls.__qualname__}"
 
 
@@ -41,6 +43,7 @@ class Classes:
     """All that some annotations and a sample value reach, and the subclasses of those.
 
     A class goes by its bare name, so it can move between modules, unless two share that name.
+    Stored text also says where each such class was, in case a namesake is added later.
     """
 
     def __init__(self, annotations: Iterable[Any], sample: object = None) -> None:
@@ -49,31 +52,51 @@ class Classes:
         self._outline: set[str] = set()
         self._by_name: dict[str, type] = {}
         self._names: dict[type, str] = {}
+        self._namesakes: dict[str, set[str]] = {}
         for annotation in annotations:
             self._outline.add(repr(annotation))
             self._reach(annotation)
         for cls in _classes_in(sample, {}):
             self._reach(cls)
         self._admit(self._found)
-        self._admitting = threading.Lock()
+        self._declared = dict(self._by_name)
+        self._new_lock()
+        forks.in_child(self, Classes._new_lock)
         self._admit_subclasses()
         outline = re.sub(r" at 0x[0-9a-fA-F]+", "", "\n".join(sorted(self._outline)))
         self.layout = hashlib.sha256(outline.encode(errors="replace")).hexdigest()[:8]
         """A digest of the declared types. Data written under another one is validated on load."""
 
+    def _new_lock(self) -> None:
+        self._admitting = threading.Lock()
+
     def name_of(self, cls: type) -> str:
         if cls not in self._names:
             self._admit_subclasses()
         if cls not in self._names:
-            raise Misfit(f"the store does not know the class {_full_name(cls)}. {_REMEDY}")
+            raise Misfit(f"the store does not know the class {full_name(cls)}. {_REMEDY}")
         return self._names[cls]
 
-    def named(self, name: str) -> Any:
-        if name not in self._by_name:
+    def named(self, name: str, origin: str | None = None, *, same_layout: bool = True) -> Any:
+        """The class that was stored as `name`, by a program in which its full name was `origin`."""
+        if (origin or name) not in self._by_name:
             self._admit_subclasses()
+        if origin in self._by_name:
+            return self._by_name[origin]
+        if same_layout and name in self._declared:  # so the writer declared it too
+            return self._declared[name]
+        if self.is_ambiguous(name):
+            choices = " or a ".join(sorted(self._namesakes[name]))
+            raise Misfit(
+                f"it is a {origin or name}, which could now be a {choices}. "
+                "Have an upgrade function put the right full name at record[type]"
+            )
         if name not in self._by_name:
             raise Misfit(f"it is a {name}, and no such class is declared. {_REMEDY}")
         return self._by_name[name]
+
+    def is_ambiguous(self, name: str) -> bool:
+        return len(self._namesakes.get(name, ())) > 1
 
     def _reach(self, annotation: Any) -> None:
         if id(annotation) in self._seen:
@@ -103,8 +126,7 @@ class Classes:
         if issubclass(annotation, CHECKED):
             names = ("_checked_types", "_checked_key_types", "_checked_value_types")
             return [kind for name in names for kind in getattr(annotation, name, ())]
-        record: Any = annotation
-        hints = {name: field.annotation for name, field in fields_of(record).items()}
+        hints = {name: field.as_declared for name, field in shape_of(annotation).fields.items()}
         generic = getattr(annotation, "__pydantic_generic_metadata__", {})
         return generic.get("origin"), *self._outlined(annotation, hints)
 
@@ -127,9 +149,10 @@ class Classes:
             if cls not in self._names:
                 namesakes[cls.__name__].append(cls)
         for bare, group in namesakes.items():
+            self._namesakes[bare] = self._namesakes.get(bare, set()).union(map(full_name, group))
             for cls in group:
-                name = bare if len(group) == 1 and bare not in self._by_name else _full_name(cls)
-                self._by_name.setdefault(_full_name(cls), cls)
+                name = bare if len(group) == 1 and bare not in self._by_name else full_name(cls)
+                self._by_name.setdefault(full_name(cls), cls)
                 if self._by_name.setdefault(name, cls) is cls:
                     self._names[cls] = name
 

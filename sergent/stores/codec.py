@@ -1,4 +1,8 @@
-"""Values as JSON text that gives them back exactly. This needs no database."""
+"""Values as JSON text that gives them back exactly. This needs no database.
+
+A text is the encoded value, or a list of a commit's steps. Where 0.1.0 would have left something
+out, that is wrapped as `{"$classes": {bare name: full name}, "data": ...}`.
+"""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -7,8 +11,8 @@ from functools import cached_property
 from typing import Any
 
 from sergent.errors import Failure, InvalidScene
-from sergent.scene.diff import Change
 from sergent.scene.paths import ABSENT, Path, describe
+from sergent.scene.steps import Change, Move, Place, SetEdit, Step
 from sergent.stores.classes import Classes
 from sergent.stores.decoding import Decoder, PlainDecoder
 from sergent.stores.encoding import Encoder
@@ -16,6 +20,9 @@ from sergent.stores.leaves import Misfit
 
 # ASCII, so that NUL and lone surrogates are escapes, which any text column takes.
 to_text = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
+_STEP_KEYS: dict[Any, str] = {Change: "path", Move: "move", Place: "place", SetEdit: "set"}
+"""A step's first key says which kind it is, and holds its path."""
+_STEP_KINDS = {key: kind for kind, key in _STEP_KEYS.items()}
 
 
 class Codec:
@@ -34,12 +41,14 @@ class Codec:
 
     def dumps(self, value: object, *, at: Path = ()) -> str:
         """Raises `InvalidScene`, with the path below `at`, for what would not come back."""
-        return to_text(self._encode(value, at))
+        encoder = Encoder(self.classes)
+        return _text(_encode(encoder, value, at), encoder)
 
-    def loads(self, text: str, decoder: Decoder | None = None) -> Any:
+    def loads(self, text: str, decoder: Decoder | None = None, layout: str | None = None) -> Any:
         """A sealed value. Raises a `scene_mismatch` failure if the classes no longer fit."""
+        decoder = decoder or self.decoder()
         with _reading():
-            return (decoder or self.decoder()).decode(json.loads(text))
+            return decoder.decode(_data(text, decoder, layout))
 
     def loads_or_plain(self, text: str) -> Any:
         """For what is only shown. If a class has gone or changed, its records come as dicts."""
@@ -53,39 +62,63 @@ class Codec:
 
     def from_plain(self, plain: object, decoder: Decoder) -> Any:
         """The value that an upgrade function's result stands for."""
+        decoder.begin({})
         with _reading():
             return decoder.decode(Encoder(self.classes, plain_records=True).encode(plain))
 
-    def dump_changes(self, changes: Sequence[Change]) -> str:
-        steps = []
-        for path, before, after in changes:
-            step = {"path": [self._encode(key, path) for key in path]}
-            if before is not ABSENT:
-                step["before"] = self._encode(before, path)
-            if after is not ABSENT:
-                step["after"] = self._encode(after, path)
-            steps.append(step)
-        return to_text(steps)
+    def dump_changes(self, steps: Sequence[Step]) -> str:
+        encoder, encoded, has_places = Encoder(self.classes), [], False
+        for step in steps:
+            path, before, after = step
+            data = {_STEP_KEYS[type(step)]: [_encode(encoder, key, path) for key in path]}
+            for side, value in (("before", before), ("after", after)):
+                if value is not ABSENT:
+                    data[side] = _encode(encoder, list(value) if "set" in data else value, path)
+            encoded.append(data)
+            has_places = has_places or after is ABSENT or type(step) is not Change
+        return _text(encoded, encoder, wrap=has_places)
 
-    def load_changes(self, text: str, decoder: Decoder) -> tuple[Change, ...]:
-        changes = []
+    def load_changes(self, text: str, decoder: Decoder, layout: str) -> tuple[Step, ...]:
+        steps = []
         try:
-            for step in json.loads(text):
+            for data in _data(text, decoder, layout):
                 path: Path = ()
-                path = tuple(decoder.hashable(step["path"]))
-                before, after = step.get("before", ABSENT), step.get("after", ABSENT)
-                changes.append(Change(path, decoder.decode(before), decoder.decode(after)))
+                kind = _STEP_KINDS[key := next(iter(data))]
+                path = tuple(map(decoder.hashable, data[key]))
+                sides = data.get("before", ABSENT), data.get("after", ABSENT)
+                if kind is SetEdit:
+                    steps.append(kind(path, *(tuple(map(decoder.hashable, s)) for s in sides)))
+                else:
+                    read = decoder.decode if kind is Change else decoder.hashable
+                    steps.append(kind(path, *map(read, sides)))
         except Misfit as misfit:
             raise _unreadable(misfit, path) from None
-        return tuple(changes)
+        return tuple(steps)
 
-    def _encode(self, value: object, at: Path) -> Any:
-        try:
-            return Encoder(self.classes).encode(value, len(at))
-        except Misfit as misfit:
-            where = describe((*at, *misfit.path))
-            message = f"The value at {where} cannot be stored: {misfit.problem}."
-            raise InvalidScene(message, metadata={"verification_issues": [message]}) from None
+
+def keeps_places(changes: str) -> bool:
+    """Whether the text of a commit that removes a key says where that key was."""
+    return changes.startswith("{")
+
+
+def _encode(encoder: Encoder, value: object, at: Path) -> Any:
+    try:
+        return encoder.encode(value, len(at))
+    except Misfit as misfit:
+        where = describe((*at, *misfit.path))
+        message = f"The value at {where} cannot be stored: {misfit.problem}."
+        raise InvalidScene(message, metadata={"verification_issues": [message]}) from None
+
+
+def _text(data: Any, encoder: Encoder, *, wrap: bool = False) -> str:
+    return to_text({"$classes": encoder.origins, "data": data} if wrap or encoder.origins else data)
+
+
+def _data(text: str, decoder: Decoder, layout: str | None) -> Any:
+    data = json.loads(text)
+    is_wrapped = type(data) is dict and "$classes" in data
+    decoder.begin(data["$classes"] if is_wrapped else {}, layout)
+    return data["data"] if is_wrapped else data
 
 
 @contextmanager

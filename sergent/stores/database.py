@@ -3,8 +3,7 @@
 import os
 import threading
 import time
-import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
 
@@ -12,8 +11,17 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from sergent.errors import Failure
-from sergent.stores.engines import checked_url, create_engine, is_outage, when_free
+from sergent.stores import forks
+from sergent.stores.engines import (
+    checked_url,
+    create_engine,
+    damaged,
+    is_damage,
+    is_outage,
+    when_free,
+)
 from sergent.stores.prepared import Prepared
+from sergent.stores.sqlite_file import SqliteFile, refresh
 
 if TYPE_CHECKING:
     from sergent.stores.sql import SqlStore
@@ -36,6 +44,8 @@ class Schema(NamedTuple):
     name: str
     version: int
     tables: sa.MetaData
+    migrations: Sequence[Callable[[sa.Connection], None]] = ()
+    """The first takes the tables from version 1 to 2, and so on."""
 
 
 class _Transaction(sa.Connection):
@@ -46,9 +56,22 @@ class _Transaction(sa.Connection):
 
     rollback = close = commit
 
+    def __init__(self, engine: sa.Engine) -> None:
+        super().__init__(engine)
+        self.process = os.getpid()
+
+
+def _check_not_forked(transaction: sa.Connection) -> None:
+    if isinstance(transaction, _Transaction) and transaction.process != os.getpid():
+        raise RuntimeError(
+            "This process was forked in a commit, which only its parent can finish. "
+            "End the child with os._exit(), or use multiprocessing."
+        )
+
 
 def check_still_open(transaction: sa.Connection) -> None:
     """An ORM Session can roll it back all the same, and SQLite would then commit each row alone."""
+    _check_not_forked(transaction)
     driver = transaction.connection.driver_connection
     if not (transaction.in_transaction() and getattr(driver, "in_transaction", True)):
         raise RuntimeError(
@@ -68,22 +91,34 @@ class Database:
         self.url = checked_url(url)
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
         self._timeout = timeout
-        self._readers = create_engine(self.url, timeout, writes=False)
-        self._writers = create_engine(self.url, timeout, writes=True)
+        self._file = SqliteFile(self.url) if self.is_sqlite else None
         self._ready: set[str] = set()
         self._reached = False
+        self._start_afresh()
+        forks.in_child(self, Database._start_afresh)
+
+    def _start_afresh(self) -> None:
+        """All that belongs to one process. Even an engine holds locks."""
+        self._readers = self._engine(writes=False)
+        self._writers = self._engine(writes=True)
         # SQLite has one writer, and makes the others poll. Within a process they can queue.
         self._file_lock = threading.Lock()
         self._thread = threading.local()
         self._background: list[threading.Thread] = []
         self._starting = threading.Lock()
-        _databases.add(self)
+
+    def _engine(self, *, writes: bool) -> sa.Engine:
+        engine = create_engine(self.url, self._timeout, writes=writes, factory=SqliteFile.factory)
+        if self._file:
+            self._file.watch(engine, self)
+        return engine
 
     def close(self) -> None:
         for thread in self._background:
             thread.join()
-        self._readers.dispose()
-        self._writers.dispose()
+        for engine in (self._readers, self._writers):
+            forks.held_off(engine.pool.dispose)
+        self._ready.clear()
 
     def in_background(self, work: Callable[[], None]) -> None:
         """`close`, and the end of the process, wait for it."""
@@ -117,20 +152,20 @@ class Database:
             self._thread.writing = False
 
     def ensure(self, schema: Schema, transaction: sa.Connection | None = None) -> None:
-        """Create the tables if they are new, in `transaction` if one is open."""
+        """Create the tables if they are new, or migrate them, in `transaction` if one is open."""
         if schema.name in self._ready:
             return None
-        if not self.read(partial(self._exists, schema)):
+        if self.read(partial(self._version, schema)) != schema.version:
             if transaction is not None:  # which may yet be rolled back, so nothing is remembered
                 return self._create(schema, transaction)
             self.write(partial(self._create, schema), idempotent=True)
         self._ready.add(schema.name)
         return None
 
-    def _exists(self, schema: Schema, connection: sa.Connection) -> bool:
+    def _version(self, schema: Schema, connection: sa.Connection) -> int | None:
         if not sa.inspect(connection).has_table(_FORMATS.name):
-            return False
-        found = connection.scalar(
+            return None
+        found: int | None = connection.scalar(
             sa.select(_FORMATS.c.version).where(_FORMATS.c.name == schema.name)
         )
         if found is not None and found > schema.version:
@@ -139,38 +174,54 @@ class Database:
                 f"of Sergent reads up to {schema.version}. Upgrade Sergent. Nothing was changed.",
                 kind="store_format",
             )
-        return found is not None
+        return found
 
     def _create(self, schema: Schema, transaction: sa.Connection) -> None:
         if not self.is_sqlite:
             transaction.execute(sa.select(sa.func.pg_advisory_xact_lock(_SCHEMA_LOCK)))
         _FORMATS.create(transaction, checkfirst=True)
-        if not self._exists(schema, transaction):
+        found = self._version(schema, transaction)
+        if found is None:
             schema.tables.create_all(transaction)
             transaction.execute(_FORMATS.insert().values(name=schema.name, version=schema.version))
+        elif found < schema.version:
+            for migrate in schema.migrations[found - 1 :]:
+                migrate(transaction)
+            ours = _FORMATS.c.name == schema.name
+            transaction.execute(_FORMATS.update().where(ours).values(version=schema.version))
 
     def _read(self, work: Callable[[sa.Connection], T]) -> T:
-        with self._readers.connect() as connection:
-            self._reached = True
-            return work(connection)
+        def connected() -> T:
+            modified = self._check_file()
+            with self._readers.connect() as connection:
+                self._reached = True
+                refresh(connection, modified)
+                return work(connection)
+
+        return forks.held_off(connected) if self.is_sqlite else connected()
 
     def _write(self, work: Callable[[sa.Connection], T]) -> T:
         if not self.is_sqlite:
             return self._transact(work)
-        if not self._file_lock.acquire(timeout=self._timeout):
+        lock = self._file_lock
+        if not lock.acquire(timeout=self._timeout):
             raise self._failure("another commit holds the file's lock", in_doubt=False)
         try:
-            return self._transact(work)
+            return forks.held_off(partial(self._transact, work), writes=True)
         finally:
-            self._file_lock.release()
+            lock.release()
 
     def _transact(self, work: Callable[[sa.Connection], T]) -> T:
+        modified = self._check_file()
         connection = _Transaction(self._writers)
         try:
             transaction = connection.begin()
             if self.is_sqlite:
+                refresh(connection, modified)
                 when_free(partial(_BEGIN.run, connection, {}), self._timeout)
             result = work(connection)
+            _check_not_forked(connection)
+            self._check_file()
             try:
                 transaction.commit()
             except sa.exc.DBAPIError as error:
@@ -180,7 +231,23 @@ class Database:
                 raise
             return result
         finally:
-            sa.Connection.close(connection)
+            if connection.process == os.getpid():
+                sa.Connection.close(connection)
+            else:
+                forks.keep_forever(connection)
+
+    def beside(self, work: Callable[[], T]) -> T:
+        """Call a library that has its own connections to this database, with a read's care."""
+
+        def checked() -> T:
+            self._check_file()
+            return work()
+
+        attempt = partial(forks.held_off, checked) if self.is_sqlite else work
+        return self.persist(attempt, idempotent=True)
+
+    def _check_file(self) -> int | None:
+        return self._file.check() if self._file else None
 
     def persist(self, attempt: Callable[[], T], *, idempotent: bool) -> T:
         """Call `attempt` until the server is back or time is up. An outage becomes a `Failure`."""
@@ -192,6 +259,8 @@ class Database:
             except _CommitFailed as failed:
                 cause, again, in_doubt = failed.__cause__, idempotent, True
             except sa.exc.DBAPIError as error:
+                if is_damage(error, was_whole=self._reached):
+                    raise damaged(f"{self.where} is not as it was ({_gist(error)})") from error
                 if not (in_doubt or is_outage(error)):
                     raise
                 # A server that was never reached is more likely misnamed than restarting.
@@ -201,7 +270,7 @@ class Database:
                 cause, again = error, False
             deadline = deadline or time.monotonic() + self._timeout
             if not again or time.monotonic() + pause > deadline:
-                raise self._failure(getattr(cause, "orig", cause), in_doubt=in_doubt) from cause
+                raise self._failure(cause, in_doubt=in_doubt) from cause
             time.sleep(pause)
             pause = min(0.02 + pause * 2, 0.5)
 
@@ -210,7 +279,7 @@ class Database:
         return self.url.set(query={}).render_as_string(hide_password=True)
 
     def _failure(self, cause: object, *, in_doubt: bool) -> Failure:
-        said = str(cause).strip().partition("\n")[0]
+        said = _gist(cause)
         if in_doubt:
             return Failure(
                 f"{self.where} failed during a commit, and cannot say whether it stands ({said}). "
@@ -226,26 +295,8 @@ class Database:
         )
 
 
-_databases: weakref.WeakSet[Database] = weakref.WeakSet()
-
-
-def _before_fork() -> None:
-    """A SQLite connection that crosses a fork confuses the file's locks, even if it is not used."""
-    for database in list(_databases):
-        if database.is_sqlite:
-            database.close()
-
-
-def _in_forked_child() -> None:
-    """A forked web worker must not speak on its parent's connections."""
-    for database in list(_databases):
-        database._file_lock, database._starting = threading.Lock(), threading.Lock()
-        database._readers.dispose(close=False)
-        database._writers.dispose(close=False)
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_child=_in_forked_child)
+def _gist(cause: object) -> str:
+    return str(getattr(cause, "orig", cause)).strip().partition("\n")[0]
 
 
 def database_of(store: "SqlStore") -> Database:

@@ -9,17 +9,18 @@ import enum
 import math
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from types import MappingProxyType
 from typing import Any
 
 import pydantic
 from pyrsistent import PDeque, pmap, pset, pvector
 
-from sergent.scene.shapes import shape_of
+from sergent.scene.equality import same
+from sergent.scene.shapes import is_numpy_scalar, shape_of
 from sergent.scene.table import Table
-from sergent.stores.classes import CHECKED, Classes
-from sergent.stores.leaves import WRITERS, Misfit, joins_in_json
-from sergent.stores.records import fields_of, is_named_tuple, takes_extra
+from sergent.stores.classes import CHECKED, Classes, full_name, is_named_tuple
+from sergent.stores.leaves import WRITERS, Misfit, joins_in_json, write_numpy
 
 MAX_DEPTH = 128
 """Far enough below Python's own limit that what was written can be read from any stack."""
@@ -49,6 +50,9 @@ class Encoder:
     def __init__(self, classes: Classes, *, plain_records: bool = False) -> None:
         self._classes = classes
         self._plain_records = plain_records
+        self.origins: dict[str, str] = {}
+        """The full name of each of the user's classes that has been written under its bare one."""
+        self._names: dict[type, str] = {}
 
     def encode(self, value: Any, depth: int = 0) -> Any:
         cls = type(value)
@@ -75,12 +79,14 @@ class Encoder:
         return self._uncommon(value, depth)
 
     def _uncommon(self, value: Any, depth: int) -> Any:
-        cls, name_of = type(value), self._classes.name_of
+        cls, name_of = type(value), self._name_of
         if isinstance(value, enum.Enum):
-            member = value.value if isinstance(value, enum.Flag) else value.name
-            return {"$class": name_of(cls), "member": member}
+            return {"$class": name_of(cls), **self._member(value, depth)}
         if is_named_tuple(cls):
-            return {"$named": self._record(value, value._asdict(), depth)}
+            parts = value._asdict() | (shape_of(cls).settings(value) or {})
+            return {"$named": self._record(value, parts, depth)}
+        if is_numpy_scalar(value):
+            return {"$numpy": write_numpy(value)}
         if isinstance(value, CHECKED):
             plain = dict(value) if isinstance(value, Mapping) else list(value)
             return {"$checked": [name_of(cls), self.encode(plain, depth)]}
@@ -95,14 +101,36 @@ class Encoder:
             "Keep its data in a model, a dataclass or built-in types"
         )
 
+    def _name_of(self, cls: type) -> str:
+        if cls not in self._names:
+            name = self._classes.name_of(cls)
+            is_ours = cls.__module__.partition(".")[0] in ("sergent", "sergent_observability")
+            if name != full_name(cls) and not (self._plain_records or is_ours):
+                self.origins[name] = full_name(cls)
+            self._names[cls] = full_name(cls) if self._plain_records else name
+        return self._names[cls]
+
+    def _member(self, member: enum.Enum, depth: int) -> dict[str, Any]:
+        cls = type(member)
+        if isinstance(member, enum.Flag):
+            return {"member": member.value}
+        if cls.__members__.get(getattr(member, "_name_", "")) is member:
+            return {"member": member.name}
+        with suppress(Exception):  # only the class's own `_missing_` can make it again
+            if same(member, cls(member.value)):
+                return {"value": self.encode(member.value, depth)}
+        raise Misfit(
+            f"it is no member of {cls.__name__}, and {cls.__name__}(value) does not make it. "
+            "Declare the member, or have _missing_ make it"
+        )
+
     def _factory(self, value: defaultdict[Any, Any]) -> Any:
-        factory: Any = value.default_factory
-        factory = getattr(factory, "__origin__", factory)  # as in `defaultdict(list[str])`
+        factory = shape_of(defaultdict).settings(value)
         if factory is None or factory in FACTORIES.values():
             return factory and factory.__name__
         if not isinstance(factory, type):
             raise Misfit("its default_factory is a function. Use a class, such as list")
-        return [self._classes.name_of(factory)]
+        return [self._name_of(factory)]
 
     def _items(self, items: Iterable[Any], depth: int) -> list[Any]:
         data: list[Any] = []
@@ -134,12 +162,12 @@ class Encoder:
 
     def _record(self, record: Any, parts: Mapping[str, Any], depth: int) -> dict[str, Any]:
         cls: Any = type(record)
-        fields = fields_of(cls)
-        data: dict[str, Any] = {"$class": self._classes.name_of(cls)}
+        fields = shape_of(cls).fields
+        data: dict[str, Any] = {"$class": self._name_of(cls)}
         if parts.keys() == fields.keys():
             self._values(parts, data, depth)
         else:
-            self._split(cls, parts, data, depth, takes_extra(cls))
+            self._split(cls, parts, data, depth)
             if absent := [name for name in fields if name not in parts]:
                 data["$absent"] = absent
         assigned = getattr(record, "__pydantic_fields_set__", fields)
@@ -147,25 +175,26 @@ class Encoder:
             data["$unset"] = unset
         return data
 
-    def _split(
-        self, cls: type, parts: Mapping[str, Any], data: dict[str, Any], depth: int, is_open: bool
-    ) -> None:
-        fields = fields_of(cls)
-        self._values({name: parts[name] for name in fields if name in parts}, data, depth)
-        if extra := {name: part for name, part in parts.items() if name not in fields}:
-            if not is_open:
-                raise Misfit(f"{cls.__name__} has no such field", next(iter(extra)))
-            data["$extra"] = self._mapping(extra, depth)
+    def _split(self, cls: type, parts: Mapping[str, Any], data: dict[str, Any], depth: int) -> None:
+        shape = shape_of(cls)
+        self._values({name: parts[name] for name in shape.fields if name in parts}, data, depth)
+        if extra := {name: part for name, part in parts.items() if name not in shape.fields}:
+            # Told apart, so that a model that stops allowing extra fields is a mismatch.
+            stray = issubclass(cls, pydantic.BaseModel) and not shape.takes_extra
+            data["$attributes" if stray else "$extra"] = self._mapping(extra, depth)
 
     def _plain_record(self, record: dict[Any, Any], depth: int) -> dict[str, Any]:
         """A record as an upgrade function returns it: a dict, with its class's name at `type`."""
         parts = record.copy()
         data = {"$class": parts.pop(type)}
-        cls = self._classes.named(data["$class"])
+        cls = self._classes.named(data["$class"], same_layout=False)
         if issubclass(cls, enum.Enum):
-            return data | parts
-        # On a dataclass, a name left over is far more likely a forgotten field than an attribute.
-        hidden = all(name[:1] == "_" for name in parts.keys() - fields_of(cls).keys())
-        is_open = takes_extra(cls) and (hidden or issubclass(cls, pydantic.BaseModel))
-        self._split(cls, parts, data, depth, is_open)
+            return self._values(parts, data, depth)
+        shape = shape_of(cls)
+        # A name left over is far more likely a forgotten field than an attribute.
+        for name in parts:
+            is_attribute = name[:1] == "_" and shape.takes_attribute(name)
+            if not (name in shape.fields or shape.takes_extra or is_attribute):
+                raise Misfit(f"{cls.__name__} has no such field", name)
+        self._split(cls, parts, data, depth)
         return data

@@ -1,16 +1,23 @@
 """How SQLite and PostgreSQL are connected to, so that commits are durable and waits end."""
 
 import math
+import os
+import re
 import sqlite3
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 
+from sergent.errors import Failure
+from sergent.stores import forks
+
 _EXAMPLES = '"sqlite:///app.db" or "postgresql://user@host/database"'
+_SQLITE_MISSING = re.compile(r"no such (table|column)|table \w+ has no column")
 
 
 def checked_url(given: str | sa.URL) -> sa.URL:
@@ -31,12 +38,14 @@ def checked_url(given: str | sa.URL) -> sa.URL:
     return url.set(database=str(Path(str(url.database)).absolute()))  # the process may chdir
 
 
-def create_engine(url: sa.URL, timeout: float, *, writes: bool) -> sa.Engine:
+def create_engine(
+    url: sa.URL, timeout: float, *, writes: bool, factory: type = sqlite3.Connection
+) -> sa.Engine:
     """Readers have a pool of their own, so writers that queue for a lock never hold them up."""
     options: dict[str, Any] = {"pool_timeout": timeout, "hide_parameters": True}
     if url.get_backend_name() == "sqlite":
         arguments = {"timeout": 0.01 if writes else timeout, "isolation_level": None}
-        engine = sa.create_engine(url, connect_args=arguments, **options)
+        engine = sa.create_engine(url, connect_args={**arguments, "factory": factory}, **options)
         sa.event.listen(engine, "connect", partial(_prepare_sqlite, timeout))
         return engine
     # Without these, a server that vanishes is noticed only after a quarter of an hour or more.
@@ -53,6 +62,7 @@ def create_engine(url: sa.URL, timeout: float, *, writes: bool) -> sa.Engine:
         )
     except ImportError as error:
         raise ImportError("PostgreSQL needs psycopg: pip install 'sergent[postgres]'") from error
+    sa.event.listen(engine, "do_connect", _connect_postgres)
     sa.event.listen(engine, "connect", partial(_prepare_postgres, timeout))
     return engine
 
@@ -81,6 +91,24 @@ def _prepare_sqlite(timeout: float, connection: sqlite3.Connection, _: object) -
     connection.execute("PRAGMA fullfsync = ON")
 
 
+def _connect_postgres(dialect: sa.Dialect, _: object, arguments: Any, options: Any) -> Any:
+    def connect() -> Any:
+        connection = dialect.connect(*arguments, **options)
+        forks.in_child(connection, _drop_socket)
+        return connection
+
+    return forks.held_off(connect)
+
+
+def _drop_socket(connection: Any) -> None:
+    """Closing would end the parent's session. Keeping it would keep a dead parent's locks."""
+    with (
+        suppress(connection.OperationalError),
+        open(os.devnull, "rb") as nothing,
+    ):  # if it is closed
+        os.dup2(nothing.fileno(), connection.fileno(), inheritable=False)
+
+
 def _prepare_postgres(timeout: float, connection: Any, _: object) -> None:
     # Without keepalives, a machine that dies in a commit would keep its Scene locked for hours.
     connection.execute(
@@ -94,6 +122,25 @@ def _prepare_postgres(timeout: float, connection: Any, _: object) -> None:
         " WHERE current_setting('synchronous_commit') = 'off'"
     )
     connection.commit()
+
+
+def damaged(cause: str) -> Failure:
+    return Failure(
+        f"{cause}. Nothing was changed. If the database was restored from a backup, restart this "
+        "process. Otherwise restore it: only Sergent may change its tables.",
+        kind="store_damaged",
+    )
+
+
+def is_damage(error: sa.exc.DBAPIError, *, was_whole: bool) -> bool:
+    """Whether the file is corrupt, or a table of Sergent's, or a column of one, has gone."""
+    code = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF
+    if code == sqlite3.SQLITE_CORRUPT or (was_whole and code == sqlite3.SQLITE_NOTADB):
+        return True
+    return "sergent_" in (error.statement or "") and (
+        getattr(error.orig, "sqlstate", None) in ("42P01", "42703")
+        or _SQLITE_MISSING.match(str(error.orig)) is not None
+    )
 
 
 def is_outage(error: sa.exc.DBAPIError) -> bool:

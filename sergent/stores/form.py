@@ -5,23 +5,29 @@ from datetime import datetime
 from typing import Any
 
 from sergent.authority.ledger import Entry
+from sergent.authority.snapshot import Version
 from sergent.errors import Failure, InvalidScene
 from sergent.proposals.context import Effect
-from sergent.scene.diff import Change, apply_changes
 from sergent.scene.paths import ABSENT
 from sergent.scene.shapes import fork
+from sergent.scene.steps import Step, apply_changes
 from sergent.scene.validation import SceneType
 from sergent.stores.codec import Codec, mismatch
-from sergent.stores.decoding import Decoder
+from sergent.stores.database import Database
+from sergent.stores.decoding import Decoder, PlainDecoder
+from sergent.stores.defaults import ChosenDefaults
 from sergent.stores.log import Row
 
 Upgrade = Callable[[Any], Any]
 
 
 class Form:
-    def __init__(self, scene_type: SceneType, codec: Codec, upgrades: Sequence[Upgrade]) -> None:
+    def __init__(
+        self, database: Database, scene_type: SceneType, codec: Codec, upgrades: Sequence[Upgrade]
+    ) -> None:
         self.codec = codec
         self.upgrades = len(upgrades)
+        self._database = database
         self._scene_type = scene_type
         self._functions = upgrades
 
@@ -29,10 +35,25 @@ class Form:
     def layout(self) -> str:
         return self.codec.classes.layout
 
+    def chosen_defaults(self, head: Version) -> ChosenDefaults:
+        return ChosenDefaults(self._database, self.codec, head)
+
+    def load(self, snapshot: Row, text: str, decoder: Decoder) -> Any:
+        return self._for(decoder, self.codec.loads(text, decoder, snapshot.layout))
+
+    def steps(self, commit: Row, decoder: Decoder) -> tuple[Step, ...]:
+        return self.codec.load_changes(commit.changes, decoder, commit.layout)
+
     def replay(self, value: Any, rows: Iterable[Row], decoder: Decoder) -> Any:
-        for row in rows:
-            value = apply_changes(value, self.codec.load_changes(row.changes, decoder))
-        return value
+        steps = [step for row in rows for step in self.steps(row, decoder)]
+        return self._for(decoder, apply_changes(value, steps))
+
+    def applied(self, value: Any, steps: Sequence[Step]) -> Any:
+        return self._scene_type.with_tables(apply_changes(value, steps))
+
+    def _for(self, decoder: Decoder, value: Any) -> Any:
+        """Today's types say nothing of the plain Scene that an upgrade function is given."""
+        return value if isinstance(decoder, PlainDecoder) else self._scene_type.with_tables(value)
 
     def check(self, value: object, before: object = ABSENT) -> None:
         try:
@@ -40,7 +61,7 @@ class Form:
         except InvalidScene as invalid:
             raise mismatch(invalid.message) from None
 
-    def upgraded(self, plain: Any, done: int) -> Any:
+    def upgraded(self, plain: Any, done: int, decoder: Decoder | None = None) -> Any:
         """Today's value for a plain Scene that has been through the first `done` functions."""
         plain = fork(plain)
         for function in self._functions[done:]:
@@ -53,7 +74,8 @@ class Form:
                     kind="scene_mismatch",
                 ) from error
             plain = plain if returned is None else returned
-        return self.codec.from_plain(plain, self.codec.decoder())
+        value = self.codec.from_plain(plain, decoder or self.codec.decoder())
+        return self._scene_type.with_tables(value)
 
     def dump_details(self, entry: Entry) -> str:
         details: dict[str, Any] = {
@@ -71,7 +93,7 @@ class Form:
             details["undoes"] = entry.undoes
         return self.codec.dumps(details)
 
-    def entry(self, row: Row, changes: tuple[Change, ...]) -> Entry:
+    def entry(self, row: Row, changes: tuple[Step, ...]) -> Entry:
         # An effect's class may be long gone. That must not cost the Scene its history.
         details = self.codec.loads_or_plain(row.details)
         return Entry(

@@ -9,8 +9,8 @@ from sergent.authority.snapshot import Version
 from sergent.errors import Failure
 from sergent.stores.database import Database
 from sergent.stores.form import Form
-from sergent.stores.log import ROW_COST, Log, Row
-from sergent.stores.tables import SCHEMA, scenes, snapshots
+from sergent.stores.log import ROW_COST, Log, Mark, Row
+from sergent.stores.tables import SCHEMA, new_stamp, scenes, snapshots
 
 _SMALLEST_INTERVAL = 8192
 _SELECT = sa.select(scenes).where(scenes.c.scene_id == sa.bindparam("wanted"))
@@ -19,6 +19,7 @@ _SELECT = sa.select(scenes).where(scenes.c.scene_id == sa.bindparam("wanted"))
 class Head(NamedTuple):
     version: Version
     key: int
+    stamp: int
     first_revision: int
     epoch: int
     upgraded_at: int
@@ -31,6 +32,10 @@ class Head(NamedTuple):
     """It has defaults for new fields, which the database must learn before they are changed."""
     pressing: bool = False
     """It differs from what other processes would load, so it must be stored before it is used."""
+
+    @property
+    def mark(self) -> Mark:
+        return Mark(self.key, self.version.revision, self.stamp)
 
     def is_far_behind(self, revision: int) -> bool:
         """Whether the latest snapshot is a shorter way there than the log."""
@@ -50,6 +55,8 @@ def follow(log: Log, form: Form, head: Head, revision: int, epoch: int) -> Head 
     if revision <= head.version.revision:
         return head
     rows, decoder = log.commits(head.version.revision, revision), form.codec.decoder()
+    if rows[-1].epoch != epoch:  # the database was restored since the position was read
+        return None
     value = form.replay(head.version.value, rows, decoder)
     if any(row.layout != form.layout for row in rows):
         form.check(value, head.version.value)
@@ -57,6 +64,7 @@ def follow(log: Log, form: Form, head: Head, revision: int, epoch: int) -> Head 
         return None
     return head._replace(
         version=head.version._replace(value=value, revision=revision),
+        stamp=rows[-1].stamp,
         weight=head.weight + _weight(rows),
         filled=head.filled or decoder.filled,
     )
@@ -74,30 +82,28 @@ class Loader:
         self._form = form
         self._name = name
         self._initial = initial
-        self._outbox = outbox
+        self.outbox = outbox
+        self._insert_snapshot = database.insert(snapshots).on_conflict_do_nothing()
         self._wanted = {"wanted": initial.scene_id}
 
-    def load(self) -> Head:
+    def load(self, known: Head | None) -> Head:
         """It writes only for a new Scene, a new outbox, an upgrade or a default that varies."""
-        self._database.ensure(SCHEMA)
-        scene = self._database.read(lambda connection: self._row(connection, _SELECT))
-        if scene is None or (self._outbox and not scene.outbox):
-            scene = self._database.write(self._register, idempotent=True)
+        scene = Log(self._database.read, known.mark).scene() if known else self._open()
         if scene.upgrades >= self._form.upgrades:
-            head = self._database.read(lambda connection: self._read(connection, scene))
+            head = self._read(Log(self._database.read, _mark(scene)), scene)
             if not head.pressing:
                 return head
-        return self.reshape()
+        return self.reshape(_mark(scene))
 
-    def reshape(self) -> Head:
+    def reshape(self, mark: Mark) -> Head:
         """Store the Scene in the shape of today's classes, unless another process just has."""
-        return self._database.write(self._reshape, idempotent=True)
+        return self._database.write(lambda c: self._reshape(c, mark), idempotent=True)
 
     def recount(self, head: Head) -> Head:
         """`head`, weighed from the latest snapshot that any process has written."""
 
         def weigh(connection: sa.Connection) -> Head:
-            log, revision = Log(connection, head.key), head.version.revision
+            log, revision = Log.within(connection, head.mark), head.version.revision
             last = log.snapshot_before(revision, head.epoch)
             weight = log.weight(last.revision, revision)
             return head._replace(interval=_interval(last.size), weight=weight)
@@ -107,13 +113,25 @@ class Loader:
     def snapshot(self, head: Head) -> None:
         """It takes no lock on the Scene."""
         text = self._form.codec.dumps(head.version.value)
-        self._database.write(lambda c: self._add_snapshot(c, head, text), idempotent=True)
 
-    def _row(self, connection: sa.Connection, statement: sa.Select[Any]) -> Row:
-        return connection.execute(statement, self._wanted).first()
+        def add(connection: sa.Connection) -> None:
+            Log.within(connection, head.mark).position()  # which fails if the history is another
+            self._add_snapshot(connection, head, text)
+
+        self._database.write(add, idempotent=True)
+
+    def _open(self) -> Row:
+        self._database.ensure(SCHEMA)
+        scene = self._database.read(self._row)
+        if scene is None or (self.outbox and not scene.has_outbox):
+            return self._database.write(self._register, idempotent=True)
+        return scene
+
+    def _row(self, connection: sa.Connection) -> Row:
+        return connection.execute(_SELECT, self._wanted).first()
 
     def _register(self, connection: sa.Connection) -> Row:
-        initial = self._initial
+        initial, stamp = self._initial, new_stamp()
         new = self._database.insert(scenes).values(
             scene_id=initial.scene_id,
             name=json.dumps(self._name),
@@ -121,19 +139,20 @@ class Loader:
             **dict.fromkeys(("first_revision", "revision", "upgraded_at"), initial.revision),
             epoch=0,
             upgrades=self._form.upgrades,
-            outbox=self._outbox,
+            has_outbox=self.outbox,
+            stamp=stamp,
         )
         key = connection.scalar(new.on_conflict_do_nothing().returning(scenes.c.id))
         if key is not None:
-            head = Head(initial, key, initial.revision, 0, initial.revision, 0, 0)
+            head = Head(initial, key, stamp, initial.revision, 0, initial.revision, 0, 0)
             self._add_snapshot(connection, head, self._form.codec.dumps(initial.value))
-        elif self._outbox:
+        elif self.outbox:
             ours = scenes.c.scene_id == initial.scene_id
-            connection.execute(scenes.update().where(ours).values(outbox=True))
-        return self._row(connection, _SELECT)
+            connection.execute(scenes.update().where(ours).values(has_outbox=True))
+        return self._row(connection)
 
-    def _read(self, connection: sa.Connection, scene: Row) -> Head:
-        form, log = self._form, Log(connection, scene.id)
+    def _read(self, log: Log, scene: Row) -> Head:
+        form = self._form
         if scene.upgrades > form.upgrades:
             raise Failure(
                 f"The Scene {self._name!r} has been through {scene.upgrades} upgrade functions, "
@@ -145,7 +164,7 @@ class Loader:
         snapshot = log.snapshot_before(scene.revision, scene.epoch)
         rows = log.commits(snapshot.revision, scene.revision)
         decoder = form.codec.decoder(plain=upgrading)
-        value = form.replay(form.codec.loads(log.value_of(snapshot), decoder), rows, decoder)
+        value = form.replay(form.load(snapshot, log.value_of(snapshot), decoder), rows, decoder)
         if upgrading:
             value = form.upgraded(value, scene.upgrades)
         if upgrading or any(row.layout != form.layout for row in (snapshot, *rows)):
@@ -153,6 +172,7 @@ class Loader:
         return Head(
             Version(value, scene.revision, scene.scene_id, scene.origin),
             key=scene.id,
+            stamp=scene.stamp,
             first_revision=scene.first_revision,
             epoch=scene.epoch,
             upgraded_at=scene.revision if upgrading else scene.upgraded_at,
@@ -162,15 +182,17 @@ class Loader:
             pressing=upgrading or decoder.invented,
         )
 
-    def _reshape(self, connection: sa.Connection) -> Head:
-        head = self._read(connection, self._row(connection, _SELECT.with_for_update()))
+    def _reshape(self, connection: sa.Connection, mark: Mark) -> Head:
+        log = Log.within(connection, mark)
+        head = self._read(log, log.scene(lock=True))
         if not (head.filled or head.pressing):
             return head
-        head = head._replace(epoch=head.epoch + 1, filled=False, pressing=False)
+        head = head._replace(epoch=head.epoch + 1, stamp=new_stamp(), filled=False, pressing=False)
         connection.execute(
             scenes.update()
             .where(scenes.c.id == head.key)
             .values(epoch=head.epoch, upgrades=self._form.upgrades, upgraded_at=head.upgraded_at)
+            .values(stamp=head.stamp)
         )
         return self._add_snapshot(connection, head, self._form.codec.dumps(head.version.value))
 
@@ -182,10 +204,15 @@ class Loader:
             "upgrades": self._form.upgrades,
             "layout": self._form.layout,
             "size": len(text),
+            "stamp": head.stamp,
             "value": text,
         }
-        connection.execute(self._database.insert(snapshots).on_conflict_do_nothing(), row)
+        connection.execute(self._insert_snapshot, row)
         return head._replace(interval=_interval(len(text)), weight=0)
+
+
+def _mark(scene: Row) -> Mark:
+    return Mark(scene.id, scene.revision, scene.stamp)
 
 
 def _interval(size: int) -> int:

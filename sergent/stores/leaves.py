@@ -1,6 +1,7 @@
 """The values without parts that can be stored, each as JSON that gives it back exactly."""
 
 import base64
+import importlib
 import ipaddress
 import pathlib
 import re
@@ -98,6 +99,22 @@ def _write_pattern(pattern: re.Pattern[Any]) -> list[Any]:
     return [_write_text(pattern.pattern), pattern.flags]
 
 
+def write_numpy(scalar: Any) -> list[str]:
+    data = [type(scalar).__name__, scalar.dtype.str, _base64(scalar.tobytes())]
+    plain = type(scalar).__module__ == "numpy" and scalar.dtype.kind != "V"
+    if not (plain and _read_numpy(data).tobytes() == scalar.tobytes()):
+        raise Misfit(f"a {data[0]} has no exact JSON form. Convert it with .item()")
+    return data
+
+
+def _read_numpy(data: list[str]) -> Any:
+    name, layout, content = data
+    numpy = importlib.import_module("numpy")
+    scalar = numpy.ndarray((), layout, base64.b64decode(content))[()]
+    return scalar if type(scalar).__name__ == name else numpy.dtype(name).type(scalar)
+
+
+READERS["$numpy"] = _read_numpy
 # The first three are for the few values that plain JSON would change: NaN, say.
 _leaf(str, _write_text, _read_text)
 _leaf(int, hex, lambda data: int(data, 16))

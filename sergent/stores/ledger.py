@@ -2,16 +2,17 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from sergent.authority.ledger import Decide, Entry
+from sergent.authority.ledger import Decide, Entry, Ledger
 from sergent.authority.snapshot import Version
 from sergent.errors import Failure, HistoryExpired
+from sergent.stores import forks
 from sergent.stores.codec import Codec
 from sergent.stores.database import Database, check_still_open
 from sergent.stores.form import Form
@@ -19,8 +20,8 @@ from sergent.stores.head import Head, Loader, follow
 from sergent.stores.log import ROW_COST, Claim, Log
 from sergent.stores.outbox import enqueue
 from sergent.stores.past import entries_between, value_at
+from sergent.stores.tables import new_stamp
 
-T = TypeVar("T")
 _logger = logging.getLogger("sergent.stores")
 _LARGE_SNAPSHOT = 256 * 1024
 """From about this size a commit would notice the wait, so a thread writes the snapshot."""
@@ -34,7 +35,6 @@ class _Sent(NamedTuple):
     """A commit as it was written, for when the connection drops and the next attempt finds it."""
 
     entry: Entry
-    details: str
     head: Head
     owes_snapshot: bool
 
@@ -42,7 +42,7 @@ class _Sent(NamedTuple):
         """Another process may have committed the same Run ID while this one was cut off."""
         revision = self.entry.revision
         return claim.earlier == revision and (
-            log.commits(revision - 1, revision, details=True)[0].details == self.details
+            log.commits(revision - 1, revision)[0].stamp == self.head.stamp
         )
 
 
@@ -60,11 +60,16 @@ class SqlLedger:
         self._form = form
         self._loader = loader
         self._head: Head | None = None
+        self._token = new_stamp()
+        self._new_locks()
+        forks.in_child(self, SqlLedger._new_locks)
+
+    def _new_locks(self) -> None:
         self._keeping = threading.Lock()
         self._loading = threading.Lock()
 
     def head(self) -> Version:
-        return self._latest().version
+        return self._version(self._latest())
 
     def oldest(self) -> int:
         return self._known().first_revision
@@ -72,34 +77,48 @@ class SqlLedger:
     def at(self, revision: int) -> Version:
         head = self._covering(revision, revision)
         if revision == head.version.revision:
-            return head.version
-        value = self._read(head, lambda log: value_at(log, self._form, head, revision))
-        return head.version._replace(value=value, revision=revision)
+            return self._version(head)
+        value = value_at(self._log(head), self._form, head, revision)
+        return self._version(head)._replace(value=value, revision=revision)
 
     def entries(self, after: int, through: int) -> Sequence[Entry]:
         head = self._covering(after, through)
         if after >= through:
             return []
-        return self._read(head, lambda log: entries_between(log, self._form, head, after, through))
+        return entries_between(self._log(head), self._form, head, after, through)
 
-    def find(self, run_id: str) -> Entry | None:
-        revision = self._read(self._known(), lambda log: log.find(run_id))
-        return None if revision is None else self.entries(revision - 1, revision)[0]
+    def find(self, run_id: str) -> int | None:
+        return self._log(self._known()).find(run_id)
 
-    def append(self, run_id: str, decide: Decide) -> Entry:
+    def check_base(self, base: Version) -> None:
+        """What this ledger gave out precedes its head, which every statement checks."""
+        if base.source and base.source[0] != self._token:
+            Log(self._database.read, base.source[1]).position()
+
+    def _version(self, head: Head) -> Version:
+        return head.version._replace(source=(self._token, head.mark))
+
+    def pinned(self, revision: int) -> Ledger:
+        return self
+
+    def append(self, run_id: str, decide: Decide) -> Entry | int:
         sent: _Sent | None = None
 
         def attempt(connection: sa.Connection) -> _Sent:
             nonlocal sent
-            log = Log(connection, known.key)
-            claim = log.claim(run_id, known.version.revision)
+            known, stamp = self._known(), new_stamp()
+            log = Log.within(connection, known.mark)
+            claim = log.claim(run_id, stamp)
             if claim.earlier is not None:
                 # Asked here, so that an outage now still counts as one during the commit.
                 raise _Repeat(claim.earlier, sent if sent and sent.is_in(log, claim) else None)
             head = follow(log, self._form, known, claim.revision, claim.epoch)
             if head is None or head.filled or head.version.revision != claim.revision:
                 raise _Detour
-            entry, version = decide(self._keep(head).version, connection)
+            kept = self._keep(head, known)
+            if kept.stamp != head.stamp:  # another thread has seen more than the database holds
+                raise _Detour
+            entry, version = decide(kept.version, connection)
             check_still_open(connection)
             changes, details = (
                 self.codec.dump_changes(entry.changes),
@@ -110,35 +129,36 @@ class SqlLedger:
                 run_id=run_id,
                 epoch=head.epoch,
                 layout=self._form.layout,
+                stamp=stamp,
                 changes=changes,
                 details=details,
             )
-            if claim.outbox and entry.effects:
-                enqueue(log, self._effects_codec, entry)
             added = len(changes) + ROW_COST
-            head = head._replace(version=version, weight=head.weight + added)
-            sent = _Sent(entry, details, head, head.owes_snapshot(added))
+            head = head._replace(version=version, stamp=stamp, weight=head.weight + added)
+            if entry.effects and (claim.outbox or self._loader.outbox):
+                enqueue(connection, head.mark, self._effects_codec, entry)
+            sent = _Sent(entry, head, head.owes_snapshot(added))
             return sent
 
-        known = self._known()
+        self._known()  # loading may write, so it cannot wait for the transaction
         while True:
             try:
                 made = self._database.write(attempt, idempotent=True)
                 break
             except _Repeat as repeat:
                 if repeat.ours is None:
-                    return self.entries(repeat.revision - 1, repeat.revision)[0]
+                    return repeat.revision
                 made = repeat.ours
                 break
             except _Detour:
                 known = self._latest()
                 if known.filled:
-                    known = self._keep(self._loader.reshape())
+                    self._keep(self._loader.reshape(known.mark), known)
             except Failure as failure:
                 if failure.kind == "commit_unknown":
                     failure.metadata["run_id"] = run_id
                 raise
-        self._keep(made.head)
+        self._keep(made.head, None)
         if made.owes_snapshot:
             self._snapshot(made.head)
         return made.entry
@@ -161,8 +181,8 @@ class SqlLedger:
         with _only_logged(head):
             self._loader.snapshot(head)
 
-    def _read(self, head: Head, work: Callable[[Log], T]) -> T:
-        return self._database.read(lambda connection: work(Log(connection, head.key)))
+    def _log(self, head: Head) -> Log:
+        return Log(self._database.read, head.mark)
 
     def _known(self) -> Head:
         return self._head or self._reload(None)
@@ -171,21 +191,12 @@ class SqlLedger:
         known = self._head
         if known is None:
             return self._reload(None)
-
-        def catch_up(log: Log) -> Head | None:
-            revision, epoch = log.position()
-            if revision < known.version.revision:
-                raise Failure(
-                    f"The database has this Scene at revision {revision}, and this process has "
-                    f"seen {known.version.revision}. If it was restored, restart the process.",
-                    kind="store_damaged",
-                )
-            if known.is_far_behind(revision):
-                return None
-            return follow(log, self._form, known, revision, epoch)
-
-        head = self._read(known, catch_up)
-        return self._reload(known) if head is None else self._keep(head)
+        log = self._log(known)
+        revision, epoch = log.position()
+        if known.is_far_behind(revision):
+            return self._reload(known)
+        head = follow(log, self._form, known, revision, epoch)
+        return self._reload(known) if head is None else self._keep(head, known)
 
     def _covering(self, earliest: int, latest: int) -> Head:
         head = self._known()
@@ -199,16 +210,22 @@ class SqlLedger:
     def _reload(self, stale: Head | None) -> Head:
         with self._loading:  # many requests may arrive at once, and one load serves them all
             if self._head is stale:
-                return self._keep(self._loader.load())
+                return self._keep(self._loader.load(stale), stale)
         return self._latest()
 
-    def _keep(self, head: Head) -> Head:
-        """The later of `head` and the one that is kept."""
-        with self._keeping:
-            kept = self._head
-            if kept is None or _position(head) > _position(kept):
-                kept = self._head = head
-            return kept
+    def _keep(self, head: Head, since: Head | None) -> Head:
+        """The later of the one that is kept and `head`, which is known to follow from `since`."""
+        while True:
+            with self._keeping:
+                kept = self._head
+                if kept and (kept is head or _position(kept) >= _position(head)):
+                    return kept
+                if kept is None or since is None or kept.stamp == since.stamp:
+                    self._head = head
+                    return head
+            # Another thread kept this meanwhile. If a restore has lost it, that must not be hidden.
+            self._log(kept).position()
+            since = kept
 
 
 def _position(head: Head) -> tuple[int, int, bool]:

@@ -10,10 +10,10 @@ import sqlalchemy as sa
 from sergent.authority.ledger import Entry
 from sergent.stores.codec import Codec
 from sergent.stores.database import Database
-from sergent.stores.log import Log, Row
+from sergent.stores.log import Mark, Row
 from sergent.stores.tables import SCHEMA, outbox, scenes
 
-_ENQUEUE = outbox.insert().inline()
+_ENQUEUE = outbox.insert().values(attempts=0, due=0.0).inline()
 _SCENE_NAME = sa.select(scenes.c.name).where(scenes.c.id == outbox.c.scene).scalar_subquery()
 _DUE = (
     sa.select(outbox.c.id)
@@ -38,13 +38,13 @@ class Delivery:
     """Why the last attempt failed."""
 
 
-def enqueue(log: Log, codec: Codec, entry: Entry) -> None:
-    shared = {"scene": log.key, "revision": entry.revision, "attempts": 0, "due": 0.0}
+def enqueue(transaction: sa.Connection, commit: Mark, codec: Codec, entry: Entry) -> None:
+    shared = {"scene": commit.key, "revision": entry.revision, "stamp": commit.known_stamp}
     rows = [
         {**shared, "effect_id": effect.id, "data": codec.dumps(effect.data)}
         for effect in entry.effects
     ]
-    log.connection.execute(_ENQUEUE, rows)
+    transaction.execute(_ENQUEUE, rows)
 
 
 def delivery_of(row: Row, data: object) -> Delivery:
@@ -81,11 +81,11 @@ class Outbox:
         return self._database.write(take, idempotent=True)
 
     def remove(self, row: Row) -> None:
-        self._change(outbox.delete().where(outbox.c.id == row.id))
+        self._change(outbox.delete().where(_is(row)))
 
     def postpone(self, row: Row, error: str, seconds: float | None) -> None:
         """With no `seconds` it is set aside. If another dispatcher has it by now, it is theirs."""
-        ours = (outbox.c.id == row.id) & (outbox.c.attempts == row.attempts)
+        ours = _is(row) & (outbox.c.attempts == row.attempts)
         due = None if seconds is None else time.time() + seconds
         self._change(outbox.update().where(ours).values(due=due, error=json.dumps(error)))
 
@@ -109,6 +109,11 @@ class Outbox:
     def _change(self, statement: sa.Update | sa.Delete) -> bool:
         self._database.ensure(SCHEMA)
         return self._database.write(lambda c: c.execute(statement).rowcount > 0, idempotent=True)
+
+
+def _is(row: Row) -> sa.ColumnElement[bool]:
+    """After a restore, another effect may have its ID."""
+    return sa.and_(outbox.c.id == row.id, outbox.c.stamp == row.stamp)
 
 
 def _rows(condition: sa.ColumnElement[bool]) -> sa.Select[Any]:

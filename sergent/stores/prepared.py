@@ -29,7 +29,7 @@ class Prepared:
         except dialect.loaded_dbapi.Error as error:
             if lost := dialect.is_disconnect(error, driver, None):
                 connection.invalidate()
-                connection.engine.dispose()  # the idle connections have most likely gone too
+                connection.engine.pool.dispose()  # the idle connections have most likely gone too
             raise sa.exc.DBAPIError.instance(
                 text, None, error, dialect.loaded_dbapi.Error, connection_invalidated=lost
             ) from error

@@ -60,7 +60,9 @@ class SqlStore:
 
     def _open(self, name: str, initial: Version, scene_type: SceneType) -> Ledger:
         codec = Codec(scene_type.annotation, *self._types, sample=initial.value)
-        form = Form(scene_type, codec, self._upgrades.get(scene_type.annotation, ()))
+        form = Form(
+            self._database, scene_type, codec, self._upgrades.get(scene_type.annotation, ())
+        )
         loader = Loader(self._database, form, name, initial, self.outbox)
         return SqlLedger(self._database, form, loader, self._codec)
 

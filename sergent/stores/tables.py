@@ -1,5 +1,10 @@
-"""The tables of stored Scenes. Rows of commits and snapshots are only ever added."""
+"""The tables of stored Scenes. Rows of commits and snapshots are only ever added.
 
+A key and a revision name nothing for certain: after a restore, others take the same ones. So each
+commit, and each epoch, draws a random stamp.
+"""
+
+import secrets
 from typing import Any
 
 import sqlalchemy as sa
@@ -28,7 +33,8 @@ scenes = sa.Table(
     _required("epoch", sa.Integer),
     _required("upgrades", sa.Integer),  # how many upgrade functions it has been through
     _required("upgraded_at", _Number),  # commits up to this revision predate the last of them
-    _required("outbox", sa.Boolean),
+    _required("has_outbox", sa.Boolean),
+    _required("stamp", _Number),  # the latest, so that who is up to date reads only this row
 )
 
 commits = sa.Table(
@@ -39,6 +45,7 @@ commits = sa.Table(
     _required("run_id", sa.Text),
     _required("epoch", sa.Integer),
     _required("layout", sa.Text),  # a digest of the writer's declared types
+    _required("stamp", _Number),
     _required("changes", sa.Text),
     _required("details", sa.Text),  # who wrote it and when, its Operations, effects and metadata
     sa.UniqueConstraint("scene", "run_id"),
@@ -54,6 +61,7 @@ snapshots = sa.Table(
     _required("upgrades", sa.Integer),
     _required("layout", sa.Text),
     _required("size", _Number),
+    _required("stamp", _Number),
     _required("value", sa.Text),
 )
 
@@ -63,6 +71,7 @@ outbox = sa.Table(
     sa.Column("id", _Number, primary_key=True),
     _required("scene", _Number),
     _required("revision", _Number),
+    _required("stamp", _Number),
     _required("effect_id", sa.Text),
     _required("data", sa.Text),
     _required("attempts", sa.Integer),
@@ -72,4 +81,18 @@ outbox = sa.Table(
     sqlite_autoincrement=True,  # a late dispatcher must not mistake a new row for its own
 )
 
-SCHEMA = Schema("scenes", 1, _tables)
+
+def new_stamp() -> int:
+    return secrets.randbits(63)
+
+
+def _add_stamps(transaction: sa.Connection) -> None:
+    """All older rows share one stamp. As it is a default, neither database rewrites them."""
+    column = f"stamp BIGINT NOT NULL DEFAULT {new_stamp()}"
+    for table in (scenes, commits, snapshots, outbox):
+        transaction.exec_driver_sql(f"ALTER TABLE {table.name} ADD COLUMN {column}")
+    # Every commit of format 1 reads this column, so a process that was left running makes no more.
+    transaction.exec_driver_sql("ALTER TABLE sergent_scenes RENAME COLUMN outbox TO has_outbox")
+
+
+SCHEMA = Schema("scenes", 2, _tables, [_add_stamps])

@@ -18,8 +18,9 @@ from sergent.proposals.decoding import Misfit
 from sergent.proposals.hooks import in_hook
 from sergent.proposals.operation import Operation
 from sergent.run.configured import PlanCapableRun, planning_of
-from sergent.scene.diff import inverse
+from sergent.scene.changes import steps_of
 from sergent.scene.shapes import fork
+from sergent.scene.steps import inverse
 from sergent.web.explain import error_of
 from sergent.web.refusals import Refusal, bad_request
 from sergent.web.viewer import Viewer
@@ -68,9 +69,10 @@ class ByHand:
             seen = await snapshot_at(self._authority, base)
             before, metadata = version_of(seen).value, signature(viewer.principal)
             inputs = Inputs(run_id or random_id("run"), "", datetime.now(UTC), metadata)
+            rules = self._planning.rules
             with in_hook:
-                admit(self._planning.rules, before, plan, inputs)
-                rehearsal = rehearse(self._planning.rules, before, plan, inputs)
+                admit(rules, before, plan, inputs)
+                rehearsal = rehearse(rules, before, plan, inputs, (rules.invariants,))
             if rehearsal.effects:
                 raise TypeError("An edit carries no effects. Keep what emits out of edits=.")
             viewer.refuse_hidden(before, rehearsal.changes)
@@ -97,8 +99,8 @@ class ByHand:
             [commit] = await self._authority.ahistory(after=revision - 1, limit=1)
             if not viewer.made(commit):  # one's own commit may have put a row out of sight
                 after, before = await scenes()
-                viewer.refuse_hidden(before, commit.changes)
-                viewer.refuse_hidden(after, inverse(list(commit.changes)))
+                viewer.refuse_hidden(before, steps_of(commit.changes))
+                viewer.refuse_hidden(after, inverse(steps_of(commit.changes)))
         async with self._conflicts_told(viewer, scenes):
             return await viewer.actor.undo(self._authority, revision, run_id=run_id)
 

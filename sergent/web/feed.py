@@ -17,8 +17,8 @@ from sergent.authority.history import Commit
 from sergent.authority.shared import SharedSceneAuthority
 from sergent.authority.snapshot import Snapshot, version_of
 from sergent.errors import HistoryExpired
-from sergent.scene.changes import JsonPatch
-from sergent.scene.diff import apply_changes
+from sergent.scene.changes import JsonPatch, steps_of
+from sergent.scene.steps import apply_changes
 from sergent.waiting import Signal
 from sergent.web.wire import StreamBroken, log
 
@@ -31,7 +31,7 @@ class Step:
     def __init__(self, commit: Commit, before: Any) -> None:
         self.commit = commit
         self.before = before
-        self.after = None if before is None else apply_changes(before, list(commit.changes))
+        self.after = None if before is None else apply_changes(before, steps_of(commit.changes))
         self.patches: dict[Hashable, JsonPatch] = {}
         self.frames: dict[Hashable, bytes] = {}
 

@@ -4,17 +4,23 @@ A principal who could change a hidden row could also read it, by proposing to ma
 looking at the preview.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
-from sergent.scene.diff import Change, same
+from sergent.scene.equality import same
 from sergent.scene.paths import ABSENT, Path, child
 from sergent.scene.shapes import shape_of
+from sergent.scene.steps import Move, Place, Step, base_paths, changes_data
 
 
-def touches_hidden(whole: Any, seen: Any, changes: Iterable[Change]) -> bool:
+def touches_hidden(whole: Any, seen: Any, steps: Sequence[Step]) -> bool:
     """`seen` is the visible part of `whole`. To add to something, it is enough to see that."""
-    paths = {path[:-1] if before is ABSENT else path for path, before, _ in changes}
+    paths = set()
+    for step, path in zip(steps, base_paths(whole, steps), strict=True):
+        if not isinstance(step, Move | Place):
+            paths.add(path[:-1] if step.before is ABSENT else path)
+        elif type(step) is Move and changes_data(step._replace(path=path), whole):
+            paths.add(path)
     return any(_is_hidden(whole, seen, path) for path in paths)
 
 

@@ -19,11 +19,12 @@ from sergent.proposals.context import Context, Effect
 from sergent.proposals.operation import wire_form
 from sergent.run.configured import PlanCapableRun, Targeting
 from sergent.run.prompt import render_view
-from sergent.scene.changes import JsonPatch, Transition, json_patch
-from sergent.scene.diff import Change, seal
+from sergent.scene import steps
+from sergent.scene.changes import JsonPatch, Transition, json_patch, steps_of
 from sergent.scene.json_form import json_form
 from sergent.scene.paths import ABSENT, child, describe
-from sergent.scene.shapes import fork
+from sergent.scene.sealing import seal
+from sergent.scene.shapes import fork, shape_of
 from sergent.web.explain import refusal_for, sentence_for
 from sergent.web.feed import Step
 from sergent.web.hidden import touches_hidden
@@ -129,7 +130,7 @@ class Viewer:
             told["message"] = f"Someone changed {names} meanwhile. Look and try again."
         return told
 
-    def refuse_hidden(self, scene: Any, changes: Iterable[Change]) -> None:
+    def refuse_hidden(self, scene: Any, changes: Sequence[steps.Step]) -> None:
         """Of the same kind as for a row that is not there, so a client cannot tell them apart."""
         if self._visible and touches_hidden(scene, self._part(scene), changes):
             raise Reject("It changes something that visible= hides from this principal.")
@@ -140,14 +141,14 @@ class Viewer:
             return run
 
         def view(scene: Any, context: Context[Any]) -> str:
-            return render_view(run.view, self._part(scene), context._inputs)
+            return render_view(run.view, run.limits, self._part(scene), context._inputs)
 
         def select(scene: Any, request: str) -> Any:
             chosen = run.targeting and run.targeting.select
             return chosen(fork(self._part(scene)), request) if chosen else None
 
         def in_sight(transition: Transition[Any]) -> None:
-            self.refuse_hidden(transition.before, transition.changes)
+            self.refuse_hidden(transition.before, steps_of(transition.changes))
 
         targeting = run.targeting and Targeting(select, run.targeting.exists)
         return run.evolve(view=view, targeting=targeting, checks=(*run.checks, in_sight))
@@ -168,8 +169,8 @@ def _by_alias(value: Any, form: Any, path: Sequence[Any]) -> list[str]:
     """A row's path names fields, where the JSON form may have their aliases."""
     keys = []
     for key in path:
-        field = getattr(type(value), "__pydantic_fields__", {}).get(key)
-        alias = field and field.serialization_alias
+        field = shape_of(type(value)).fields.get(key)
+        alias = field.alias if field else None
         keys.append(alias if isinstance(form, dict) and alias and alias in form else str(key))
         value, form = child(value, key), _value_in(form, keys[-1:])
     return keys

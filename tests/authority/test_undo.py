@@ -25,7 +25,7 @@ def test_undo_commits_the_inverse_as_a_new_revision_and_can_be_undone(any_board)
 
     assert any_board.undo(1) == 2
     assert any_board.read().scene == result.base.scene
-    assert list(any_board.read().scene["cards"]) == ["c1", "c3", "c2"]
+    assert list(any_board.read().scene["cards"]) == ["c1", "c2", "c3"]
     assert any_board.undo(2) == 3
     assert any_board.read().scene == result.scene
     assert [each.undoes for each in any_board.history()] == [None, 1, 2]

@@ -4,6 +4,7 @@ from typer.testing import CliRunner
 from sergent_harness import RecordFile
 from sergent_harness.cli import app
 from tests.harness.app import every_ending
+from tests.harness.scene_files import Editor
 from tests.needs import shared_data
 
 
@@ -18,6 +19,11 @@ def sergent(tmp_path, monkeypatch):
         return done
 
     return invoke
+
+
+@pytest.fixture
+def edit(tmp_path):
+    return Editor(tmp_path / "scene.json")
 
 
 @pytest.fixture(scope="session")

@@ -67,4 +67,4 @@ def test_saving_changes_only_what_changed(tmp_path):
     del scene.tasks[0]
     file.save(scene)
     wanted = {"$schema": "x", "token": "s3", "tasks": [tasks[1], tasks[2] | {"done": True}]}
-    assert path.read_text() == json.dumps(wanted, indent="\t") + "\n"
+    assert path.read_text() == json.dumps(wanted, indent="\t")

@@ -201,3 +201,15 @@ async def test_an_ungoverned_scene_is_refused(ann):
 def test_a_wiring_mistake_raises_at_once(mistake):
     with pytest.raises((TypeError, ValueError)):
         mistake()
+
+
+async def test_a_snapshot_older_than_the_history_serves_as_a_base():
+    policy = Policy(ceiling=Grant(operations="*"), default=Grant(operations="*"))
+    ann = policy.acting_as(Principal("ann"))
+    bank = policy.authority(new_bank(), policy="rebase", history_limit=1)
+    seen = await ann.read(bank)
+    for _ in range(3):
+        assert (await attempt(ann, bank, Touch())).committed
+    assert (await attempt(ann, bank, NOTE, base=seen)).revision == 4
+    again = await attempt(ann, bank, NOTE, base=seen, run_id=sg.run_id_from("maybe a repeat"))
+    assert again.error.kind == "patch_expired"

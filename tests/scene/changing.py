@@ -22,19 +22,31 @@ _ANY_SCENE = sg.configure_plan_capable_run(
 )
 
 
-def replace(scene, change, scene_type=Any):
+def run_that(change):
+    """A Run whose Operation calls `change(scene)`. Its Patches can be stored."""
+
+    class Change(sg.Operation[Any]):
+        """Make the change."""
+
+        def apply(self, scene, context):
+            change(scene)
+
+    return _ANY_SCENE.evolve(model=FunctionModel(lambda request: [Change()]), operations=[Change])
+
+
+def replace(scene, change, scene_type=Any, **options):
     """The result of a Run whose Operation returns `change(scene)`."""
     run = _ANY_SCENE if scene_type is Any else _ANY_SCENE.evolve(scene_type=scene_type)
-    return sg.run_blocking(run, scene, "Change it", metadata={"change": change})
+    return sg.run_blocking(run, scene, "Change it", metadata={"change": change}, **options)
 
 
-def mutate(scene, change, scene_type=Any):
+def mutate(scene, change, scene_type=Any, **options):
     """The result of a Run whose Operation calls `change(scene)` for its side effects."""
 
     def discarding(fork):
         change(fork)
 
-    return replace(scene, discarding, scene_type)
+    return replace(scene, discarding, scene_type, **options)
 
 
 def assign(scene, **fields):

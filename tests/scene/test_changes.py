@@ -12,6 +12,7 @@ from zoneinfo import ZoneInfo
 
 import attrs
 import jsonpatch
+import numpy
 import pytest
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, computed_field, field_serializer
 from pyrsistent import PMap, PVector, pdeque, pmap, pset, pvector
@@ -41,7 +42,7 @@ NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
         ([1], [1.0], []),
         ([math.nan], [float("nan")], []),
         ([Decimal("NaN")], [Decimal("NaN")], []),
-        ({"a": 1, "b": 2}, {"b": 2, "a": 1}, []),
+        ({"a": 1, "b": 2}, {"b": 2, "a": 1}, [(("a",), 1, 1)]),
     ],
 )
 def test_the_diff(before, after, expected):
@@ -54,9 +55,9 @@ def test_the_same_instant_in_another_zone_is_a_change():
 
 
 @pytest.mark.parametrize("make", [dict, sg.Table])
-def test_old_keys_keep_their_places_and_new_keys_go_last(make):
+def test_keys_commit_in_the_order_that_they_were_left_in(make):
     after = replace(make({"a": 1, "b": 2}), lambda _: make({"z": 0, "b": 3, "y": 0, "a": 1})).scene
-    assert list(after) == ["a", "b", "z", "y"]
+    assert list(after) == ["z", "b", "y", "a"]
 
 
 def test_json_pointers_are_escaped():
@@ -221,3 +222,27 @@ def test_successive_changes_at_one_path_are_each_inverted(versions):
     for version in versions[1:]:
         replace(authority, lambda _, version=version: version).unwrap()
     assert [authority.read(revision=n).scene for n in range(len(versions))] == versions
+
+
+def test_an_edit_to_an_item_that_has_shifted_is_shown_and_a_private_one_is_not():
+    def change(items):
+        del items[0]
+        items[0].size, items[0]._cost, items[1][0] = 9, 9, 9
+
+    assert mutate([Crate(sg.Table()), Part(1), [1]], change).changes.as_json()[1:] == [
+        {"path": [0, "size"], "before": 1, "after": 9},
+        {"path": [1, 0], "before": 1, "after": 9},
+    ]
+
+
+def test_a_leaf_that_cannot_be_printed_can_be_moved():
+    class Mute(str):
+        def __repr__(self):
+            raise RuntimeError
+
+    assert mutate([Mute("a"), Mute("b"), 1], list.reverse).unwrap() == [1, "b", "a"]
+
+
+@pytest.mark.parametrize("after", [numpy.array([[1]]), numpy.array([1.0])])
+def test_an_array_of_another_shape_or_type_is_a_change(after):
+    assert repr(replace([numpy.array([1])], lambda _: [after]).unwrap()) == repr([after])

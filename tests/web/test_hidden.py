@@ -1,5 +1,7 @@
 """What a principal cannot see, they cannot change."""
 
+from collections import OrderedDict
+
 import pytest
 
 import sergent as sg
@@ -69,6 +71,10 @@ async def test_anothers_hidden_commit_cannot_be_undone_but_ones_own_can(serve):
         (["b", "a"], [], ["new", "b", "a"], False),
         ([{"a": 1, "b": 2}], [{"a": 1}], [{"a": 3, "b": 2}], False),
         ([{"a": 1, "b": 2}], [{"a": 1}], [{"a": 1, "b": 3}], True),
+        ([0, [1], {"b": 2}], [0, [1]], [[1], {"b": 3}], True),
+        ([0, {"b": 2}, [1]], [0, [1]], [{"b": 2}, [2]], False),
+        ({"b": 2, "a": 1}, {"a": 1}, {"a": 1, "b": 2}, False),
+        (OrderedDict(b=2, a=1), OrderedDict(a=1), OrderedDict(a=1, b=2), True),
     ],
 )
 def test_what_counts_as_hidden(whole, seen, after, touches):

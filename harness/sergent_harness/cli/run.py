@@ -33,6 +33,8 @@ def run(
 ) -> None:
     """Run a request on a JSON file: show the changes, ask, and replace the file."""
     import sergent as sg
+    from sergent.authority.patch import sides_of
+    from sergent.scene.paths import describe
     from sergent_harness.files import ChangedMeanwhile
     from sergent_harness.scene_file import SceneFile
 
@@ -41,7 +43,7 @@ def run(
     configured = options.load_run(run_name, model)
     file = SceneFile(scene, configured.scene_type)
     # The Run ends before the question: its deadline is not the person's, and Ctrl-C works there.
-    with options.recording(record) as observers, options.user_prints_to_stderr():
+    with options.recording(record) as observers, options.user_prints_to_stderr(), file.following():
         result = sg.run_blocking(
             configured,
             file.scene,
@@ -63,13 +65,17 @@ def run(
     else:
         if not as_json or not (yes or dry_run):
             _show(result.patch.preview, stderr=as_json)
-        if dry_run or not result.changes:
+        # A change that the file cannot hold is refused before anyone is asked to agree to it.
+        text = file.text_for(sides_of(result.patch)[1]) if result.patch.preview.changes else None
+        if file.left_out:
+            warn(f"{scene} holds no private attributes, such as {describe(file.left_out[0])}.")
+        if text is None or dry_run:
             told = f"{scene} is unchanged."
         elif not (yes or _agrees(scene)):
             code, told = DECLINED, f"{scene} is unchanged. --yes writes without asking."
         else:
             try:
-                written, told = file.save(result.scene), f"Wrote {scene}."
+                written, told = file.write(text), f"Wrote {scene}."
                 told = told if written else f"{scene} is unchanged: it does not hold those fields."
             except ChangedMeanwhile:
                 code = CHANGED_MEANWHILE

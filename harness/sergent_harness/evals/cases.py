@@ -1,6 +1,5 @@
 """The file of eval cases."""
 
-import json
 import os
 from decimal import Decimal
 from pathlib import Path
@@ -10,12 +9,14 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationErro
 
 from sergent.ids import ID_PATTERN
 from sergent_harness.errors import InputError, first_problem
-from sergent_harness.files import parse_json, read_bytes, read_json, replace_file
+from sergent_harness.files import parse_document, read_bytes, read_json, replace_file
+from sergent_harness.jsonc.splice import Part, kept_parts, new_part, splice
 from sergent_harness.records.recorded import RecordedRun
 from sergent_harness.records.shapes import ChangeShape, EarlierTurn
 from sergent_harness.replaying import base_scene, check_replayable, was_interrupted, was_rehearsed
 
 FORMAT = "sergent.eval_cases.v1"
+_NO_CASES = f'{{\n  "format": "{FORMAT}",\n  "cases": []\n}}\n'.encode()
 
 
 class _Written(BaseModel):
@@ -119,11 +120,13 @@ def add_case(
         }
     case["expect"] = _what_happened(recorded)
     old = read_bytes(file) if file.exists() else None
-    document: Any = {"format": FORMAT, "cases": []} if old is None else parse_json(old, file)
-    _cases(document, file)
-    document["cases"].append(case)
-    added = _cases(document, file)[-1]
-    replace_file(file, json.dumps(document, indent=2, ensure_ascii=False) + "\n", expected=old)
+    document = parse_document(_NO_CASES if old is None else old, file)
+    _cases(document.data, file)
+    added = _cases(document.data | {"cases": [*document.data["cases"], case]}, file)[-1]
+    members = kept_parts(document.root)
+    cases = [*kept_parts(document.root.parts["cases"]).values(), new_part(case)]
+    members["cases"] = members["cases"]._replace(content=cases)
+    replace_file(file, splice(document, Part(members, document.root)), expected=old)
     return added
 
 

@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
-from sergent import RunResult, Usage
+from sergent import Changes, RunResult, Usage
 from sergent.scene.json_form import json_form
 from sergent_harness.differences import Parting, contrast, partings, partings_in_changes
 from sergent_harness.evals.cases import Expectation
@@ -29,7 +30,9 @@ def problems_with(result: RunResult[Any, Any], used: Usage, expect: Expectation)
         yield from _told("operations", partings(expect.operations, steps))
     if expect.changes is not None:
         wanted = [change.as_json() for change in expect.changes]
-        yield from _told("changes", partings_in_changes(wanted, _made(result, wanted)))
+        yield from _told(
+            "changes", partings_in_changes(wanted, result.changes, partial(_made, wanted))
+        )
     if expect.text is not None:
         said = [error.message if error else "", *_texts(json_form(result.intent))]
         if not any(expect.text.casefold() in text.casefold() for text in said if text):
@@ -62,14 +65,14 @@ def _as_far_as_named(wanted: list[Json], steps: list[Json]) -> list[Json]:
     return narrowed + steps[len(narrowed) :]
 
 
-def _made(result: RunResult[Any, Any], wanted: list[Json]) -> list[Json]:
+def _made(wanted: list[Json], changes: Changes) -> list[Json]:
     """A case may leave out `before`."""
     with_before = {json.dumps(change["path"]) for change in wanted if "before" in change}
     return [
         change
         if json.dumps(change["path"]) in with_before
         else {side: value for side, value in change.items() if side != "before"}
-        for change in result.changes.as_json()
+        for change in changes.as_json()
     ]
 
 

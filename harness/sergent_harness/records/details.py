@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from sergent import Changes, Effect, RunResult, Snapshot
-from sergent.scene.diff import same
+from sergent.scene.equality import same
 from sergent.scene.fingerprint import fingerprint
 from sergent.scene.json_form import json_form
 from sergent_harness.scene_json import scene_to_json

@@ -1,0 +1,1 @@
+"""JSON with comments and trailing commas: reading it, and changing only part of its text."""

@@ -1,0 +1,189 @@
+"""What a Scene's file is to hold: its own text, with the differences between two Scenes."""
+
+from collections import defaultdict
+from functools import cache
+from itertools import pairwise
+from typing import Any, Literal, NamedTuple, get_args, get_origin
+
+from sergent.scene.equality import same
+from sergent.scene.paths import ABSENT, Path
+from sergent.scene.shapes import children, shape_of
+from sergent_harness.jsonc.document import Span
+from sergent_harness.jsonc.splice import Part, kept_parts, new_part
+from sergent_harness.scene_file.matching import Matching
+from sergent_harness.scene_file.outline import Node
+from sergent_harness.scene_file.placing import Places, computed_keys, find
+from sergent_harness.scene_json import computed_json
+
+
+class _Entry(NamedTuple):
+    key: Any
+    part: Part
+    home: Span | None
+    """Where it was, if that was in the same container."""
+
+
+class Draft:
+    def __init__(self, matching: Matching, places: Places) -> None:
+        self._sources, self._taken, self._places = matching.sources, matching.taken, places
+        self._untouched = cache(self._is_untouched)
+
+    def part(self, new: Node, like: Span | None = None) -> Part:
+        """`like` is a neighbour in the file, whose choice of keys a new row follows."""
+        old = self._sources.get(new)
+        span = self._places.of(old) if old else None
+        if span and self._untouched(new):
+            return Part(ABSENT, span)
+        if new.kind == "leaf":
+            return Part(new.data, span)
+        if old and span and isinstance(span.data, dict) and new.kind == "record":
+            return Part(self._fields(new, old, span, like), span)
+        if old and span and type(span.data) is type(new.data) and new.kind == "record":
+            return Part(self._places_of_tuple(new, old, span), span)
+        if old and span and type(span.data) is type(new.data):
+            entries = self._entries(new, old, span, like)
+            if isinstance(new.data, dict):
+                return Part({key: part for key, part, _ in entries}, span)
+            return Part([part for _, part, _ in entries], span)
+        return Part(self._new_content(new, like), span)
+
+    def _is_untouched(self, new: Node) -> bool:
+        old = self._sources.get(new)
+        if not old or old.form != new.form:
+            return False
+        return new.kind == "set" or all(
+            self._sources.get(part) is old.parts[key] and (not part.parts or self._untouched(part))
+            for key, part in new.parts.items()
+        )
+
+    def _new_content(self, new: Node, like: Span | None) -> Any:
+        if isinstance(new.data, list) or new.kind == "mapping":
+            example = like and next(iter(like.parts.values()), None)
+            parts = {key: self._item(part, example) for key, part in new.parts.items()}
+            return parts if isinstance(new.data, dict) else list(parts.values())
+        like = like if like and isinstance(like.data, dict) else None
+        content: dict[str, Part] = {}
+        for part in new.parts.values():
+            twin = like and find(like, part.spellings)
+            if twin or not (like and _is_default(part, new)):
+                key = twin.key if twin and twin.parent is like else _key_for(part)
+                content[str(key)] = self.part(part, twin)
+        return content
+
+    def _item(self, new: Node, like: Span | None) -> Part:
+        """With the comments around it, unless those are about a field that it was in."""
+        part, old = self.part(new, like), self._sources.get(new)
+        in_field = old and old.parent and old.parent.kind == "record"
+        return part if in_field else part._replace(place=part.source)
+
+    def _fields(self, new: Node, old: Node, span: Span, like: Span | None) -> dict[str, Part]:
+        content = kept_parts(span)
+        for place, was in self._places.within(old).items():
+            if was.key not in new.parts and place.parent is span:
+                del content[place.key]
+        for key, part in new.parts.items():
+            before = old.parts.get(key)
+            if before and self._sources.get(part) is before and self._untouched(part):
+                continue
+            twin = like and find(like, part.spellings)
+            if home := before and self._places.of(before):
+                _put(content, _path(home, span), self.part(part, twin or home))
+            else:
+                spelt = twin.key if twin and twin.parent is like else _key_for(part)
+                content[spelt] = self.part(part, twin)
+        for key, name in computed_keys(new).items():
+            if key in content and key not in new.parts:
+                data = computed_json(new.value, name)
+                if not same(data, computed_json(old.value, name)):
+                    content[key] = content[key]._replace(content=new_part(data).content)
+        return content
+
+    def _places_of_tuple(self, new: Node, old: Node, span: Span) -> list[Part]:
+        parts = list(new.parts.values())
+        while len(parts) > len(span.parts) and parts[-1].form == old.parts[parts[-1].key].form:
+            parts.pop()
+        return [self.part(part)._replace(place=span.parts.get(n)) for n, part in enumerate(parts)]
+
+    def _entries(self, new: Node, old: Node, span: Span, like: Span | None) -> list[_Entry]:
+        """Of a list, a set or a mapping."""
+        known = self._places.within(old)
+        homes: dict[Span, _Entry] = {}
+        entries: list[_Entry] = []
+        example = next(iter(known), None) or (like and next(iter(like.parts.values()), None))
+        for key, node in new.parts.items():
+            source, was = self._sources.get(node), old.parts.get(key) if new.is_keyed else None
+            unwritten = source and source.parent is old and not self._places.of(source)
+            if unwritten and self._untouched(node):
+                continue  # a validator added it
+            part, spelt = self._item(node, example), was and self._places.of(was)
+            if spelt and not part.place and (was is source or was not in self._taken):
+                part = part._replace(place=spelt)
+            home = part.place if part.place in known and part.place not in homes else None
+            entries.append(_Entry(spelt.key if spelt else key, part, home))
+            if home:
+                homes[home] = entries[-1]
+                example = home if isinstance(home.data, dict | list) else example
+        # What the Scene was never given stays, and so does the second mention of a set's member.
+        staying, keys = {known[home] for home in homes}, {entry.key for entry in entries}
+        in_file = [
+            homes.get(place) or _Entry(key, Part(ABSENT, place, place), place)
+            for key, place in span.parts.items()
+            if place in homes
+            or known.get(place) in staying
+            or not (place in known or (new.is_keyed and key in keys))
+        ]
+        if not new.keeps_order:
+            return in_file + sorted((each for each in entries if not each.home), key=_by_text)
+        rank = {part: number for number, part in enumerate(old.parts.values())}
+        if all(rank[known[first]] < rank[known[second]] for first, second in pairwise(homes)):
+            return _merged(in_file, entries, homes)
+        return _merged(entries, in_file, homes)
+
+
+def _merged(order: list[_Entry], others: list[_Entry], both: dict[Span, _Entry]) -> list[_Entry]:
+    """`order`, with each entry that only `others` has before the one that it precedes there."""
+    ahead: dict[Span | None, list[_Entry]] = defaultdict(list)
+    waiting: list[_Entry] = []
+    for entry in others:
+        if entry.home in both:
+            ahead[entry.home], waiting = waiting, []
+        else:
+            waiting.append(entry)
+    return [each for entry in order for each in (*ahead[entry.home], entry)] + waiting
+
+
+def _by_text(entry: _Entry) -> tuple[Any, ...]:
+    """An order for what has none, which no hash seed changes."""
+    content = entry.part.content
+    label = entry.key if isinstance(entry.key, str) else content
+    return (0, label) if isinstance(label, int | float) else (1, str(label))
+
+
+def _is_default(part: Node, record: Node) -> bool:
+    field = shape_of(type(record.value)).fields.get(part.path[-1])
+    if field and get_origin(field.annotation) is Literal and len(get_args(field.annotation)) == 1:
+        return False  # a tag, without which the row may be read as another class
+    if field and field.factory:  # most of what one makes, such as a time, differs at each call
+        return not part.data and same(field.new_default(dict(children(record.value))), part.value)
+    return bool(field and field.has_default and same(field.default, part.value))
+
+
+def _key_for(field: Node) -> str:
+    return next(str(path[0]) for path in field.spellings if len(path) == 1)
+
+
+def _path(place: Span, top: Span) -> Path:
+    return () if place is top or not place.parent else (*_path(place.parent, top), place.key)
+
+
+def _put(content: Any, path: Path, part: Part) -> None:
+    """At a key, or at the end of a validation alias that is a path."""
+    held = content[path[0]]
+    if path[1:]:
+        inner = held.content
+        if inner is ABSENT:
+            inner = kept_parts(held.source)
+            inner = inner if isinstance(held.source.data, dict) else list(inner.values())
+        _put(inner, path[1:], part)
+        part = Part(inner, held.source)
+    content[path[0]] = part._replace(place=held.place)

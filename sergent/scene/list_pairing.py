@@ -1,0 +1,150 @@
+"""Which item of a list's old version has become which item of its new one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
+from itertools import accumulate, islice
+from typing import Any, NamedTuple
+
+from sergent.scene.alignment import Pairs, common_items
+from sergent.scene.equality import Comparison, same
+from sergent.scene.fingerprint import fingerprint
+from sergent.scene.shapes import ATOMS, children, shape_of
+from sergent.scene.table import Table, rows_in_order
+
+Items = Sequence[Any]
+
+
+class Pairing(NamedTuple):
+    """An item in no pair is removed or inserted."""
+
+    pairs: Pairs
+    moved: dict[int, int]
+    """The old index of each inserted item that is likely to be one of the removed."""
+    unchanged: Container[int] = ()
+    """New indices whose items are known to be exactly their pair's."""
+
+
+def by_position(old: Items, new: Items) -> Pairs:
+    """Pairs items by their index. If the lengths differ, equal last items are paired first."""
+    shorter = min(len(old), len(new))
+    tail = 0 if len(old) == len(new) else equal_ends(old, new, same)[1]
+    return _split_at(shorter - tail, range(len(old)), range(len(new)))
+
+
+def equal_ends(old: Items, new: Items, equal: Callable[[Any, Any], bool]) -> tuple[int, int]:
+    """How many items are equal at the front, and how many others at the back."""
+    shorter, head, tail = min(len(old), len(new)), 0, 0
+    while head < shorter and equal(old[head], new[head]):
+        head += 1
+    while head + tail < shorter and equal(old[-1 - tail], new[-1 - tail]):
+        tail += 1
+    return head, tail
+
+
+def _split_at(split: int, old: Sequence[int], new: Sequence[int]) -> Pairs:
+    """Pair the first `split` indices from the front, and as many others as can be from the back."""
+    rest = min(len(old), len(new)) - split
+    front = zip(old[:split], new[:split], strict=True)
+    return [*front, *zip(old[len(old) - rest :], new[len(new) - rest :], strict=True)]
+
+
+class Pairer:
+    """Pairs items so that the diff is small. One serves a whole diff, and looks at a value once.
+
+    A pairing is only a guess, from tokens that are equal for equal values, so the diff compares
+    the pairs in full.
+    """
+
+    def __init__(self) -> None:
+        self.comparison = Comparison(exact=True)
+        self._by_id: dict[int, Hashable] = {}
+        self._by_content: dict[Hashable, object] = {}
+
+    def pair(self, old: Items, new: Items) -> Pairing:
+        in_place = [(index, index) for index in range(min(len(old), len(new)))]
+        if not in_place or len(old) == len(new) == 1:
+            return Pairing(in_place, {})
+        if len(old) == len(new):
+            differing = {n for n, was in enumerate(old) if not self.comparison.same(was, new[n])}
+            tokens = {self._token(old[index]) for index in differing}
+            if not any(self._token(new[index]) in tokens for index in differing):  # so none moved
+                return Pairing(in_place, {}, set(range(len(new))) - differing)
+        was, now = list(map(self._token, old)), list(map(self._token, new))
+        common = common_items(was, now)
+        moved = _moved(was, now, common)
+        pairs, staying_old = list(common), set(range(len(old))).difference(moved.values())
+        bounds = [(-1, -1), *common], [*common, (len(old), len(new))]
+        for (old_start, new_start), (old_end, new_end) in zip(*bounds, strict=True):
+            if old_start + 1 < old_end and new_start + 1 < new_end:
+                ours = [index for index in range(old_start + 1, old_end) if index in staying_old]
+                theirs = [index for index in range(new_start + 1, new_end) if index not in moved]
+                pairs += self._edited(old, new, ours, theirs)
+
+        def cost(pairs: Pairs) -> int:
+            # Writing one item over another is one change if it is plain, and else a few.
+            written = [1 + 2 * _has_parts(new[j]) for i, j in pairs if was[i] != now[j]]
+            return sum(written) + len(old) + len(new) - 2 * len(pairs)
+
+        if common and cost(in_place) <= cost(pairs):
+            return Pairing(in_place, {})
+        return Pairing(sorted(pairs), moved)
+
+    def _edited(self, old: Items, new: Items, ours: list[int], theirs: list[int]) -> Pairs:
+        """Of items that were all edited, inserted or removed, pair those that are most alike."""
+        count = min(len(ours), len(theirs))
+        if len(ours) == len(theirs):
+            return _split_at(count, ours, theirs)
+        front, back = (
+            [self._likeness(old[i], new[j]) for i, j in _split_at(split, ours, theirs)]
+            for split in (count, 0)
+        )
+        gains = [0, *accumulate(a - b for a, b in zip(front, back, strict=True))]
+        return _split_at(max(reversed(range(count + 1)), key=gains.__getitem__), ours, theirs)
+
+    def _likeness(self, was: object, now: object) -> int:
+        if type(was) is not type(now):
+            return 0
+        return 1 + len(set(self._part_tokens(was)).intersection(self._part_tokens(now)))
+
+    def _token(self, value: Any) -> Hashable:
+        cls: Any = type(value)
+        if cls is str or cls is int or (cls is float and value == value):
+            return value  # type: ignore[no-any-return]
+        if (token := self._by_id.get(id(value))) is None:
+            is_leaf = shape_of(cls).kind == "leaf"
+            content = _leaf_content(value) if is_leaf else frozenset(self._part_tokens(value))
+            token = self._by_id[id(value)] = self._by_content.setdefault((cls, content), object())
+        return token
+
+    def _part_tokens(self, value: Any) -> Iterable[Hashable]:
+        if shape_of(type(value)).kind == "set":
+            return map(self._token, value)
+        if type(value) is Table:  # a sample, since all of it would cost the Scene
+            return [len(value), *((k, self._token(r)) for k, r in islice(rows_in_order(value), 8))]
+        parts = children(value)
+        return zip(parts, map(self._token, parts.values()), strict=True)
+
+
+def _leaf_content(leaf: object) -> Hashable:
+    try:
+        return repr(leaf) if type(leaf) in ATOMS else fingerprint(leaf)
+    except Exception:  # the user's class need not be able to tell its state
+        return None
+
+
+def _has_parts(value: object) -> bool:
+    return shape_of(type(value)).kind != "leaf"
+
+
+def _moved(was: Sequence[Hashable], now: Sequence[Hashable], common: Pairs) -> dict[int, int]:
+    paired_old, paired_new = {i for i, _ in common}, {j for _, j in common}
+    left: dict[Hashable, list[int]] = {}
+    for index in reversed(range(len(was))):
+        if index not in paired_old:
+            left.setdefault(was[index], []).append(index)
+    return {
+        index: left[token].pop()
+        for index, token in enumerate(now)
+        if index not in paired_new and left.get(token)
+    }

@@ -1,0 +1,194 @@
+"""The steps of a diff, as history keeps them, and applying them in either direction.
+
+Users see only `Change`s. The other steps say where keys go, or keep a change small.
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict, deque
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+from sergent.scene.equality import same
+from sergent.scene.paths import ABSENT, Path, child, describe, value_at
+from sergent.scene.shapes import Shape, shape_of
+
+
+class Change(NamedTuple):
+    """One difference. In a list, a change from or to `ABSENT` inserts or removes an item.
+
+    A mapping's key that has moved is a change from its value to the same value.
+    """
+
+    path: Path
+    before: Any
+    after: Any
+
+
+class Move(NamedTuple):
+    """The key at `path` goes from in front of one key to in front of another, or of `ABSENT`."""
+
+    path: Path
+    before: Any
+    after: Any
+
+
+class Place(NamedTuple):
+    """As a `Move`, but no change in itself: where a removed key was, or where a new one goes."""
+
+    path: Path
+    before: Any
+    after: Any
+
+
+class SetEdit(NamedTuple):
+    """The members that leave a large set, and those that join it."""
+
+    path: Path
+    before: tuple[Any, ...]
+    after: tuple[Any, ...]
+
+
+Step = Change | Move | Place | SetEdit
+
+
+def inverse(steps: Sequence[Step]) -> tuple[Step, ...]:
+    """The steps that take the result of `steps` back to their base."""
+    return tuple(step._make((step.path, step.after, step.before)) for step in reversed(steps))
+
+
+def as_change(step: Step, after: object) -> Change:
+    """A step with whole values, given the Scene that its diff ends in."""
+    if isinstance(step, Change):
+        return step
+    value = value_at(after, step.path)
+    if isinstance(step, Move | Place):
+        return Change(step.path, value, value)
+    return Change(step.path, _edited_set(value, inverse([step])), value)
+
+
+def changes_data(step: Step, after: object) -> bool:
+    """Whether it bears on conflicts and approval. Of orders, only an `OrderedDict`'s does."""
+    if not isinstance(step, Move | Place):
+        return True
+    removes = type(step) is Place and step.before is not ABSENT
+    return not removes and type(value_at(after, step.path[:-1])) is OrderedDict
+
+
+def base_paths(before: Any, steps: Iterable[Step]) -> Iterator[Path]:
+    """Each step's path in `before`. It differs below a list whose items have shifted."""
+    origins: dict[Path, list[Any]] = {}  # for each list, the old index of each of its items
+    for step in steps:
+        path: Path = ()
+        value = before
+        for depth, key in enumerate(step.path, 1):
+            if shape_of(type(value)).kind == "sequence" and type(key) is int:
+                if path not in origins:
+                    origins[path] = list(range(len(value)))
+                indices, is_item = origins[path], depth == len(step.path) and type(step) is Change
+                if is_item and step.before is ABSENT:
+                    indices.insert(key, key)
+                elif key < len(indices):
+                    key = indices.pop(key) if is_item and step.after is ABSENT else indices[key]
+            path, value = (*path, key), child(value, key)
+        yield path
+
+
+def apply_changes(sealed: Any, steps: Sequence[Step], depth: int = 0) -> Any:
+    """The sealed value after `steps`, which may be those of many diffs in a row.
+
+    Raises `LookupError` where a path leads nowhere.
+    """
+    for index in reversed(range(len(steps))):
+        step = steps[index]
+        if len(step.path) == depth and type(step) is Change:  # it replaces all done before it
+            sealed, steps = step.after, steps[index + 1 :]
+            break
+    if not steps:
+        return sealed
+    shape = shape_of(type(sealed))
+    if any((len(step.path) == depth) != (shape.kind == "set") for step in steps):
+        raise LookupError(describe(steps[0].path[:depth]))
+    if shape.kind == "set":
+        return _edited_set(sealed, steps)
+    if shape.kind == "sequence":
+        return shape.build(sealed, _applied_to_items(sealed, steps, depth))
+    if shape.kind == "leaf":
+        raise LookupError(describe(steps[0].path[:depth]))
+    return _applied_to_keys(shape, sealed, steps, depth)
+
+
+def _applied_to_keys(shape: Shape, sealed: Any, steps: Sequence[Step], depth: int) -> Any:
+    by_key: dict[Any, list[Step]] = {}
+    moves, reorders = [], False
+
+    def known(key: Any) -> Any:
+        if type(key) is str or type(key) is int or key is ABSENT or key in by_key:
+            return key
+        is_held = shape.part(sealed, key) is not ABSENT
+        return key if is_held else _twin_of(key, chain(reversed(by_key), shape.parts(sealed)))
+
+    for step in steps:
+        key, is_own = step.path[depth], len(step.path) == depth + 1
+        if is_own and isinstance(step, Move | Place):
+            moves.append((known(key), known(step.after)))
+            reorders = True
+        elif is_own and step.before is ABSENT:
+            moves.append((key, ABSENT))
+            reorders = reorders or key in by_key  # it was removed, and comes back at the end
+            by_key.setdefault(key, []).append(step)
+        else:
+            by_key.setdefault(known(key), []).append(step)
+    edits = {}
+    for key, own in by_key.items():
+        held = shape.part(sealed, key)
+        part = apply_changes(held, own, depth + 1)
+        if part is not ABSENT or held is not ABSENT or (reorders and shape.keeps_order):
+            edits[key] = part
+    edits = shape.with_tables(edits) if shape.has_tables else edits
+    return shape.rewritten(sealed, edits, moves if reorders else ())
+
+
+def _applied_to_items(sealed: Any, steps: Sequence[Step], depth: int) -> list[Any]:
+    # Each item gathers its steps, so that it is rebuilt once. The ring is turned to the index at
+    # hand, so that a diff's insertions and removals cost one pass between them.
+    ring: deque[tuple[Any, list[Step] | None]] = deque((item, None) for item in sealed)
+    at, bound = 0, getattr(sealed, "maxlen", None)
+    for step in steps:
+        index, is_item = step.path[depth], len(step.path) == depth + 1 and type(step) is Change
+        inserts = is_item and step.before is ABSENT
+        if bound is not None and len(ring) > bound and not (inserts and index == at + 1):
+            ring.rotate(
+                at
+            )  # a commit of 0.1.0 could overfill a deque, whose oldest items then went
+            ring, at = deque(list(ring)[len(ring) - bound :]), 0
+        if type(index) is not int or (index >= len(ring) and not inserts):
+            raise LookupError(describe(step.path[: depth + 1]))
+        index = min(index, len(ring))
+        ring.rotate(at - index)
+        at = index
+        if inserts:
+            ring.appendleft((step.after, None))
+        elif is_item and step.after is ABSENT:
+            ring.popleft()
+        else:
+            item, own = ring[0]
+            ring[0] = item, (own := own or [])
+            own.append(step)
+    ring.rotate(at)
+    return [apply_changes(item, own, depth + 1) if own else item for item, own in ring]
+
+
+def _twin_of(key: Any, held: Iterable[Any]) -> Any:
+    """Some keys, such as NaN, are not equal to the copy of them that a store gives back."""
+    return next((each for each in held if same(each, key)), key)
+
+
+def _edited_set(sealed: Any, steps: Sequence[Step]) -> Any:
+    members = set(sealed)
+    for _, leaving, joining in steps:
+        for member in leaving:
+            members.remove(member if member in members else _twin_of(member, members))
+        members.update(joining)
+    return shape_of(type(sealed)).build(sealed, list(members))

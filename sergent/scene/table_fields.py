@@ -1,0 +1,146 @@
+"""Makes a `Table` of each dict that stands where a `Table` is declared.
+
+A record converts its own fields whenever it is forked or loaded, so a converter stops at a record.
+"""
+
+from __future__ import annotations
+
+import types
+import typing
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any, get_args, get_origin
+
+from typing_extensions import is_typeddict
+
+from sergent.scene import hints
+from sergent.scene.shapes import children, shape_of
+from sergent.scene.table import Table, with_rows_converted
+
+Converter = Callable[[Any], Any]
+"""Returns the value itself, or a new one that takes over its parts. So what it makes of a draft
+only shows that the draft needs converting."""
+
+
+def table_converter(annotation: Any) -> Converter | None:
+    """`None` if the annotation declares no `Table`, as most do not."""
+    if not _mentions_table(annotation, []):
+        return None
+    cls, arguments = hints.class_of(annotation), get_args(annotation)
+    if hints.is_wrapper(annotation):
+        return table_converter(arguments[0])
+    if get_origin(annotation) in (typing.Union, types.UnionType):
+        return _union(arguments)
+    if cls is None:
+        named = cache(lambda: table_converter(_named_type(annotation)))  # it may refer to itself
+        return lambda value: convert(value) if (convert := named()) else value
+    if is_typeddict(cls) or shape_of(cls).fields:
+        by_key = cache(lambda: {k: table_converter(h) for k, h in _members(annotation).items()})
+        return lambda value: _in_parts(value, by_key().get)
+    if cls is tuple and ... not in arguments:
+        by_index = dict(enumerate(map(table_converter, arguments)))
+        return lambda value: _in_parts(value, by_index.get)
+    if not issubclass(cls, Mapping):
+        return _in_every_part(table_converter(arguments[0]))
+    in_rows = _in_every_part(table_converter(arguments[-1]) if arguments else None)
+    if cls is not Table:
+        return in_rows
+    return (lambda value: in_rows(as_table(value))) if in_rows else as_table
+
+
+def as_table(value: Any) -> Any:
+    return shape_of(Table).build(None, value) if isinstance(value, dict) else value
+
+
+def _named_type(annotation: Any) -> Any:
+    """What an alias, a NewType or a TypeVar stands for."""
+    if hints.is_alias(annotation):
+        return hints.alias_value(annotation)
+    return getattr(annotation, "__supertype__", None) or getattr(annotation, "__bound__", None)
+
+
+def _members(annotation: Any) -> dict[Any, Any]:
+    """The type of each part of a TypedDict, a record or a named tuple, by the part's key."""
+    cls = get_origin(annotation) or annotation
+    if is_typeddict(cls):
+        return hints.hints_of(annotation)
+    shape = shape_of(cls)
+    members = {name: field.annotation for name, field in shape.fields_for(annotation).items()}
+    return dict(enumerate(members.values())) if shape.kind == "sequence" else members
+
+
+def _mentions_table(annotation: Any, seen: list[Any]) -> bool:
+    cls = hints.class_of(annotation)
+    if cls is Table:
+        return True
+    if get_origin(annotation) is typing.Literal or annotation in seen:
+        return False
+    seen.append(annotation)
+    inner = list(get_args(annotation)[: 1 if hints.is_wrapper(annotation) else None])
+    inner += getattr(annotation, "__pydantic_generic_metadata__", {}).get("args", ())
+    if cls is None:
+        inner.append(_named_type(annotation))
+    elif is_typeddict(cls) or (issubclass(cls, tuple) and hasattr(cls, "_fields")):
+        inner += hints.hints_of(cls).values()
+    return any(_mentions_table(each, seen) for each in inner)
+
+
+def _union(members: tuple[Any, ...]) -> Converter:
+    choices = [(_classes(member), table_converter(member)) for member in members]
+    is_a = cache(lambda index: _test_for(members[index]))
+
+    def convert(value: Any) -> Any:
+        outcomes = {
+            index: converter(value) if converter else value
+            for index, (classes, converter) in enumerate(choices)
+            if isinstance(value, classes) or (isinstance(value, dict) and Table in classes)
+        }
+        if len(outcomes) == 1 or all(each is value for each in outcomes.values()):
+            return next(iter(outcomes.values()), value)
+        # Only the contents tell which member it is. One that takes it as it is comes first.
+        ranked = sorted(outcomes.items(), key=lambda pair: pair[1] is not value)
+        return next((each for index, each in ranked if is_a(index)(each)), value)
+
+    return convert
+
+
+def _test_for(annotation: Any) -> Callable[[Any], bool]:
+    from sergent.scene.validation import SceneType  # which is built on this module
+
+    return SceneType(annotation).accepts
+
+
+def _classes(annotation: Any) -> tuple[type, ...]:
+    """The classes that a value of this type may be an instance of."""
+    if hints.is_wrapper(annotation):
+        return _classes(get_args(annotation)[0])
+    if get_origin(annotation) in (typing.Union, types.UnionType):
+        return tuple(cls for member in get_args(annotation) for cls in _classes(member))
+    if get_origin(annotation) is typing.Literal:
+        return tuple(map(type, get_args(annotation)))
+    if hints.class_of(annotation) is None and (named := _named_type(annotation)):
+        return _classes(named)
+    return (hints.instance_class(annotation) or object,)
+
+
+def _in_every_part(convert: Converter | None) -> Converter | None:
+    if convert is None:
+        return None
+    return lambda value: (
+        with_rows_converted(value, convert)
+        if type(value) is Table
+        else _in_parts(value, lambda _: convert)
+    )
+
+
+def _in_parts(value: Any, converter_for: Callable[[Any], Converter | None]) -> Any:
+    parts = children(value)
+    edits = {
+        key: converted
+        for key, part in parts.items()
+        if (convert := converter_for(key)) and (converted := convert(part)) is not part
+    }
+    if not edits:
+        return value
+    shape, merged = shape_of(type(value)), {**parts, **edits}
+    return shape.build(value, list(merged.values()) if shape.kind == "sequence" else merged)

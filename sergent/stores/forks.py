@@ -1,0 +1,110 @@
+"""What a fork waits for, and what its child starts afresh. Only the forking thread lives on."""
+
+import ctypes
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+_Hooks = weakref.WeakKeyDictionary[Any, Callable[[Any], None]]
+
+_PATIENCE = 3.0
+"""Seconds that a fork waits. What it waits for may be a guard that is waiting for the fork."""
+
+_before: _Hooks = weakref.WeakKeyDictionary()
+_in_child: _Hooks = weakref.WeakKeyDictionary()
+
+
+def before(owner: T, hook: Callable[[T], None]) -> None:
+    """While `owner` lives, call `hook(owner)` when a fork has done its waiting."""
+    with _gate.lock:
+        _before[owner] = hook
+
+
+def in_child(owner: T, hook: Callable[[T], None]) -> None:
+    """While `owner` lives, call `hook(owner)` in each forked child."""
+    _in_child[owner] = hook
+
+
+def held_off(work: Callable[[], T], *, writes: bool = False) -> T:
+    """Do `work`, which a fork must not cut in two."""
+    gate, thread = _gate, threading.get_ident()
+    if thread in gate.inside or thread in gate.forks:
+        return work()
+    try:
+        with gate.lock:
+            # While a commit is under way reads go on, since its guard may be waiting for one.
+            while gate.forks and (writes or not any(gate.inside.values())):
+                gate.changed.wait()
+            gate.inside[thread] = writes
+        return work()
+    finally:
+        with gate.lock:
+            gate.inside.pop(thread, None)
+            if gate.forks:
+                gate.changed.notify_all()
+
+
+def keep_forever(connection: object) -> None:
+    """Python would otherwise close it, at the latest as the process ends."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(connection))
+
+
+class _Gate:
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.changed = threading.Condition(self.lock)
+        self.forks: set[int] = set()
+        """The threads that are about to fork."""
+        self.inside: dict[int, bool] = {}
+        """The threads that hold a fork off, and whether each writes."""
+
+    def is_clear(self) -> bool:
+        if self.inside.get(threading.get_ident()):  # a guard forks, and other writers wait for it
+            return all(self.inside.values())
+        return self.inside.keys() <= {threading.get_ident()}
+
+
+_gate = _Gate()
+
+
+def _before_fork() -> None:
+    _gate.lock.acquire()
+    _gate.forks.add(threading.get_ident())
+    _gate.changed.wait_for(_gate.is_clear, _PATIENCE)
+    for owner, hook in list(_before.items()):
+        hook(owner)
+
+
+def _in_parent() -> None:
+    _gate.forks.discard(threading.get_ident())
+    _gate.changed.notify_all()
+    _gate.lock.release()
+
+
+def _in_forked_child() -> None:
+    global _gate
+    _gate = _Gate()
+    for owner, hook in list(_in_child.items()):
+        hook(owner)
+    if sys.version_info < (3, 12):
+        _unlock_cached_properties()
+
+
+def _unlock_cached_properties() -> None:
+    """In Python 3.11 each has one lock for all instances, which a lost thread may have held."""
+    ours = [module for name, module in sys.modules.items() if name.startswith("sergent.")]
+    for cls in {each for module in ours for each in vars(module).values() if type(each) is type}:
+        for member in vars(cls).values():
+            if type(member) is cached_property:
+                vars(member)["lock"] = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_forked_child
+    )
