@@ -154,7 +154,8 @@ def _record(annotation: Any, data: Any, path: Path) -> Any:
     computed = {key for pair in shape_of(cls).computed_fields.items() for key in pair}
     given = {key: part for key, part in _expect(dict, data).items() if key not in computed}
     arguments, later = {}, {}
-    for name, field in known.fields.items():
+    # Tags first, so that the wrong member of a union fails before it has read all that it holds.
+    for name, field in sorted(known.fields.items(), key=lambda each: not _is_tag(each[1])):
         place, part = _found(data, spellings(name, field))
         inner = _type(field.annotation)
         if part is ABSENT or field.private:
@@ -176,6 +177,10 @@ def _record(annotation: Any, data: Any, path: Path) -> Any:
     for name, part in later.items():
         object.__setattr__(record, name, part)
     return record
+
+
+def _is_tag(field: Field) -> bool:
+    return get_origin(field.annotation) is typing.Literal
 
 
 def _field(record: _Type, name: str, data: Any, path: Path) -> Any:

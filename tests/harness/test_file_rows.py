@@ -5,11 +5,20 @@ import random
 import sys
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Annotated
 
 import attrs
 import pytest
-from pydantic import AfterValidator, AliasChoices, AliasPath, BaseModel, Field, SecretStr
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    AliasPath,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    SecretStr,
+)
 from pyrsistent import PRecord, field
 from typing_extensions import TypedDict
 
@@ -41,6 +50,21 @@ class Note:
 class Item:
     id: int
     title: str
+
+
+class Finished(Task):
+    by: str = "me"
+
+
+class Board(BaseModel):
+    todo: list[Task]
+    finished: list[Finished] = []
+
+
+class Ticket(BaseModel):
+    id: int
+    title: str
+    status: str
 
 
 def rows(*titles):
@@ -201,6 +225,18 @@ def test_equal_rows_of_a_copy_keep_their_order(edit):
             lambda s: s.later.append(Task(title=s.todo.pop().title.upper())),
             "todo/0",
         ),
+        (
+            Board,
+            {"todo": [A, B]},
+            lambda s: s.finished.append(Finished(**s.todo.pop().model_dump())),
+            "todo/1",
+        ),
+        (
+            list[Ticket],
+            [A | {"id": 1, "status": "open"}, B | {"id": 2, "status": "open"}],
+            lambda s: s.__setitem__(1, Ticket(id=2, title="z", status="open")),
+            "1",
+        ),
     ],
 )
 def test_a_row_that_may_or_may_not_be_an_old_one_is_refused(edit, scene_type, data, change, place):
@@ -220,6 +256,84 @@ def test_rows_that_a_validator_sorts_or_a_set_holds_keep_their_keys(edit):
     assert found == [C, A | {"done": True}, B]
     found = edit(set[Note], [C, A, B], lambda s: s.remove(Note("a")))
     assert found == [C, B]
+
+
+def test_sorted_rows_are_told_apart_by_converted_values_and_by_defaults(edit):
+    class Event(BaseModel):
+        at: datetime
+        title: str
+        rank: int = 0
+
+    def change(events):
+        for event, title in zip(events, "yz", strict=True):
+            event.title = title
+
+    in_order = AfterValidator(lambda s: sorted(s, key=lambda event: (event.at, event.rank)))
+    late = {"at": "2026-02-01T09:00", "title": "a", "ticket": 1}
+    for differences in ({"at": "2026-01-01T09:00"}, {"rank": -1}):
+        early = late | differences | {"ticket": 2}
+        found = edit(Annotated[list[Event], in_order], [late, early], change)
+        assert found == [late | {"title": "z"}, early | {"title": "y"}]
+
+
+def test_a_row_that_a_validator_drops_is_not_taken_for_its_namesake(edit):
+    pending = Annotated[list[Task], AfterValidator(lambda s: [t for t in s if not t.done])]
+    found = edit(
+        pending, [B | {"title": "a", "done": True}, A], lambda s: setattr(s[0], "title", "z")
+    )
+    assert found == [B | {"title": "a", "done": True}, A | {"title": "z"}]
+
+
+def test_text_that_a_validator_tidies_is_found_in_a_set(edit):
+    tags = set[Annotated[str, AfterValidator(lambda tag: tag.strip().lower())]]
+    assert edit(tags, ["Bug", " UI", "docs"], lambda s: s.remove("bug")) == [" UI", "docs"]
+
+
+@pytest.mark.parametrize(
+    ("declared", "reshape", "written", "change"),
+    [
+        (list[Task], lambda row: [row], lambda row: row, lambda s: s.rows.append(Task(title="z"))),
+        (
+            dict[str, Task],
+            lambda rows: {row["title"]: row for row in rows},
+            lambda row: [row],
+            lambda s: setattr(s.rows["a"], "done", True),
+        ),
+        (
+            list[Task] | None,
+            lambda row: [row],
+            lambda row: row,
+            lambda s: vars(s).update(rows=None, other=[Task(title="z"), *s.rows]),
+        ),
+    ],
+)
+def test_what_a_validator_reshapes_is_rewritten_only_if_no_key_is_lost(
+    edit, declared, reshape, written, change
+):
+    shape = type(written(A))
+
+    class Sheet(BaseModel):
+        rows: Annotated[declared, BeforeValidator(lambda v: reshape(v) if type(v) is shape else v)]
+        other: list[Task] = []
+
+    told = edit.refusal(Sheet, {"rows": written(A)}, change)
+    assert "gives rows another shape" in told and "(ticket)" in told
+    wanted = Sheet(rows=written(A))
+    change(wanted)
+    assert Sheet(**edit(Sheet, {"rows": written({"title": "a"})}, change)) == wanted
+
+
+def test_a_root_that_becomes_a_child_takes_its_keys_along(edit):
+    class Tree(BaseModel):
+        title: str
+        children: list["Tree"] = []
+
+    found = edit(Tree, A, lambda s: Replace(Tree(title="top", children=[s])))
+    assert found == {"title": "top", "children": [A]}
+
+
+def test_a_row_that_is_there_twice_is_written_twice_as_it_was(edit):
+    assert edit(list[Task], [A, B], lambda s: s.insert(0, s[1])) == [B, A, B]
 
 
 def test_keys_keep_their_spelling_and_a_new_row_follows_its_neighbour(edit):

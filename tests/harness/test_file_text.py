@@ -213,3 +213,15 @@ def test_a_rebuilt_row_keeps_its_comment_beside_a_new_one(edit):
 
     found = edit(list[dict[str, int]], '[\n  {"a": 1, "b": 2} // mine\n]', change)
     assert found == '[\n  {"a": 5, "b": 5},\n  {"a": 1, "b": 3} // mine\n]'
+
+
+@pytest.mark.parametrize("comment", ["// 8080,", '// "b"', "/* true */", "// -1.5, // old"])
+def test_an_item_that_is_commented_out_outlives_the_one_below(edit, comment):
+    found = edit(list[int], f"[\n  80,\n  {comment}\n  443,\n  22\n]", lambda s: s.remove(443))
+    assert found == f"[\n  80,\n  {comment}\n  22\n]"
+
+
+def test_a_members_comment_does_not_pass_to_an_item_that_happens_to_be_equal(edit):
+    text = '{\n "ports": [80],\n "retries": 3 // times\n}'
+    found = edit(dict, text, lambda s: (s.pop("retries"), s["ports"].append(3)))
+    assert found == '{\n "ports": [80, 3]\n}'

@@ -3,7 +3,7 @@
 import enum
 import sys
 import typing
-from collections import OrderedDict, defaultdict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
@@ -29,6 +29,7 @@ from typing_extensions import TypeAliasType, TypedDict
 
 import sergent as sg
 from sergent_harness import InputError
+from sergent_harness.scene_file import SceneFile
 from sergent_harness.scene_json import scene_from_json, scene_to_json
 from tests.harness.scene_files import Replace, run_of
 
@@ -349,3 +350,59 @@ def test_what_its_declared_type_allows_is_written(edit):
         "animals": [{}, {"kind": "fox"}],
         "recent": ["b", "c"],
     }
+
+
+def test_a_counter_is_a_dict_and_a_model_may_ask_for_enum_values(edit):
+    class Colour(enum.Enum):
+        RED = "red"
+
+    class Chart(BaseModel, use_enum_values=True):
+        counts: list[dict[str, int]] = []
+        colours: list[Colour] = []
+
+    def change(chart):
+        chart.counts += [Counter("aab"), defaultdict(int, c=1)]
+        chart.colours.append(Colour.RED)
+
+    assert edit(Chart, {}, change) == {"counts": [{"a": 2, "b": 1}, {"c": 1}], "colours": ["red"]}
+
+
+def test_a_computed_field_that_raises_is_refused_with_its_path(edit):
+    class Cart(BaseModel):
+        prices: list[int]
+
+        @computed_field
+        def mean(self) -> float:
+            return sum(self.prices) / len(self.prices)
+
+    told = edit.refusal(list[Cart], [{"prices": [2], "mean": 2}], lambda s: s[0].prices.clear())
+    assert "0/mean raised ZeroDivisionError" in told
+    edit.read(Cart, {"prices": [], "mean": 0})
+    assert SceneFile(edit.path, Cart).text_for(Cart(prices=[2])) == '{"prices": [2], "mean": 2.0}'
+
+
+READS = []
+
+
+@attrs.frozen
+class Sum:
+    term: "Sum | Product | Annotated[int, BeforeValidator(lambda n: READS.append(n) or n)]"
+    sign: Literal["+"]
+
+
+@attrs.frozen
+class Product:
+    term: "Sum | Product | Annotated[int, BeforeValidator(lambda n: READS.append(n) or n)]"
+    sign: Literal["*"]
+
+
+def test_a_deep_tagged_union_is_not_read_again_for_each_member():
+    def reads(depth):
+        data = 1
+        for _ in range(depth):
+            data = {"term": data, "sign": "*"}
+        READS.clear()
+        assert type(scene_from_json(Sum | Product, data, "It")) is Product
+        return READS.count(1)
+
+    assert reads(8) == reads(2) > 0

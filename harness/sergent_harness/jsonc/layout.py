@@ -12,7 +12,10 @@ _AFTER = re.compile(
     rf"(?P<trail>(?P=bare)|{_INLINE}(?=[ \t]*(?:[\r\n]|[\]}}]))|)"
 )
 _OPENING = re.compile(rf"{_INLINE}(?=[ \t]*[\r\n])|")
-_COMMENTED_OUT = re.compile(r'/[/*]\s*(?:"[^"]*"\s*[:,]|[{\[])')
+_SCALAR = r'"[^"]*"|-?\d[\d.]*|true|false|null'
+_COMMENTED_OUT = re.compile(
+    rf'/[/*]\s*(?:"[^"]*"\s*[:,]|[{{\[]|(?:{_SCALAR})[\s,]*(?:$|/[/*]|\*/))'
+)
 _PIECE = re.compile(rf"({COMMENT})|,|\s+")
 
 

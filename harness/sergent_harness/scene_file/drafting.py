@@ -1,15 +1,17 @@
 """What a Scene's file is to hold: its own text, with the differences between two Scenes."""
 
+import contextlib
 from collections import defaultdict
 from functools import cache
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 from sergent.scene.equality import same
-from sergent.scene.paths import ABSENT, Path
+from sergent.scene.paths import ABSENT, Path, describe
 from sergent.scene.shapes import children, shape_of
 from sergent_harness.jsonc.document import Span
 from sergent_harness.jsonc.splice import Part, kept_parts, new_part
+from sergent_harness.scene_file.errors import Unwritable
 from sergent_harness.scene_file.matching import Matching
 from sergent_harness.scene_file.outline import Node
 from sergent_harness.scene_file.placing import Places, computed_keys, find
@@ -45,6 +47,8 @@ class Draft:
             if isinstance(new.data, dict):
                 return Part({key: part for key, part, _ in entries}, span)
             return Part([part for _, part, _ in entries], span)
+        if old:
+            self._places.check_rewritable(old)
         return Part(self._new_content(new, like), span)
 
     def _is_untouched(self, new: Node) -> bool:
@@ -85,6 +89,8 @@ class Draft:
             before = old.parts.get(key)
             if before and self._sources.get(part) is before and self._untouched(part):
                 continue
+            if before and part.kind == "leaf" and part.form == before.form:
+                continue  # in a row that is there twice, only one of the two is matched
             twin = like and find(like, part.spellings)
             if home := before and self._places.of(before):
                 _put(content, _path(home, span), self.part(part, twin or home))
@@ -93,9 +99,7 @@ class Draft:
                 content[spelt] = self.part(part, twin)
         for key, name in computed_keys(new).items():
             if key in content and key not in new.parts:
-                data = computed_json(new.value, name)
-                if not same(data, computed_json(old.value, name)):
-                    content[key] = content[key]._replace(content=new_part(data).content)
+                content[key] = _recomputed(content[key], new, old, name)
         return content
 
     def _places_of_tuple(self, new: Node, old: Node, span: Span) -> list[Part]:
@@ -138,6 +142,21 @@ class Draft:
         if all(rank[known[first]] < rank[known[second]] for first, second in pairwise(homes)):
             return _merged(in_file, entries, homes)
         return _merged(entries, in_file, homes)
+
+
+def _recomputed(written: Part, new: Node, old: Node, name: str) -> Part:
+    """A computed field, which is the user's code and may fail on either record."""
+    try:
+        data = computed_json(new.value, name)
+    except Exception as error:
+        raise Unwritable(
+            f"the computed field at {describe((*new.path, name))} raised {error!r}. "
+            "Have it return a value for this Scene, or remove it from the file."
+        ) from error
+    with contextlib.suppress(Exception):
+        if same(data, computed_json(old.value, name)):
+            return written
+    return written._replace(content=new_part(data).content)
 
 
 def _merged(order: list[_Entry], others: list[_Entry], both: dict[Span, _Entry]) -> list[_Entry]:

@@ -15,7 +15,8 @@ from sergent_harness.errors import InputError
 from sergent_harness.files import parse_document, parse_json, read_bytes, replace_file
 from sergent_harness.jsonc.splice import splice
 from sergent_harness.scene_file.drafting import Draft
-from sergent_harness.scene_file.matching import Matching, Unknown
+from sergent_harness.scene_file.errors import Unwritable
+from sergent_harness.scene_file.matching import Matching
 from sergent_harness.scene_file.outline import Forms, outline
 from sergent_harness.scene_file.placing import Places
 from sergent_harness.scene_file.read_back import losses
@@ -69,13 +70,8 @@ class SceneFile:
             return self._spliced(scene)
         except RecursionError:
             problem = "it is nested too deeply. Flatten it, with IDs for links."
-        except Unknown as unknown:
-            problem = (
-                f"the row at {describe(unknown.row.path)} has keys that its type does not declare "
-                f"({', '.join(unknown.keys[:5])}), and a new row may or may not be that one. "
-                "Declare those keys. Or edit a row in place or with model_copy, replace or "
-                "evolve, and add and remove rows in separate Runs."
-            )
+        except Unwritable as error:
+            problem = str(error)
         raise InputError(f"{self._path} is unchanged, because {problem}")
 
     def _spliced(self, scene: object) -> str:

@@ -12,16 +12,10 @@ from functools import cache
 from itertools import pairwise
 from typing import Any
 
-from sergent.scene.paths import Path
+from sergent.scene.paths import Path, describe
+from sergent_harness.scene_file.errors import Unwritable
 from sergent_harness.scene_file.outline import Node
 from sergent_harness.scene_file.placing import Places
-
-
-class Unknown(Exception):
-    """A row with undeclared keys may or may not be one of the new rows."""
-
-    def __init__(self, row: Node, keys: list[str]) -> None:
-        self.row, self.keys = row, keys
 
 
 class Matching:
@@ -44,7 +38,7 @@ class Matching:
         for node in new.walk():
             if node.path in origins and (source := olds.get(origins[node.path])):
                 self._pair(node, source)
-        if new not in self.sources:
+        if new not in self.sources and old not in self.taken:
             self._pair(new, old)
         self._descend(new, self._match_parts)
         for node in self._match_across(old, new):
@@ -151,6 +145,8 @@ class Matching:
             was, holder = pairs.get(part), part.parent and self.sources.get(part.parent)
             if not was or was in self.taken or part in self.sources:
                 continue
+            if part.kind == "leaf" and isinstance(part.key, str) != isinstance(was.key, str):
+                continue  # an item that equals a member's value is more likely a coincidence
             if holder and holder.is_keyed:  # its key may say that it is another row
                 rival = holder.parts.get(part.key)
                 doubtful = rival and rival not in self.taken and part.form != was.form
@@ -201,11 +197,11 @@ class Matching:
         }
 
     def _is_same_row(self, new: Node, old: Node, shared: list[Any]) -> bool:
-        if "id" in shared and len(self._kept(new, old)) > 1:  # an `id` alone may have been reused
-            return True
-        named = any(key == "id" or _is_text(old.parts[key]) for key in shared)
         own = {key for key, field in self._fields(old).items() if self._places.of(field)}
-        return named and own <= self._kept(new, old)
+        kept = self._kept(new, old)
+        if "id" in shared and len(own & kept) > 1:  # an `id` alone may have been reused
+            return True
+        return own <= kept and any(key == "id" or _is_text(old.parts[key]) for key in shared)
 
     def _kept(self, new: Node, old: Node) -> set[Any]:
         """The fields that the file gives `old`, and that `new` has too."""
@@ -258,8 +254,14 @@ class Matching:
             names = [(k, v.form) for k, v in self._fields(row).items() if k == "id" or _is_text(v)]
             shares = not values.isdisjoint([*names, *_but_for_one_field(row)])
             alike = own & kinds[False] or (own & kinds[True] and (shares or not labelled))
-            if (alike or row in replaced) and (keys := self._places.undeclared(row)):
-                raise Unknown(row, keys)
+            converted = not values.isdisjoint(self._texts(row) or ())  # perhaps to another class
+            if (alike or converted or row in replaced) and (keys := self._places.undeclared(row)):
+                raise Unwritable(
+                    f"the row at {describe(row.path)} has keys that its type does not declare "
+                    f"({', '.join(keys[:5])}), and a new row may or may not be that one. "
+                    "Declare those keys. Or edit a row in place or with model_copy, replace or "
+                    "evolve, and add and remove rows in separate Runs."
+                )
 
 
 def _sort(node: Node) -> Any:

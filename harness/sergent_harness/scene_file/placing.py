@@ -8,12 +8,13 @@ from types import GenericAlias
 from typing import Any
 
 from sergent.scene.json_form import json_key
-from sergent.scene.paths import ABSENT, Path
+from sergent.scene.paths import ABSENT, Path, describe
 from sergent.scene.shapes import shape_of
 from sergent_harness.errors import InputError
 from sergent_harness.jsonc.document import Span
-from sergent_harness.scene_file.outline import Node, scalar
-from sergent_harness.scene_json import scene_from_json, scene_to_json
+from sergent_harness.scene_file.errors import Unwritable
+from sergent_harness.scene_file.outline import Node, outline, scalar
+from sergent_harness.scene_json import scene_from_json
 
 
 class Places:
@@ -23,6 +24,7 @@ class Places:
         self._root = root
         self._within: dict[Node, dict[Span, Node]] = {}
         self._spans: dict[Node, Span] = {}
+        self._rewritable: set[Node] = set()
 
     def of(self, node: Node) -> Span | None:
         if node.parent is None:
@@ -44,6 +46,21 @@ class Places:
             return []
         known, computed = self.within(node), computed_keys(node)
         return [key for key, part in span.parts.items() if not (part in known or key in computed)]
+
+    def check_rewritable(self, node: Node) -> None:
+        """A validator may have reshaped what it read, so that the rows within have no place."""
+        while not (span := self.of(node)) and node.parent:
+            node = node.parent
+        if not span or self.within(node) or node in self._rewritable:
+            return
+        if type(span.data) is not type(node.data) and (keys := _keys(span.data) - _keys(node.data)):
+            raise Unwritable(
+                f"a validator gives {describe(node.path) if node.path else 'the Scene'} another "
+                f"shape than the file does, and writing it would lose keys "
+                f"({', '.join(sorted(keys)[:5])}). Declare those keys, or give the file the shape "
+                "that its type declares."
+            )
+        self._rewritable.add(node)
 
 
 def computed_keys(node: Node) -> dict[str, str]:
@@ -98,33 +115,74 @@ def _paired_items(node: Node, span: Span) -> dict[Span, Node]:
     for number, leaves in enumerate(held):
         for leaf in leaves:
             holders[leaf].append(number)
+    folded = {_folded(leaf): leaf for leaf in holders}
 
-    def evidence(data: object) -> set[Any]:
-        return {leaf for leaf in _leaves(data) if leaf in holders}  # the rest were converted
+    def evidence(leaves: set[Any]) -> set[Any]:
+        return {leaf if leaf in holders else folded.get(_folded(leaf)) for leaf in leaves} - {None}
 
-    written = [evidence(place.data) for place in places]
-    if node.kind == "sequence" and len(written) == len(held) and all(map(_agree, written, held)):
-        return dict(zip(places, parts, strict=True))
-    classes = {type(part.value) for part in parts if part.value is not ABSENT}
+    def in_order(written: list[set[Any]]) -> bool:
+        is_whole = node.kind == "sequence" and len(places) == len(parts)
+        return is_whole and all(map(_agree, map(evidence, written), held))
+
+    written = [set(_leaves(place.data)) for place in places]
+    unique = (any(len(holders.get(leaf, ())) == 1 for leaf in leaves) for leaves in written)
+    if not (all(unique) and in_order(written)):
+        classes = {type(part.value) for part in parts if part.value is not ABSENT}
+        for place, leaves in zip(places, written, strict=True):
+            if not holders.keys() >= leaves or not leaves:  # reading converts some, such as a time
+                leaves.update(_as_read(place, classes, with_defaults=not evidence(leaves)))
+        if not in_order(written):
+            return _searched(node, places, written, list(map(evidence, written)), holders)
+    return dict(zip(places, parts, strict=True))
+
+
+def _searched(
+    node: Node,
+    places: list[Span],
+    written: list[set[Any]],
+    evidence: list[set[Any]],
+    holders: dict[Any, list[int]],
+) -> dict[Span, Node]:
+    """Each place with the first free item that has all of its evidence."""
+    parts, declared = list(node.parts.values()), {keys for keys, _ in holders}
+    sets = {leaf: set(numbers) for leaf, numbers in holders.items()}
 
     @cache  # equal items share one search
     def fitting(leaves: frozenset[Any]) -> deque[int]:
-        rarest = min((holders[leaf] for leaf in leaves), key=len, default=[])
-        return deque(number for number in rarest if leaves <= held[number])
+        rarest, *others = sorted((sets[leaf] for leaf in leaves), key=len) or [set()]
+        return deque(sorted(rarest.intersection(*others)))
+
+    def doubt(n: int) -> tuple[int, int]:
+        """A place chooses early if the Scene has a value for each of its fields, and few fit."""
+        found = {keys for keys, _ in evidence[n]}
+        missing = declared.intersection(keys for keys, _ in written[n]) - found
+        return len(missing), len(fitting(frozenset(evidence[n])))
 
     paired, taken = {}, set()
-    for place, leaves in zip(places, written, strict=True):
-        for cls in () if leaves else classes:
-            for read in _read_as(cls, place.data):
-                leaves |= evidence(scene_to_json(read))
-        left = fitting(frozenset(leaves))
+    for n in sorted(range(len(places)), key=doubt):
+        left = fitting(frozenset(evidence[n]))
         spare = 1 if node.kind == "set" else 0  # a member may be there twice
         while len(left) > spare and left[0] in taken:
             left.popleft()
         if left:
-            paired[place] = parts[left[0]]
+            paired[places[n]] = parts[left[0]]
             taken.add(left[0])
-    return paired
+    return {place: paired[place] for place in places if place in paired}
+
+
+def _as_read(place: Span, classes: set[type], *, with_defaults: bool) -> Iterator[Any]:
+    """Defaults are weak evidence, since the list's validator may have filled those fields in."""
+    for row in (outline(read, {}) for cls in classes for read in _read_as(cls, place.data)):
+        data = row.data
+        if not with_defaults and row.kind == "record" and isinstance(data, dict):
+            data = {part.key: part.data for part in _paired(row, place).values()}
+        yield from _leaves(data)
+
+
+def _folded(leaf: Any) -> Any:
+    """Validators often trim text, or change its case."""
+    keys, (_, data) = leaf
+    return (keys, data.strip().casefold()) if isinstance(data, str) else leaf
 
 
 def _agree(written: set[Any], held: set[Any]) -> bool:
@@ -145,6 +203,13 @@ def _leaves(data: Any, keys: Path = ()) -> Iterator[Any]:
             yield from _leaves(part, keys)
     else:
         yield keys, scalar(data)
+
+
+def _keys(data: object) -> set[str]:
+    """At any depth."""
+    if isinstance(data, dict):
+        return set(data).union(*map(_keys, data.values()))
+    return set().union(*map(_keys, data)) if isinstance(data, list) else set()
 
 
 def _read_as(annotation: Any, data: object) -> list[Any]:

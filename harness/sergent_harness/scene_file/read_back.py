@@ -1,9 +1,11 @@
 """Where a Scene that was read back differs from the one that was written."""
 
 import enum
-from collections import OrderedDict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, get_origin
+
+from pydantic import BaseModel
 
 from sergent.scene.equality import Comparison, same
 from sergent.scene.json_form import json_form, json_text
@@ -21,11 +23,16 @@ class Loss(NamedTuple):
     """The field outside `__init__` that it is in. Reading may work such a field out anew."""
 
 
-def losses(wanted: Any, found: Any, path: Path = ()) -> Iterator[Loss]:
+def losses(wanted: Any, found: Any, path: Path = (), enum_values: bool = False) -> Iterator[Loss]:
+    """`enum_values` is the `use_enum_values` of the model that holds them."""
     if Comparison(exact=True).same(wanted, found):
         return
     if is_numpy_scalar(wanted) and not is_numpy_scalar(found):
         wanted = wanted.item()
+    if enum_values and isinstance(wanted, enum.Enum) and not isinstance(found, enum.Enum):
+        wanted = wanted.value
+    if type(wanted) in (Counter, defaultdict) and type(found) is dict:
+        wanted = dict(wanted)  # as with a `StrEnum`, it is what was declared and equal to it
     if isinstance(wanted, enum.Enum) and type(found) in (str, int) and wanted == found:
         return  # a `StrEnum` where a `str` is declared, which it is too
     shape, classes = shape_of(type(wanted)), {type(wanted), type(found)}
@@ -46,15 +53,17 @@ def losses(wanted: Any, found: Any, path: Path = ()) -> Iterator[Loss]:
         if len(wanted) != len(found) or len(these) < len(wanted):  # secrets all look alike
             yield Loss(path, _NO_FORM)
         for text in these | those:
-            for loss in losses(these.get(text, ABSENT), those.get(text, ABSENT)):
+            for loss in losses(these.get(text, ABSENT), those.get(text, ABSENT), path, enum_values):
                 yield Loss(path, loss.remedy)
     elif type(wanted) is OrderedDict and list(wanted) != list(found):
         yield Loss(path, "Its keys would differ, or come in another order. " + _NO_FORM)
     else:
-        yield from _in_parts(wanted, found, path)
+        yield from _in_parts(wanted, found, path, enum_values)
 
 
-def _in_parts(wanted: Any, found: Any, path: Path) -> Iterator[Loss]:
+def _in_parts(wanted: Any, found: Any, path: Path, enum_values: bool) -> Iterator[Loss]:
+    if isinstance(wanted, BaseModel):
+        enum_values = wanted.model_config.get("use_enum_values", False)
     shape, these, those = shape_of(type(wanted)), children(wanted), children(found)
     keys = {key: key for key in those}
     for key in {**these, **those}:
@@ -67,5 +76,5 @@ def _in_parts(wanted: Any, found: Any, path: Path) -> Iterator[Loss]:
         if field and type(part) is tuple and get_origin(field.annotation) is Sequence:
             part = list(part)  # the field's type allows either
         derived = shape.kind == "record" and not (field and field.argument)
-        for loss in losses(part, read, (*path, key)):
+        for loss in losses(part, read, (*path, key), enum_values):
             yield loss._replace(derived=(*path, key)) if derived else loss
