@@ -122,13 +122,13 @@ class _Diff:
 
     def _dict(self, shape: Shape, before: Any, draft: Any, path: Path) -> Any:
         old, new, start = shape.parts(before), shape.parts(draft), len(self.steps)
-        if not shape.keeps_order or (len(old) <= len(new) and all(map(is_, old, new))):
-            edits = self._parts(old, new, path)
-            return shape.rewritten(before, edits) if edits else before
-        ranges = [KeyRange(list(old), list(new), ABSENT)]
-        if _has_retyped_key(ranges):
+        same_keys = len(old) <= len(new) and all(map(is_, old, new))
+        ranges = [] if same_keys else [KeyRange(list(old), list(new), ABSENT)]
+        if ranges and _has_retyped_key(ranges):
             return self._replace(before, draft, path)
         edits = self._parts(old, new, path)
+        if same_keys or not shape.keeps_order:
+            return shape.rewritten(before, edits) if edits else before
         return self._ordered(shape, before, edits, ranges, lambda _: next_keys(old), path, start)
 
     def _table(self, shape: Shape, before: Any, draft: Any, path: Path) -> Any:

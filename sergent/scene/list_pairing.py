@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from itertools import accumulate, islice
 from typing import Any, NamedTuple
@@ -60,6 +61,8 @@ class Pairer:
         self.comparison = Comparison(exact=True)
         self._by_id: dict[int, Hashable] = {}
         self._by_content: dict[Hashable, object] = {}
+        self._sample: int | None = 8  # rows of a Table, since all of them would cost the Scene
+        self._samples_cut = False
 
     def pair(self, old: Items, new: Items) -> Pairing:
         in_place = [(index, index) for index in range(min(len(old), len(new)))]
@@ -71,6 +74,9 @@ class Pairer:
             if not any(self._token(new[index]) in tokens for index in differing):  # so none moved
                 return Pairing(in_place, {}, set(range(len(new))) - differing)
         was, now = list(map(self._token, old)), list(map(self._token, new))
+        if self._samples_cut and _has_lookalikes(old, was):  # the other rows may tell them apart
+            self._sample, self._samples_cut, self._by_id = None, False, {}
+            return self.pair(old, new)
         common = common_items(was, now)
         moved = _moved(was, now, common)
         pairs, staying_old = list(common), set(range(len(old))).difference(moved.values())
@@ -120,10 +126,13 @@ class Pairer:
     def _part_tokens(self, value: Any) -> Iterable[Hashable]:
         if shape_of(type(value)).kind == "set":
             return map(self._token, value)
-        if type(value) is Table:  # a sample, since all of it would cost the Scene
-            return [len(value), *((k, self._token(r)) for k, r in islice(rows_in_order(value), 8))]
+        if type(value) is Table:
+            self._samples_cut |= self._sample is not None and len(value) > self._sample
+            rows = islice(rows_in_order(value), self._sample)
+            return [len(value), *((key, self._token(row)) for key, row in rows)]
         parts = children(value)
-        return zip(parts, map(self._token, parts.values()), strict=True)
+        keys = enumerate(parts) if type(value) is OrderedDict else parts
+        return zip(keys, map(self._token, parts.values()), strict=True)
 
 
 def _leaf_content(leaf: object) -> Hashable:
@@ -135,6 +144,11 @@ def _leaf_content(leaf: object) -> Hashable:
 
 def _has_parts(value: object) -> bool:
     return shape_of(type(value)).kind != "leaf"
+
+
+def _has_lookalikes(items: Items, tokens: Sequence[Hashable]) -> bool:
+    found = [token for item, token in zip(items, tokens, strict=True) if _has_parts(item)]
+    return len(set(found)) < len(found)
 
 
 def _moved(was: Sequence[Hashable], now: Sequence[Hashable], common: Pairs) -> dict[int, int]:

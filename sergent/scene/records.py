@@ -138,16 +138,19 @@ class _Model(_WithFields):
 
 
 class _RichModel(_Model):
-    """A pydantic model with private attributes, extra fields or cached properties."""
+    """A pydantic model with private attributes, extra fields, slots or cached properties."""
 
     def __init__(self, cls: type[BaseModel]) -> None:
         super().__init__(cls)
         self.takes_extra = cls.model_config.get("extra") == "allow"
         self._cached = _cached_names(cls)
+        self._slots = _own_slots(cls)
         extras = hints_of(cls).get("__pydantic_extra__") if self.takes_extra else None
         self._convert_extras = table_converter(extras)
 
     def part(self, value: Any, key: Any) -> Any:
+        if key in self._slots:
+            return getattr(value, key, ABSENT)
         for held in (value.__pydantic_private__, value.__pydantic_extra__):
             if held and key in held:
                 return held[key]
@@ -168,14 +171,28 @@ class _RichModel(_Model):
 
     def parts(self, value: Any) -> Any:
         fields = {name: part for name, part in value.__dict__.items() if name not in self._cached}
+        for name in self._slots:
+            if hasattr(value, name):
+                fields[name] = getattr(value, name)
         return fields | (value.__pydantic_extra__ or {}) | (value.__pydantic_private__ or {})
 
+    def create(
+        self, parts: dict[str, Any], extra: dict[str, Any], unset: Collection[str] = ()
+    ) -> Any:
+        slots = self._take_slots(extra)
+        return _with_slots(super().create(parts, extra, unset), slots)
+
+    def _take_slots(self, parts: dict[str, Any]) -> dict[str, Any]:
+        return {name: parts.pop(name) for name in self._slots if name in parts}
+
     def build(self, like: Any, parts: Any) -> Any:
+        slots = self._take_slots(parts)
         private = None if like.__pydantic_private__ is None else self._take_private(parts)
         extra = None
         if like.__pydantic_extra__ is not None:
             extra = {name: parts.pop(name) for name in list(parts) if name not in self.fields}
-        return _model(self.cls, parts, set(like.__pydantic_fields_set__), extra, private)
+        model = _model(self.cls, parts, set(like.__pydantic_fields_set__), extra, private)
+        return _with_slots(model, slots)
 
     def rewritten(self, sealed: Any, edits: dict[Any, Any], moves: Moves = ()) -> Any:
         model = Shape.rewritten(self, sealed, edits)
@@ -185,7 +202,18 @@ class _RichModel(_Model):
 
 def model_shape(cls: type[BaseModel]) -> Shape:
     rich = cls.__private_attributes__ or cls.model_config.get("extra") == "allow"
-    return _RichModel(cls) if rich or _cached_names(cls) else _Model(cls)
+    return _RichModel(cls) if rich or _cached_names(cls) or _own_slots(cls) else _Model(cls)
+
+
+def _own_slots(cls: type[BaseModel]) -> list[str]:
+    slots = _members_of(cls, types.MemberDescriptorType)
+    return [name for name in slots if name not in BaseModel.__slots__]
+
+
+def _with_slots(model: Any, slots: dict[str, Any]) -> Any:
+    for name, part in slots.items():
+        _set(model, name, part)
+    return model
 
 
 def _model(cls: type, fields: object, assigned: object, extra: object, private: object) -> Any:

@@ -5,6 +5,7 @@ Users see only `Change`s. The other steps say where keys go, or keep a change sm
 
 from __future__ import annotations
 
+import enum
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 
 from sergent.scene.equality import same
 from sergent.scene.paths import ABSENT, Path, child, describe, value_at
-from sergent.scene.shapes import Shape, shape_of
+from sergent.scene.shapes import Shape, children, shape_of
 
 
 class Change(NamedTuple):
@@ -126,11 +127,14 @@ def _applied_to_keys(shape: Shape, sealed: Any, steps: Sequence[Step], depth: in
     def known(key: Any) -> Any:
         if type(key) is str or type(key) is int or key is ABSENT or key in by_key:
             return key
-        is_held = shape.part(sealed, key) is not ABSENT
-        return key if is_held else _twin_of(key, chain(reversed(by_key), shape.parts(sealed)))
+        if shape.part(sealed, key) is not ABSENT or _equals_its_copy(key):
+            return key
+        return _twin_of(key, chain(reversed(by_key), shape.parts(sealed)))
 
     for step in steps:
         key, is_own = step.path[depth], len(step.path) == depth + 1
+        if shape.kind == "record" and not isinstance(key, str):  # it was a mapping
+            raise LookupError(describe(step.path[: depth + 1]))
         if is_own and isinstance(step, Move | Place):
             moves.append((known(key), known(step.after)))
             reorders = True
@@ -180,8 +184,18 @@ def _applied_to_items(sealed: Any, steps: Sequence[Step], depth: int) -> list[An
     return [apply_changes(item, own, depth + 1) if own else item for item, own in ring]
 
 
-def _twin_of(key: Any, held: Iterable[Any]) -> Any:
+def _equals_its_copy(key: Any) -> bool:
     """Some keys, such as NaN, are not equal to the copy of them that a store gives back."""
+    cls: Any = type(key)
+    if key is None or (isinstance(key, enum.Enum) and cls.__members__.get(key.name) is key):
+        return True
+    if cls.__eq__ is object.__eq__ or key != key:
+        return False
+    parts = key if shape_of(cls).kind == "set" else children(key).values()
+    return all(map(_equals_its_copy, parts))
+
+
+def _twin_of(key: Any, held: Iterable[Any]) -> Any:
     return next((each for each in held if same(each, key)), key)
 
 

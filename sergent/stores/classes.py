@@ -73,14 +73,25 @@ class Classes:
     def name_of(self, cls: type) -> str:
         if cls not in self._names:
             self._admit_subclasses()
-        if cls not in self._names:
-            raise Misfit(f"the store does not know the class {full_name(cls)}. {_REMEDY}")
-        return self._names[cls]
+        if cls in self._names:
+            return self._names[cls]
+        if not _is_named(cls):
+            raise Misfit(f"the class {full_name(cls)} cannot be stored. Use a model or a dataclass")
+        if cls in self._found:
+            raise Misfit(f"other classes are called {full_name(cls)} too. Give each its own name")
+        raise Misfit(f"the store does not know the class {full_name(cls)}. {_REMEDY}")
+
+    def exact_name(self, cls: type) -> str:
+        """The full name, unless that means another class that the same function made."""
+        name = self.name_of(cls)
+        return full_name(cls) if self._by_name[full_name(cls)] is cls else name
 
     def named(self, name: str, origin: str | None = None, *, same_layout: bool = True) -> Any:
         """The class that was stored as `name`, by a program in which its full name was `origin`."""
         if (origin or name) not in self._by_name:
             self._admit_subclasses()
+        if name in self._by_name and full_name(self._by_name[name]) == origin:
+            return self._by_name[name]  # of two with that full name, the one that was meant
         if origin in self._by_name:
             return self._by_name[origin]
         if same_layout and name in self._declared:  # so the writer declared it too
@@ -138,7 +149,7 @@ class Classes:
         """They are looked for again on a miss, as one may be defined after the store opens."""
         with self._admitting:
             for cls in self._found:  # which grows as it is walked
-                for subclass in list[type](type.__subclasses__(cls)):
+                for subclass in _subclasses(cls):
                     self._reach(subclass)
             self._admit(self._found)
 
@@ -155,6 +166,13 @@ class Classes:
                 self._by_name.setdefault(full_name(cls), cls)
                 if self._by_name.setdefault(name, cls) is cls:
                     self._names[cls] = name
+
+
+def _subclasses(cls: type) -> list[type]:
+    """Without the class that a decorator discards when it adds slots, which may linger."""
+    found = list[type](type.__subclasses__(cls))
+    slotted = {full_name(each) for each in found if "__slots__" in vars(each)}
+    return [each for each in found if "__slots__" in vars(each) or full_name(each) not in slotted]
 
 
 def _classes_in(value: Any, found: dict[type, None]) -> dict[type, None]:

@@ -6,7 +6,7 @@ self, so its value is chosen when it is first read, and kept in a table.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -73,6 +73,17 @@ class Mender:
     def __init__(self, decoder: Decoder, chosen: ChosenDefaults) -> None:
         self._decoder = decoder
         self._chosen = chosen
+        self._twins: dict[str, Any] = {}
+
+    def scene(self, value: Any, later: Any, last: Any) -> Any:
+        """A Scene from before an upgrade function, given the next that is known and the last."""
+        here, there = (self._by_content(self._filled_records(each)) for each in (value, later))
+        self._twins = {
+            content: twins[0]
+            for content, twins in there.items()
+            if len(twins) == len(here[content]) == 1
+        }
+        return self.value(value, later, ("upgraded",), last)
 
     def steps(
         self, steps: Sequence[Step], revision: int, after: object, head: object
@@ -108,6 +119,10 @@ class Mender:
         if shape.kind == "set" or (shape.kind == "sequence" and not shape.fields):
             return shape.build(value, self._items(list(value), later, place, hint))
         invented = self._decoder.invented_in(value)
+        if later is ABSENT and invented and (self._twins or hint is not ABSENT):
+            content = self._content(value)
+            later = self._twins.get(content, ABSENT)  # it may have moved to another container
+            hint = hint if self._content(hint) == content else ABSENT
         parts = dict(children(value))
         renamed = self._by_content(
             part
@@ -135,9 +150,11 @@ class Mender:
         for index, item in enumerate(later_items):
             indices[self._content(item)].append(index)
         found = [indices[each].pop(0) if indices[each] else None for each in contents]
-        has_indices = shape_of(type(later)).kind == "sequence"
+        # In a list that has shrunk, an index may have passed to another item.
+        has_indices = shape_of(type(later)).kind == "sequence" and len(later_items) >= len(items)
         unclaimed = set(range(len(later_items) if has_indices else 0)).difference(found)
-        hints, seen, mended = self._by_content(_listed(hint)), Counter[str](), []
+        hints = self._by_content(_listed(hint) if later is ABSENT else ())
+        seen, mended = Counter[str](), []
         for index, (item, content, twin) in enumerate(zip(items, contents, found, strict=True)):
             twin = index if twin is None and index in unclaimed else twin
             seen[content] += 1
@@ -156,6 +173,12 @@ class Mender:
         holder = shape_of(type(value_at(after, removal.path[:-1])))
         today = value_at(head, removal.path) if holder.kind == "mapping" else ABSENT
         return today if self._content(today) == self._content(removal.before) else ABSENT
+
+    def _filled_records(self, value: Any) -> Iterator[Any]:
+        if any(type(value) is cls for cls, _ in self._decoder.filled_fields):
+            yield value
+        for part in _listed(value) or children(value).values():
+            yield from self._filled_records(part)
 
     def _by_content(self, values: Iterable[Any]) -> defaultdict[str, list[Any]]:
         grouped = defaultdict(list)

@@ -10,6 +10,9 @@ import math
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from datetime import timedelta
+from decimal import Decimal
+from fractions import Fraction
 from types import MappingProxyType
 from typing import Any
 
@@ -19,14 +22,18 @@ from pyrsistent import PDeque, pmap, pset, pvector
 from sergent.scene.equality import same
 from sergent.scene.shapes import is_numpy_scalar, shape_of
 from sergent.scene.table import Table
-from sergent.stores.classes import CHECKED, Classes, full_name, is_named_tuple
+from sergent.stores.classes import CHECKED, Classes, is_named_tuple
 from sergent.stores.leaves import WRITERS, Misfit, joins_in_json, write_numpy
 
 MAX_DEPTH = 128
 """Far enough below Python's own limit that what was written can be read from any stack."""
 
 FACTORIES: dict[str, Any] = {
-    cls.__name__: cls for cls in (bool, int, float, str, list, tuple, dict, set, deque, Counter)
+    cls.__name__: cls
+    for cls in (
+        *(bool, int, float, complex, Decimal, Fraction, timedelta, str, bytes),
+        *(list, tuple, dict, set, frozenset, deque, Counter, OrderedDict, defaultdict, Table),
+    )
 }
 _ITEMS: dict[type, str] = {
     **{cls: f"${cls.__name__}" for cls in (tuple, set, frozenset)},
@@ -103,11 +110,11 @@ class Encoder:
 
     def _name_of(self, cls: type) -> str:
         if cls not in self._names:
-            name = self._classes.name_of(cls)
+            name, exact = self._classes.name_of(cls), self._classes.exact_name(cls)
             is_ours = cls.__module__.partition(".")[0] in ("sergent", "sergent_observability")
-            if name != full_name(cls) and not (self._plain_records or is_ours):
-                self.origins[name] = full_name(cls)
-            self._names[cls] = full_name(cls) if self._plain_records else name
+            if name != exact and not (self._plain_records or is_ours):
+                self.origins[name] = exact
+            self._names[cls] = exact if self._plain_records else name
         return self._names[cls]
 
     def _member(self, member: enum.Enum, depth: int) -> dict[str, Any]:

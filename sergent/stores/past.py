@@ -1,17 +1,19 @@
 """Past versions and commits, in today's classes."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from itertools import groupby
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 from sergent.authority.ledger import Entry
 from sergent.errors import Failure
 from sergent.scene import paths
 from sergent.scene.diff import settle
 from sergent.scene.shapes import shape_of
-from sergent.scene.steps import Step, apply_changes, inverse
+from sergent.scene.steps import Change, Step, apply_changes, inverse
 from sergent.stores.codec import keeps_places
 from sergent.stores.decoding import Decoder
 from sergent.stores.defaults import Mender
@@ -30,6 +32,14 @@ def entries_between(log: Log, form: Form, head: Head, after: int, through: int) 
     return past.chosen.agreed(partial(past.entries_between, after, through))
 
 
+class _Plain(NamedTuple):
+    """A Scene from before an upgrade function, and how many such functions it has been through."""
+
+    revision: int
+    value: Any
+    upgrades: int
+
+
 class _Past:
     def __init__(self, log: Log, form: Form, head: Head) -> None:
         self._log, self._form, self._head = log, form, head
@@ -38,7 +48,7 @@ class _Past:
     def value_at(self, revision: int) -> Any:
         if revision < self._head.upgraded_at:
             snapshot, plain, _ = self._plain_at(revision, self._head.epoch)
-            return self._converter()(plain, snapshot.upgrades)
+            return self._converter(revision)(_Plain(revision, plain, snapshot.upgrades))
         value, start = self._start_for(revision)
         rows = self._log.commits(revision, start)
         steps = self._steps_of(rows, lambda: value)
@@ -96,29 +106,68 @@ class _Past:
         value = self._form.load(snapshot, self._log.value_of(snapshot), decoder)
         return self._form.replay(value, self._log.commits(snapshot.revision, revision), decoder)
 
-    def _converter(self) -> Callable[[Any, int], Any]:
-        """From a plain Scene, and how many upgrade functions it has been through, to today's."""
-        at_upgrade = cache(partial(self.value_at, self._head.upgraded_at))
+    def _plain_commits(
+        self, rows: Sequence[Row]
+    ) -> Iterator[tuple[Row, _Plain, _Plain, tuple[Step, ...]]]:
+        """Each commit with the Scene before it, the Scene after it and its steps."""
+        for epoch, group in groupby(rows, lambda row: row.epoch):
+            of_epoch = list(group)
+            snapshot, value, decoder = self._plain_at(of_epoch[0].revision - 1, epoch)
+            before = _Plain(of_epoch[0].revision - 1, value, snapshot.upgrades)
+            for row in of_epoch:
+                steps = self._form.steps(row, decoder)
+                after = _Plain(row.revision, apply_changes(before.value, steps), before.upgrades)
+                yield row, before, after, steps
+                before = after
 
-        def convert(plain: Any, done: int) -> Any:
-            value = self._form.upgraded(plain, done, decoder := self._form.codec.decoder())
-            if not decoder.invented:
-                return value
-            return Mender(decoder, self.chosen).value(value, at_upgrade(), ("upgraded",))
+    def _converter(self, first: int) -> Callable[[_Plain], Any]:
+        """From a plain Scene, at revision `first` or later, to today's classes."""
+        landmarks = cache(partial(self._landmarks, first))
 
-        return convert
+        def later_than(revision: int) -> tuple[Any, Any]:
+            found = landmarks()
+            return found[bisect_left(found, revision, key=itemgetter(0))][1], found[-1][1]
+
+        return lambda plain: self._converted(plain, partial(later_than, plain.revision))
+
+    def _converted(self, plain: _Plain, later: Callable[[], tuple[Any, Any]]) -> Any:
+        """`later` gives the next landmark and the last, if defaults have to be taken from them."""
+        decoder = self._form.codec.decoder()
+        value = self._form.upgraded(plain.value, plain.upgrades, decoder)
+        return Mender(decoder, self.chosen).scene(value, *later()) if decoder.invented else value
+
+    def _landmarks(self, first: int) -> list[tuple[int, Any]]:
+        """Today's Scene by revision: at the upgrade, and around each commit that displaces rows.
+
+        Between two of them every row stays in its place, so it can be followed through its edits.
+        """
+        last = self._head.upgraded_at
+        plains: dict[int, _Plain] = {}
+        for _, before, after, steps in self._plain_commits(self._log.commits(first, last)):
+            if any(_displaces_row(step, before.value) for step in steps):
+                plains |= {before.revision: before, after.revision: after}
+        found = [(last, self.value_at(last))]
+        for plain in reversed(plains.values()):
+            if plain.revision < last:
+                value = self._converted(plain, lambda: (found[-1][1], found[0][1]))
+                found.append((plain.revision, settle(found[-1][1], value)[0]))  # to share memory
+        return found[::-1]
 
     def _upgraded_entries(self, rows: Sequence[Row]) -> Iterator[Entry]:
         """An upgrade function converts Scenes, so a commit is the diff of two converted ones."""
-        form, convert = self._form, self._converter()
-        for epoch, group in groupby(rows, lambda row: row.epoch):
-            of_epoch = list(group)
-            snapshot, plain, decoder = self._plain_at(of_epoch[0].revision - 1, epoch)
-            value = convert(plain, snapshot.upgrades)
-            for row in of_epoch:
-                plain = form.replay(plain, [row], decoder)
-                value, steps = settle(value, convert(plain, snapshot.upgrades))
-                yield form.entry(row, steps)
+        if not rows:
+            return
+        convert, last, value = self._converter(rows[0].revision - 1), None, None
+        for row, before, after, _ in self._plain_commits(rows):
+            value, steps = settle(value if before is last else convert(before), convert(after))
+            last = after
+            yield self._form.entry(row, steps)
+
+
+def _displaces_row(step: Step, scene: object) -> bool:
+    """Whether it removes or replaces a row of `scene`, or inserts one in front of it."""
+    held = paths.value_at(scene, step.path) if step.before is paths.ABSENT else step.before
+    return type(step) is Change and shape_of(type(held)).kind != "leaf"
 
 
 def _removes_key(steps: Sequence[Step], scene: object) -> bool:

@@ -3,8 +3,9 @@
 import dataclasses
 import enum
 import itertools
-from collections import defaultdict, deque, namedtuple
+from collections import OrderedDict, defaultdict, deque, namedtuple
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import attrs
@@ -12,7 +13,7 @@ import numpy as np
 import pydantic
 import pytest
 from pydantic import BaseModel
-from pyrsistent import pdeque
+from pyrsistent import pdeque, pmap
 
 import sergent as sg
 from tests.scene.changing import mutate, refusal, run_that
@@ -96,10 +97,13 @@ EDITS = {
     "a persistent deque": (pdeque([1], 1), pdeque([1, 2], 2)),
     "a deque in a list": ([deque([1], 1)], [0, deque([1], 2)]),
     "a defaultdict's factory": (defaultdict(list), defaultdict(set)),
+    "other factories": (defaultdict(Decimal), defaultdict(OrderedDict)),
+    "a pmap's key that equals the old one": (pmap({1: "x"}), pmap({True: "x"})),
     "a pseudo-member": (Status.OK, Status(418)),
     "another pseudo-member": (Shade("teal"), Shade("mauve")),
     "a pseudo-member as a key": ({Status.OK: 1}, {Status(418): 1}),
     "keys that equal no copy": ({Shade("teal"): 1, NAN: [1]}, {NAN: [2]}),
+    "such a key in a tuple": ({(1, NAN): [1]}, {(1, NAN): [2]}),
     "unnamed flags": (Mode.READ, Mode(9)),
     "a numpy float": (1.0, np.mean([1.0, 2.0])),
     "other numpy scalars": ([], [*NUMPY, np.str_(""), np.datetime64("2026-01-01")]),
@@ -163,6 +167,31 @@ def test_an_attribute_that_a_model_does_not_declare_is_kept(processes):
         draft.scene["tea"]._discount = 5
         draft.scene["milk"] = having(Price(cents=2), _discount=6)
     assert [row._discount for row in reader().read().scene.values()] == [5, 6]
+
+
+@pytest.mark.parametrize("extra", ["ignore", "allow"])
+def test_a_slot_of_a_model_is_kept(processes, extra):
+    class Noted(BaseModel, extra=extra):
+        __slots__ = ("_note",)
+
+    def noted(note):
+        object.__setattr__(row := Noted(), "_note", note)
+        return row
+
+    writer, reader = processes([noted([1])])
+    with writer.edit() as draft:
+        draft.scene[0]._note.append(2)
+        draft.scene.append(noted([3]))
+    assert [row._note for row in reader().read().scene] == [[1, 2], [3]]
+    assert reader().read(revision=0).scene[0]._note == [1]
+
+
+def test_a_key_added_to_a_mapping_that_is_now_a_record_conflicts(share):
+    authority = share({"it": {}, "sample": Price(cents=0)})
+    with authority.edit() as draft:
+        draft.scene["it"] = Price(cents=1)
+    with pytest.raises(sg.Conflict), authority.edit(base=0) as draft:
+        draft.scene["it"][5] = 1
 
 
 @pytest.mark.parametrize("cls", [Price, FrozenDataclass, FrozenAttrs, Tuple])

@@ -1,11 +1,13 @@
 """What counts as a change, and how the Scene and its changes read as JSON."""
 
 import dataclasses
+import itertools
 import json
 import math
 import os
 import subprocess
 import sys
+from collections import OrderedDict
 from datetime import UTC, datetime
 from decimal import Decimal
 from zoneinfo import ZoneInfo
@@ -233,6 +235,18 @@ def test_an_edit_to_an_item_that_has_shifted_is_shown_and_a_private_one_is_not()
         {"path": [0, "size"], "before": 1, "after": 9},
         {"path": [1, 0], "before": 1, "after": 9},
     ]
+
+
+@pytest.mark.parametrize(
+    "items",
+    [
+        [OrderedDict.fromkeys(order) for order in itertools.permutations("abcd")],
+        [sg.Table({**dict.fromkeys(range(20)), "last": n}) for n in range(24)],
+    ],
+)
+def test_to_move_one_of_many_items_that_look_alike_is_two_changes(items):
+    result = mutate(items, lambda scene: scene.append(scene.pop(0)))
+    assert len(result.changes) == 2 and result.scene == items[1:] + items[:1]
 
 
 def test_a_leaf_that_cannot_be_printed_can_be_moved():

@@ -97,6 +97,17 @@ def test_to_merge_show_and_rewind_a_change_is_linear(case):
     assert growth(prepare, 160, 960) < 9
 
 
+@pytest.mark.parametrize("key", [lambda n: UUID(int=n), lambda n: (n, date.min)])
+def test_to_put_back_rows_whose_neighbours_have_gone_is_linear(key):
+    def prepare(size):
+        authority = sg.SharedSceneAuthority(sg.Table({key(n): n for n in range(size)}))
+        mutate(authority, lambda rows: [rows.pop(key(n)) for n in range(0, size, 2)])
+        mutate(authority, sg.Table.clear)
+        return lambda: authority.undo(1)
+
+    assert growth(prepare, 256, 1024) < 6
+
+
 def test_to_refuse_too_deep_a_scene_looks_at_each_value_once():
     def prepare(depth):
         scene = nest(depth, [], lambda inner: [inner, inner])  # as a tree, it is endless

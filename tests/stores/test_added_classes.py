@@ -2,12 +2,16 @@
 
 import dataclasses
 import enum
+import gc
+import random
 from uuid import UUID, uuid4
 
+import attrs
 import pytest
 from pydantic import Field, create_model
 
 import sergent as sg
+from sergent.stores.codec import Codec
 
 FROM_FACTORY = (UUID, Field(default_factory=uuid4))
 
@@ -81,6 +85,35 @@ def test_each_record_has_one_value_in_all_of_history(deploy, upgrades, bag):
         assert first.read(revision=second.undo(revision)).scene == past[revision - 1]
 
 
+@pytest.mark.parametrize("upgrades", [(), (lambda book: None,)])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_record_is_followed_back_through_edits_moves_and_removals(deploy, upgrades, seed):
+    def book_of(**added):
+        note = create_model("Note", key=int, text=(str, ""), **added)
+        return create_model("Book", listed=(list[note], []), keyed=(dict[int, note], {}))(), note
+
+    (book, note), rng = book_of(), random.Random(seed)
+    changes = [
+        lambda book, n: book.listed.insert(rng.randrange(len(book.listed)), note(key=n)),
+        lambda book, n: book.listed.pop(rng.randrange(len(book.listed))),
+        lambda book, n: setattr(rng.choice(book.listed), "text", str(n)),
+        lambda book, n: [setattr(each, "text", str(n)) for each in book.keyed.values()],
+        lambda book, n: book.keyed.update({n: book.listed.pop(0)}),
+        lambda book, n: rng.shuffle(book.listed),
+    ] * 3
+    book.listed = [note(key=-n) for n in range(1, 9)]
+    old = deploy(book)
+    for number, change in enumerate(rng.sample(changes, len(changes))):
+        with old.edit() as draft:
+            change(draft.scene, number)
+    new = deploy(book_of(id=FROM_FACTORY)[0], *upgrades)
+    books = [new.read(revision=n).scene for n in rng.sample(range(19), 19)]
+    pairs = {(each.key, each.id) for book in books for each in [*book.listed, *book.keyed.values()]}
+    assert len(pairs) == len(dict(pairs)) == len(set(dict(pairs).values())) == 11
+    for revision in range(18, 12, -1):
+        assert new.read(revision=new.undo(revision)).scene == new.read(revision=revision - 1).scene
+
+
 def test_a_value_that_was_chosen_outlasts_later_fields_and_snapshots(deploy):
     book, note = book_with()
     old = deploy(book)
@@ -149,6 +182,40 @@ def test_a_class_may_move_unless_it_could_now_be_either_of_two(deploy):
     ):
         deploy(desk).read()
     assert deploy(desk, choose).read().scene.items == [notes["invoices"]()]
+
+
+def test_classes_that_one_function_made_are_told_apart_or_refused(deploy):
+    euros, dollars, yen = (create_model("Money", cents=(int, 0)) for _ in range(3))
+    with deploy(wallet := {"held": [euros(), dollars()]}).edit() as draft:
+        draft.scene["held"].reverse()
+    for upgrades in ((), (lambda wallet: None,)):
+        assert list(map(type, deploy(wallet, *upgrades).read().scene["held"])) == [dollars, euros]
+    with pytest.raises(sg.InvalidScene, match=r"at 1 .*its own name"):
+        Codec(euros, dollars, yen).dumps([euros(), dollars(), yen()])
+
+
+@pytest.mark.parametrize("record", [attrs.define, dataclasses.dataclass(slots=True)])
+def test_a_class_that_its_decorator_discarded_is_never_loaded(deploy, record, request):
+    def picture_of():
+        @record
+        class Figure:
+            pass
+
+        @record
+        class Circle(Figure):
+            radius: int
+
+        return dataclasses.make_dataclass("Picture", [("figures", list[Figure])])([]), Circle
+
+    picture, circle = picture_of()
+    gc.collect()
+    with deploy(picture).edit() as draft:
+        draft.scene.figures.append(circle(5))
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    picture, circle = picture_of()
+    for upgrades in ((), (lambda picture: None,)):
+        assert deploy(picture, *upgrades).read().scene.figures == [circle(5)]
 
 
 def test_a_pseudo_member_that_could_not_be_made_again_is_refused(deploy):
