@@ -304,7 +304,7 @@ def _needs_care(annotation: Any) -> bool:
     cls, fields = _class_of(annotation), _fields(annotation)
     if not fields or _is_foreign(annotation):
         return False
-    config = getattr(cls, "model_config", None) or getattr(cls, "__pydantic_config__", {})
+    config = hints.config_of(cls)
     takes_computed = shape_of(cls).computed_fields and config.get("extra") in ("allow", "forbid")
     set_later = any(not (field.argument or field.private) for field in fields.values())
     # pydantic does not put in the arguments of a dataclass's base, such as `Box[Point]`.

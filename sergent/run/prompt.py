@@ -36,8 +36,7 @@ def render_view(
     scene = fork(base)
     context = _ViewContext(inputs, scene, "view")
     context._limits = limits
-    shown = view(scene, context)
-    return shown if isinstance(shown, str) else _json_within(limits, shown)
+    return view_text(view(scene, context), context)
 
 
 def view_text(shown: object, context: Context[Any]) -> str:

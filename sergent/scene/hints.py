@@ -38,6 +38,11 @@ def instance_class(annotation: Any) -> type | None:
     return None if getattr(cls, "_is_protocol", False) else cls
 
 
+def config_of(cls: Any) -> Mapping[str, Any]:
+    """pydantic's settings for a class, whether it is a model or not."""
+    return getattr(cls, "model_config", None) or getattr(cls, "__pydantic_config__", {})
+
+
 def is_alias(annotation: Any) -> bool:
     return type(get_origin(annotation) or annotation).__name__ == "TypeAliasType"
 

@@ -86,11 +86,16 @@ def form_of_fork(value: Any) -> Any:
     if shape.kind == "mapping":
         return _in_order({json_key(key): form_of_fork(part) for key, part in value.items()}, value)
     if shape.kind == "record" and not hasattr(value, "__pydantic_serializer__"):
-        parts = shape.parts(value).items()
-        return {name: form_of_fork(part) for name, part in parts if shape.shows(value, name)}
+        return _shown_fields(value)
     if shape.kind == "leaf" and isinstance(value, Mapping):
         return form_of_fork(dict(value))
     return tidy(_dump(value), value)
+
+
+def _shown_fields(record: object) -> dict[str, Any]:
+    shape = shape_of(type(record))
+    parts = shape.parts(record).items()
+    return {name: form_of_fork(part) for name, part in parts if shape.shows(record, name)}
 
 
 def _dump(value: Any) -> Any:
@@ -111,10 +116,7 @@ def _dump(value: Any) -> Any:
         if _STRICT.get() and not _is_binary(error):
             raise
         # One field that pydantic cannot write, such as binary bytes, must not hide the others.
-        if (shape := shape_of(type(value))).kind == "record":
-            parts = shape.parts(value).items()
-            return {name: form_of_fork(part) for name, part in parts if shape.shows(value, name)}
-        return fallback(value)
+        return _shown_fields(value) if shape_of(type(value)).kind == "record" else fallback(value)
 
 
 def _is_binary(error: BaseException) -> bool:

@@ -88,7 +88,7 @@ class Pages(Mapping[Any, Any]):
 
     def held_key(self, key: Any) -> Any:
         """The key as it was put in, which may be a `str` where `key` is an equal enum member."""
-        keys = list(self._pages[self._index[_bucket(key, len(self._index))][key]])
+        keys = list(self._pages[self._page_of(key)])
         return keys[keys.index(key)]
 
     def next_keys(self, keys: Iterable[Any]) -> dict[Any, Any]:
@@ -97,13 +97,16 @@ class Pages(Mapping[Any, Any]):
         found = {}
         for key in keys:
             if key not in links:
-                number = self._index[_bucket(key, len(self._index))][key]
-                links |= next_keys(self._pages[number])
+                links |= next_keys(self._pages[self._page_of(key)])
             if links[key] is ABSENT:  # it is the last of its page
-                number = self._index[_bucket(key, len(self._index))][key]
-                links[key] = self._first_key(self._page_after(self._order.index(number)))
+                position = self._order.index(self._page_of(key))
+                links[key] = self._first_key(self._page_after(position))
             found[key] = links[key]
         return found
+
+    def _page_of(self, key: Any) -> int:
+        number: int = self._index[_bucket(key, len(self._index))][key]
+        return number
 
     def _page_after(self, position: int) -> int | None:
         return self._order[position + 1] if position + 1 < len(self._order) else None

@@ -163,9 +163,8 @@ def _applied_to_items(sealed: Any, steps: Sequence[Step], depth: int) -> list[An
         index, is_item = step.path[depth], len(step.path) == depth + 1 and type(step) is Change
         inserts = is_item and step.before is ABSENT
         if bound is not None and len(ring) > bound and not (inserts and index == at + 1):
-            ring.rotate(
-                at
-            )  # a commit of 0.1.0 could overfill a deque, whose oldest items then went
+            # A commit of 0.1.0 could overfill a deque, whose oldest items then went.
+            ring.rotate(at)
             ring, at = deque(list(ring)[len(ring) - bound :]), 0
         if type(index) is not int or (index >= len(ring) and not inserts):
             raise LookupError(describe(step.path[: depth + 1]))

@@ -279,7 +279,7 @@ def _is_default(part: Any, default: Any) -> bool:
 @cache
 def _fields_of(annotation: Any) -> Callable[[Any, Any], None]:
     cls = get_origin(annotation) or annotation
-    config = getattr(cls, "model_config", None) or getattr(cls, "__pydantic_config__", {})
+    config = hints.config_of(cls)
     shape = shape_of(cls)
     declared = {n: field for n, field in shape.fields_for(annotation).items() if not field.private}
     hinted = {

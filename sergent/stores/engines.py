@@ -102,10 +102,8 @@ def _connect_postgres(dialect: sa.Dialect, _: object, arguments: Any, options: A
 
 def _drop_socket(connection: Any) -> None:
     """Closing would end the parent's session. Keeping it would keep a dead parent's locks."""
-    with (
-        suppress(connection.OperationalError),
-        open(os.devnull, "rb") as nothing,
-    ):  # if it is closed
+    # `fileno` raises if the connection is closed already.
+    with suppress(connection.OperationalError), open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), connection.fileno(), inheritable=False)
 
 

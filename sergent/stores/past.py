@@ -96,10 +96,8 @@ class _Past:
         return otherwise if decoder.invented else value
 
     def _plain_at(self, revision: int, epoch: int) -> tuple[Row, Any, Decoder]:
-        snapshot, decoder = (
-            self._log.snapshot_before(revision, epoch),
-            self._form.codec.decoder(plain=True),
-        )
+        snapshot = self._log.snapshot_before(revision, epoch)
+        decoder = self._form.codec.decoder(plain=True)
         return snapshot, self._replay(snapshot, revision, decoder), decoder
 
     def _replay(self, snapshot: Row, revision: int, decoder: Decoder) -> Any:

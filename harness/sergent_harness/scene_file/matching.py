@@ -105,7 +105,7 @@ class Matching:
         for part, was in self._by_name(*self._free(new, old)).items():
             self._pair(part, was)
         if new.kind == "set" or not self._rehearsed:
-            for part, was in _unique_pairs(*self._free(new, old), _whole).items():
+            for part, was in _unique_equals(*self._free(new, old)).items():
                 self._pair(part, was)
         # Rows with no name may have traded values, so being equal counts only if none has moved.
         news, olds = self._free(new, old)
@@ -140,7 +140,7 @@ class Matching:
         """What was moved to another key or container. The caller matches its parts meanwhile."""
         olds = [node for node in old.walk() if node not in self.taken and _can_move(node)]
         news = [node for node in new.walk() if node not in self.sources and _can_move(node)]
-        pairs = self._by_name(news, olds) | _unique_pairs(news, olds, _whole)
+        pairs = self._by_name(news, olds) | _unique_equals(news, olds)
         for part in news:
             was, holder = pairs.get(part), part.parent and self.sources.get(part.parent)
             if not was or was in self.taken or part in self.sources:
@@ -312,14 +312,12 @@ def _distinct_fields(holder: Node) -> dict[Node, dict[Any, Node]]:
     }
 
 
-def _unique_pairs(
-    news: Iterable[Node], olds: Iterable[Node], key: Callable[[Node], Any]
-) -> dict[Node, Node]:
+def _unique_equals(news: Iterable[Node], olds: Iterable[Node]) -> dict[Node, Node]:
+    """Pairs the values that each side has exactly once."""
     groups: dict[Any, tuple[list[Node], list[Node]]] = defaultdict(lambda: ([], []))
     for side, nodes in enumerate((news, olds)):
         for node in nodes:
-            groups[key(node)][side].append(node)
-    groups.pop(None, None)
+            groups[_whole(node)][side].append(node)
     return {here[0]: there[0] for here, there in groups.values() if len(here) == len(there) == 1}
 
 
