@@ -26,11 +26,11 @@ from sergent.proposals.intent import (
     pass_through_intent_source,
 )
 from sergent.proposals.limits import Limits
+from sergent.proposals.lookup import Citation, Found, OutsideLookup, SceneLookup
 from sergent.proposals.operation import Operation
 from sergent.run.configured import (
     IntentOnlyRun,
     PlanCapableRun,
-    Targeting,
     configure_intent_only_run,
     configure_plan_capable_run,
 )
@@ -38,6 +38,10 @@ from sergent.scene.changes import Changes, Transition
 from sergent.scene.paths import ABSENT
 from sergent.scene.steps import Change
 from sergent.scene.table import Table
+from sergent.transaction.step import Step
+from sergent.transaction.targeting import Targeting
+from sergent.transaction.tool import Tool
+from sergent.transaction.toolkit import Toolkit, configure_toolkit
 from sergent_observability import Observer, Progress, RunError, RunRecord
 
 if TYPE_CHECKING:
@@ -45,15 +49,19 @@ if TYPE_CHECKING:
     from sergent.authority.edits import Edit
     from sergent.authority.history import Commit
     from sergent.authority.shared import SharedSceneAuthority
+    from sergent.lifecycle.model_call import Delta
+    from sergent.lifecycle.result import RunResult
     from sergent.run.handle import RunHandle
     from sergent.run.invoke import commit_patch, invoke_run, run_blocking
-    from sergent.run.model_call import Delta
-    from sergent.run.result import RunResult
+    from sergent.transaction.begin import begin
+    from sergent.transaction.one_plan import apply_blocking
+    from sergent.transaction.transaction import Transaction
 
 __all__ = [
     "ABSENT",
     "Change",
     "Changes",
+    "Citation",
     "Commit",
     "Conflict",
     "Context",
@@ -62,6 +70,7 @@ __all__ = [
     "Edit",
     "Effect",
     "Failure",
+    "Found",
     "HistoryExpired",
     "Image",
     "IntentOnlyRun",
@@ -74,6 +83,7 @@ __all__ = [
     "ModelSettings",
     "Observer",
     "Operation",
+    "OutsideLookup",
     "Patch",
     "PendingCommit",
     "PlanCapableRun",
@@ -85,15 +95,23 @@ __all__ = [
     "RunHandle",
     "RunRecord",
     "RunResult",
+    "SceneLookup",
     "SharedSceneAuthority",
     "Snapshot",
+    "Step",
     "Table",
     "Targeting",
+    "Tool",
+    "Toolkit",
+    "Transaction",
     "Transition",
     "Usage",
+    "apply_blocking",
+    "begin",
     "commit_patch",
     "configure_intent_only_run",
     "configure_plan_capable_run",
+    "configure_toolkit",
     "invoke_run",
     "model_intent_source",
     "pass_through_intent_source",
@@ -104,12 +122,15 @@ __all__ = [
 # These bring in asyncio, which code that only defines Scenes, Operations and Runs does not need.
 _LOADED_ON_USE = {
     "Commit": "authority.history",
-    "Delta": "run.model_call",
+    "Delta": "lifecycle.model_call",
     "Edit": "authority.edits",
     "PendingCommit": "authority.committer",
     "RunHandle": "run.handle",
-    "RunResult": "run.result",
+    "RunResult": "lifecycle.result",
     "SharedSceneAuthority": "authority.shared",
+    "Transaction": "transaction.transaction",
+    "apply_blocking": "transaction.one_plan",
+    "begin": "transaction.begin",
     "commit_patch": "run.invoke",
     "invoke_run": "run.invoke",
     "run_blocking": "run.invoke",

@@ -5,13 +5,14 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 from functools import partial
 from typing import Any, TypeVar
 
 import anyio
 import anyio.lowlevel
+from anyio.abc import TaskGroup
 
 T = TypeVar("T")
 
@@ -82,6 +83,19 @@ class Signal:
 def _resolve(future: asyncio.Future[None]) -> None:
     if not future.done():
         future.set_result(None)
+
+
+@contextlib.asynccontextmanager
+async def joined() -> AsyncIterator[TaskGroup]:
+    """A task group from which a lone exception comes as itself, for a plain `except`."""
+    try:
+        async with anyio.create_task_group() as group:
+            yield group
+    except BaseExceptionGroup as raised:
+        if len(raised.exceptions) > 1:
+            raise
+        [error] = raised.exceptions
+        raise error from error.__cause__
 
 
 async def finish_or_withdraw(future: Future[T]) -> T:

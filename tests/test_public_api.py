@@ -20,6 +20,7 @@ MADE_BY_SERGENT = {
     *("Changes", "Commit", "Context", "Delta", "Edit", "IntentOnlyRun", "IntentSource", "Patch"),
     *("PendingCommit", "PlanCapableRun", "Preview", "RunHandle", "RunRecord", "RunResult"),
     *("Actor", "Assignment", "Candidate", "Flow", "FlowResult", "Outcome", "Reply", "Transition"),
+    *("Step", "Tool", "Toolkit", "Transaction"),
 }
 OPAQUE = {"IntentSource"}
 

@@ -8,9 +8,9 @@ from zoneinfo import ZoneInfo
 
 from sergent import Progress
 from sergent.authority.target_codec import TargetCodec
+from sergent.lifecycle.facts import STEP_OF
 from sergent.models import CallListener, ModelError, ModelReply, ModelRequest
 from sergent.run.configured import AnyRun
-from sergent.run.facts import STEP_OF
 from sergent_harness.errors import InputError
 from sergent_harness.records.shapes import TypedTarget
 
@@ -54,7 +54,11 @@ def load_target(run: AnyRun, target: TypedTarget | None) -> Any:
     if target is None:
         return None
     planning, select = run._prepared.planning, run.targeting and run.targeting.select
-    codec = planning.targets if planning else TargetCodec(select, [run.view] if run.view else [])
+    codec = (
+        planning.toolkit._targets
+        if planning
+        else TargetCodec(select, [run.view] if run.view else [])
+    )
     try:
         return codec.load(dict(target))
     except ValueError:

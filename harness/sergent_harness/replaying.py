@@ -10,8 +10,8 @@ import attrs
 
 import sergent as sg
 from sergent.ids import ID_PATTERN
+from sergent.lifecycle.blocking import block_on
 from sergent.models import ModelError, ModelReply
-from sergent.run.blocking import block_on
 from sergent.run.configured import AnyRun
 from sergent.scene.fingerprint import fingerprint
 from sergent_harness.differences import Parting, contrast, partings, partings_in_changes

@@ -8,6 +8,8 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from sergent.authority.call import Call
+from sergent.authority.call_text import dump_call
 from sergent.authority.rehearsal import Plan, Rehearsal
 from sergent.authority.rows import Patterns, row_json, rows_changed
 from sergent.authority.snapshot import Version
@@ -23,7 +25,10 @@ from sergent.scene.shapes import fork
 from sergent.scene.steps import Move, Place, as_change, changes_data
 
 S = TypeVar("S")
-PATCH_FORMAT = "sergent.patch.v1"
+PLAN_FORMAT = "sergent.patch.v1"
+"""For a Run of one plan, so that an earlier release can still read its Patches."""
+CALLS_FORMAT = "sergent.patch.v2"
+"""It adds `calls` and `next_place`, and may have no Operation, Intent or view."""
 
 
 class Draft(NamedTuple):
@@ -34,17 +39,33 @@ class Draft(NamedTuple):
     plan: Plan
     wire: Sequence[Mapping[str, Any]]
     """The Operations as the model wrote them, which decode to `plan` again."""
+    calls: tuple[Call, ...] | None = None
+    """If the plan was built in a Transaction: its Operations, lookups and refusals, in order."""
+    next_place: int = 0
+    """For the next Operation, which must not get the IDs of one that was dropped."""
+
+    @property
+    def places(self) -> Sequence[int]:
+        if self.calls is None:
+            return range(len(self.plan))
+        return [call.place for call in self.calls if call.is_planned]
 
 
 class Patch(Generic[S]):
-    """What a Run proposed and rehearsed. Give it to `commit_patch`, or keep `to_json()`."""
+    """The rehearsed plan of a Run or a Transaction. Commit it, resume it, or keep `to_json()`."""
 
     def __init__(
-        self, draft: Draft, rehearsal: Rehearsal, view: str, rows: Patterns, targets: TargetCodec
+        self,
+        draft: Draft,
+        rehearsal: Rehearsal,
+        view: str | None,
+        rows: Patterns,
+        targets: TargetCodec,
     ) -> None:
         self._draft = draft
         self._rehearsal = rehearsal
         self._view = view
+        """What a Run of one plan showed its model. A Transaction's view is among its calls."""
         self._patterns = rows
         self._targets = targets
 
@@ -95,12 +116,16 @@ class Patch(Generic[S]):
         return self._digest
 
     def to_json(self) -> str:
-        """The text that `run.load_patch` reads. A Target with no JSON form is refused."""
+        """The text that `load_patch` reads. A Target with no JSON form is refused."""
         self._targets.check(self._draft.inputs.target)
         return json.dumps(self._document | {"digest": self.digest}, separators=(",", ":"))
 
     def __repr__(self) -> str:
         return f"<Patch of {self.run_id} on revision {self.base_revision}>"
+
+    @property
+    def _is_of_one_plan_run(self) -> bool:
+        return self._view is not None
 
     def _changes(self) -> Changes:
         return changes_between(
@@ -116,15 +141,18 @@ class Patch(Generic[S]):
 
     @cached_property
     def _document(self) -> dict[str, Any]:
-        (base, inputs, _, wire), rehearsal = self._draft, self._rehearsal
-        return {
-            "format": PATCH_FORMAT,
+        (base, inputs, _, wire, calls, next_place), rehearsal = self._draft, self._rehearsal
+        intent = fork(inputs.intent)
+        document = {
+            "format": PLAN_FORMAT,
             "run_id": inputs.run_id,
             "base": {"scene_id": base.scene_id, "revision": base.revision, "origin": base.origin},
             "operations": list(wire),
             "request": inputs.request,
             "target": self._targets.dump(inputs.target),
-            "intent": fork(inputs.intent).model_dump(mode="json", by_alias=True, round_trip=True),
+            "intent": None
+            if intent is None
+            else intent.model_dump(mode="json", by_alias=True, round_trip=True),
             "now": inputs.now.isoformat(),
             "zone": getattr(inputs.now.tzinfo, "key", None),
             "metadata": json_form(inputs.metadata),
@@ -137,7 +165,7 @@ class Patch(Generic[S]):
                 }
                 for row in bound_rows(self._patterns, rehearsal)
             ],
-            "view": fingerprint(self._view),
+            "view": None if self._view is None else fingerprint(self._view),
             "outcome": outcome_fingerprint(rehearsal),
             "preview": {
                 "changes": self._changes().as_json(),
@@ -145,6 +173,10 @@ class Patch(Generic[S]):
                 "effects": json_form(rehearsal.effects),
             },
         }
+        if self._view is None:
+            dumped = None if calls is None else [dump_call(call) for call in calls]
+            document |= {"format": CALLS_FORMAT, "calls": dumped, "next_place": next_place}
+        return document
 
 
 class Preview(Generic[S]):

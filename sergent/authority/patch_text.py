@@ -10,7 +10,8 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel
 
-from sergent.authority.patch import PATCH_FORMAT, Draft, Patch
+from sergent.authority.call_text import load_calls
+from sergent.authority.patch import CALLS_FORMAT, PLAN_FORMAT, Draft, Patch
 from sergent.authority.snapshot import Version, check_revision
 from sergent.authority.target_codec import TargetCodec
 from sergent.errors import Failure, InvalidPatch
@@ -51,6 +52,10 @@ class _LoadedPatch(Patch[Any]):
         self._shown_effects = tuple(Effect(each["id"], each["data"]) for each in preview["effects"])
         self._shown_changes = _ShownChanges(preview)
 
+    @property
+    def _is_of_one_plan_run(self) -> bool:
+        return bool(self._document["format"] == PLAN_FORMAT)
+
     def _changes(self) -> Changes:
         return self._shown_changes
 
@@ -85,10 +90,10 @@ def _intact(text: str | bytes) -> dict[str, Any]:
     document = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
     if not isinstance(document, dict):
         raise ValueError("it is not a JSON object")
-    if document["format"] != PATCH_FORMAT:
+    if document["format"] not in (PLAN_FORMAT, CALLS_FORMAT):
         raise InvalidPatch(
             f"The Patch has the format {str(document['format'])[:80]!r}, and this release reads "
-            f"{PATCH_FORMAT!r}. Upgrade Sergent, or start a new Run."
+            f"{PLAN_FORMAT!r} and {CALLS_FORMAT!r}. Upgrade Sergent, or start a new Run."
         )
     if document.pop("digest") != fingerprint(document):
         raise ValueError("its content does not match its digest")
@@ -102,19 +107,23 @@ def _draft(
     targets: TargetCodec,
 ) -> Draft:
     base, now = document["base"], datetime.fromisoformat(document["now"])
+    intent, wire, calls = document["intent"], document["operations"], document.get("calls")
     inputs = Inputs(
         check_id("run_id", document["run_id"]),
         document["request"],
         now.astimezone(ZoneInfo(document["zone"])) if document["zone"] else now,
         document["metadata"],
         targets.load(document["target"]),
-        intent_type.model_validate_json(json.dumps(document["intent"]), by_name=True),
+        None
+        if intent is None
+        else intent_type.model_validate_json(json.dumps(intent), by_name=True),
     )
     revision = check_revision("revision", base["revision"])
-    plan = decoder.decode({"operations": document["operations"]})
+    version = Version(None, revision, base["scene_id"], base["origin"])
+    plan = () if wire == [] and calls is not None else decoder.decode({"operations": wire})
+    if calls is None:
+        return Draft(version, inputs, plan, wire)
+    calls = load_calls(calls, zip(plan, wire, strict=True), decoder)
     return Draft(
-        Version(None, revision, base["scene_id"], base["origin"]),
-        inputs,
-        plan,
-        document["operations"],
+        version, inputs, plan, wire, calls, check_revision("next_place", document["next_place"])
     )

@@ -3,15 +3,25 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
+from sergent.authority.call import Call
 from sergent.authority.committer import Checked, Committer
 from sergent.authority.patch import Draft, Patch, bound_rows, outcome_fingerprint
-from sergent.authority.rehearsal import PlanRules, Rehearsal, admit, check_target, rehearse, verify
+from sergent.authority.rehearsal import (
+    PlanRules,
+    Rehearsal,
+    admit,
+    check_plan,
+    check_target,
+    rehearse,
+    verify,
+)
 from sergent.authority.rows import conflict_over, conflicts_in, row_json
 from sergent.authority.snapshot import Version
+from sergent.authority.stepwise import Stepwise, ToldOtherwise, rehearsal_of
 from sergent.errors import Conflict, Failure, Reject
 from sergent.proposals.decoding import Misfit
 from sergent.proposals.operation import wire_form
@@ -39,41 +49,75 @@ def check_patch(
     if not (moved or stored):
         after, changes, effects, _, _ = patch._rehearsal
         return Checked("exact", after, changes, effects, draft.plan, draft.wire)
-    if moved and committer.policy == "strict":
+    with _moving_on(committer, draft.base, head):
+        draft, replay = _rebase(committer, rules, patch, head, shown=stored or approved)
+    return Checked("rebased" if moved else "exact", *replay[:3], draft.plan, draft.wire)
+
+
+def resumed_calls(
+    committer: Committer | None, stepwise: Stepwise, patch: Patch[Any], head: Version
+) -> list[Call]:
+    """A Patch's calls, answered on `head`. It conflicts as a commit would, but runs no check."""
+    draft, compare = patch._draft, stepwise.rules.rebase == "view"
+    calls, replayed, refusal = draft.calls, [], None
+    if calls is None:
+        view = patch._document["view"]
+        seen = [Call("view", {"call": "view"}, digest=view)] if view and compare else []
+        planned = enumerate(zip(draft.plan, draft.wire, strict=True))
+        made = [Call("operation", wire, op, place=n, told=False) for n, (op, wire) in planned]
+        calls = tuple(call._replace(number=n) for n, call in enumerate(seen + made))
+    with _moving_on(committer, draft.base, head):
+        try:
+            check_target(stepwise.rules.target_exists, head.value, draft.inputs)
+            replayed = stepwise.replay(calls, compare=compare)
+        except Exception as error:
+            refusal = error
+        conflicts = _conflicts_with_shown(patch, head.value, rehearsal_of(head.value, replayed))
+        if conflicts or isinstance(refusal, Failure):
+            raise _explained(conflicts, refusal, draft.base.revision)
+        if refusal:
+            raise refusal
+    return [call._replace(told=True) for call in replayed]
+
+
+@contextmanager
+def _moving_on(committer: Committer | None, base: Version, head: Version) -> Iterator[None]:
+    """Around the replay on `head` of what was planned on `base`."""
+    if committer and committer.policy == "strict" and head.revision != base.revision:
         raise Failure(
-            f"The Scene has moved from revision {draft.base.revision} to {head.revision}. "
+            f"The Scene has moved from revision {base.revision} to {head.revision}. "
             'Start a new Run, or give the authority policy="rebase".',
             kind="stale_patch",
-            metadata={"base_revision": draft.base.revision, "current_revision": head.revision},
+            metadata={"base_revision": base.revision, "current_revision": head.revision},
         )
     try:
-        draft, replay = _rebase(committer, rules, patch, head, shown=stored or approved)
+        yield
     except Conflict as conflict:
+        call = {"call": conflict.call} if isinstance(conflict, ToldOtherwise) else {}
         conflict.metadata |= {
-            "base_revision": draft.base.revision,
+            "base_revision": base.revision,
             "current_live_revision": head.revision,
-            "scene_metadata": {"conflicts": conflict.conflicts},
+            "scene_metadata": {"conflicts": conflict.conflicts} | call,
         }
         raise
-    return Checked("rebased" if moved else "exact", *replay[:3], draft.plan, draft.wire)
 
 
 def _rebase(
     committer: Committer, rules: PlanRules, patch: Patch[Any], head: Version, *, shown: bool
 ) -> tuple[Draft, Rehearsal]:
-    draft, current, replay, refusal = patch._draft, head.value, None, None
+    draft, current, replay = patch._draft, head.value, None
+    refusal: Exception | None = None
     by_function = callable(rules.rebase) and not shown
     try:
         check_target(rules.target_exists, current, draft.inputs)
         if by_function:
             draft = _with_new_operands(rules, patch, current)
-        admit(rules, current, draft.plan, draft.inputs)
         binding = committer.invariants, rules.invariants
-        replay = rehearse(rules, current, draft.plan, draft.inputs, binding)
+        replay = _replay(Stepwise(rules, binding, current, draft.inputs), draft)
         verify(binding, current, replay.after, replay.changes)
-    except Conflict:
-        raise
     except Exception as error:  # weighed below: rows that changed explain it better
+        if isinstance(error, Conflict) and not isinstance(error, ToldOtherwise):
+            raise
         refusal = error
 
     conflicts = []
@@ -102,12 +146,25 @@ def _rebase(
     return draft, replay
 
 
+def _replay(stepwise: Stepwise, draft: Draft) -> Rehearsal:
+    rules, binding, current, inputs = stepwise
+    if draft.calls is None:
+        admit(rules, current, draft.plan, inputs)
+        return rehearse(rules, current, draft.plan, inputs, binding)
+    compare = rules.rebase == "view"
+    calls = stepwise.replay(draft.calls, compare=compare, only_needed=True)
+    check_plan(rules, current, draft.plan, inputs)
+    return rehearsal_of(current, calls)
+
+
 def _is_as_shown(patch: Patch[Any], replay: Rehearsal) -> bool:
     shown = patch._document["outcome"]
     return any(shown == outcome_fingerprint(replay, by_position=old) for old in (False, True))
 
 
 def _view_holds(rules: PlanRules, patch: Patch[Any], head: Version, *, shown: bool) -> bool:
+    if (patch._document["view"] if shown else patch._view) is None:
+        return True
     try:
         view = rules.render_view(head.value, patch._draft.inputs._replace(intent=None))
     except Exception:  # it worked on the base, so something that it reads has gone
@@ -124,6 +181,10 @@ def _view_holds(rules: PlanRules, patch: Patch[Any], head: Version, *, shown: bo
 def _explained(conflicts: list[dict[str, Any]], refusal: Exception | None, base: int) -> Conflict:
     if not isinstance(refusal, Failure):
         return conflict_over(conflicts, base)
+    if isinstance(refusal, ToldOtherwise):
+        refusal.conflicts = conflicts
+        refusal.message += f" {conflict_over(conflicts, base).message}" if conflicts else ""
+        return refusal
     message = f"The plan no longer holds on the current Scene. {refusal.message}"
     conflict = conflict_over(conflicts, base) if conflicts else Conflict(message)
     details = {"kind": refusal.kind, "message": refusal.message, "metadata": refusal.metadata}
@@ -151,7 +212,11 @@ def _with_new_operands(rules: PlanRules, patch: Patch[Any], current: object) -> 
         rules.decoder.decode({"operations": wire})  # `model_copy` validates nothing
     except Misfit as misfit:
         raise Reject(f"The rebase function gave a bad operand. {misfit.problem}.") from None
-    return draft._replace(plan=plan, wire=wire)
+    if draft.calls is None:
+        return draft._replace(plan=plan, wire=wire)
+    rewritten = iter(plan)
+    calls = (c._replace(request=next(rewritten)) if c.is_planned else c for c in draft.calls)
+    return draft._replace(plan=plan, wire=wire, calls=tuple(calls))
 
 
 def _conflicts_with_shown(

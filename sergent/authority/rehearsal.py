@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from itertools import groupby
 from operator import attrgetter
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from sergent.errors import Failure, Reject
 from sergent.ids import derived_id
@@ -26,6 +26,8 @@ from sergent.scene.steps import Step
 from sergent.scene.validation import SceneType
 
 Plan = tuple["Operation[Any]", ...]
+REFUSALS = (Reject, KeyError, ValidationError)
+"""What a hook may raise to refuse. `reason_for` tells a refusal from a fault in the code."""
 _commutes = attrgetter("__traits__.commutes")
 
 ON_REHEARSAL: ContextVar[Callable[[Any], Callable[[Any], None]] | None] = ContextVar(
@@ -44,8 +46,18 @@ class Invariants(NamedTuple):
     checks: Sequence[Callable[[Transition[Any]], Problems]]
 
 
+class Sight(Protocol):
+    """The part of a Scene that a model may see and change, where that is not all of it."""
+
+    def part(self, sealed: Any) -> Any:
+        """The sealed Scene, less what is hidden."""
+
+    def refuse_hidden(self, scene: Any, changes: Sequence[Step]) -> None:
+        """Raise `Reject` if the changes touch what is hidden in `scene`."""
+
+
 class PlanRules(NamedTuple):
-    """What the commit path needs to know of a configured Run."""
+    """What the commit path needs to know of a Toolkit."""
 
     invariants: Invariants
     target_exists: Callable[[Any, Any], bool] | None
@@ -53,6 +65,7 @@ class PlanRules(NamedTuple):
     rebase: Literal["rows", "view"] | Callable[[Any, Any, Any], Iterable[Operation[Any]]]
     render_view: Callable[[Any, Inputs], str]
     decoder: PlanDecoder
+    sight: Sight | None
 
 
 class Stretch(NamedTuple):
@@ -72,8 +85,8 @@ class Rehearsal(NamedTuple):
     bound_effects: Sequence[Effect]
 
 
-def operation_id(run_id: str, index: int) -> str:
-    return derived_id("op", f"{run_id}/{index}")
+def operation_id(run_id: str, place: int) -> str:
+    return derived_id("op", f"{run_id}/{place}")
 
 
 def admit(rules: PlanRules, base: object, plan: Plan, inputs: Inputs) -> None:
@@ -81,13 +94,21 @@ def admit(rules: PlanRules, base: object, plan: Plan, inputs: Inputs) -> None:
     for index, operation in enumerate(plan):
         if type(operation).admit is not Operation.admit:
             scene = fork(base) if scene is None else scene
-            context: Context[Any] = Context(inputs, scene, f"admit {index}")
             try:
-                if problems := problems_from(fork(operation).admit, scene, context):
-                    raise Reject("; ".join(problems))
-            except (Reject, KeyError, ValidationError) as error:
+                admit_one(operation, scene, inputs, index)
+            except REFUSALS as error:
                 _refuse(error, operation, index, inputs)
                 raise
+    check_plan(rules, base, plan, inputs)
+
+
+def admit_one(operation: Operation[Any], scene: object, inputs: Inputs, place: int) -> None:
+    context: Context[Any] = Context(inputs, scene, f"admit {place}")
+    if problems := problems_from(fork(operation).admit, scene, context):
+        raise Reject("; ".join(problems))
+
+
+def check_plan(rules: PlanRules, base: object, plan: Plan, inputs: Inputs) -> None:
     if rules.check_plan:
         scene = fork(base)
         problems = problems_from(
@@ -103,7 +124,12 @@ def check_target(exists: Callable[[Any, Any], bool] | None, base: object, inputs
 
 
 def rehearse(
-    rules: PlanRules, base: Any, plan: Plan, inputs: Inputs, binding: Sequence[Invariants]
+    rules: PlanRules,
+    base: Any,
+    plan: Plan,
+    inputs: Inputs,
+    binding: Sequence[Invariants],
+    places: Sequence[int] | None = None,
 ) -> Rehearsal:
     """Apply the plan, in order, to one fork of `base`, and diff where the kind of step changes."""
     scene, after, index = fork(base), base, 0
@@ -118,18 +144,15 @@ def rehearse(
         for operation in stretch:
             try:
                 own = operation if type(operation) in flat else fork(operation)
-                returned = own.apply(scene, Context(inputs, scene, index, emitted))
-            except (Reject, KeyError, ValidationError) as error:
+                place = places[index] if places else index
+                returned = own.apply(scene, Context(inputs, scene, place, emitted))
+            except REFUSALS as error:
                 _refuse(error, operation, index, inputs)
                 raise
             if returned is not None:
-                scene = _new_scene(rules, operation, returned)
+                scene = new_scene(rules, operation, returned)
             index += 1
-        draft = scene
-        for scene_type, _ in binding:
-            if scene_type.has_tables:
-                draft = scene_type.with_tables(draft, sealed=False)
-        start, (after, changes) = after, settle(after, draft)
+        start, (after, changes) = after, settle_draft(binding, after, scene)
         effects += emitted
         if not commutes:
             bound.append(Stretch(start, after, changes))
@@ -141,7 +164,17 @@ def rehearse(
     return Rehearsal(after, changes, tuple(effects), bound, bound_effects)
 
 
-def _new_scene(rules: PlanRules, operation: Operation[Any], returned: object) -> object:
+def settle_draft(
+    binding: Sequence[Invariants], before: Any, draft: Any
+) -> tuple[Any, tuple[Step, ...]]:
+    """`settle`, where each dict that the Scene's type declares a `Table` becomes one."""
+    for scene_type, _ in binding:
+        if scene_type.has_tables:
+            draft = scene_type.with_tables(draft, sealed=False)
+    return settle(before, draft)
+
+
+def new_scene(rules: PlanRules, operation: Operation[Any], returned: object) -> object:
     if not rules.invariants.scene_type.fits(returned):
         raise TypeError(
             f"{type(operation).__name__}.apply returned {reprlib.repr(returned)}. "
@@ -168,16 +201,21 @@ def verify(binding: Sequence[Invariants], before: Any, after: Any, changes: Sequ
         refuse_if_any(list(dict.fromkeys(problems)), "A check failed")
 
 
-def _refuse(error: Exception, operation: Operation[Any], index: int, inputs: Inputs) -> None:
-    """Raise the refusal that `error` stands for. A KeyError may instead be a fault in the code."""
+def reason_for(error: Exception, call: BaseModel) -> str | None:
+    """Why a call was refused, or `None` for a KeyError that is a fault in the code."""
     if isinstance(error, Reject):
-        reason = error.message
-    elif isinstance(error, ValidationError):  # a row's own constructor or assignment judged it
+        return error.message
+    if isinstance(error, ValidationError):  # a row's own constructor or assignment judged it
         first = error.errors()[0]
-        reason = f"{'.'.join(map(str, (error.title, *first['loc'])))}: {first['msg']}"
-    elif error.args and _holds(operation, error.args[0]):
-        reason = f"There is no {error.args[0]!r}."
-    else:
+        return f"{'.'.join(map(str, (error.title, *first['loc'])))}: {first['msg']}"
+    if error.args and _holds(call, error.args[0]):
+        return f"There is no {error.args[0]!r}."
+    return None
+
+
+def _refuse(error: Exception, operation: Operation[Any], index: int, inputs: Inputs) -> None:
+    """Raise the refusal that `error` stands for, if it stands for one."""
+    if (reason := reason_for(error, operation)) is None:
         return
     call = operation.__traits__.call
     raise Reject(

@@ -19,10 +19,10 @@ from sergent.distributed.backend import Backend
 from sergent.distributed.messages import Order, Outcome, Start, error_of, outcome_of, pack
 from sergent.distributed.recording import RecordedModel
 from sergent.errors import Failure
+from sergent.lifecycle.result import RunResult
 from sergent.run.configured import AnyRun
 from sergent.run.handle import RunHandle
 from sergent.run.invoke import invoke_run
-from sergent.run.result import RunResult
 from sergent.stores.codec import Codec
 from sergent.stores.ledger import SqlLedger
 from sergent_observability import Progress

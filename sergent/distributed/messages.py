@@ -9,11 +9,11 @@ import attrs
 from dbos import Serializer
 
 from sergent.errors import Failure
+from sergent.lifecycle.result import RunResult
 from sergent.models.client import ModelReply
 from sergent.models.request import Image, Message
 from sergent.models.usage import Usage
 from sergent.proposals.context import Effect
-from sergent.run.result import RunResult
 from sergent.scene.json_form import json_form
 from sergent.stores.codec import Codec
 from sergent_observability import Progress, RunError, RunRecord, Stage, Status

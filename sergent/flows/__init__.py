@@ -2,11 +2,12 @@
 
 from sergent.flows.candidates import Candidate, best_of
 from sergent.flows.compose import parallel, sequence
-from sergent.flows.lookups import Found, OutsideLookup, SceneLookup, lookup_reply, with_lookups
-from sergent.flows.result import Citation, FlowResult
+from sergent.flows.lookups import lookup_reply, with_lookups
+from sergent.flows.result import FlowResult
 from sergent.flows.retrying import retry
-from sergent.flows.rounds import invoke
+from sergent.flows.running import invoke
 from sergent.flows.scope import Flow, flow
+from sergent.proposals.lookup import Citation, Found, OutsideLookup, SceneLookup
 
 __all__ = [
     "Candidate",

@@ -16,17 +16,17 @@ from sergent.authority.shared import SharedSceneAuthority
 from sergent.authority.snapshot import Snapshot
 from sergent.flows.compose import side_by_side
 from sergent.flows.result import FlowResult, Step
-from sergent.flows.rounds import invoke
-from sergent.flows.running import check_actor, check_count, current
+from sergent.flows.running import caller_for, invoke
 from sergent.flows.scope import flow
 from sergent.policy import Actor
 from sergent.policy.narrowing import ScopedModel
 from sergent.proposals.hooks import check_hook
 from sergent.proposals.intent import I
-from sergent.run.configured import PlanCapableRun, checked_observers
-from sergent.run.invoke import commit_patch
+from sergent.proposals.limits import check_count
+from sergent.run.configured import PlanCapableRun
 from sergent.scene.fingerprint import fingerprint
 from sergent.scene.shapes import fork
+from sergent.transaction.toolkit import checked_observers
 from sergent_observability import Observer
 
 S = TypeVar("S")
@@ -66,12 +66,12 @@ async def best_of(
     A tie goes to the earlier candidate. `approve` is asked about the winner alone.
     """
     _check_arguments(run, score, approve, commit, options)
-    check_actor(actor)
+    caller = caller_for(actor)
     authority = _authority_for(run, scene)
     observers = checked_observers(observers)
     options |= {key: tuple(options[key]) for key in ("images", "messages") if key in options}
     options |= {
-        "base": options.get("base") or await current(authority, actor),
+        "base": options.get("base") or await caller.read(authority),
         "now": options.get("now") or datetime.now(UTC),
         "commit": False,
         "actor": actor,
@@ -89,9 +89,8 @@ async def best_of(
         result = winner.result
         if commit and result.patch and not result.error:
             await anyio.lowlevel.checkpoint_if_cancelled()
-            send = commit_patch if actor is None else actor.commit_patch
             with flow("best_of[commit]"):
-                result = await send(
+                result = await caller.commit_patch(
                     run, authority, result.patch, approve=approve, observers=observers
                 )
     return attrs.evolve(winner, result=result, runs=whole.runs)

@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 import anyio.lowlevel
 
 from sergent.flows.result import FlowResult
-from sergent.flows.running import check_count, joined
 from sergent.flows.scope import flow
+from sergent.proposals.limits import check_count
+from sergent.waiting import joined
 
 T = TypeVar("T")
 F = TypeVar("F")

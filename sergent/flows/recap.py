@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from sergent.lifecycle.result import RunResult
 from sergent.models.request import Message, Role
-from sergent.run.result import RunResult
 from sergent.scene.json_form import json_form
 
 Outcome = Literal[

@@ -4,21 +4,13 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Generic, TypeVar
 
 import attrs
-from attrs.validators import instance_of
 
+from sergent.lifecycle.result import RunResult
 from sergent.models.usage import Usage
 from sergent.proposals.intent import I
-from sergent.run.result import RunResult
+from sergent.proposals.lookup import Citation
 
 S = TypeVar("S")
-
-
-@attrs.frozen
-class Citation:
-    """Where a fact came from, such as a URL or a row's key, and the words that matter."""
-
-    source: str = attrs.field(validator=instance_of(str))
-    quote: str = attrs.field(default="", validator=instance_of(str))
 
 
 def _distinct(citations: Iterable[Citation]) -> tuple[Citation, ...]:

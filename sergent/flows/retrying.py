@@ -10,11 +10,11 @@ from sergent.authority.shared import SharedSceneAuthority
 from sergent.authority.snapshot import Snapshot
 from sergent.flows.recap import CONFLICTS, MENDABLE, as_messages, recap_of
 from sergent.flows.result import FlowResult, Step
-from sergent.flows.rounds import invoke
-from sergent.flows.running import check_count
+from sergent.flows.running import invoke
 from sergent.flows.scope import flow
 from sergent.models.request import Message
 from sergent.proposals.intent import I
+from sergent.proposals.limits import check_count
 from sergent.run.configured import IntentOnlyRun, PlanCapableRun
 
 S = TypeVar("S")

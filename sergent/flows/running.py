@@ -1,56 +1,46 @@
-"""One call into the engine, as part of a flow: it ends before its caller does."""
+"""`invoke`: one Run as part of a flow. Sessions, the web app and workers start theirs with it."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, TypeVar
 
-import anyio
 import anyio.lowlevel
-from anyio.abc import TaskGroup
 
 from sergent.authority.shared import SharedSceneAuthority
 from sergent.authority.snapshot import Snapshot
+from sergent.flows.result import FlowResult
+from sergent.flows.scope import flow
 from sergent.policy import Actor
-from sergent.run.configured import AnyRun
-from sergent.run.invoke import invoke_run
-from sergent.run.result import RunResult
+from sergent.policy.caller import NOBODY, Caller
+from sergent.proposals.intent import I
+from sergent.run.configured import IntentOnlyRun, PlanCapableRun
+from sergent.waiting import joined
+
+S = TypeVar("S")
 
 
-@asynccontextmanager
-async def joined() -> AsyncIterator[TaskGroup]:
-    """A task group from which a lone exception comes as itself, for a plain `except`."""
-    try:
-        async with anyio.create_task_group() as group:
-            yield group
-    except BaseExceptionGroup as raised:
-        if len(raised.exceptions) > 1:
-            raise
-        [error] = raised.exceptions
-        raise error from error.__cause__
+async def invoke(
+    run: PlanCapableRun[S, I] | IntentOnlyRun[S, I],
+    scene: S | Snapshot[S] | SharedSceneAuthority[S],
+    request: str,
+    *,
+    actor: Actor | None = None,
+    **options: Any,
+) -> FlowResult[S, I]:
+    """`invoke_run`, with its `options`, as part of the current flow and on behalf of `actor`.
+
+    Cancelling the caller cancels the Run, and waits for it to settle.
+    """
+    caller = caller_for(actor)
+    with flow() as whole:
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        async with joined() as group:
+            handle = await caller.start(run, scene, request, task_group=group, **options)
+    result = handle.result.result()
+    return FlowResult(result=result, runs=whole.runs, citations=result.citations)
 
 
-async def run_once(
-    run: AnyRun, scene: object, request: str, *, actor: Actor | None = None, **options: Any
-) -> RunResult[Any, Any]:
-    await anyio.lowlevel.checkpoint_if_cancelled()
-    async with joined() as group:
-        if actor is None:
-            handle = invoke_run(run, scene, request, task_group=group, **options)
-        else:
-            handle = await actor.start(run, scene, request, task_group=group, **options)
-    return handle.result.result()
-
-
-async def current(authority: SharedSceneAuthority[Any], actor: Actor | None) -> Snapshot[Any]:
-    return await (authority.aread() if actor is None else actor.read(authority))
-
-
-def check_count(name: str, count: int) -> int:
-    if type(count) is not int or count < 1:
-        raise ValueError(f"{name} is a whole number, at least 1, not {count!r}.")
-    return count
-
-
-def check_actor(actor: object) -> None:
-    if not isinstance(actor, Actor | None):
+def caller_for(actor: object) -> Caller:
+    if actor is None:
+        return NOBODY
+    if not isinstance(actor, Caller):
         raise TypeError(f"actor= is policy.acting_as(principal), not {actor!r}.")
+    return actor

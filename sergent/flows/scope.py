@@ -8,10 +8,10 @@ from typing import Any
 import anyio
 
 from sergent.flows.result import total_usage
+from sergent.lifecycle.life import GATHER, Lifecycle
+from sergent.lifecycle.result import RunResult
 from sergent.models.usage import Usage
 from sergent.run.handle import RunHandle
-from sergent.run.lifecycle import GATHER, Lifecycle
-from sergent.run.result import RunResult
 from sergent.waiting import LoopCall, Signal
 from sergent_observability import Progress
 from sergent_observability.flow_path import FLOW_PATH
@@ -92,8 +92,9 @@ class _Member:
         # A task that outlives a block still has it in its context.
         self._flows = [each for each in _OPEN.get() if each._is_open]
         for each in self._flows:
-            each._handles.append(RunHandle(life))
-            each._news.notify()
+            if life.parent is None:  # or it is followed and cancelled through its parent
+                each._handles.append(RunHandle(life))
+                each._news.notify()
             if each._scope.cancel_called:
                 life.cancel()
 

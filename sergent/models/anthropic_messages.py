@@ -35,7 +35,8 @@ class AnthropicModel(SdkAdapter["AsyncAnthropic"]):
             blocks = _blocks(message)
             if not blocks:  # the API refuses empty content
                 continue
-            if position == request.stable_messages:
+            is_last = position == len(request.messages)
+            if position == request.stable_messages or (request.continues and is_last):
                 blocks[-1]["cache_control"] = {"type": "ephemeral"}
             if message.role == "system" and not turns:
                 system += blocks

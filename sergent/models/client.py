@@ -7,7 +7,7 @@ import attrs
 
 from sergent.models.request import ModelRequest
 
-DeltaKind = Literal["text", "reasoning"]
+DeltaKind = Literal["text", "reasoning", "message"]
 
 
 @attrs.frozen(kw_only=True)

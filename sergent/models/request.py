@@ -79,6 +79,8 @@ class ModelRequest:
     settings: ModelSettings = DEFAULT_SETTINGS
     stable_messages: int = 0
     """How many leading messages are the same in every Run, and so worth caching."""
+    continues: bool = False
+    """Whether a later request may repeat all these messages, so that all are worth caching."""
     max_reply_bytes: int = 1 << 20
     """A client stops reading, with `limit_exceeded`, once the reply is longer than this."""
     cache_scope: str = ""

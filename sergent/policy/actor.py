@@ -15,7 +15,10 @@ from sergent.authority.patch import Patch, Preview
 from sergent.authority.shared import SharedSceneAuthority, committer_of
 from sergent.authority.snapshot import Snapshot, check_revision
 from sergent.ids import UnusedId, check_id, random_id
+from sergent.lifecycle.committing import NOT_ASKED
+from sergent.lifecycle.result import RunResult
 from sergent.policy.audit import AuditEntry, auditing, entry_for
+from sergent.policy.caller import Caller
 from sergent.policy.grants import (
     Forbidden,
     Principal,
@@ -34,7 +37,7 @@ from sergent.policy.guard import (
     verdicts_on,
     warranted,
 )
-from sergent.policy.narrowing import ScopedModel, offering
+from sergent.policy.narrowing import ScopedModel, offering, toolkit_offering
 from sergent.proposals.context import sealed_metadata
 from sergent.proposals.hooks import check_hook
 from sergent.proposals.intent import I
@@ -42,8 +45,10 @@ from sergent.proposals.operation import Operation
 from sergent.run.configured import IntentOnlyRun, PlanCapableRun
 from sergent.run.handle import RunHandle
 from sergent.run.invoke import commit_patch, invoke_run
-from sergent.run.result import RunResult
-from sergent.run.stages import NOT_ASKED
+from sergent.transaction.begin import begin
+from sergent.transaction.opening import check_toolkit
+from sergent.transaction.toolkit import Toolkit
+from sergent.transaction.transaction import Sponsor, Transaction
 from sergent_observability import Observer
 
 S = TypeVar("S")
@@ -52,8 +57,10 @@ Verdict = Literal["approved", "declined"]
 Tenants = WeakKeyDictionary[SharedSceneAuthority[Any], str | None]
 
 
-class Actor:
+class Actor(Caller):
     """A principal under a policy. Get one from `policy.acting_as(principal)`."""
+
+    _principal: Principal
 
     def __init__(self, rules: Rules, tenants: Tenants, principal: Principal) -> None:
         self._rules = rules
@@ -72,8 +79,10 @@ class Actor:
         await self._enter(authority)
         return await authority.aread()
 
-    async def offered(self, run: PlanCapableRun[S, Any]) -> tuple[type[Operation[S]], ...]:
-        """Those of the Run's Operations that this principal may use now."""
+    async def offered(
+        self, run: PlanCapableRun[S, Any] | Toolkit[S]
+    ) -> tuple[type[Operation[S]], ...]:
+        """Those of the Run's or Toolkit's Operations that this principal may use now."""
         grant = await self._rules.store._do(partial(self._rules.in_force, self._principal))
         return tuple(operation for operation in run.operations if allows(grant, operation))
 
@@ -96,7 +105,8 @@ class Actor:
         if isinstance(run, PlanCapableRun):
             approve = self._gate(approve)
             warrant = await self._warrant(await self._enter(scene), run_id)
-            run, run_id = await self._offer(run, warrant), run_id or UnusedId(warrant.run_id)
+            run = offering(run, await self._offer(run, warrant))
+            run_id = run_id or UnusedId(warrant.run_id)
         elif isinstance(scene, SharedSceneAuthority):
             await self._enter(scene)
         if tenant := self._principal.tenant:
@@ -104,6 +114,36 @@ class Actor:
         options |= {"approve": approve, "metadata": self._signed(metadata), "run_id": run_id}
         with warranted(warrant):
             return invoke_run(run, scene, request, **options)
+
+    @asynccontextmanager
+    async def begin(
+        self,
+        toolkit: Toolkit[S],
+        authority: SharedSceneAuthority[S],
+        request: str = "",
+        *,
+        patch: Patch[S] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        run_id: str | None = None,
+        **options: Any,
+    ) -> AsyncIterator[Transaction[S]]:
+        """`begin`, with its `options`, offering only the granted Operations.
+
+        Whoever resumes a Patch becomes its author, and needs a grant for all that is in it.
+        """
+        check_toolkit(toolkit)
+        if patch is None:
+            warrant = await self._warrant(await self._enter(authority), run_id)
+            run_id = run_id or UnusedId(warrant.run_id)
+        else:
+            await self._enter_with(authority, patch)
+            await self._may_resume(patch)
+            warrant = await self._warrant(authority, patch.run_id)
+        toolkit = toolkit_offering(toolkit, await self._offer(toolkit, warrant))
+        options |= {"patch": patch, "metadata": self._signed(metadata), "run_id": run_id}
+        async with begin(toolkit, authority, request, **options) as transaction:
+            transaction._sponsor = Sponsor(self._gate, partial(warranted, warrant))
+            yield transaction
 
     async def needs_approval(self, patch: Patch[Any]) -> bool:
         """Whether the lack of an approval is what keeps this principal from committing it."""
@@ -121,7 +161,7 @@ class Actor:
 
     async def commit_patch(
         self,
-        run: PlanCapableRun[S, I],
+        run: PlanCapableRun[S, I] | Toolkit[S],
         authority: SharedSceneAuthority[S],
         patch: Patch[S],
         *,
@@ -196,15 +236,27 @@ class Actor:
             refusal = Forbidden("The Patch was made for another Scene.")
             await self._deny(refusal, scene_id=authority.scene_id, run_id=patch.run_id)
 
-    async def _offer(self, run: PlanCapableRun[S, I], warrant: Warrant) -> PlanCapableRun[S, I]:
+    async def _may_resume(self, patch: Patch[Any]) -> None:
+        judge = partial(self._rules.patch_refusal, self._principal, patch)
+        refusal = await self._rules.store._do(judge)
+        if refusal and refusal.kind != "approval_required":  # which can wait for the commit
+            await self._deny(refusal, scene_id=patch.scene_id, **facts_of(patch))
+
+    async def _has_declined(self, digest: str) -> bool:
+        verdicts = await self._rules.store._do(partial(verdicts_on, digest, self._principal.tenant))
+        return any(each.decision == "declined" for each in verdicts)
+
+    async def _offer(
+        self, run: PlanCapableRun[S, Any] | Toolkit[S], warrant: Warrant
+    ) -> tuple[type[Operation[S]], ...]:
         operations = await self.offered(run)
         facts = {"scene_id": warrant.scene_id, "run_id": warrant.run_id}
-        if not operations:
+        if run.operations and not operations:
             reason = f"{self._principal.id!r} is granted none of this Run's Operations."
             await self._deny(Forbidden(f"{reason} Ask for a wider grant."), **facts)
         calls = sorted(wire_names(operations))
         await self._record(entry_for("offered", self._principal, operations=calls, **facts))
-        return offering(run, operations)
+        return operations
 
     def _gate(self, approve: Approve[S] | None) -> Any:
         if approve is None:
@@ -261,8 +313,3 @@ class Actor:
 
     def _wrote(self, metadata: Mapping[str, Any]) -> bool:
         return signature(self._principal).items() <= metadata.items()
-
-
-async def was_declined(actor: Actor, digest: str) -> bool:
-    verdicts = await actor._rules.store._do(partial(verdicts_on, digest, actor.principal.tenant))
-    return any(each.decision == "declined" for each in verdicts)

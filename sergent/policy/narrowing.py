@@ -8,9 +8,11 @@ import attrs
 
 from sergent.models.client import CallListener, ModelClient, ModelReply
 from sergent.models.request import ModelRequest
-from sergent.policy.grants import OperationClass
+from sergent.policy.grants import OperationClass, wire_names
 from sergent.run.configured import PlanCapableRun
+from sergent.transaction.toolkit import Toolkit
 
+S = TypeVar("S")
 R = TypeVar("R", bound=PlanCapableRun[Any, Any])
 
 
@@ -23,7 +25,18 @@ def offering(run: R, operations: Collection[OperationClass]) -> R:
         for request, plan in run.examples
         if all(type(step) in operations for step in plan)
     ]
-    return run.evolve(operations=operations, examples=examples)
+    return run.evolve(examples=examples, **_only(run, operations))
+
+
+def toolkit_offering(kit: Toolkit[S], operations: Collection[OperationClass]) -> Toolkit[S]:
+    return kit if len(operations) == len(kit.operations) else kit.evolve(**_only(kit, operations))
+
+
+def _only(
+    whole: PlanCapableRun[Any, Any] | Toolkit[Any], operations: Collection[OperationClass]
+) -> dict[str, Any]:
+    withheld = whole._host.withheld | wire_names(whole.operations) - wire_names(operations)
+    return {"operations": operations, "_host": whole._host._replace(withheld=withheld)}
 
 
 @attrs.frozen

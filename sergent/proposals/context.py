@@ -11,6 +11,7 @@ import attrs
 from typing_extensions import TypeVar
 
 from sergent.ids import ID_PATTERN, derived_id
+from sergent.scene.paths import ABSENT
 from sergent.scene.sealing import seal
 from sergent.scene.shapes import fork
 
@@ -39,6 +40,8 @@ class Inputs(NamedTuple):
 
 class Context(Generic[T]):
     """Given to each hook. `T` is the type of the Target. All that it hands out is a copy."""
+
+    _reported: Any = ABSENT
 
     def __init__(
         self, inputs: Inputs, scene: Any, place: object, effects: list[Effect] | None = None
@@ -88,6 +91,15 @@ class Context(Generic[T]):
         source = f"{self._inputs.run_id}/{self._place}/{self._emitted}"
         self._emitted += 1
         self._effects.append(Effect(derived_id("effect", source), seal(effect)))
+
+    def report(self, value: object) -> None:
+        """Give `value`, such as a new ID, to whoever called this Operation in a Transaction.
+
+        It becomes the Step's `value`, and a model is told it in place of the changes.
+        """
+        if self._effects is None:
+            raise RuntimeError("Only an Operation's apply() may report a value.")
+        self._reported = seal(value)
 
 
 def sealed_metadata(metadata: Mapping[str, Any] | None) -> Mapping[str, Any]:

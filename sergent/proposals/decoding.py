@@ -7,7 +7,7 @@ import json
 import re
 import reprlib
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
@@ -16,6 +16,7 @@ from pydantic_core import to_json
 
 from sergent.errors import Failure
 from sergent.proposals.limits import Limits, exceeded
+from sergent.proposals.lookup import Lookup, check_lookup
 from sergent.proposals.operation import Operation
 from sergent.proposals.schema import Schema, closed_object, outline, schema_of
 from sergent.scene.sealing import seal
@@ -136,48 +137,58 @@ def decoder_for(model: type[M]) -> ModelDecoder[M]:
 
 
 class PlanDecoder:
-    """The Operations that a Run offers."""
+    """The Operations and lookups that a Run or a Toolkit offers, by their wire names."""
 
     name = "PlanProposal"
 
-    def __init__(self, operations: Iterable[type[Operation[Any]]], limits: Limits) -> None:
+    def __init__(
+        self,
+        operations: Sequence[type[Operation[Any]]],
+        lookups: Sequence[type[Lookup]],
+        limits: Limits,
+    ) -> None:
+        for operation in operations:
+            _check_operation(operation)
+        for lookup in lookups:
+            check_lookup(lookup)
         self._limits = limits
-        self._decoders: dict[str, ModelDecoder[Operation[Any]]] = {}
-        for cls in operations:
-            _check_operation(cls)
+        self.decoders: dict[str, ModelDecoder[Any]] = {}
+        offered: list[type[Operation[Any] | Lookup]] = [*operations, *lookups]
+        for cls in offered:
             call = cls.__traits__.call
-            if call in self._decoders:
-                other = self._decoders[call].model.__name__
+            if call in self.decoders:
                 raise ValueError(
-                    f"{other} and {cls.__name__} are both called {call!r}. "
-                    "List each Operation once, or rename one with call=."
+                    f"{self.decoders[call].model.__name__} and {cls.__name__} are both called "
+                    f"{call!r}. List each once, or rename one with call=."
                 )
-            self._decoders[call] = decoder_for(cls)
-            if "call" in self._decoders[call].schema["properties"]:
+            self.decoders[call] = decoder_for(cls)
+            if "call" in self.decoders[call].schema["properties"]:
                 raise TypeError(
                     f"{cls.__name__}.call clashes with the wire name. Rename the field."
                 )
-        if not self._decoders:
-            raise ValueError("operations= is empty. List some, or use configure_intent_only_run.")
-        self.flat_classes = {each.model for each in self._decoders.values() if each.flat_validator}
+        self._planned = {cls.__traits__.call for cls in operations}
+        self.flat_classes = {each.model for each in self.decoders.values() if each.flat_validator}
         """Those that are frozen and hold only scalars, so that `apply` needs no copy of one."""
 
     def _variants(self) -> list[Schema]:
         return [
             closed_object({"call": {"type": "string", "enum": [call]}} | d.schema["properties"])
             | {key: d.schema[key] for key in ("description",) if key in d.schema}
-            for call, d in self._decoders.items()
+            for call, d in self.decoders.items()
         ]
 
-    def schema_json(self) -> str:
+    def list_schema(self, min_items: int) -> Schema:
+        """A list of calls, each of any of these."""
         variants = self._variants()
-        operations = {
+        return {
             "type": "array",
             "items": {"anyOf": variants} if len(variants) > 1 else variants[0],
-            "minItems": 1,
+            "minItems": min_items,
             "maxItems": self._limits.max_operations,
         }
-        return json.dumps(closed_object({"operations": operations}))
+
+    def schema_json(self) -> str:
+        return json.dumps(closed_object({"operations": self.list_schema(min_items=1)}))
 
     def outline(self) -> str:
         return "\n".join(f"- {outline(variant)}" for variant in self._variants())
@@ -194,20 +205,25 @@ class PlanDecoder:
     def _decode_step(self, index: int, step: object) -> Operation[Any]:
         operands = dict(step) if isinstance(step, dict) else {}
         call = operands.pop("call", None)
-        if not isinstance(call, str) or call not in self._decoders:
+        if not isinstance(call, str) or call not in self._planned:
             raise Misfit(
-                f"Operation {index + 1} has the unknown call {reprlib.repr(call)}; "
-                f"this Run offers {', '.join(self._decoders)}",
+                f"Operation {index + 1} has the unknown call {reprlib.repr(call)}; this Run "
+                f"offers {', '.join(name for name in self.decoders if name in self._planned)}",
                 index=index,
             )
-        decoder = self._decoders[call]
+        operation: Operation[Any] = self.decode_call(call, operands, index)
+        return operation
+
+    def decode_call(self, call: str, operands: Mapping[str, Any], index: int | None = None) -> Any:
+        """The Operation or lookup of a name that is offered. `index` is its place in a plan."""
+        decoder = self.decoders[call]
         if decoder.flat_validator:
             try:
-                operation: Operation[Any] = decoder.flat_validator(operands, strict=True)
+                return decoder.flat_validator(operands, strict=True)
             except ValidationError:
                 pass  # the full path says what is wrong
-            else:
-                return operation
+        if index is None:
+            return decoder.decode(operands, call)
         return decoder.decode(operands, f"Operation {index + 1}, {call}", index=index)
 
 

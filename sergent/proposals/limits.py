@@ -26,3 +26,9 @@ def exceeded(limits: Limits, name: str, found: str, remedy: str) -> Failure:
         kind="limit_exceeded",
         metadata={"limit": name, "allowed": allowed},
     )
+
+
+def check_count(name: str, count: object) -> int:
+    if type(count) is not int or count < 1:
+        raise ValueError(f"{name} is a whole number, at least 1, not {count!r}.")
+    return count

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import re
 from abc import abstractmethod
-from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict
 
 from sergent.proposals.context import Context
 from sergent.scene.json_form import json_form, tidy
 from sergent.scene.paths import ABSENT
+
+if TYPE_CHECKING:
+    from sergent.proposals.lookup import Lookup
 
 S = TypeVar("S")
 Risk = Literal["safe", "edit", "communications", "destructive"]
@@ -70,9 +73,9 @@ def snake_case(name: str) -> str:
     return re.sub(r"\W+", "_", words).strip("_").lower()
 
 
-def wire_form(operation: Operation[Any]) -> dict[str, Any]:
-    """An Operation as it stands in a Plan Proposal."""
-    return {"call": operation.__traits__.call, **reply_form(operation)}
+def wire_form(call: Operation[Any] | Lookup) -> dict[str, Any]:
+    """An Operation or a lookup as it stands in a model's reply."""
+    return {"call": call.__traits__.call, **reply_form(call)}
 
 
 def reply_form(model: BaseModel) -> dict[str, Any]:

@@ -27,11 +27,19 @@ _DESCRIBED = {
     "pattern": "Matches the pattern {}",
     "format": "Format: {}.",
 }
+# What the closed dialect can only describe in words, and ordinary JSON Schema has a keyword for.
+_ORDINARY = (
+    *("default", "exclusiveMinimum", "exclusiveMaximum"),
+    *("multipleOf", "minLength", "maxLength", "pattern"),
+)
 _JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
 
 
-def schema_of(model: type[BaseModel]) -> Schema:
-    """The model's schema with every reference inlined. A type with no faithful form is refused."""
+def schema_of(model: type[BaseModel], *, strict: bool = True) -> Schema:
+    """The model's schema with every reference inlined. A type with no faithful form is refused.
+
+    Unless it is `strict`, it is ordinary JSON Schema, where a field with a default is optional.
+    """
     from pydantic.json_schema import GenerateJsonSchema
 
     class Generator(GenerateJsonSchema):
@@ -59,7 +67,7 @@ def schema_of(model: type[BaseModel]) -> Schema:
         source = model.model_json_schema(schema_generator=Generator)
     except PydanticUserError as error:
         raise TypeError(f"{model.__name__} has no schema: {error.message}") from error
-    schema = _Lowering(source.get("$defs", {})).lower(source, model.__name__, ())
+    schema = _Lowering(source.get("$defs", {}), strict).lower(source, model.__name__, ())
     generic = model.__pydantic_generic_metadata__["origin"]
     if generic and generic.__doc__:
         schema.setdefault("description", inspect.cleandoc(generic.__doc__))
@@ -78,8 +86,10 @@ def _refuse(place: str, problem: str, remedy: str) -> TypeError:
 
 
 class _Lowering:
-    def __init__(self, definitions: dict[str, Schema]) -> None:
+    def __init__(self, definitions: dict[str, Schema], strict: bool) -> None:
         self._definitions = definitions
+        self._strict = strict
+        self._kept = _KEPT if strict else _KEPT + _ORDINARY
 
     def lower(self, node: Schema, place: str, open_references: tuple[str, ...]) -> Schema:
         if reference := node.get("$ref"):
@@ -91,7 +101,8 @@ class _Lowering:
                 merged["description"] = f"{node['description']} {target['description']}"
             return self.lower(merged, place, (*open_references, reference))
         lowered = self._structure(node, place, open_references)
-        lowered |= {key: node[key] for key in _KEPT if key in node}
+        lowered |= {key: node[key] for key in self._kept if key in node}
+        node = {key: value for key, value in node.items() if key not in self._kept}
         notes = [node.get("description", "")]
         notes += [text.format(node[key]) for key, text in _DESCRIBED.items() if key in node]
         if node.get("uniqueItems"):
@@ -115,7 +126,8 @@ class _Lowering:
                 name: self.lower(field, f"{place}.{name}", references)
                 for name, field in node["properties"].items()
             }
-            return closed_object(properties)
+            required = {} if self._strict else {"required": node.get("required", [])}
+            return closed_object(properties) | required
         if kind == "array":
             items = [*node.get("prefixItems", ()), *([node["items"]] if "items" in node else ())]
             lowered = [self.lower(item, place, references) for item in items or [{}]]

@@ -38,21 +38,19 @@ _decode = json.JSONDecoder(
 ).raw_decode
 
 
-def check_size(text: str, limits: Limits) -> None:
+def check_size(text: str, limits: Limits, what: str = "The reply") -> None:
     limit = limits.max_reply_bytes
     if len(text) > limit or (
         not text.isascii() and len(text.encode(errors="surrogatepass")) > limit
     ):
-        raise exceeded(limits, "max_reply_bytes", "The reply has too many bytes", "Ask for less")
+        raise exceeded(limits, "max_reply_bytes", f"{what} has too many bytes", "Ask for less")
 
 
-def parse_object(text: str, limits: Limits) -> dict[str, Any]:
+def parse_object(text: str, limits: Limits, what: str = "The reply") -> dict[str, Any]:
     if text.count("{") + text.count("[") > limits.max_depth:
         steps = (1 if bracket in "[{" else -1 for bracket in _NOT_A_BRACKET.sub("", text))
         if any(depth > limits.max_depth for depth in accumulate(steps)):
-            raise exceeded(
-                limits, "max_depth", "The reply is nested too deeply", "Use flatter types"
-            )
+            raise exceeded(limits, "max_depth", f"{what} is nested too deeply", "Use flatter types")
     try:
         data, end = _decode(text, len(text) - len(text.lstrip(_WHITESPACE)))
         if text[end:].strip(_WHITESPACE):
@@ -63,7 +61,7 @@ def parse_object(text: str, limits: Limits) -> dict[str, Any]:
             json.dumps(data, ensure_ascii=False).encode()
     except (ValueError, RecursionError) as error:
         raise Failure(
-            f"The reply must be exactly one JSON object, but {_cause(text, error)}. "
+            f"{what} must be exactly one JSON object, but {_cause(text, error)}. "
             "Use a model and server that enforce the schema, or try again.",
             kind="invalid_response",
         ) from None

@@ -1,1 +1,1 @@
-"""Configuring a Run, taking it through its stages, and what comes of it."""
+"""Configuring a Run, and taking it through its model calls."""

@@ -3,69 +3,65 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from typing import Any, Generic, Literal, NamedTuple, Self
+from functools import cache, partial
+from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 import attrs
 from attrs.validators import instance_of
-from typing_extensions import TypeVar
 
 from sergent.authority.patch import Patch
-from sergent.authority.patch_text import load_patch
-from sergent.authority.rehearsal import Invariants, PlanRules
-from sergent.authority.target_codec import TargetCodec
 from sergent.models.client import ModelClient
 from sergent.models.names import as_client
 from sergent.models.request import DEFAULT_SETTINGS, ModelSettings
 from sergent.proposals.context import Context
-from sergent.proposals.decoding import PlanDecoder
-from sergent.proposals.hooks import Problems, check_hook, check_hooks
-from sergent.proposals.intent import I, IntentSource, model_intent_source
-from sergent.proposals.limits import Limits
+from sergent.proposals.hooks import Problems
+from sergent.proposals.intent import (
+    I,
+    IntentSource,
+    model_intent_source,
+    pass_through_intent_source,
+)
+from sergent.proposals.limits import Limits, check_count
+from sergent.proposals.lookup import OutsideLookup, SceneLookup
 from sergent.proposals.operation import Operation
-from sergent.run.prompt import Phase, intent_phase, plan_phase, render_view, sealed_examples
+from sergent.run.lookup_view import LookupRounds, LookupView
+from sergent.run.prompt import Phase, intent_phase, plan_phase, rounds_phase, sealed_examples
 from sergent.scene.changes import Transition
 from sergent.scene.validation import SceneType
+from sergent.transaction.host import NO_HOST, Host
+from sergent.transaction.targeting import Targeting
+from sergent.transaction.toolkit import (
+    DEFAULT_LIMITS,
+    Toolkit,
+    check_view_and_targeting,
+    checked_observers,
+)
+from sergent.transaction.view import View
 from sergent_observability import Observer
 
 S = TypeVar("S")
-T = TypeVar("T", default=Any)
 
-View = Callable[[S, Context[Any]], object]
-
-_DEFAULT_LIMITS = Limits()
+_DEFAULT_ROUNDS = 10
 
 
-@attrs.frozen
-class Targeting(Generic[S, T]):
-    """How a Run finds its Target, and how it tells that the Target is still there.
+class _Default(str):
+    """A `rebase=` that nobody chose. It follows the kind of Run, through `evolve` too."""
 
-    Without `select`, each invocation must give `target=`.
-    """
 
-    select: Callable[[S, str], T | None] | None = None
-    exists: Callable[[S, T], bool] | None = None
-
-    def __attrs_post_init__(self) -> None:
-        if self.select is not None:
-            check_hook("Targeting's select", self.select, "scene", "request")
-        if self.exists is not None:
-            check_hook("Targeting's exists", self.exists, "scene", "target")
+_DEFAULT_REBASE: Any = _Default("rows")
 
 
 class Planning(NamedTuple):
     phase: Phase
-    decoder: PlanDecoder
-    rules: PlanRules
-    targets: TargetCodec
-    admits: bool
-    """Whether anything judges a plan before it is applied."""
+    toolkit: Toolkit[Any]
 
 
 class Prepared(NamedTuple):
     """What the stages need. An Intent-only Run has no `planning`, and so no path to a commit."""
 
     scene_type: SceneType
+    view: View[Any] | None
+    """The Run's own, with what `with_lookups` adds to it."""
     intent_phase: Phase | None
     planning: Planning | None
 
@@ -82,10 +78,14 @@ class IntentOnlyRun(Generic[S, I]):
     targeting: Targeting[S] | None
     limits: Limits = attrs.field(validator=instance_of(Limits))
     observers: tuple[Observer, ...]
+    _lookup_rounds: LookupRounds | None = attrs.field(
+        default=None, alias="_lookup_rounds", repr=False
+    )
+    _host: Host = attrs.field(default=NO_HOST, alias="_host", repr=False)
     _prepared: Prepared = attrs.field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
-        object.__setattr__(self, "_prepared", _prepare_common(self, None))
+        object.__setattr__(self, "_prepared", _prepare_deciding(self))
 
     def evolve(self, **changes: Any) -> Self:
         """A checked copy with some of the builder's arguments replaced."""
@@ -110,6 +110,13 @@ class PlanCapableRun(Generic[S, I]):
     settings: ModelSettings = attrs.field(validator=instance_of(ModelSettings))
     limits: Limits = attrs.field(validator=instance_of(Limits))
     observers: tuple[Observer, ...]
+    lookups: tuple[type[SceneLookup[S] | OutsideLookup], ...] | None = None
+    max_rounds: int | None = None
+    """With these two at `None`, the Run has one plan."""
+    _lookup_rounds: LookupRounds | None = attrs.field(
+        default=None, alias="_lookup_rounds", repr=False
+    )
+    _host: Host = attrs.field(default=NO_HOST, alias="_host", repr=False)
     _prepared: Prepared = attrs.field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
@@ -121,8 +128,13 @@ class PlanCapableRun(Generic[S, I]):
 
     def load_patch(self, text: str | bytes) -> Patch[S]:
         """Read the text of `patch.to_json()`. Raises `InvalidPatch`, naming what is wrong."""
-        planning = planning_of(self)
-        return load_patch(text, planning.decoder, self.intent.proposal_type, planning.targets)
+        return self.toolkit.load_patch(text)
+
+    @property
+    def toolkit(self) -> Toolkit[S]:
+        """Its Operations, lookups and rules, for `begin`."""
+        assert self._prepared.planning
+        return self._prepared.planning.toolkit
 
 
 AnyRun = PlanCapableRun[Any, Any] | IntentOnlyRun[Any, Any]
@@ -140,13 +152,21 @@ def configure_plan_capable_run(
     targeting: Targeting[S] | None = None,
     check_plan: Callable[[S, Sequence[Operation[S]], Context[Any]], Problems] | None = None,
     checks: Iterable[Callable[[Transition[S]], Problems]] = (),
-    rebase: Literal["rows", "view"] | Callable[[Patch[S], S, S], Iterable[Operation[S]]] = "rows",
+    rebase: Literal["rows", "view"]
+    | Callable[[Patch[S], S, S], Iterable[Operation[S]]] = _DEFAULT_REBASE,
     settings: ModelSettings = DEFAULT_SETTINGS,
-    limits: Limits = _DEFAULT_LIMITS,
+    limits: Limits = DEFAULT_LIMITS,
     observers: Iterable[Observer] = (),
+    lookups: Iterable[type[SceneLookup[S] | OutsideLookup]] | None = None,
+    max_rounds: int | None = None,
 ) -> PlanCapableRun[S, I]:
-    """A Run in which `model` proposes `operations`. By default it first makes a `Decision`."""
-    arguments: dict[str, Any] = locals() | {"intent": intent or model_intent_source()}
+    """A Run in which `model` makes a `Decision`, and then proposes one plan of `operations`.
+
+    With `lookups` or `max_rounds` (by default 10), it works in rounds instead, and is told what
+    came of each call. Such a Run has no `Decision`, shows no view and has `rebase="view"`, unless
+    it is given `intent`, `view` or `rebase`.
+    """
+    arguments: dict[str, Any] = locals() | {"intent": intent or _default_intent(False)}
     return PlanCapableRun(**arguments)
 
 
@@ -158,16 +178,11 @@ def configure_intent_only_run(
     instructions: str = "",
     view: View[S] | None = None,
     targeting: Targeting[S] | None = None,
-    limits: Limits = _DEFAULT_LIMITS,
+    limits: Limits = DEFAULT_LIMITS,
     observers: Iterable[Observer] = (),
 ) -> IntentOnlyRun[S, I]:
     """A Run that reads a Scene and answers with an Intent. It can never commit."""
     return IntentOnlyRun(**locals())
-
-
-def planning_of(run: PlanCapableRun[Any, Any]) -> Planning:
-    assert run._prepared.planning
-    return run._prepared.planning
 
 
 def check_run(run: object) -> None:
@@ -175,69 +190,73 @@ def check_run(run: object) -> None:
         raise TypeError(f"The first argument is a configured Run, not {type(run).__name__}.")
 
 
-def checked_observers(observers: Iterable[Observer]) -> tuple[Observer, ...]:
-    if not isinstance(observers, Iterable):
-        raise TypeError(f"observers= is a list. Put {observers!r} in one.")
-    listed = tuple(observers)
-    for observer in listed:
-        for method, argument in (("progress", "snapshot"), ("finished", "result")):
-            name = f"The observer {type(observer).__name__}'s {method}"
-            check_hook(name, getattr(observer, method, None), argument)
-    return listed
+@cache
+def _default_intent(in_rounds: bool) -> IntentSource[Any]:
+    return pass_through_intent_source() if in_rounds else model_intent_source()
 
 
-def _prepare_common(run: AnyRun, plans: PlanDecoder | None) -> Prepared:
-    object.__setattr__(run, "model", as_client(run.model))
-    if not isinstance(run.intent, IntentSource):
-        raise TypeError("intent= is model_intent_source(...) or pass_through_intent_source(...).")
-    if not isinstance(run.targeting, Targeting | None):
-        raise TypeError("targeting= is an sg.Targeting(select, exists).")
-    if run.view is not None:
-        check_hook("view=", run.view, "scene", "context")
-    object.__setattr__(run, "observers", checked_observers(run.observers))
-    source, phase = run.intent, None
-    if source.decoder:
-        instructions = run.instructions, source.instructions
-        phase = intent_phase(source.decoder, instructions, plans, source.settings, run.limits)
-    return Prepared(SceneType(run.scene_type), phase, None)
+def _prepare_deciding(run: IntentOnlyRun[Any, Any]) -> Prepared:
+    view = _check_common(run)
+    return Prepared(SceneType(run.scene_type), view, _intent_phase(run, None), None)
 
 
 def _prepare_planning(run: PlanCapableRun[Any, Any]) -> Prepared:
-    if isinstance(run.operations, type):
-        raise TypeError(f"operations= is a list. Write [{run.operations.__name__}].")
-    object.__setattr__(run, "operations", tuple(run.operations))
-    object.__setattr__(run, "examples", sealed_examples(run.examples))
-    object.__setattr__(run, "checks", check_hooks("checks=", run.checks, "transition"))
-    decoder = PlanDecoder(run.operations, run.limits)
-    prepared = _prepare_common(run, decoder)
-    for operation in run.operations:
-        _check_scene_type(operation, prepared.scene_type)
-    if run.check_plan is not None:
-        check_hook("check_plan=", run.check_plan, "scene", "operations", "context")
-    if callable(run.rebase):
-        check_hook("rebase=", run.rebase, "patch", "base", "current")
-    elif run.rebase not in ("rows", "view"):
-        raise ValueError(f'rebase= is "rows", "view" or a function, not {run.rebase!r}.')
-    rules = PlanRules(
-        Invariants(prepared.scene_type, run.checks),
-        run.targeting.exists if run.targeting else None,
-        run.check_plan,
-        run.rebase,
-        partial(render_view, run.view, run.limits),
-        decoder,
+    keep = partial(object.__setattr__, run)
+    in_rounds = _resolve_defaults(run)
+    view = _check_common(run)
+    toolkit = Toolkit(
+        scene_type=run.scene_type,
+        operations=run.operations,
+        lookups=run.lookups or (),
+        view=view,
+        targeting=run.targeting,
+        check_plan=run.check_plan,
+        checks=run.checks,
+        rebase=run.rebase,
+        limits=run.limits,
+        observers=run.observers,
+        _intent_type=run.intent.proposal_type,
+        _host=run._host,
     )
-    hooks: list[Any] = [hook for cls in run.operations for hook in (cls.apply, cls.admit)]
-    hooks += filter(None, [run.view, run.check_plan])
-    targets = TargetCodec(run.targeting.select if run.targeting else None, hooks)
-    phase = plan_phase(decoder, run.instructions, run.examples, run.settings, run.limits)
-    admits = bool(run.check_plan) or any(cls.admit is not Operation.admit for cls in run.operations)
-    return prepared._replace(planning=Planning(phase, decoder, rules, targets, admits))
+    keep("operations", toolkit.operations)
+    keep("lookups", None if run.lookups is None else toolkit.lookups)
+    keep("checks", toolkit.checks)
+    keep("examples", sealed_examples(run.examples))
+    (scene_type, _), decoder = toolkit._rules.invariants, toolkit._rules.decoder
+    make_phase = rounds_phase if in_rounds else plan_phase
+    phase = make_phase(decoder, run.instructions, run.examples, run.settings, run.limits)
+    return Prepared(scene_type, view, _intent_phase(run, decoder.outline), Planning(phase, toolkit))
 
 
-def _check_scene_type(operation: type[Operation[Any]], scene_type: SceneType) -> None:
-    for base in operation.__mro__:
-        generic = getattr(base, "__pydantic_generic_metadata__", {})
-        if generic.get("origin") is Operation and not scene_type.serves_as(generic["args"][0]):
-            raise TypeError(
-                f"{operation.__name__} is an {base.__name__}, but this Run is for a {scene_type}."
-            )
+def _resolve_defaults(run: PlanCapableRun[Any, Any]) -> bool:
+    """Set what depends on whether the Run works in rounds, and return whether it does."""
+    keep = partial(object.__setattr__, run)
+    if run.max_rounds is None and run.lookups is not None:
+        keep("max_rounds", _DEFAULT_ROUNDS)
+    in_rounds = run.max_rounds is not None
+    if in_rounds:
+        check_count("max_rounds=", run.max_rounds)
+    if in_rounds and run._lookup_rounds:
+        raise ValueError("A Run of several rounds needs no with_lookups. List them in lookups=.")
+    if isinstance(run.rebase, _Default):
+        keep("rebase", _Default("view" if in_rounds else "rows"))
+    if run.intent is _default_intent(not in_rounds):
+        keep("intent", _default_intent(in_rounds))
+    return in_rounds
+
+
+def _check_common(run: AnyRun) -> View[Any] | None:
+    """Returns the view that the model is shown."""
+    object.__setattr__(run, "model", as_client(run.model))
+    if not isinstance(run.intent, IntentSource):
+        raise TypeError("intent= is model_intent_source(...) or pass_through_intent_source(...).")
+    check_view_and_targeting(run.view, run.targeting)
+    object.__setattr__(run, "observers", checked_observers(run.observers))
+    return LookupView(run.view, run._lookup_rounds) if run._lookup_rounds else run.view
+
+
+def _intent_phase(run: AnyRun, calls: Callable[[], str] | None) -> Phase | None:
+    if (decoder := run.intent.decoder) is None:
+        return None
+    instructions = run.instructions, run.intent.instructions
+    return intent_phase(decoder, instructions, calls and calls(), run.intent.settings, run.limits)

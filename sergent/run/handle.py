@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import AsyncGenerator, Callable, Generator
 from typing import Any, Generic, TypeVar
 
+from sergent.lifecycle.life import Lifecycle
+from sergent.lifecycle.model_call import Delta
+from sergent.lifecycle.result import RunResult
 from sergent.proposals.intent import I
-from sergent.run.lifecycle import Lifecycle
-from sergent.run.model_call import Delta
-from sergent.run.result import RunResult
 from sergent_observability import Progress
 
 S = TypeVar("S")

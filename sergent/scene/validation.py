@@ -30,7 +30,7 @@ from sergent.scene.sealing import seal_scene
 from sergent.scene.shapes import ATOMS, children, shape_of
 from sergent.scene.table import Table, touched_rows
 from sergent.scene.table_fields import table_converter
-from sergent.scene.validators import Invalid, record_validators
+from sergent.scene.validators import FIELDS_ONLY, Invalid, record_validators
 
 
 class SceneType:
@@ -81,6 +81,14 @@ class SceneType:
         except Invalid as invalid:
             message = f"Invalid value at {describe(invalid.path)}: {invalid.problem}"
             raise InvalidScene(message, metadata={"verification_issues": [message]}) from None
+
+    def validate_fields(self, after: object, before: object) -> None:
+        """As `validate`, less the validators of whole records, which work under way may break."""
+        token = FIELDS_ONLY.set(True)
+        try:
+            self.validate(after, before)
+        finally:
+            FIELDS_ONLY.reset(token)
 
 
 def _rule(annotation: Any, config: Config) -> Rule:
@@ -313,7 +321,8 @@ def _fields_of(annotation: Any) -> Callable[[Any, Any], None]:
         except Invalid as invalid:
             invalid.path = (name, *invalid.path)
             raise
-        for validator in validators:
-            validator(value, old)
+        if validators and not FIELDS_ONLY.get():
+            for validator in validators:
+                validator(value, old)
 
     return check

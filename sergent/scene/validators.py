@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import attrs
@@ -16,6 +17,9 @@ _LIKE_VALUES: dict[type, tuple[object, ...]] = {
     int: (0, 1, 100),
     float: (0.0, 1.0, 100.0),
 }
+
+FIELDS_ONLY = ContextVar("fields_only", default=False)
+"""While it is set, validators that compare one field with another are passed over."""
 
 
 class Invalid(Exception):
@@ -60,6 +64,8 @@ class Validator:
         self.reads_siblings = _required_arguments(function) > (2 if mode == "wrap" else 1)
 
     def judge(self, value: object, old: object, holder: object, name: str | None) -> None:
+        if self.reads_siblings and FIELDS_ONLY.get():
+            return
         error, past_parsing = self._call(value, holder, name)
         if isinstance(error, ValueError | AssertionError):
             if past_parsing or self._is_judging(value, old, holder, name):

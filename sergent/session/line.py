@@ -10,10 +10,10 @@ from weakref import WeakValueDictionary
 import anyio
 
 from sergent.flows import Flow
-from sergent.flows.running import joined
 from sergent.models.slots import Slots
 from sergent.session.transcript import Lease, Shelf, Transcript
 from sergent.session.turns import Turn
+from sergent.waiting import joined
 
 LEASE_SECONDS = 15.0
 _POLL_SECONDS = 0.1

@@ -11,8 +11,8 @@ from typing import Any
 import attrs
 
 from sergent.errors import Reject
-from sergent.flows.running import check_count
 from sergent.policy import Principal
+from sergent.proposals.limits import check_count
 from sergent.session.line import LOG
 from sergent.session.turns import Reply
 

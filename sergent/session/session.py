@@ -18,12 +18,12 @@ from sergent.authority.shared import SharedSceneAuthority, revision_of
 from sergent.authority.snapshot import check_revision
 from sergent.flows import FlowResult, flow, invoke
 from sergent.flows.result import Step
-from sergent.flows.running import check_actor, current, joined
+from sergent.flows.running import caller_for
 from sergent.ids import random_id
+from sergent.lifecycle.result import RunResult
 from sergent.models.client import ModelClient
 from sergent.models.usage import Usage
 from sergent.policy import Actor
-from sergent.policy.actor import was_declined
 from sergent.policy.grants import wire_names
 from sergent.policy.narrowing import offering
 from sergent.proposals.context import sealed_metadata
@@ -32,13 +32,13 @@ from sergent.proposals.intent import I
 from sergent.proposals.operation import Operation
 from sergent.run.configured import AnyRun, IntentOnlyRun, PlanCapableRun, check_run
 from sergent.run.invoke import invoke_run
-from sergent.run.result import RunResult
 from sergent.session.line import LOG, line_of
 from sergent.session.middleware import Middleware, Next, TurnRequest
 from sergent.session.stores import MemorySessionStore, SessionStore, check_session_id
 from sergent.session.streaming import TurnStream, streamed
 from sergent.session.transcript import Shelf, Transcript
 from sergent.session.turns import Reply, Turn, completed, cut_short, deciding, prompt_for
+from sergent.waiting import joined
 
 S = TypeVar("S")
 
@@ -229,7 +229,7 @@ class Session(Generic[S, I]):
     async def _aborted(self, runs: tuple[RunResult[S, I], ...], text: str) -> FlowResult[S, I]:
         if not (result := deciding(runs, self._authority.scene_id)):
             # It came between two Runs. One that is cancelled at once stands for the turn.
-            base = await current(self._authority, self._actor)
+            base = await caller_for(self._actor).read(self._authority)
             blind: AnyRun = self._run.evolve(view=lambda scene, context: "", targeting=None)
             async with joined() as group:
                 handle = invoke_run(blind, base, text, task_group=group)
@@ -254,7 +254,7 @@ class Session(Generic[S, I]):
             return turn
         if turn.run_id and (revision := await revision_of(self._authority, turn.run_id)):
             return turn.model_copy(update={"outcome": "committed", "revision": revision})
-        if self._actor and turn.digest and await was_declined(self._actor, turn.digest):
+        if turn.digest and await caller_for(self._actor)._has_declined(turn.digest):
             return turn.model_copy(update={"outcome": "declined"})
         return turn
 
@@ -268,7 +268,7 @@ def _check_wiring(run: object, authority: object, store: object, actor: object) 
             "store= is a SessionStore, such as FolderSessionStore(path) or "
             f"SqlSessionStore(sql_store), not {type(store).__name__}."
         )
-    check_actor(actor)
+    caller_for(actor)
 
 
 async def _through(middleware: Middleware, call: Next, request: TurnRequest) -> Reply[Any, Any]:

@@ -6,11 +6,11 @@ from typing import Generic, TypeVar
 
 from anyio.abc import TaskStatus
 
-from sergent.flows.running import joined
 from sergent.flows.scope import Flow, flow
+from sergent.lifecycle.model_call import Delta
 from sergent.proposals.intent import I
-from sergent.run.model_call import Delta
 from sergent.session.turns import Reply
+from sergent.waiting import joined
 
 S = TypeVar("S")
 

@@ -10,11 +10,12 @@ from pydantic import BaseModel, PlainSerializer, PlainValidator
 
 from sergent.errors import Reject
 from sergent.flows.recap import Recap, as_messages, recap_of
-from sergent.flows.result import Citation, FlowResult, total_usage
+from sergent.flows.result import FlowResult, total_usage
+from sergent.lifecycle.result import RunResult
 from sergent.models.request import Message
 from sergent.models.usage import Usage
 from sergent.proposals.intent import I
-from sergent.run.result import RunResult
+from sergent.proposals.lookup import Citation
 
 S = TypeVar("S")
 

@@ -21,7 +21,7 @@ from sergent.policy.guard import Guard
 from sergent.proposals.hooks import check_hook
 from sergent.proposals.operation import Operation
 from sergent.run.configured import PlanCapableRun
-from sergent.run.invoke import bind
+from sergent.transaction.opening import bind
 from sergent.web.by_hand import ByHand
 from sergent.web.explain import refusal_for
 from sergent.web.feed import Feed
@@ -163,7 +163,7 @@ def _check_wiring(
 ) -> None:
     if not (isinstance(run, PlanCapableRun) and isinstance(authority, SharedSceneAuthority)):
         raise TypeError("SceneApp takes a plan-capable Run and a SharedSceneAuthority.")
-    bind(run, authority, None, "")  # raises if they are for different types of Scene
+    bind(run._prepared.scene_type, authority, None, "")  # raises if it is another type of Scene
     if run.targeting and run.targeting.select is None:
         raise ValueError("A client cannot give a Target. Give the Run's Targeting a select=.")
     if not callable(authenticate):

@@ -17,7 +17,7 @@ from sergent.proposals.context import Inputs
 from sergent.proposals.decoding import Misfit
 from sergent.proposals.hooks import in_hook
 from sergent.proposals.operation import Operation
-from sergent.run.configured import PlanCapableRun, planning_of
+from sergent.run.configured import PlanCapableRun
 from sergent.scene.changes import steps_of
 from sergent.scene.shapes import fork
 from sergent.scene.steps import inverse
@@ -47,18 +47,20 @@ class ByHand:
         self._authority = authority
         self._one_at_a_time = anyio.Lock()
         # A Run's decoder and rehearsal, less what binds only the model's plans.
-        self._planning = None
+        self._rules = None
         if edits:
-            editing = run.evolve(operations=edits, examples=(), check_plan=None, targeting=None)
-            self._planning = planning_of(editing)
+            editing = run.toolkit.evolve(
+                operations=edits, lookups=(), check_plan=None, targeting=None
+            )
+            self._rules = editing._rules
 
     async def edit(
         self, viewer: Viewer, operations: list[Json], base: int | None, run_id: str | None
     ) -> int:
-        if self._planning is None:
+        if (rules := self._rules) is None:
             raise Refusal(404, "not_found", "This app takes no edits. List Operations in edits=.")
         try:
-            plan = self._planning.decoder.decode({"operations": operations})
+            plan = rules.decoder.decode({"operations": operations})
         except Misfit as misfit:
             raise bad_request(f"{misfit.problem}.") from None
         # Edits that read the latest Scene at the same time would conflict with one another.
@@ -69,7 +71,6 @@ class ByHand:
             seen = await snapshot_at(self._authority, base)
             before, metadata = version_of(seen).value, signature(viewer.principal)
             inputs = Inputs(run_id or random_id("run"), "", datetime.now(UTC), metadata)
-            rules = self._planning.rules
             with in_hook:
                 admit(rules, before, plan, inputs)
                 rehearsal = rehearse(rules, before, plan, inputs, (rules.invariants,))

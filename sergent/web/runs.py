@@ -10,10 +10,10 @@ import attrs
 from sergent.authority.patch import Preview, sides_of
 from sergent.authority.shared import SharedSceneAuthority
 from sergent.ids import random_id, run_id_from
+from sergent.lifecycle.result import RunResult
 from sergent.models.request import Message
 from sergent.run.configured import PlanCapableRun
 from sergent.run.handle import RunHandle
-from sergent.run.result import RunResult
 from sergent.waiting import Signal
 from sergent.web.explain import is_fault
 from sergent.web.limits import WebLimits

@@ -15,12 +15,11 @@ from sergent.authority.patch import Preview, sides_of
 from sergent.authority.snapshot import Snapshot, version_of
 from sergent.errors import Reject
 from sergent.policy import Actor, Principal
-from sergent.proposals.context import Context, Effect
+from sergent.proposals.context import Effect
 from sergent.proposals.operation import wire_form
-from sergent.run.configured import PlanCapableRun, Targeting
-from sergent.run.prompt import render_view
+from sergent.run.configured import PlanCapableRun
 from sergent.scene import steps
-from sergent.scene.changes import JsonPatch, Transition, json_patch, steps_of
+from sergent.scene.changes import JsonPatch, json_patch
 from sergent.scene.json_form import json_form
 from sergent.scene.paths import ABSENT, child, describe
 from sergent.scene.sealing import seal
@@ -67,7 +66,7 @@ class Viewer:
         audience = self.audience
         if audience not in step.patches:
             step.patches[audience] = (
-                json_patch(self._part(step.before), self._part(step.after))
+                json_patch(self.part(step.before), self.part(step.after))
                 if self._visible
                 else step.commit.changes.json_patch()
             )
@@ -87,7 +86,7 @@ class Viewer:
             "digest": preview.digest,
             "base_revision": preview._patch.base_revision,
             "operations": [wire_form(operation) for operation in preview.operations],
-            "patch": json_patch(*map(self._part, sides_of(preview))),
+            "patch": json_patch(*map(self.part, sides_of(preview))),
             "effects": [self._effect(effect) for effect in preview.effects],
         }
 
@@ -132,28 +131,16 @@ class Viewer:
 
     def refuse_hidden(self, scene: Any, changes: Sequence[steps.Step]) -> None:
         """Of the same kind as for a row that is not there, so a client cannot tell them apart."""
-        if self._visible and touches_hidden(scene, self._part(scene), changes):
+        if self._visible and touches_hidden(scene, self.part(scene), changes):
             raise Reject("It changes something that visible= hides from this principal.")
 
     def blinkered(self, run: PlanCapableRun[Any, Any]) -> PlanCapableRun[Any, Any]:
         """The model sees and changes no more than the principal, for it does as it is asked."""
         if self._visible is None:
             return run
+        return run.evolve(_host=run._host._replace(sight=self))
 
-        def view(scene: Any, context: Context[Any]) -> str:
-            return render_view(run.view, run.limits, self._part(scene), context._inputs)
-
-        def select(scene: Any, request: str) -> Any:
-            chosen = run.targeting and run.targeting.select
-            return chosen(fork(self._part(scene)), request) if chosen else None
-
-        def in_sight(transition: Transition[Any]) -> None:
-            self.refuse_hidden(transition.before, steps_of(transition.changes))
-
-        targeting = run.targeting and Targeting(select, run.targeting.exists)
-        return run.evolve(view=view, targeting=targeting, checks=(*run.checks, in_sight))
-
-    def _part(self, sealed: Any) -> Any:
+    def part(self, sealed: Any) -> Any:
         if self._visible is None:
             return sealed
         part = self._visible(fork(sealed), self.principal)
@@ -162,7 +149,7 @@ class Viewer:
         return seal(part)
 
     def _form(self, sealed: Any) -> Any:
-        return json_form(self._part(sealed))
+        return json_form(self.part(sealed))
 
 
 def _by_alias(value: Any, form: Any, path: Sequence[Any]) -> list[str]:

@@ -192,8 +192,12 @@ async def test_no_round_is_paid_for_a_repeat_or_a_principal_with_no_grant():
     assert len(run.model.requests) == 2
 
 
-def test_the_engine_alone_does_not_skip_the_lookups_in_silence():
-    assert "flows.invoke" in sg.run_blocking(researcher([NOTE]), new_bank(), "Go").error.message
+def test_the_engine_alone_makes_the_lookups():
+    run = researcher(lookup_reply(BalanceOf(account="a")), lookup_reply(), [NOTE])
+    result = sg.run_blocking(run, new_bank(), "Go")
+    assert result.committed
+    assert "holds 100" in prompt_of(run.model.requests[-1])
+    assert result.citations == (Citation("accounts/a"),)
 
 
 def test_a_lookup_is_named_as_an_operation_is():

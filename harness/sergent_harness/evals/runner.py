@@ -9,10 +9,11 @@ import anyio
 import attrs
 
 import sergent as sg
+from sergent.lifecycle.blocking import block_on
 from sergent.models import CachingModel, CallListener, ModelError, ModelReply, ModelRequest
 from sergent.models.usage import usage_of
-from sergent.run.blocking import block_on
-from sergent.run.configured import AnyRun, checked_observers
+from sergent.run.configured import AnyRun
+from sergent.transaction.toolkit import checked_observers
 from sergent_harness.errors import InputError
 from sergent_harness.evals.cases import Case
 from sergent_harness.evals.judge import problems_with

@@ -18,7 +18,7 @@ from sergent_observability import RunError, Stage
 
 
 class Delta(str):
-    """A piece of a model's streamed text. When `attempt` rises, drop that call's earlier pieces."""
+    """A piece of a model's streamed text. When `attempt` rises, drop that stage's earlier ones."""
 
     kind: DeltaKind
     stage: Stage
@@ -52,13 +52,17 @@ class ModelCall:
     parsed: dict[str, Any] | None = None
     proposal: object = None
     interrupted = False
+    earlier_attempts = 0
+    """Those of a Run's earlier rounds, since `Delta.attempt` counts on across them."""
+    earlier_messages = 0
+    """How many of its messages the round before sent too. A record does not hold them again."""
 
     def __init__(
         self, request: ModelRequest, stage: Stage, pieces: list[Piece], news: Signal
     ) -> None:
         self.request = request
         self.attempts: list[Attempt] = []
-        self._stage = stage
+        self.stage = stage
         self._pieces = pieces
         self._news = news
         self._open = True
@@ -68,7 +72,11 @@ class ModelCall:
     def delta(self, text: str, kind: DeltaKind = "text") -> None:
         if self._open and text:
             self._streamed |= kind == "text"
-            self._pieces.append((text, kind, self._stage, len(self.attempts) + 1))
+            self._show(text, kind, len(self.attempts) + 1)
+
+    def _show(self, text: str, kind: DeltaKind, attempt: int) -> None:
+        if text:
+            self._pieces.append((text, kind, self.stage, self.earlier_attempts + attempt))
             if self._news.waiters:
                 self._news.notify()
 
@@ -95,7 +103,7 @@ class ModelCall:
                     f"{type(client).__name__}.complete must return a ModelReply of text."
                 )
             if not self._streamed and len(reply.text) <= limits.max_reply_bytes:
-                self.delta(reply.text)
+                self._show(reply.text, "text", len(self.attempts) + 1)
             self._end_attempt(None, reply)
         except ModelError as error:
             self.attempt_failed(error)

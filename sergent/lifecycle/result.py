@@ -1,4 +1,4 @@
-"""What came of a Run."""
+"""What came of a Run or a Transaction."""
 
 from __future__ import annotations
 
@@ -7,15 +7,17 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
+from sergent.authority.call import citations_in
 from sergent.authority.patch import Patch
 from sergent.authority.snapshot import Snapshot, Version, snapshot_of
 from sergent.errors import RunFailed
+from sergent.lifecycle.facts import Facts
+from sergent.lifecycle.record import assemble
 from sergent.models.request import Message
 from sergent.models.usage import Usage
 from sergent.proposals.context import Effect
 from sergent.proposals.intent import I
-from sergent.run.facts import Facts
-from sergent.run.record import assemble
+from sergent.proposals.lookup import Citation
 from sergent.scene.changes import NO_CHANGES, Changes, changes_between
 from sergent.scene.shapes import fork
 from sergent_observability import RunError, RunRecord, Stage, Status
@@ -109,13 +111,18 @@ class RunResult(Generic[S, I]):
     def error(self) -> RunError | None:
         return fork(self._facts.error)
 
+    @property
+    def citations(self) -> tuple[Citation, ...]:
+        """The sources that its lookups gave, each once."""
+        return citations_in(self._facts.calls)
+
     @cached_property
     def usage(self) -> Usage:
-        return sum((call.usage for call in self._facts.calls.values()), Usage())
+        return sum((call.usage for call in self._facts.model_calls), Usage())
 
     @property
     def terminal_message(self) -> str | None:
-        """The `message` of an Intent at which the Run ended."""
+        """The model's closing message, or that of an Intent at which the Run ended."""
         return self._facts.terminal_message
 
     @property

@@ -5,18 +5,19 @@ from __future__ import annotations
 import json
 import time
 import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+from sergent.authority.call import text_of
 from sergent.authority.patch import Draft
 from sergent.authority.rehearsal import operation_id
 from sergent.authority.snapshot import Version
 from sergent.ids import random_id
+from sergent.lifecycle.facts import STEP_OF, Event, Facts
+from sergent.lifecycle.model_call import ModelCall
 from sergent.models.client import ModelReply
 from sergent.models.request import Message
-from sergent.run.facts import STEP_OF, Facts
-from sergent.run.model_call import ModelCall
 from sergent.scene.json_form import json_form
 from sergent_observability import RunError, RunRecord
 from sergent_observability.observers import message_of
@@ -32,10 +33,6 @@ _encode = json.JSONEncoder(
 
 def assemble(facts: Facts) -> RunRecord:
     base, requested = facts.base, facts.cancel_requested_at
-    starts: dict[str, float] = {}
-    for stage, moment in facts.stages[1:]:
-        starts.setdefault(STEP_OF[stage] or "", moment)
-    ends = [*list(starts.values())[1:], facts.finished_at]
     record = {
         "run_id": facts.inputs.run_id,
         "model_name": facts.model_name,
@@ -46,9 +43,7 @@ def assemble(facts: Facts) -> RunRecord:
             "revision_before": base.revision,
             "revision_after": facts.revision if facts.status == "success" else None,
         },
-        "steps": [
-            _step(facts, *start, end) for start, end in zip(starts.items(), ends, strict=False)
-        ],
+        "steps": _steps(facts),
         "outcome": {
             "status": facts.status,
             "error": _error(facts.error),
@@ -59,7 +54,7 @@ def assemble(facts: Facts) -> RunRecord:
         else {"requested_at": _timestamp(facts, requested), "checkpoint": facts.cancel_checkpoint},
     }
     text = _encode(record)
-    for call in facts.calls.values():
+    for call in facts.model_calls:
         text = text.replace(f'"{_SCHEMA_SLOT}"', _canonical_schema(call.request.schema_json), 1)
     return RunRecord(text)
 
@@ -103,15 +98,19 @@ def _capture(value: object, value_type: str = "dict") -> Json:
     try:
         return _captured(json_form(value), value_type)
     except Exception as error:
-        failure = RunError(
-            "capture_error", message_of(error)[:_MESSAGE_CHARS], {"value_type": value_type}
-        )
-        return {
-            "value": None,
-            "value_type": value_type,
-            "error": _error(failure),
-            "status": "capture_error",
-        }
+        return _not_captured(error, value_type)
+
+
+def _not_captured(error: Exception, value_type: str) -> Json:
+    failure = RunError(
+        "capture_error", message_of(error)[:_MESSAGE_CHARS], {"value_type": value_type}
+    )
+    return {
+        "value": None,
+        "value_type": value_type,
+        "error": _error(failure),
+        "status": "capture_error",
+    }
 
 
 def _terminal(facts: Facts) -> Json | None:
@@ -121,20 +120,77 @@ def _terminal(facts: Facts) -> Json | None:
     return {"message": _captured(message, type(message).__name__), "metadata": _captured(metadata)}
 
 
-def _step(facts: Facts, name: str, start: float, end: float) -> Json:
-    is_last = name == STEP_OF[facts.stage]
-    call = facts.calls.get(name)
-    return {
-        "name": name,
-        "status": facts.status if is_last else "success",
-        "timing": _timing(facts, start, end),
-        "input": _captured({"observation": facts.inputs.request})
-        if name == "process_input"
-        else None,
-        "output": _output(facts, name),
-        "error": _error(facts.error) if is_last else None,
-        "model_call": call and _model_call(facts, call),
+def _steps(facts: Facts) -> list[Json]:
+    """Each reply of the model to a request for a plan begins a step of its own."""
+    steps: list[Json] = []
+    starts: list[int] = []
+    for index, (stage, _) in enumerate(facts.stages[1:], 1):
+        if stage == "plan_call" or STEP_OF[stage] != STEP_OF[facts.stages[index - 1][0]]:
+            starts.append(index)
+    asked = iter(facts.model_calls)
+    for index, following in zip(starts, [*starts[1:], None], strict=False):
+        stage, start = facts.stages[index]
+        end = facts.stages[following][1] if following else facts.finished_at
+        name = STEP_OF[stage] or ""
+        call = next(asked, None) if stage in ("intent_call", "plan_call") else None
+        step = {
+            "name": name,
+            "status": "success" if following else facts.status,
+            "timing": _timing(facts, start, end),
+            "input": None,
+            "output": _output(facts, name),
+            "error": None if following else _error(facts.error),
+            "model_call": call and _model_call(facts, call),
+        }
+        if name == "process_input":
+            step["input"] = _captured({"observation": facts.inputs.request})
+        elif name == "execution_plan" and facts.journal is not None:
+            step |= _calls_between(facts, facts.journal, index, following or len(facts.stages))
+        steps.append(step)
+    return steps
+
+
+def _calls_between(facts: Facts, journal: Sequence[Event], first: int, end: int) -> Json:
+    """The calls of the stages from `first` up to `end`, and the plan as they left it."""
+    assert facts.base
+    planned: dict[int, Mapping[str, Any]] = {}
+    for action, call, *_ in (each for each in journal if each.stage_index < end):
+        if action == "dropped":
+            del planned[call.number]
+        elif call.is_planned:
+            planned[call.number] = call.wire
+    try:
+        calls = _captured(
+            {"calls": [_event(facts, e) for e in journal if first <= e.stage_index < end]}
+        )
+    except Exception as error:
+        calls = _not_captured(error, "dict")
+    return {"input": calls, "output": _planned(facts.base, list(planned.values()))}
+
+
+def _event(facts: Facts, event: Event) -> Json:
+    call = event.call
+    told = {
+        "action": event.action,
+        "number": call.number,
+        "kind": call.kind,
+        "call": call.wire,
+        "timing": _timing(facts, event.started_at, event.finished_at),
+        "error": _error(call.error),
+        "text": None if event.action == "dropped" else text_of(call),
     }
+    if call.is_planned:
+        return told | {
+            "operation_id": operation_id(facts.inputs.run_id, call.place),
+            "place": call.place,
+        }
+    if call.kind == "outside_lookup" and not call.error:  # so that a replay need not fetch it
+        return told | {"value": json_form(call.value), "citations": json_form(call.citations)}
+    return told
+
+
+def _planned(base: Version, wire: Sequence[Mapping[str, Any]]) -> Json:
+    return _captured({"derived_execution_plan": {"base": _identity(base), "steps": wire}})
 
 
 def _output(facts: Facts, step: str) -> Json | None:
@@ -152,9 +208,7 @@ def _output(facts: Facts, step: str) -> Json | None:
             else _captured({"derived_intent": intent["value"], "flow": flow})
         )
     if step == "execution_plan" and draft:
-        return _captured(
-            {"derived_execution_plan": {"base": _identity(draft.base), "steps": draft.wire}}
-        )
+        return _planned(draft.base, draft.wire)
     if step == "patch" and draft:
         evidence: Json = {"compiled_patch": patch_summary(draft)}
         if facts.error and facts.error.kind == "patch_validation" and facts.stage == "patch":
@@ -174,7 +228,7 @@ def _identity(version: Version) -> Json:
 
 
 def patch_summary(draft: Draft) -> Json:
-    ids = [operation_id(draft.inputs.run_id, index) for index in range(len(draft.plan))]
+    ids = [operation_id(draft.inputs.run_id, index) for index in draft.places]
     pairs = zip(draft.wire, draft.plan, strict=True)
     return {
         "base": _identity(draft.base),
@@ -191,7 +245,7 @@ def _model_call(facts: Facts, call: ModelCall) -> Json:
     identity = reply.identity if reply else None
     sent = {
         "model_name": facts.model_name,
-        "messages": [_message(message) for message in request.messages],
+        "messages": [_message(message) for message in request.messages[call.earlier_messages :]],
         "model_settings": {
             "max_output_tokens": settings.max_output_tokens,
             "thinking_effort": settings.thinking_effort,
@@ -232,7 +286,7 @@ def _model_call(facts: Facts, call: ModelCall) -> Json:
 
 def _proposal(call: ModelCall) -> Json | None:
     if isinstance(call.proposal, tuple):
-        return _captured(call.parsed, "PlanProposal")
+        return _captured(call.parsed, call.request.schema_name)
     return None if call.proposal is None else _capture(call.proposal, type(call.proposal).__name__)
 
 

@@ -9,14 +9,16 @@ from contextvars import ContextVar
 from typing import Any
 
 import anyio
+import anyio.lowlevel
+from anyio.abc import TaskGroup
 
 from sergent.authority.committer import Committed, Committer, Repeat
 from sergent.errors import Conflict, Failure
-from sergent.run.facts import STEP_OF, Facts
-from sergent.run.interruption import Interruption, TaskInterruption
-from sergent.run.model_call import Piece
-from sergent.run.record import internal_error, patch_summary
-from sergent.run.result import RunResult
+from sergent.lifecycle.facts import STEP_OF, Facts
+from sergent.lifecycle.interruption import Interruption
+from sergent.lifecycle.model_call import Piece
+from sergent.lifecycle.record import internal_error, patch_summary
+from sergent.lifecycle.result import RunResult
 from sergent.scene.json_form import json_form
 from sergent.waiting import Signal
 from sergent_observability import Observer, RunError, Stage
@@ -30,7 +32,7 @@ GATHER: ContextVar[Callable[[Lifecycle], Observer] | None] = ContextVar("gather"
 """Set by a layer that gathers the Runs started in a block. It gives an observer for each."""
 
 
-class _Stopped(BaseException):
+class Stopped(BaseException):
     """Unwinds the stages at a checkpoint. No hook's `except Exception` can swallow it."""
 
 
@@ -39,13 +41,19 @@ class Lifecycle:
     _commit_error: BaseException | None = None
 
     def __init__(
-        self, facts: Facts, observers: tuple[Observer, ...], timeout: float | None
+        self,
+        facts: Facts,
+        observers: tuple[Observer, ...],
+        timeout: float | None,
+        parent: Lifecycle | None = None,
     ) -> None:
+        """A Run with a `parent` is part of that one's work, and streams its text through it."""
         self.facts = facts
-        self.news = Signal()
+        self.parent = parent
+        self.news: Signal = parent.news if parent else Signal()
+        self.pieces: list[Piece] = parent.pieces if parent else []
         self.settled = Signal()
-        self.pieces: list[Piece] = []
-        self._observers = observers
+        self.given_observers = self._observers = observers
         self._observer_errors: list[RunError] = []
         self._timeout = timeout
         self._deadline = None if timeout is None else facts.stages[0][1] + timeout
@@ -64,7 +72,7 @@ class Lifecycle:
     def checkpoint(self, name: str) -> None:
         if self.facts.cancel_requested_at is not None:
             self.facts.cancel_checkpoint = name
-            raise _Stopped
+            raise Stopped
         if self._deadline is not None and time.monotonic() >= self._deadline:
             raise self._timed_out()
 
@@ -97,23 +105,33 @@ class Lifecycle:
         try:
             if self._observers:
                 self._deliver_progress()
-            completed = await self._interruption.completes(stages)
+            await self.interruptibly(stages)
         except BaseException as error:
-            from_outside = _is_task_cancellation(error)
-            self.settle(_Stopped() if from_outside else error)
+            from_outside = is_task_cancellation(error)
+            self.settle(Stopped() if from_outside else error)
             if from_outside or isinstance(error, KeyboardInterrupt | GeneratorExit):
                 raise
         else:
-            cancelled = self.facts.cancel_requested_at is not None
-            self.settle(None if completed else _Stopped() if cancelled else self._timed_out())
+            self.settle(None)
+
+    async def interruptibly(self, work: Callable[[], Awaitable[object]]) -> None:
+        """Await `work`. `cancel` and the deadline end it as they do a checkpoint."""
+        if not await self._interruption.completes(work):
+            raise self._timed_out() if self.facts.cancel_requested_at is None else Stopped
+
+    def start_in(self, group: TaskGroup, stages: Callable[[], Awaitable[None]]) -> None:
+        async def unless_cancelled() -> None:
+            await anyio.lowlevel.checkpoint_if_cancelled()
+            await stages()
+
+        group.start_soon(self.drive, unless_cancelled, name=self.facts.inputs.run_id)
 
     def start_task(
         self, loop: asyncio.AbstractEventLoop, stages: Callable[[], Awaitable[None]]
     ) -> None:
-        self._interruption = own = TaskInterruption(self._deadline, loop)
-        own.task = loop.create_task(self.drive(stages), name=self.facts.inputs.run_id)
-        _in_flight[own.task] = self
-        own.task.add_done_callback(_landed)
+        task = loop.create_task(self.drive(stages), name=self.facts.inputs.run_id)
+        _in_flight[task] = self
+        task.add_done_callback(_landed)
 
     def settle(self, problem: BaseException | None) -> None:
         facts = self.facts
@@ -122,13 +140,15 @@ class Lifecycle:
         problem = None if facts.committed else self._commit_error or problem
         self._commit_error = None
         facts.finished_at = time.monotonic()
-        if isinstance(problem, _Stopped):
+        if problem is not None or (facts.committed and facts.committed.repeated):
+            facts.terminal_message = None  # it was written of a commit that was not made
+        if isinstance(problem, Stopped):
             facts.cancel_requested_at = facts.cancel_requested_at or facts.finished_at
             facts.cancel_checkpoint = facts.cancel_checkpoint or "task_cancelled"
             facts.error = RunError("cancelled", "The Run was cancelled, and nothing was committed.")
         elif problem is not None:
             facts.error = self._error_for(problem)
-        stopped = isinstance(problem, _Stopped)
+        stopped = isinstance(problem, Stopped)
         facts.status = "cancelled" if stopped else "success" if problem is None else "failure"
         try:
             if self._observers:
@@ -166,8 +186,8 @@ class Lifecycle:
 
     def _error_for(self, problem: BaseException) -> RunError:
         facts = self.facts
-        at_commit = facts.stage == "commit"
-        if not isinstance(problem, Failure) or (isinstance(problem, Conflict) and not at_commit):
+        is_own = facts.stage == "commit" or facts.resuming  # or it is from a hook's own edit
+        if not isinstance(problem, Failure) or (isinstance(problem, Conflict) and not is_own):
             return internal_error(problem, STEP_OF[facts.stage])
         try:
             metadata = json_form(problem.metadata)
@@ -181,15 +201,15 @@ class Lifecycle:
 def _landed(task: asyncio.Task[None]) -> None:
     life = _in_flight.pop(task)
     if life.result is None:  # the task was cancelled before it ever ran
-        life.settle(_Stopped())
+        life.settle(Stopped())
 
 
-def _is_task_cancellation(error: BaseException) -> bool:
+def is_task_cancellation(error: BaseException) -> bool:
     if isinstance(error, GeneratorExit):  # the loop is gone, and the task is being collected
         return True
     if isinstance(error, asyncio.CancelledError):  # a hook may raise one of its own
         task = asyncio._get_running_loop() and asyncio.current_task()
         return bool(task and task.cancelling())
     if isinstance(error, BaseExceptionGroup):
-        return any(map(_is_task_cancellation, error.exceptions))
+        return any(map(is_task_cancellation, error.exceptions))
     return isinstance(error, anyio.get_cancelled_exc_class())

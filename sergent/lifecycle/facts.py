@@ -7,15 +7,16 @@ is set.
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
+from sergent.authority.call import Call
 from sergent.authority.committer import Committed
 from sergent.authority.patch import Draft, Patch
 from sergent.authority.snapshot import Version
+from sergent.lifecycle.model_call import ModelCall
 from sergent.models.request import Image, Message
 from sergent.proposals.context import Inputs
-from sergent.run.model_call import ModelCall
 from sergent_observability import Progress, RunError, Stage, Status
 
 STEP_OF: Mapping[Stage, str | None] = {
@@ -31,12 +32,29 @@ STEP_OF: Mapping[Stage, str | None] = {
 }
 
 
+class Event(NamedTuple):
+    """Something that was done with a call in a Transaction."""
+
+    action: Literal["made", "resumed", "dropped"]
+    call: Call
+    started_at: float
+    finished_at: float
+    stage_index: int
+    """The place in `Facts.stages` of the stage that it was done in."""
+
+
 class Facts:
     base: Version | None = None
     messages: tuple[Message, ...] = ()
     images: tuple[Image, ...] = ()
     target_chosen = False
     proceeds: bool | None = None
+    journal: list[Event] | None = None
+    """In order, if the plan is built in a Transaction."""
+    looked_up: Sequence[Call] = ()
+    """What the Runs that `with_lookups` puts before this one found."""
+    resuming = False
+    gave_up = False
     draft: Draft | None = None
     patch: Patch[Any] | None = None
     committed: Committed | None = None
@@ -51,7 +69,7 @@ class Facts:
         self.inputs = inputs
         self.target_given = inputs.target is not None
         self.model_name = model_name
-        self.calls: dict[str, ModelCall] = {}
+        self.model_calls: list[ModelCall] = []
         self.stages: list[tuple[Stage, float]] = [("queued", time.monotonic())]
         self.epoch = time.time() - self.stages[0][1]
         """Added to a monotonic time, it gives the time of day."""
@@ -68,7 +86,14 @@ class Facts:
 
     @property
     def terminal_metadata(self) -> dict[str, Any]:
+        if self.gave_up:
+            return {"gave_up": True}
         return {"repeated": True} if self.committed and self.committed.repeated else {}
+
+    @property
+    def calls(self) -> Sequence[Call]:
+        """Every call whose answer stands."""
+        return (self.draft and self.draft.calls) or self.looked_up
 
     def snapshot(self, index: int) -> Progress:
         """One snapshot for each stage reached; then, once settled, one with the final status."""

@@ -1,0 +1,172 @@
+"""Rehearsing a plan one call at a time: the same steps in a Transaction and in its replay.
+
+Each Operation gets a fork of its own, so one that is refused halfway leaves nothing behind.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from sergent.authority.call import NOT_ALLOWED, Call, digest_of
+from sergent.authority.rehearsal import (
+    REFUSALS,
+    Invariants,
+    PlanRules,
+    Rehearsal,
+    Stretch,
+    admit_one,
+    new_scene,
+    operation_id,
+    reason_for,
+    settle_draft,
+)
+from sergent.errors import Conflict, Reject
+from sergent.proposals.context import Context, Effect, Inputs
+from sergent.proposals.lookup import Found
+from sergent.proposals.operation import Operation
+from sergent.scene.diff import settle
+from sergent.scene.sealing import seal
+from sergent.scene.shapes import fork
+from sergent_observability import RunError
+
+
+class Stepwise(NamedTuple):
+    """Answers calls that start from the sealed Scene `base`. A fault in a hook is raised."""
+
+    rules: PlanRules
+    binding: Sequence[Invariants]
+    base: Any
+    inputs: Inputs
+
+    def answer(self, call: Call, scene: Any) -> Call:
+        """`call`, answered on `scene`. Any answer that it had before is replaced."""
+        asked = Call(*call[:5], sight=self.rules.sight, told=call.told)
+        if call.kind == "operation":
+            return self._apply(asked, scene)
+        if call.kind == "view":
+            text = self.rules.render_view(scene, self.inputs._replace(intent=None))
+            return asked._replace(value=text)
+        sight = self.rules.sight
+        return looked_up(asked, sight.part(scene) if sight else scene, self.inputs)
+
+    def _apply(self, call: Call, before: Any) -> Call:
+        rules, operation = self.rules, call.request
+        effects: list[Effect] = []
+        try:
+            if type(operation).admit is not Operation.admit:
+                admit_one(operation, fork(self.base), self.inputs, call.place)
+            scene = fork(before)
+            context: Context[Any] = Context(self.inputs, scene, call.place, effects)
+            own = operation if type(operation) in rules.decoder.flat_classes else fork(operation)
+            if (returned := own.apply(scene, context)) is not None:
+                scene = new_scene(rules, operation, returned)
+            after, changes = settle_draft(self.binding, before, scene)
+            validated = None
+            for scene_type, _ in self.binding:
+                if scene_type.annotation != validated:
+                    scene_type.validate_fields(after, before)
+                    validated = scene_type.annotation
+            if rules.sight:
+                rules.sight.refuse_hidden(before, changes)
+        except REFUSALS as error:
+            call = refused(call, error)
+            # Or a hidden row could be told from one that is not there.
+            return call._replace(error=RunError(Reject.kind, NOT_ALLOWED)) if rules.sight else call
+        value = context._reported
+        return Call(*call[:5], value, (), None, before, after, changes, tuple(effects), *call[-3:])
+
+    def replay(
+        self, calls: Iterable[Call], *, compare: bool, only_needed: bool = False
+    ) -> list[Call]:
+        """Each call, answered afresh and in order. Refusals and outside lookups stay as they are.
+
+        It raises `Reject` at the first Operation that is now refused, and with `compare` it raises
+        `ToldOtherwise` at the first answer that is not what was told. With `only_needed`, a lookup
+        or a view that is not compared is not asked either.
+        """
+        replayed, scene, index = [], self.base, 0
+        for call in calls:
+            told = digest_of(call) if compare else None
+            stays = only_needed or call.error or call.kind == "outside_lookup"
+            try:
+                new = self.answer(call, scene) if call.is_planned or told or not stays else call
+            except Exception as error:
+                if told and call.kind != "operation":  # it worked before, so what it read has gone
+                    raise ToldOtherwise(call, index) from error
+                raise
+            if call.is_planned and new.error:
+                raise self._no_longer_holds(new, new.error, index)
+            if told and told != digest_of(new):
+                raise ToldOtherwise(call, index)
+            replayed.append(new)
+            scene = new.after if new.is_planned else scene
+            index += call.kind != "view"
+        return replayed
+
+    def _no_longer_holds(self, call: Call, error: RunError, index: int) -> Reject:
+        about = {"index": index, "call": call.name}
+        return Reject(
+            f"Call {index + 1} ({call.name}) was refused: {error.message}",
+            kind=error.kind,
+            metadata=about | {"operation_id": operation_id(self.inputs.run_id, call.place)},
+        )
+
+
+class ToldOtherwise(Conflict):
+    """A call would now get another answer. `index` is its place in `tx.steps`."""
+
+    def __init__(self, call: Call, index: int) -> None:
+        is_view = call.kind == "view"
+        what = "The view" if is_view else f"The answer to call {index + 1} ({call.name})"
+        super().__init__(f"{what} has changed since it was given. Start again.")
+        self.call = {"index": None if is_view else index, "call": call.name}
+
+
+def looked_up(call: Call, scene: Any, inputs: Inputs) -> Call:
+    """A lookup into the Scene, answered on a fork of `scene`."""
+    seen = fork(scene)
+    try:
+        answer = fork(call.request).read(seen, Context(inputs, seen, "view"))
+    except (Reject, KeyError) as error:
+        return refused(call, error)
+    return answered(call, answer)
+
+
+def answered(call: Call, answer: object) -> Call:
+    if isinstance(answer, Found):
+        return call._replace(value=seal(answer.value), citations=answer.citations)
+    return call._replace(value=seal(answer))
+
+
+def refused(call: Call, error: Exception) -> Call:
+    """`call`, refused for the reason that `error` gives. If it gives none, it is raised."""
+    if (reason := reason_for(error, call.request)) is None:
+        raise error
+    return call._replace(error=RunError(str(getattr(error, "kind", Reject.kind)), reason))
+
+
+def rehearsal_of(base: Any, calls: Iterable[Call]) -> Rehearsal:
+    """What the accepted Operations come to, just as if they had been one plan."""
+    planned = [call for call in calls if call.is_planned]
+    bound: list[Stretch] = []
+    bound_effects: list[Effect] = []
+    if not planned:
+        return Rehearsal(base, (), (), bound, bound_effects)
+    for commutes, group in groupby(planned, lambda call: call.request.__traits__.commutes):
+        stretch = list(group)
+        if not commutes:
+            bound.append(_from_first_to_last(stretch))
+            bound_effects += [effect for call in stretch for effect in call.effects]
+    is_one_stretch = bound and len(stretch) == len(planned)
+    whole = bound[0] if is_one_stretch else _from_first_to_last(planned)
+    effects = tuple(effect for call in planned for effect in call.effects)
+    return Rehearsal(whole.after, whole.changes, effects, bound, bound_effects)
+
+
+def _from_first_to_last(calls: Sequence[Call]) -> Stretch:
+    first, last = calls[0], calls[-1]
+    if first is last:
+        return Stretch(first.before, first.after, first.changes)
+    return Stretch(first.before, *settle(first.before, last.after))

@@ -1,0 +1,1 @@
+"""What Runs and Transactions share: progress, cancelling, the commit, the result and the record."""

@@ -1,0 +1,131 @@
+"""The last stages of a Run or a Transaction: the approval and the commit."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from sergent.authority.committer import Checked, Committed, Committer, Repeat, Write
+from sergent.authority.ledger import Entry
+from sergent.authority.patch import Patch, Preview
+from sergent.authority.rebase import check_patch
+from sergent.authority.rehearsal import PlanRules
+from sergent.authority.snapshot import Version
+from sergent.errors import Failure
+from sergent.lifecycle.life import Lifecycle
+
+Approve = Callable[[Preview[Any]], bool | Awaitable[bool]]
+RunIdUse = Literal["new", "request", "operations"]
+"""What a Run ID stands for. If it has committed, that answers the same request, or only the same
+Operations. One that was drawn at random is new."""
+
+NOT_ASKED: Any = object()
+"""The answer of a policy's `approve` for a plan that needs no consent."""
+
+RESUMED = "sergent.resumed"
+"""A metadata key, set once the Patch of a one-plan Run is resumed and so may have been altered."""
+
+
+async def commit_rehearsed(
+    life: Lifecycle,
+    committer: Committer | None,
+    rules: PlanRules,
+    approve: Approve | None,
+    use: RunIdUse,
+    *,
+    stored: bool = False,
+) -> None:
+    """Ask for approval, and commit the Patch in the facts."""
+    facts, patch = life.facts, life.facts.patch
+    assert patch
+    approved = approve is not None and await _ask_approval(life, approve, patch)
+    life.checkpoint("before_commit")
+    life.enter("commit")
+    if committer is None:
+        facts.committed = _plain_commit(patch)
+        return
+
+    def check(head: Version) -> Checked:
+        committer.check_lineage(patch._draft.base, head, may_be_repeat=use != "new")
+        return check_patch(committer, rules, patch, head, stored=stored, approved=approved)
+
+    def commit() -> Committed | Repeat:
+        writer: Literal["patch", "run"] = "patch" if stored else "run"
+        write = Write(writer, patch.run_id, facts.inputs.metadata, check, patch, approved)
+        made = committer.commit(write)
+        if isinstance(made, Repeat) and (use == "operations" or stored):
+            _refuse_other_operations(made, rules, patch, use)
+        return made
+
+    await life.in_turn(committer, commit)
+
+
+def _refuse_other_operations(
+    repeat: Repeat, rules: PlanRules, patch: Patch[Any], use: RunIdUse
+) -> None:
+    [entry] = repeat.ledger.entries(repeat.revision - 1, repeat.revision)
+    if use != "operations" and RESUMED not in entry.metadata:
+        return
+    ours, theirs = list(patch._draft.wire), list(entry.operations)
+    if callable(rules.rebase):  # which may have given the same calls new operands
+        ours, theirs = ([each["call"] for each in side] for side in (ours, theirs))
+    if ours != theirs:
+        raise Failure(
+            f"{patch.run_id} has committed other Operations, as revision {repeat.revision}, and "
+            "these were not committed. Start again, under a new Run ID.",
+            kind="run_id_used",
+            metadata={"revision": repeat.revision},
+        )
+
+
+async def _ask_approval(life: Lifecycle, approve: Approve, patch: Patch[Any]) -> bool:
+    """Whether the Patch was approved, rather than let through unasked. A refusal raises."""
+    life.checkpoint("before_commit")
+    answer = approve(patch.preview)
+    if inspect.isawaitable(answer):
+        answer = await answer
+    life.checkpoint("before_commit")
+    if answer is not True and answer is not NOT_ASKED:
+        raise Failure("The change was not approved, and nothing was committed.", kind="declined")
+    return answer is True
+
+
+async def commit_stored(
+    life: Lifecycle,
+    committer: Committer,
+    rules: PlanRules,
+    patch: Patch[Any],
+    approve: Approve | None,
+) -> None:
+    """The stages of `commit_patch`. Its dry run is the replay inside the turn."""
+    facts = life.facts
+    facts.base = facts.base or await committer.off_loop(committer.ledger.head)
+    life.enter("started")
+    facts.target_chosen, facts.draft = True, patch._draft
+    life.enter("patch")
+    check_scene_id(patch, committer)
+    facts.patch = patch
+    if patch._draft.plan:
+        use: RunIdUse = "request" if patch._is_of_one_plan_run else "operations"
+        await commit_rehearsed(life, committer, rules, approve, use, stored=True)
+
+
+def check_scene_id(patch: Patch[Any], committer: Committer) -> None:
+    if patch.scene_id != committer.scene_id:
+        raise Failure(
+            f"The Patch is for the Scene {patch.scene_id}, and this authority holds "
+            f"{committer.scene_id}. Commit it to the authority that it was planned on.",
+            kind="patch_validation",
+        )
+
+
+def _plain_commit(patch: Patch[Any]) -> Committed:
+    (base, inputs, _, wire, *_), (value, changes, effects, *_) = patch._draft, patch._rehearsal
+    after = Version(value, base.revision + 1, base.scene_id)
+    entry = Entry(
+        *(after.revision, inputs.run_id, "run", "plain", datetime.now(UTC)),
+        *(changes, effects, wire, inputs.metadata, None),
+    )
+    return Committed(entry, base, after)

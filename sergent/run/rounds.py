@@ -1,0 +1,150 @@
+"""The rounds of a Run: the model makes calls, is told what came of them, and goes on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from sergent.authority.call import NOT_ALLOWED, Call, text_of
+from sergent.authority.committer import Committer
+from sergent.authority.patch import Patch
+from sergent.errors import Failure
+from sergent.lifecycle.life import Lifecycle
+from sergent.models.request import ModelRequest
+from sergent.proposals.decoding import Misfit
+from sergent.proposals.limits import Limits, exceeded
+from sergent.run.configured import PlanCapableRun
+from sergent.run.prompt import NEXT, Phase, user_text
+from sergent.run.round_call import RoundCall
+from sergent.transaction.reading import decoded_call
+from sergent.transaction.work import Work, problems_in
+
+
+class _Reply(NamedTuple):
+    calls: Sequence[Mapping[str, Any]]
+    next: str
+    message: str
+
+
+class Rounds:
+    def __init__(
+        self, run: PlanCapableRun[Any, Any], life: Lifecycle, committer: Committer | None
+    ) -> None:
+        self._run, self._life, self._facts = run, life, life.facts
+        self._work = Work(run.toolkit, life.facts, committer)
+
+    async def work_out(self, phase: Phase, view: str) -> None:
+        """Leave the message in the facts, and the Patch if there is something to commit."""
+        facts, most = self._facts, self._run.max_rounds or 0
+        if self._run.view is not None:
+            self._work.add_view(view)
+        text = user_text(view, facts.inputs, with_intent=bool(facts.model_calls))
+        request = phase.request(facts.messages, text + _rounds_left(most), facts.images)
+        call = None
+        try:
+            for left in reversed(range(most)):
+                call = await self._ask(request, call)
+                if (answer := await self._take(call)) is None:
+                    return
+                if left:
+                    request = phase.after(request, call.raw or "", answer + _rounds_left(left))
+        finally:
+            facts.draft = self._work.draft()
+        raise Failure(
+            f"The model did not finish in {most} rounds, and nothing was committed. "
+            "Ask for less, or raise max_rounds=.",
+            kind="limit_exceeded",
+            metadata={"limit": "max_rounds", "allowed": most},
+        )
+
+    async def _ask(self, request: ModelRequest, last: RoundCall | None) -> RoundCall:
+        life = self._life
+        life.enter("plan_call")
+        life.checkpoint("after_intent_validation")
+        call = RoundCall(request, "plan_call", life.pieces, life.news)
+        if last:
+            call.earlier_attempts = last.earlier_attempts + len(last.attempts)
+            call.earlier_messages = len(last.request.messages)
+        self._facts.model_calls.append(call)
+        call.proposal = _read(await call.ask(self._run.model, self._run.limits), self._run.limits)
+        life.enter("execution_plan")
+        return call
+
+    async def _take(self, call: RoundCall) -> str | None:
+        """Act on a reply. Returns what to tell the model, or `None` if the rounds are over."""
+        reply, facts, work = call.proposal, self._facts, self._work
+        assert isinstance(reply, _Reply)
+        if reply.next == "give_up":
+            facts.gave_up = True
+        else:
+            made = await self._make(reply.calls)
+            told = _results(made, len(reply.calls))
+            if reply.next == "continue":
+                return told or 'There were no calls. Make some, or set "next" to "finish".'
+            if made and made[-1].error:
+                return f"{told}\n{_NOT_FINISHED}"
+            if work.has_operations:
+                patch = work.patch(untold=len(made))
+                if problems := self._problems_with(patch):
+                    return f"{told}\n{problems}\n{_NOT_FINISHED}".lstrip()
+                self._life.enter("patch")
+                self._life.enter("dry_run")
+                facts.patch = patch
+        facts.terminal_message = reply.message or None
+        call.say(reply.message)
+        return None
+
+    async def _make(self, wires: Sequence[Mapping[str, Any]]) -> list[Call]:
+        made: list[Call] = []
+        for wire in wires:
+            self._life.checkpoint("before_dry_run")
+            operands = dict(wire)
+            call = decoded_call(self._run.toolkit, operands.pop("call", None), operands)
+            made.append(await self._work.make(call))
+            if made[-1].error:
+                break
+        return made
+
+    def _problems_with(self, patch: Patch[Any]) -> str:
+        problems = problems_in(self._work.refusals(patch))
+        if problems and self._run._host.sight:
+            return NOT_ALLOWED
+        return (
+            f"Your changes cannot be saved as they are: {'; '.join(problems)}" if problems else ""
+        )
+
+
+_NOT_FINISHED = (
+    "So the work is not finished, and the person has not had your message. "
+    "The calls that were not refused still stand: do not make them again. Go on, or give up."
+)
+
+
+def _read(reply: Mapping[str, Any], limits: Limits) -> _Reply:
+    calls, next_, message = reply.get("calls"), reply.get("next"), reply.get("message", "")
+    if not (
+        reply.keys() <= set(_Reply._fields)
+        and isinstance(calls, list)
+        and all(isinstance(each, dict) for each in calls)
+        and next_ in NEXT
+        and isinstance(message, str)
+    ):
+        raise Misfit(
+            f'It must hold just "calls", a list of objects, "next", one of {", ".join(NEXT)}, '
+            'and "message", a text'
+        )
+    if len(calls) > limits.max_operations:
+        found = f"The reply has {len(calls):,} calls"
+        raise exceeded(limits, "max_operations", found, "Split the request")
+    return _Reply(calls, next_, message)
+
+
+def _results(made: Sequence[Call], asked: int) -> str:
+    lines = [f"{number}. {call.name}: {text_of(call)}" for number, call in enumerate(made, 1)]
+    if len(made) < asked:
+        lines.append(f"The calls after number {len(made)} were skipped.")
+    return "\n".join(["Results:", *lines]) if lines else ""
+
+
+def _rounds_left(left: int) -> str:
+    return "\n\nThis is your last round: finish, or give up." if left == 1 else ""

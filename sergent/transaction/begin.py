@@ -1,0 +1,134 @@
+"""`begin`: start a Transaction, or take one up again from its Patch."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
+from datetime import datetime
+from typing import Any, TypeVar
+
+from sergent.authority.committer import Committer
+from sergent.authority.patch import Patch
+from sergent.authority.rehearsal import check_target
+from sergent.authority.shared import SharedSceneAuthority
+from sergent.authority.snapshot import Snapshot
+from sergent.lifecycle.committing import RESUMED, check_scene_id
+from sergent.lifecycle.facts import Facts
+from sergent.lifecycle.life import Lifecycle, Stopped, is_task_cancellation
+from sergent.proposals.context import sealed_metadata
+from sergent.proposals.hooks import in_hook
+from sergent.transaction.opening import (
+    bind,
+    check_offers,
+    check_toolkit,
+    checked_inputs,
+    choose_target,
+    go_back_if_committed,
+    may_have_committed,
+    new_life,
+    read_base,
+)
+from sergent.transaction.toolkit import Toolkit
+from sergent.transaction.transaction import Transaction, cancelled
+from sergent.transaction.work import Work
+from sergent_observability import Observer
+
+S = TypeVar("S")
+
+
+@asynccontextmanager
+async def begin(
+    toolkit: Toolkit[S],
+    scene: S | Snapshot[S] | SharedSceneAuthority[S],
+    request: str = "",
+    *,
+    patch: Patch[S] | None = None,
+    target: object = None,
+    base: Snapshot[S] | None = None,
+    run_id: str | None = None,
+    now: datetime | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    observers: Iterable[Observer] = (),
+    timeout: float | None = None,
+) -> AsyncIterator[Transaction[S]]:
+    """A Transaction, for an `async with` block. Leaving the block without a commit cancels it.
+
+    With `patch`, it starts with that Patch's calls, replayed on the current Scene, or raises
+    `Conflict`. `metadata` is then laid over the Patch's own.
+    """
+    check_toolkit(toolkit)
+    if patch is None:
+        inputs = checked_inputs(request, target, run_id, now, metadata)
+    else:
+        given = {"request": request or None, "target": target, "base": base}
+        _check_resumable(toolkit, patch, given | {"run_id": run_id, "now": now})
+        inputs, metadata = patch._draft.inputs, _metadata_to_resume(patch, metadata)
+    facts = Facts(inputs, "")
+    committer, facts.base = bind(toolkit._rules.invariants.scene_type, scene, base, inputs.run_id)
+    life = new_life(facts, toolkit.observers, observers, timeout)
+    may_repeat = patch is not None or may_have_committed(run_id)
+
+    async def read() -> None:
+        if may_repeat and base is None:
+            await go_back_if_committed(facts, committer)
+        await read_base(facts, committer)
+        if committer and patch:
+            await committer.off_loop(lambda: _check_lineage(committer, patch))
+
+    try:
+        if may_repeat or facts.base is None:
+            await life.interruptibly(read)
+        work = _start(toolkit, life, committer, patch, metadata or {})
+    except BaseException as error:
+        life.settle(Stopped() if is_task_cancellation(error) else error)
+        if isinstance(error, Stopped):
+            raise cancelled() from None
+        raise
+    transaction = Transaction(toolkit, life, committer, work, "operations" if may_repeat else "new")
+    try:
+        yield transaction
+    finally:
+        await transaction._leave()
+
+
+def _start(
+    kit: Toolkit[Any],
+    life: Lifecycle,
+    committer: Committer | None,
+    patch: Patch[Any] | None,
+    metadata: Mapping[str, Any],
+) -> Work:
+    facts = life.facts
+    assert facts.base
+    life.enter("started")
+    if patch is None:
+        with in_hook:
+            choose_target(facts, kit.targeting, kit._host)
+            check_target(kit._rules.target_exists, facts.base.value, facts.inputs)
+    facts.target_chosen = True
+    life.enter("execution_plan")
+    work = Work(kit, facts, committer)
+    if patch is not None:
+        facts.draft, facts.resuming = patch._draft, True
+        work.resume(patch, metadata)
+        facts.resuming = False
+    return work
+
+
+def _check_resumable(kit: Toolkit[Any], patch: object, given: Mapping[str, object]) -> None:
+    if not isinstance(patch, Patch):
+        raise TypeError("patch= is a Patch. To read a Patch's text, use toolkit.load_patch(text).")
+    for name, value in given.items():
+        if value is not None:
+            raise ValueError(f"A resumed Transaction takes its {name} from patch=. Leave it out.")
+    check_offers(kit, patch)
+
+
+def _metadata_to_resume(patch: Patch[Any], given: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    mark = {RESUMED: True} if patch._is_of_one_plan_run else {}
+    return {**patch._draft.inputs.metadata, **sealed_metadata(given), **mark}
+
+
+def _check_lineage(committer: Committer, patch: Patch[Any]) -> None:
+    check_scene_id(patch, committer)
+    committer.check_lineage(patch._draft.base, committer.ledger.head(), may_be_repeat=True)

@@ -1,0 +1,118 @@
+"""A whole plan at once, on a single fork: that of a one-plan Run, or of `apply_blocking`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any, TypeVar
+
+from sergent.authority.committer import Committer
+from sergent.authority.patch import Draft, Patch
+from sergent.authority.rehearsal import admit, check_target, rehearse, verify
+from sergent.authority.shared import SharedSceneAuthority
+from sergent.authority.snapshot import Snapshot
+from sergent.lifecycle.blocking import block_on
+from sergent.lifecycle.committing import commit_rehearsed
+from sergent.lifecycle.facts import Facts
+from sergent.lifecycle.life import Lifecycle
+from sergent.lifecycle.result import RunResult
+from sergent.proposals.hooks import in_hook, refuse_inside_hook
+from sergent.proposals.limits import exceeded
+from sergent.proposals.operation import Operation, wire_form
+from sergent.scene.sealing import seal
+from sergent.transaction.opening import (
+    bind,
+    binding_of,
+    check_toolkit,
+    checked_inputs,
+    choose_target,
+    go_back_if_committed,
+    new_life,
+    read_base,
+)
+from sergent.transaction.toolkit import Toolkit
+from sergent_observability import Observer
+
+S = TypeVar("S")
+
+
+def rehearse_plan(
+    kit: Toolkit[Any], life: Lifecycle, committer: Committer | None, draft: Draft, view: str | None
+) -> None:
+    """The stages from `execution_plan` to `dry_run`. They leave the Patch in the facts."""
+    rules, base = kit._rules, draft.base.value
+    life.facts.draft = draft
+    life.enter("execution_plan")
+    if kit._admits:
+        with in_hook:
+            admit(rules, base, draft.plan, draft.inputs)
+    life.enter("patch")
+    if rules.target_exists:
+        with in_hook:
+            check_target(rules.target_exists, base, draft.inputs)
+    life.checkpoint("before_dry_run")
+    life.enter("dry_run")
+    with in_hook:
+        binding = binding_of(kit, committer)
+        rehearsal = rehearse(rules, base, draft.plan, draft.inputs, binding)
+        verify(binding, base, rehearsal.after, rehearsal.changes)
+    rows = committer.rows if committer else ()
+    life.facts.patch = Patch(draft, rehearsal, view, rows, kit._targets)
+
+
+def apply_blocking(
+    toolkit: Toolkit[S],
+    scene: S | Snapshot[S] | SharedSceneAuthority[S],
+    operations: Iterable[Operation[S]],
+    *,
+    request: str = "",
+    target: object = None,
+    base: Snapshot[S] | None = None,
+    run_id: str | None = None,
+    now: datetime | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    observers: Iterable[Observer] = (),
+) -> RunResult[S]:
+    """Commit `operations`, all or none, with no model: from a script, a thread or a notebook."""
+    check_toolkit(toolkit)
+    plan = _checked_plan(toolkit, operations)
+    if isinstance(scene, SharedSceneAuthority):
+        refuse_inside_hook()
+    facts = Facts(checked_inputs(request, target, run_id, now, metadata), "")
+    wanted = toolkit._rules.invariants.scene_type
+    committer, facts.base = bind(wanted, scene, base, facts.inputs.run_id)
+    life = new_life(facts, toolkit.observers, observers, None)
+
+    async def stages() -> None:
+        if run_id and not base:
+            await go_back_if_committed(facts, committer)
+        version = await read_base(facts, committer)
+        life.enter("started")
+        with in_hook:
+            choose_target(facts, toolkit.targeting, toolkit._host)
+        if len(plan) > toolkit.limits.max_operations:
+            found = f"The plan has {len(plan):,} Operations"
+            raise exceeded(toolkit.limits, "max_operations", found, "Split it")
+        if plan:
+            draft = Draft(version, facts.inputs, plan, [wire_form(each) for each in plan])
+            rehearse_plan(toolkit, life, committer, draft, None)
+            use: Any = "operations" if run_id else "new"
+            await commit_rehearsed(life, committer, toolkit._rules, None, use)
+
+    block_on(lambda: life.drive(stages))
+    assert life.result
+    return life.result
+
+
+def _checked_plan(kit: Toolkit[Any], operations: object) -> tuple[Operation[Any], ...]:
+    if isinstance(operations, Operation) or not isinstance(operations, Iterable):
+        raise TypeError(f"The Operations are a list. Put {operations!r} in one.")
+    plan = tuple(operations)
+    for each in plan:
+        if not isinstance(each, Operation):
+            raise TypeError(f"A plan holds instances of Operations, not {each!r}.")
+        if type(each) not in kit.operations:
+            raise ValueError(
+                f"This Toolkit does not offer {type(each).__name__}. List it in operations=."
+            )
+    return seal(plan)

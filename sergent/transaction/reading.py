@@ -1,0 +1,99 @@
+"""From what a caller gives to a `Call`. A model's mistake makes one that is already refused."""
+
+from __future__ import annotations
+
+import json
+import reprlib
+from collections.abc import Mapping
+from typing import Any
+
+from sergent.authority.call import Call, CallKind
+from sergent.errors import Failure
+from sergent.proposals.decoding import Misfit
+from sergent.proposals.lookup import Lookup, OutsideLookup
+from sergent.proposals.operation import Operation, reply_form, wire_form
+from sergent.proposals.strict_json import check_size, parse_object
+from sergent.scene.json_form import json_form
+from sergent.scene.sealing import seal
+from sergent.transaction.toolkit import Toolkit
+from sergent_observability import RunError
+
+_KEPT_CHARS = 200
+_ARGUMENTS = "The text of the arguments"
+
+
+def typed_call(kit: Toolkit[Any], request: Operation[Any] | Lookup) -> Call:
+    cls, decoder = type(request), kit._rules.decoder
+    offered = decoder.decoders.get(cls.__traits__.call)
+    if offered is None or offered.model is not cls:
+        return _not_offered(kit, wire_form(request))
+    sealed = request if cls in decoder.flat_classes else seal(request)
+    return Call(_kind_of(cls), wire_form(request), sealed)
+
+
+def named_call(kit: Toolkit[Any], name: str, arguments: object) -> Call:
+    """`arguments` are a mapping, JSON text, or nothing."""
+    try:
+        operands = _parsed(kit, arguments)
+    except Failure as failure:
+        call = decoded_call(kit, name, {})
+        error = call.error if call.kind == "unknown" else RunError(failure.kind, failure.message)
+        shown = arguments if isinstance(arguments, str) else reprlib.repr(arguments)
+        return Call(call.kind, {"call": call.name, "$unread": _clipped(shown)}, error=error)
+    return decoded_call(kit, name, operands)
+
+
+def decoded_call(kit: Toolkit[Any], name: object, operands: Mapping[str, Any]) -> Call:
+    """`operands` are JSON already."""
+    decoder = kit._rules.decoder
+    if not (isinstance(name, str) and name in decoder.decoders):
+        return _not_offered(kit, {**operands, "call": _clipped(str(name))})
+    kind = _kind_of(decoder.decoders[name].model)
+    try:
+        request = decoder.decode_call(name, operands)
+    except Misfit as misfit:
+        error = RunError(misfit.kind, f"The arguments do not fit. {misfit.problem}.")
+        return Call(kind, {**operands, "call": name}, error=error)
+    if type(request) not in decoder.flat_classes:
+        operands = _with_defaults(operands, reply_form(request))
+    return Call(kind, {"call": name, **operands}, request)
+
+
+def _parsed(kit: Toolkit[Any], arguments: object) -> dict[str, Any]:
+    if arguments is None or arguments == "":  # some models send no text for no arguments
+        return {}
+    try:
+        text = arguments if isinstance(arguments, str) else json.dumps(arguments, default=json_form)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Failure(f"The arguments are not JSON: {error}.", kind=Misfit.kind) from None
+    check_size(text, kit.limits, _ARGUMENTS)
+    return parse_object(text, kit.limits, _ARGUMENTS)
+
+
+def _with_defaults(given: Any, whole: Any) -> Any:
+    """A default may be drawn afresh each time, so the one that was used is kept with the rest."""
+    if isinstance(given, Mapping) and isinstance(whole, dict):
+        return whole | {key: _with_defaults(given[key], whole.get(key)) for key in given}
+    if isinstance(given, list) and isinstance(whole, list) and len(given) == len(whole):
+        return list(map(_with_defaults, given, whole))
+    return given
+
+
+def _not_offered(kit: Toolkit[Any], wire: Mapping[str, Any]) -> Call:
+    name = wire["call"]
+    if name in kit._host.withheld:
+        error = RunError("forbidden", f"You are not granted {name}.")
+    else:
+        offered = ", ".join(kit._rules.decoder.decoders)
+        error = RunError(Misfit.kind, f"{name!r} is not offered. Call one of {offered}.")
+    return Call("unknown", wire, error=error)
+
+
+def _kind_of(cls: type) -> CallKind:
+    if Operation in cls.__mro__:  # `issubclass` on a pydantic model is several times slower
+        return "operation"
+    return "outside_lookup" if OutsideLookup in cls.__mro__ else "scene_lookup"
+
+
+def _clipped(text: str) -> str:
+    return text[:_KEPT_CHARS].encode(errors="replace").decode()

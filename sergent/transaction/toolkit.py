@@ -1,0 +1,176 @@
+"""`Toolkit`: what may be done to a Scene, and by what rules. It checks its wiring once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, Generic, Literal, Self, TypeVar
+
+import attrs
+from attrs.validators import instance_of
+from pydantic import BaseModel
+
+from sergent.authority.patch import Patch
+from sergent.authority.patch_text import load_patch
+from sergent.authority.rehearsal import Invariants, PlanRules, Sight
+from sergent.authority.target_codec import TargetCodec
+from sergent.proposals.context import Context
+from sergent.proposals.decoding import PlanDecoder
+from sergent.proposals.hooks import Problems, check_hook, check_hooks
+from sergent.proposals.intent import Decision
+from sergent.proposals.limits import Limits
+from sergent.proposals.lookup import OutsideLookup, SceneLookup
+from sergent.proposals.operation import Operation
+from sergent.scene.changes import Transition, steps_of
+from sergent.scene.shapes import fork
+from sergent.scene.validation import SceneType
+from sergent.transaction.host import NO_HOST, Host
+from sergent.transaction.targeting import Targeting
+from sergent.transaction.tool import Tool, tool_for
+from sergent.transaction.view import View, render_view
+from sergent_observability import Observer
+
+S = TypeVar("S")
+
+DEFAULT_LIMITS = Limits()
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Toolkit(Generic[S]):
+    """A configured Run without a model or a prompt. Make one with `configure_toolkit`."""
+
+    scene_type: type[S]
+    operations: tuple[type[Operation[S]], ...]
+    lookups: tuple[type[SceneLookup[S] | OutsideLookup], ...]
+    view: View[S] | None
+    targeting: Targeting[S] | None
+    check_plan: Callable[[S, Sequence[Operation[S]], Context[Any]], Problems] | None
+    checks: tuple[Callable[[Transition[S]], Problems], ...]
+    rebase: Literal["rows", "view"] | Callable[[Patch[S], S, S], Iterable[Operation[S]]]
+    limits: Limits = attrs.field(validator=instance_of(Limits))
+    observers: tuple[Observer, ...]
+    _intent_type: type[BaseModel] = attrs.field(default=Decision, alias="_intent_type", repr=False)
+    _host: Host = attrs.field(default=NO_HOST, alias="_host", repr=False)
+    _rules: PlanRules = attrs.field(init=False, repr=False)
+    _targets: TargetCodec = attrs.field(init=False, repr=False)
+    _admits: bool = attrs.field(init=False, repr=False)
+    """Whether anything judges a plan before it is applied."""
+
+    def __attrs_post_init__(self) -> None:
+        keep = partial(object.__setattr__, self)
+        keep("operations", _listed("operations=", self.operations))
+        keep("lookups", _listed("lookups=", self.lookups))
+        keep("checks", check_hooks("checks=", self.checks, "transition"))
+        keep("observers", checked_observers(self.observers))
+        keep("_rules", _rules_of(self))
+        hooks: list[Any] = [hook for cls in self.operations for hook in (cls.apply, cls.admit)]
+        hooks += filter(None, [self.view, self.check_plan])
+        hooks += [cls.read if issubclass(cls, SceneLookup) else cls.fetch for cls in self.lookups]
+        keep("_targets", TargetCodec(self.targeting.select if self.targeting else None, hooks))
+        admits = any(cls.admit is not Operation.admit for cls in self.operations)
+        keep("_admits", admits or bool(self.check_plan))
+
+    def evolve(self, **changes: Any) -> Self:
+        """A checked copy with some of the builder's arguments replaced."""
+        return attrs.evolve(self, **changes)
+
+    def tools(self, *, strict: bool = False) -> list[Tool]:
+        """Each Operation and lookup. With `strict`, a schema requires every field."""
+        return [tool_for(cls, strict=strict) for cls in (*self.operations, *self.lookups)]
+
+    def load_patch(self, text: str | bytes) -> Patch[S]:
+        """Read the text of `patch.to_json()`. Raises `InvalidPatch`, naming what is wrong."""
+        return load_patch(text, self._rules.decoder, self._intent_type, self._targets)
+
+
+def configure_toolkit(
+    scene_type: type[S],
+    *,
+    operations: Iterable[type[Operation[S]]],
+    lookups: Iterable[type[SceneLookup[S] | OutsideLookup]] = (),
+    view: View[S] | None = None,
+    targeting: Targeting[S] | None = None,
+    check_plan: Callable[[S, Sequence[Operation[S]], Context[Any]], Problems] | None = None,
+    checks: Iterable[Callable[[Transition[S]], Problems]] = (),
+    rebase: Literal["rows", "view"] | Callable[[Patch[S], S, S], Iterable[Operation[S]]] = "view",
+    limits: Limits = DEFAULT_LIMITS,
+    observers: Iterable[Observer] = (),
+) -> Toolkit[S]:
+    """The `operations` and `lookups` that an agent, or your own code, may call in a Transaction."""
+    return Toolkit(**locals())
+
+
+def checked_observers(observers: Iterable[Observer]) -> tuple[Observer, ...]:
+    if not isinstance(observers, Iterable):
+        raise TypeError(f"observers= is a list. Put {observers!r} in one.")
+    listed = tuple(observers)
+    for observer in listed:
+        for method, argument in (("progress", "snapshot"), ("finished", "result")):
+            name = f"The observer {type(observer).__name__}'s {method}"
+            check_hook(name, getattr(observer, method, None), argument)
+    return listed
+
+
+def check_view_and_targeting(view: object, targeting: object) -> None:
+    if not isinstance(targeting, Targeting | None):
+        raise TypeError("targeting= is an sg.Targeting(select, exists).")
+    if view is not None:
+        check_hook("view=", view, "scene", "context")
+
+
+def _listed(name: str, classes: Iterable[type]) -> tuple[type, ...]:
+    if isinstance(classes, type):
+        raise TypeError(f"{name} is a list. Write [{classes.__name__}].")
+    return tuple(classes)
+
+
+def _rules_of(kit: Toolkit[Any]) -> PlanRules:
+    if not (kit.operations or kit.lookups):
+        raise ValueError("operations= is empty. List some, or use configure_intent_only_run.")
+    decoder = PlanDecoder(kit.operations, kit.lookups, kit.limits)
+    check_view_and_targeting(kit.view, kit.targeting)
+    scene_type = SceneType(kit.scene_type)
+    for cls in (*kit.operations, *kit.lookups):
+        _check_scene_type(cls, scene_type)
+    if kit.check_plan is not None:
+        check_hook("check_plan=", kit.check_plan, "scene", "operations", "context")
+    if callable(kit.rebase):
+        check_hook("rebase=", kit.rebase, "patch", "base", "current")
+    elif kit.rebase not in ("rows", "view"):
+        raise ValueError(f'rebase= is "rows", "view" or a function, not {kit.rebase!r}.')
+    rules = PlanRules(
+        Invariants(scene_type, kit.checks),
+        kit.targeting.exists if kit.targeting else None,
+        kit.check_plan,
+        kit.rebase,
+        partial(render_view, kit.view, kit.limits),
+        decoder,
+        None,
+    )
+    return _within(kit._host.sight, rules) if kit._host.sight else rules
+
+
+def _within(sight: Sight, rules: PlanRules) -> PlanRules:
+    """A model sees and changes no more than its principal, for it does as it is asked."""
+    (scene_type, checks), exists = rules.invariants, rules.target_exists
+
+    def in_sight(transition: Transition[Any]) -> None:
+        sight.refuse_hidden(transition.before, steps_of(transition.changes))
+
+    return rules._replace(
+        invariants=Invariants(scene_type, (*checks, in_sight)),
+        target_exists=exists and (lambda scene, target: exists(fork(sight.part(scene)), target)),
+        render_view=lambda scene, inputs: rules.render_view(sight.part(scene), inputs),
+        sight=sight,
+    )
+
+
+def _check_scene_type(cls: type, scene_type: SceneType) -> None:
+    for base in cls.__mro__:
+        generic = getattr(base, "__pydantic_generic_metadata__", {})
+        origin = generic.get("origin")
+        if origin in (Operation, SceneLookup) and not scene_type.serves_as(generic["args"][0]):
+            article = "an" if origin is Operation else "a"
+            raise TypeError(
+                f"{cls.__name__} is {article} {base.__name__}, but this Run is for a {scene_type}."
+            )

@@ -1,0 +1,230 @@
+"""`Transaction`: a plan that its caller builds one call at a time, and commits once."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
+from typing import Any, Generic, NamedTuple, TypeVar, overload
+
+import anyio
+
+from sergent.authority.call import Call
+from sergent.authority.committer import Committer
+from sergent.authority.patch import Patch, Preview
+from sergent.errors import Failure, Reject
+from sergent.lifecycle.committing import RunIdUse, commit_rehearsed
+from sergent.lifecycle.life import Lifecycle, Stopped, is_task_cancellation
+from sergent.lifecycle.result import RunResult
+from sergent.models.slots import Slots
+from sergent.proposals.hooks import refuse_inside_hook
+from sergent.proposals.lookup import Lookup, OutsideLookup, SceneLookup
+from sergent.proposals.operation import Operation
+from sergent.scene.shapes import fork
+from sergent.transaction.opening import check_approve
+from sergent.transaction.reading import named_call, typed_call
+from sergent.transaction.step import Step
+from sergent.transaction.tool import Tool
+from sergent.transaction.toolkit import Toolkit
+from sergent.transaction.work import Work, problems_in
+
+S = TypeVar("S")
+
+
+class Sponsor(NamedTuple):
+    """What a policy adds to a commit: who is asked for approval, and in whose name it is made."""
+
+    gate: Callable[[Any], Any] = lambda approve: approve
+    warranted: Callable[[], AbstractContextManager[object]] = nullcontext
+
+
+class Transaction(Generic[S]):
+    """Work on a private copy of a Scene. Get one from `sg.begin`. It holds no lock."""
+
+    _sponsor = Sponsor()
+
+    def __init__(
+        self,
+        kit: Toolkit[S],
+        life: Lifecycle,
+        committer: Committer | None,
+        work: Work,
+        use: RunIdUse,
+    ) -> None:
+        self._kit, self._life, self._committer, self._work = kit, life, committer, work
+        self._use = use
+        self._turns = Slots(1)
+        self._committing = False
+
+    def __repr__(self) -> str:
+        state = self._life.facts.status or "open"
+        return f"<Transaction {self.run_id} of {len(self.steps)} Steps, {state}>"
+
+    @property
+    def run_id(self) -> str:
+        return self._life.facts.inputs.run_id
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        """Every call so far, in order, refused ones too. A dropped one is gone."""
+        return tuple(Step(call, self._work) for call in self._work.calls if call.kind != "view")
+
+    @property
+    def refused(self) -> tuple[Step, ...]:
+        """An agent that gives up leaves partial work, so look at these before you commit."""
+        return tuple(step for step in self.steps if not step.ok)
+
+    @property
+    def scene(self) -> S:
+        """A copy of the Scene as the work so far leaves it. What you read here is not guarded."""
+        scene: S = fork(self._work.scene)
+        return scene
+
+    @property
+    def patch(self) -> Patch[S]:
+        """The work so far, to store, to resume with `begin`, or to give to `commit_patch`."""
+        return self._work.patch()
+
+    @property
+    def preview(self) -> Preview[S]:
+        return self.patch.preview
+
+    @property
+    def result(self) -> RunResult[S] | None:
+        """How it ended, or `None` while it is open."""
+        return self._life.result
+
+    def tools(self, *, strict: bool = False) -> list[Tool]:
+        """What may be called here. Under a policy, only the Operations that are granted."""
+        return self._kit.tools(strict=strict)
+
+    @overload
+    async def call(self, call: Operation[S] | SceneLookup[S] | OutsideLookup, /) -> Step: ...
+    @overload
+    async def call(
+        self, name: str, arguments: Mapping[str, Any] | str | None = None, /
+    ) -> Step: ...
+    async def call(self, called: object, arguments: object = None, /) -> Step:
+        """Apply an Operation or answer a lookup. A model's mistake is a Step that is not `ok`."""
+        is_typed = not isinstance(called, str)
+        if is_typed and not (isinstance(called, (Operation, Lookup)) and arguments is None):
+            raise TypeError(
+                "call takes an Operation or a lookup, such as AddCard(title=...), or else a name "
+                f"and its arguments. It was given {called!r}."
+            )
+        async with self._turn():
+            kit: Any = self._kit
+            given: Any = called
+            call = typed_call(kit, given) if is_typed else named_call(kit, given, arguments)
+            if call.kind == "outside_lookup":
+                await self._life.interruptibly(lambda: self._work.make(call))
+            else:
+                await self._work.make(call)
+            return Step(self._work.calls[-1], self._work)
+
+    async def view(self) -> str:
+        """The Toolkit's view of the work so far, for a prompt. It is guarded from then on."""
+        async with self._turn():
+            text: str = (await self._work.make(Call("view", {"call": "view"}))).value
+            return text
+
+    async def problems(self) -> list[str]:
+        """What `check_plan`, the record validators and the checks would say at a commit now."""
+        async with self._turn():
+            work = self._work
+            return problems_in(work.refusals(work.patch())) if work.has_operations else []
+
+    async def drop(self, step: Step) -> None:
+        """Take out one Operation, and replay the rest. Raises `Reject` if a later one needs it."""
+        if not (isinstance(step, Step) and step._owner is self._work):
+            raise ValueError(f"drop takes one of this Transaction's steps, not {step!r}.")
+        mistake: Exception | None = None
+        async with self._turn():
+            call = next((c for c in self._work.calls if c.number == step._call.number), None)
+            if call is None or not call.is_planned:
+                mistake = ValueError(f"{step!r} is no Operation that is still in the plan.")
+            else:
+                try:
+                    self._work.drop(call)
+                except Reject as refusal:
+                    mistake = refusal
+        if mistake:  # raised out here, where it does not end the Transaction
+            raise mistake
+
+    async def commit(
+        self, *, approve: Callable[[Preview[S]], bool | Awaitable[bool]] | None = None
+    ) -> RunResult[S]:
+        """Commit every accepted Operation or none, once the calls before this one have ended."""
+        check_approve(approve)
+        if self._committer:
+            refuse_inside_hook()
+        self._check_open()
+        self._committing = True
+        life, gated = self._life, self._sponsor.gate(approve)
+
+        async def stages() -> None:
+            life.checkpoint("before_dry_run")
+            if _finish(self._work, life):
+                await commit_rehearsed(life, self._committer, self._kit._rules, gated, self._use)
+
+        async with self._turns.held():
+            if life.result is None:  # or a call that was ahead in the line has ended it
+                life.facts.draft = self._work.draft()
+                with self._sponsor.warranted():
+                    await life.drive(stages)
+        assert life.result
+        return life.result
+
+    def _check_open(self) -> None:
+        if self._committing or self._life.result:
+            raise RuntimeError(
+                "This Transaction has ended, or is committing. See tx.result, or begin another."
+            )
+
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        """Wait for the calls that came earlier. What the block raises ends the Transaction."""
+        self._check_open()
+        async with self._turns.held():
+            if self._life.result:
+                self._check_open()
+            try:
+                self._life.checkpoint("before_dry_run")
+                yield
+            except BaseException as error:
+                if not is_task_cancellation(error):  # a caller may give up on one slow lookup
+                    self._end(error)
+                if isinstance(error, Stopped):
+                    raise cancelled() from None
+                raise
+
+    def _end(self, problem: BaseException) -> None:
+        if self._life.result is None:
+            self._life.facts.draft = self._work.draft()
+            self._life.settle(problem)
+
+    async def _leave(self) -> None:
+        """Cancel it, unless it has ended. A commit that another task has begun wins."""
+        self._life.cancel()
+        if not self._committing:
+            self._end(Stopped())
+            return
+        with anyio.CancelScope(shield=True):
+            async with self._turns.held():
+                self._end(Stopped())
+
+
+def cancelled() -> Failure:
+    return Failure("The Transaction was cancelled, and nothing was committed.", kind="cancelled")
+
+
+def _finish(work: Work, life: Lifecycle) -> bool:
+    """The stages `patch` and `dry_run`. Returns whether there is anything to commit."""
+    if not work.has_operations:
+        return False
+    life.enter("patch")
+    patch = work.patch()
+    life.enter("dry_run")
+    for refusal in work.refusals(patch):
+        raise refusal
+    life.facts.patch = patch
+    return True

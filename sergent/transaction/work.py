@@ -1,0 +1,161 @@
+"""A plan in the making. A `Transaction` and a Run of several rounds both drive one."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Any, Literal
+
+from sergent.authority.call import Call
+from sergent.authority.committer import Committer
+from sergent.authority.patch import Draft, Patch
+from sergent.authority.rebase import resumed_calls
+from sergent.authority.rehearsal import ON_REHEARSAL, Rehearsal, check_plan, rehearse, verify
+from sergent.authority.stepwise import Stepwise, rehearsal_of
+from sergent.errors import Reject
+from sergent.lifecycle.facts import Event, Facts
+from sergent.proposals.hooks import in_hook
+from sergent.proposals.limits import exceeded
+from sergent.transaction.opening import binding_of
+from sergent.transaction.toolkit import Toolkit
+from sergent_observability import RunError
+
+
+class Work:
+    """It takes one call at a time, and raises whatever is a fault in the application's code."""
+
+    def __init__(self, kit: Toolkit[Any], facts: Facts, committer: Committer | None) -> None:
+        assert facts.base
+        self.calls: list[Call] = []
+        self.scene: Any = facts.base.value
+        """Sealed, as the calls so far have left it."""
+        self._kit, self._facts, self._committer, self._base = kit, facts, committer, facts.base
+        self._stepwise = Stepwise(kit._rules, binding_of(kit, committer), self.scene, facts.inputs)
+        self._next_number = self._next_place = self._operations = 0
+        self._journal = facts.journal = []
+
+    async def make(self, call: Call) -> Call:
+        """Answer a call, unless it is refused already, and add it to the work."""
+        started_at = time.monotonic()
+        call = Call(*call[:3], self._next_number, self._next_place, error=call.error)
+        if call.is_planned and self._operations == self._kit.limits.max_operations:
+            full = exceeded(
+                self._kit.limits,
+                "max_operations",
+                "There would be one more Operation",
+                "Commit these",
+            )
+            call = call._replace(error=RunError(full.kind, full.message, full.metadata))
+        if call.error is None and call.kind == "outside_lookup":
+            call = await self._kit._host.fetched(call, self.scene, self._facts.inputs)
+        elif call.error is None:
+            with in_hook:
+                call = self._stepwise.answer(call, self.scene)
+        self._add(call)
+        self._note("made", call, started_at)
+        return call
+
+    def add_view(self, text: str) -> None:
+        """Guard a view of the base that a model was shown in its prompt."""
+        self._add(Call("view", {"call": "view"}, number=self._next_number, value=text))
+
+    def drop(self, dropped: Call) -> None:
+        started_at = time.monotonic()
+        try:
+            self._replace(self._replayed(call for call in self.calls if call is not dropped))
+        except Reject as refusal:
+            raise Reject(
+                f"{dropped.name} cannot be dropped, since a later Operation needs it. Drop that "
+                f"one first. Without it: {refusal.message}",
+                metadata=refusal.metadata,
+            ) from None
+        self._note("dropped", dropped, started_at)
+
+    def resume(self, patch: Patch[Any], metadata: Mapping[str, Any]) -> None:
+        """Take up a Patch's calls. They are checked as they were made, and then get `metadata`."""
+        started_at, facts = time.monotonic(), self._facts
+        with in_hook:
+            calls = resumed_calls(self._committer, self._stepwise, patch, self._base)
+        if metadata != facts.inputs.metadata:
+            facts.inputs = facts.inputs._replace(metadata=metadata)
+            self._stepwise = self._stepwise._replace(inputs=facts.inputs)
+            calls = self._replayed(calls)
+        self._replace(calls)
+        self._next_number = len(calls)
+        self._next_place = max(patch._draft.next_place, len(patch._draft.plan))
+        for call in calls:
+            self._note("resumed", call, started_at)
+
+    @property
+    def has_operations(self) -> bool:
+        return self._operations > 0
+
+    def draft(self) -> Draft:
+        planned = [call for call in self.calls if call.is_planned]
+        plan, wire = tuple(call.request for call in planned), [call.wire for call in planned]
+        return Draft(self._base, self._facts.inputs, plan, wire, (*self.calls,), self._next_place)
+
+    def patch(self, untold: int = 0) -> Patch[Any]:
+        """The work so far. Nothing that waits for the end has judged it.
+
+        Nobody has heard the answers to the last `untold` calls, so those need not stay the same.
+        """
+        draft, rows = self.draft(), self._committer.rows if self._committer else ()
+        if untold:
+            last = [call._replace(told=False) for call in self.calls[-untold:]]
+            draft = draft._replace(calls=(*self.calls[:-untold], *last))
+        return Patch(draft, self._rehearsal(draft), None, rows, self._kit._targets)
+
+    def refusals(self, patch: Patch[Any]) -> list[Reject]:
+        """Run what waits for the end: `check_plan`, then the record validators and the checks."""
+        (rules, binding, base, inputs), (after, changes, *_) = self._stepwise, patch._rehearsal
+        found = []
+        for judge in (
+            partial(check_plan, rules, base, patch._draft.plan, inputs),
+            partial(verify, binding, base, after, changes),
+        ):
+            try:
+                with in_hook:
+                    judge()
+            except Reject as refusal:
+                found.append(refusal)
+        return found
+
+    def _rehearsal(self, draft: Draft) -> Rehearsal:
+        rules, binding, base, inputs = self._stepwise
+        if ON_REHEARSAL.get() and draft.plan:  # it follows objects, so it needs a single fork
+            with in_hook:
+                return rehearse(rules, base, draft.plan, inputs, binding, draft.places)
+        return rehearsal_of(base, self.calls)
+
+    def _replayed(self, calls: Iterable[Call]) -> list[Call]:
+        with in_hook:
+            return self._stepwise.replay(calls, compare=False)
+
+    def _add(self, call: Call) -> None:
+        self.calls.append(call)
+        self._next_number += 1
+        if call.is_planned:
+            self.scene = call.after
+            self._next_place += 1
+            self._operations += 1
+
+    def _replace(self, calls: list[Call]) -> None:
+        planned = [call for call in calls if call.is_planned]
+        self.calls, self._operations = calls, len(planned)
+        self.scene = planned[-1].after if planned else self._base.value
+
+    def _note(
+        self, action: Literal["made", "resumed", "dropped"], call: Call, started_at: float
+    ) -> None:
+        stage_index = len(self._facts.stages) - 1
+        self._journal.append(Event(action, call, started_at, time.monotonic(), stage_index))
+
+
+def problems_in(refusals: Iterable[Reject]) -> list[str]:
+    return [
+        problem
+        for refusal in refusals
+        for problem in refusal.metadata.get("verification_issues", [refusal.message])
+    ]
