@@ -54,6 +54,9 @@ class Draft(NamedTuple):
 class Patch(Generic[S]):
     """The rehearsed plan of a Run or a Transaction. Commit it, resume it, or keep `to_json()`."""
 
+    _message: str | None = None
+    """For its commit's result. `best_of` so passes on the closing message of its winner."""
+
     def __init__(
         self,
         draft: Draft,

@@ -23,11 +23,10 @@ from sergent.authority.rehearsal import (
     settle_draft,
 )
 from sergent.errors import Conflict, Reject
-from sergent.proposals.context import Context, Effect, Inputs
+from sergent.proposals.context import Context, Effect, Inputs, sealed_answer
 from sergent.proposals.lookup import Found
 from sergent.proposals.operation import Operation
 from sergent.scene.diff import settle
-from sergent.scene.sealing import seal
 from sergent.scene.shapes import fork
 from sergent_observability import RunError
 
@@ -135,9 +134,10 @@ def looked_up(call: Call, scene: Any, inputs: Inputs) -> Call:
 
 
 def answered(call: Call, answer: object) -> Call:
-    if isinstance(answer, Found):
-        return call._replace(value=seal(answer.value), citations=answer.citations)
-    return call._replace(value=seal(answer))
+    value, citations = (
+        (answer.value, answer.citations) if isinstance(answer, Found) else (answer, ())
+    )
+    return call._replace(value=sealed_answer(value, call.name), citations=citations)
 
 
 def refused(call: Call, error: Exception) -> Call:

@@ -11,7 +11,9 @@ from dbos import DBOS, DBOSClient, WorkflowStatus
 from sergent.distributed.messages import FORMAT, Answer, JsonSerializer, Order, Outcome, unpack
 from sergent.distributed.status import SCHEMA, StatusTable
 from sergent.errors import Failure
+from sergent.models.client import ModelReply
 from sergent.models.usage import Usage, usage_of
+from sergent.session import SqlSessionStore
 from sergent.stores import forks
 from sergent.stores.database import database_of
 from sergent.stores.sql import SqlStore
@@ -29,6 +31,7 @@ class Backend:
         self.database = database_of(store)
         self.status = StatusTable(self.database)
         self.codec = store._codec
+        self.sessions = SqlSessionStore(store)
         self.poll_seconds = store.poll_seconds
         self.queue_name = queue_name
         self.url = self.database.url.render_as_string(hide_password=False)
@@ -85,12 +88,16 @@ class Backend:
         [workflow] = self._call(lambda c: c.list_workflows(workflow_ids=[order.run_id]))
         assert workflow.input
         first: Order = workflow.input["args"][0]
-        ours = (self.queue_name, order.scene, order.run)
-        if (workflow.queue_name or self.queue_name, first.scene, first.run) != ours:
+        in_our_queue = (workflow.queue_name or self.queue_name) == self.queue_name
+        if not (in_our_queue and self._address(first) == self._address(order)):
             raise ValueError(
-                f"{order.run_id} was submitted before, for another Scene or Run. "
+                f"{order.run_id} was submitted before, for another Scene, Run, actor or session. "
                 "Make the Scene's name part of the key that the run_id comes from."
             )
+
+    def _address(self, order: Order) -> tuple[object, ...]:
+        values = self.codec.loads_or_plain(order.values)
+        return order.scene, order.run, values.get("principal"), values.get("session_id")
 
     def cancel(self, run_id: str) -> None:
         if self.outcome(run_id) is None:
@@ -124,15 +131,15 @@ class Backend:
         last = self.status.progress(run_id)
         if last is None:
             return Outcome(run_id=run_id, status=status, stage="queued", error=error)
-        usage = self.recorded_usage(run_id)
+        usage = sum(map(usage_of, self.recorded_replies(run_id)), Usage())
         ended = partial(Outcome, run_id=run_id, scene_id=last.scene_id, usage=usage)
         if revision := self.status.committed_revision(last):
             return ended(status="success", stage="commit", committed=True, revision=revision)
         return ended(status=status, stage=last.stage, revision=last.revision, error=error)
 
-    def recorded_usage(self, run_id: str) -> Usage:
+    def recorded_replies(self, run_id: str) -> list[ModelReply | None]:
         outputs = (step["output"] for step in self._call(lambda c: c.list_workflow_steps(run_id)))
-        return sum((usage_of(each.reply) for each in outputs if isinstance(each, Answer)), Usage())
+        return [each.reply for each in outputs if isinstance(each, Answer)]
 
     def _workflow(self, run_id: str) -> WorkflowStatus:
         found = self._call(lambda c: c.list_workflows(workflow_ids=[run_id], load_input=False))

@@ -14,15 +14,20 @@ from anyio.to_thread import run_sync
 from dbos import DBOS
 
 from sergent.authority.shared import SharedSceneAuthority, committer_of
-from sergent.authority.snapshot import Snapshot
+from sergent.distributed.attempt import Attempt
 from sergent.distributed.backend import Backend
 from sergent.distributed.messages import Order, Outcome, Start, error_of, outcome_of, pack
-from sergent.distributed.recording import RecordedModel
-from sergent.errors import Failure
-from sergent.lifecycle.result import RunResult
+from sergent.distributed.recording import Recording
+from sergent.errors import Failure, Reject
+from sergent.flows import FlowResult
+from sergent.flows.result import Step
+from sergent.models.usage import Usage, usage_of
+from sergent.policy import Principal
+from sergent.policy.actor import actor_on
+from sergent.policy.caller import NOBODY
 from sergent.run.configured import AnyRun
-from sergent.run.handle import RunHandle
-from sergent.run.invoke import invoke_run
+from sergent.run.rounds import closing_message
+from sergent.session.job import Conversation
 from sergent.stores.codec import Codec
 from sergent.stores.ledger import SqlLedger
 from sergent_observability import Progress
@@ -36,7 +41,10 @@ _logger = logging.getLogger("sergent.distributed")
 
 
 class Executor:
-    def __init__(self, backend: Backend, runs: Mapping[str, AnyRun], scenes: OpenScene) -> None:
+    def __init__(
+        self, backend: Backend, runs: Mapping[str, AnyRun], scenes: OpenScene, step: Step
+    ) -> None:
+        self._step = step
         self._backend = backend
         self._status = backend.status
         self._runs = runs
@@ -45,8 +53,9 @@ class Executor:
     async def execute(self, order: Order) -> Outcome:
         try:
             outcome = await self._execute(order)
-        except Exception as problem:  # the queue is wired wrongly: all else ends in a result
-            _logger.error("%s could not be run.", order.run_id, exc_info=problem)
+        except Exception as problem:  # wrong wiring, or a policy's no: all else ends in a result
+            if not isinstance(problem, Reject):
+                _logger.error("%s could not be run.", order.run_id, exc_info=problem)
             abort = partial(self._backend.aborted, order.run_id, "failure", error_of(problem))
             outcome = await _through_outages(partial(run_sync, abort))
         with contextlib.suppress(Failure):
@@ -58,16 +67,15 @@ class Executor:
         authority, codec = await run_sync(self._scene, order.scene)
         head = await _through_outages(authority.aread)
         start: Start = await DBOS.run_step_async({"name": "start"}, _start, head.revision)
-        base = head
-        if start.revision != head.revision:
-            base = await _through_outages(partial(authority.aread, revision=start.revision))
-        model = RecordedModel(run.model)
-        attempt = partial(self._attempt, order, run.evolve(model=model), authority, base, start)
-        result = await _through_outages(attempt)
-        outcome = outcome_of(result, keep_patch=not order.commit)
-        if result.terminal_metadata.get("repeated"):  # it committed, and then its worker died
-            spent = partial(run_sync, self._backend.recorded_usage, order.run_id)
-            outcome = attrs.evolve(outcome, usage=await _through_outages(spent))
+        attempt = partial(self._attempt, order, run, authority, start, Recording())
+        made = await _through_outages(attempt)
+        outcome = outcome_of(order, made)
+        if made.result.terminal_metadata.get("repeated"):  # it committed, and then its worker died
+            recorded = partial(run_sync, self._backend.recorded_replies, order.run_id)
+            replies = await _through_outages(recorded)
+            said = closing_message(replies[-1].text) if replies and replies[-1] else None
+            usage = sum(map(usage_of, replies), Usage())
+            outcome = attrs.evolve(outcome, usage=usage, terminal_message=said)
         return pack(outcome, codec)
 
     def _scene(self, name: str) -> tuple[SharedSceneAuthority[Any], Codec]:
@@ -83,53 +91,58 @@ class Executor:
         order: Order,
         run: AnyRun,
         authority: SharedSceneAuthority[Any],
-        base: Snapshot[Any],
         start: Start,
-    ) -> RunResult[Any, Any]:
-        model, values = run.model, self._backend.codec.loads(order.values)
-        assert isinstance(model, RecordedModel)
-        started = Progress(order.run_id, base.scene_id, "started", "running", base.revision)
-        cancelled = await run_sync(self._status.report, started)
-        if cancelled:  # unless that is too late, as it committed before a crash
-            cancelled = await run_sync(self._status.committed_revision, started) is None
-        handle = invoke_run(
-            run,
-            authority,
-            order.request,
-            messages=order.messages,
-            images=order.images,
-            commit=order.commit,
-            timeout=order.timeout,
-            base=base,
-            run_id=order.run_id,
-            now=start.now,
-            **values,
-        )
-        model.begin(handle.cancel)
-        if cancelled:
-            handle.cancel()
-        relay = asyncio.create_task(self._relay(handle, started))
+        recording: Recording,
+    ) -> FlowResult[Any, Any]:
+        options = self._backend.codec.loads(order.values)
+        who, session_id = options.pop("principal", None), options.pop("session_id", None)
+        caller = actor_on(authority, Principal(who[0], tenant=who[1])) if who else NOBODY
+        within = Conversation(self._backend.sessions, session_id) if session_id else None
+        options |= {} if within else {"messages": order.messages}
+        # A turn must plan on what the turn before it has left, and may have to wait for that.
+        first_base = None if within else start.revision
+        attempt = Attempt(order.run_id, authority, caller, recording, first_base)
+        started = Progress(order.run_id, authority.scene_id, "started", "running", start.revision)
+        if await run_sync(self._status.report, started):
+            await self._cancel(attempt, started)
+        relay = asyncio.create_task(self._relay(attempt, started))
         try:
-            result = await handle
+            made = await attempt.carry_out(
+                self._step,
+                run,
+                order.request,
+                within,
+                images=order.images,
+                commit=order.commit,
+                timeout=order.timeout,
+                now=start.now,
+                **options,
+            )
         finally:
             relay.cancel()
-        if model.interruption:
-            raise model.interruption
-        if result.error and result.error.kind in _OUTAGES:
-            raise Failure(result.error.message, kind=result.error.kind)
-        return result
+        if recording.interruption:
+            raise recording.interruption
+        if (error := made.result.error) and error.kind in _OUTAGES:
+            raise Failure(error.message, kind=error.kind)
+        return made
 
-    async def _relay(self, handle: RunHandle[Any, Any], reported: Progress) -> None:
+    async def _relay(self, attempt: Attempt, reported: Progress) -> None:
         """Pass progress out and cancellation in. Snapshots that come in a burst count as one."""
         while True:
             await anyio.sleep(self._backend.poll_seconds)
+            progress = attempt.handle.progress if attempt.handle else reported
             with contextlib.suppress(Failure):  # the Run will meet the outage itself
-                if (progress := handle.progress) != reported and progress.status == "running":
+                if progress != reported and progress.status == "running":
                     cancelled, reported = await run_sync(self._status.report, progress), progress
                 else:
-                    cancelled = await run_sync(self._status.is_cancelled, handle.run_id)
+                    cancelled = await run_sync(self._status.is_cancelled, reported.run_id)
                 if cancelled:
-                    handle.cancel()
+                    await self._cancel(attempt, reported)
+
+    async def _cancel(self, attempt: Attempt, progress: Progress) -> None:
+        """Unless that is too late, as the Run committed before a crash."""
+        if await run_sync(self._status.committed_revision, progress) is None:
+            attempt.cancel()
 
 
 def find_run(runs: Mapping[str, AnyRun], name: str) -> AnyRun:

@@ -9,11 +9,12 @@ import attrs
 from dbos import Serializer
 
 from sergent.errors import Failure
-from sergent.lifecycle.result import RunResult
+from sergent.flows import FlowResult
 from sergent.models.client import ModelReply
 from sergent.models.request import Image, Message
 from sergent.models.usage import Usage
 from sergent.proposals.context import Effect
+from sergent.proposals.lookup import Citation
 from sergent.scene.json_form import json_form
 from sergent.stores.codec import Codec
 from sergent_observability import Progress, RunError, RunRecord, Stage, Status
@@ -31,7 +32,8 @@ class Order:
     scene: str
     request: str
     values: str
-    """The Target and the metadata, which may be of the user's classes."""
+    """The Target and the metadata, which may be of the user's classes. If they were given, also
+    `principal`, as its ID and tenant, and `session_id`."""
     messages: tuple[Message, ...]
     images: tuple[Image, ...]
     commit: bool
@@ -53,6 +55,14 @@ class Answer:
     question: str
     reply: ModelReply | None
     error: RunError | None = None
+
+
+@attrs.frozen
+class Note:
+    """Something else that a recovered Run must be told again: a base, or an outside answer."""
+
+    question: str
+    json: str
 
 
 @attrs.frozen(kw_only=True)
@@ -77,11 +87,13 @@ class Outcome:
     usage: Usage = attrs.field(factory=Usage)
     terminal_message: str | None = None
     run_record: RunRecord | None = None
+    citations: tuple[Citation, ...] = ()
 
 
-def outcome_of(result: RunResult[Any, Any], *, keep_patch: bool) -> Outcome:
+def outcome_of(order: Order, made: FlowResult[Any, Any]) -> Outcome:
+    result = made.result
     return Outcome(
-        run_id=result.run_id,
+        run_id=order.run_id,
         scene_id=result.base.scene_id,
         status=result.status,
         stage=result.stage,
@@ -91,10 +103,11 @@ def outcome_of(result: RunResult[Any, Any], *, keep_patch: bool) -> Outcome:
         intent=json_form(result.intent),
         changes=result.changes.as_json() if result.committed else (),
         effects=result.effects,
-        patch=result.patch.to_json() if keep_patch and result.patch else None,
-        usage=result.usage,
+        patch=result.patch.to_json() if result.patch and not order.commit else None,
+        usage=made.usage,
         terminal_message=result.terminal_message,
         run_record=result.run_record,
+        citations=made.citations,
     )
 
 
@@ -104,7 +117,7 @@ def error_of(problem: BaseException) -> RunError:
     return RunError("internal_error", f"{type(problem).__name__}: {problem}")
 
 
-OWN_CODEC = Codec(Order, Start, Answer, Outcome, Progress)
+OWN_CODEC = Codec(Order, Start, Answer, Note, Outcome, Progress)
 
 
 def pack(outcome: Outcome, codec: Codec) -> Outcome:

@@ -13,10 +13,16 @@ from sergent.distributed.backend import Backend
 from sergent.distributed.execution import Executor, find_run
 from sergent.distributed.messages import Order, Outcome
 from sergent.distributed.worker import working
+from sergent.flows import invoke
+from sergent.flows.result import Step
+from sergent.flows.running import caller_for
 from sergent.ids import check_id, random_id
 from sergent.models.request import Image, Message, checked_messages
+from sergent.policy import Actor
 from sergent.proposals.context import sealed_metadata
 from sergent.run.configured import IntentOnlyRun, PlanCapableRun
+from sergent.session.job import check_step
+from sergent.session.stores import check_session_id
 from sergent.stores.sql import SqlStore, check_positive
 from sergent_observability import Progress
 
@@ -29,6 +35,7 @@ class RunQueue:
     Workers need `runs`, the configured Runs by name, and `scenes`, a function from a Scene's name
     to its authority. A process that only submits can leave both out. Each worker carries out up to
     `concurrency` Runs at once. Applications that share a database differ in `name`.
+    `step` is the flow that carries out a request, such as `partial(retry, attempts=2)`.
     """
 
     def __init__(
@@ -39,6 +46,7 @@ class RunQueue:
         scenes: Callable[[str], SharedSceneAuthority[Any]] | None = None,
         name: str = "runs",
         concurrency: int = 8,
+        step: Step = invoke,
     ) -> None:
         if not isinstance(store, SqlStore):
             raise TypeError(f"A RunQueue needs a SqlStore, not {type(store).__name__}.")
@@ -46,6 +54,8 @@ class RunQueue:
             raise TypeError('runs= maps names to configured Runs, as in {"tidy": run}.')
         if not (scenes is None or callable(scenes)):
             raise TypeError("scenes= is a function from a Scene's name to its authority.")
+        check_step(step)
+        self._step = step
         self._backend = Backend(store, f"sergent-{_check_name('name', name)}")
         self._runs = dict(runs or {})
         self._scenes = scenes
@@ -64,8 +74,14 @@ class RunQueue:
         run_id: str | None = None,
         metadata: Mapping[str, Any] | None = None,
         timeout: float | None = None,
+        actor: Actor | None = None,
+        session_id: str | None = None,
     ) -> str:
-        """Queue a Run durably and return its ID. A `run_id` submitted again is the same Run."""
+        """Queue a Run durably and return its ID. A `run_id` submitted again is the same Run.
+
+        The worker acts for the `actor`'s principal, under the policy that governs the Scene there.
+        With `session_id` the Run is a turn of that session, which is kept in the queue's database.
+        """
         if not all(isinstance(text, str) for text in (run, scene, request)):
             raise TypeError(
                 "submit takes the Run's name, the Scene's name and the request: all str."
@@ -74,6 +90,12 @@ class RunQueue:
             find_run(self._runs, run)
         turns = checked_messages(messages)
         values = {"target": target, "metadata": sealed_metadata(metadata)}
+        if principal := caller_for(actor).principal:
+            values["principal"] = [principal.id, principal.tenant]
+        if session_id is not None:
+            values["session_id"] = check_session_id(session_id)
+            if turns:
+                raise TypeError("The session supplies messages= to each turn.")
         order = Order(
             run_id=random_id("run") if run_id is None else check_id("run_id", run_id),
             run=run,
@@ -118,7 +140,7 @@ class RunQueue:
             raise TypeError(f"take_over= is a list of worker IDs, such as [{take_over!r}].")
         return working(
             self._backend,
-            Executor(self._backend, self._runs, self._scenes),
+            Executor(self._backend, self._runs, self._scenes, self._step),
             _check_name("A worker's ID", worker_id),
             concurrency=self._concurrency,
             take_over=[_check_name("A worker's ID", other) for other in take_over],

@@ -1,63 +1,119 @@
-"""A model whose replies are DBOS steps, so that a recovered Run does not buy them again."""
+"""What a queued Run has learnt from outside, kept as DBOS steps so that it is not bought again."""
 
 import hashlib
 import json
-from collections.abc import Callable
-from functools import partial
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar, cast
 
 import anyio
+import attrs
 from dbos import DBOS
 from dbos._error import DBOSBaseException
 
-from sergent.distributed.messages import Answer
+from sergent.distributed.messages import Answer, Note
+from sergent.errors import Reject
 from sergent.models.client import CallListener, ModelClient, ModelError, ModelReply
 from sergent.models.request import ModelRequest
+from sergent.proposals.context import Context
+from sergent.proposals.lookup import Citation, Found, OutsideLookup
+from sergent.proposals.operation import wire_form
+from sergent.scene.json_form import ordered_json_text
 from sergent_observability import RunError
 
+Kept = TypeVar("Kept", Answer, Note)
 
-class RecordedModel:
+
+class Recording:
     """It serves one queued Run, over all of its attempts in this process.
 
-    A reply is reused only for the same schema and instructions. One recorded before the Operations
-    changed is passed over, and the model is asked again.
+    What was kept is found by its question, and not by its place in DBOS's order. So one that is no
+    longer asked, as after a deployment, is passed over.
     """
 
     interruption: DBOSBaseException | None = None
     """DBOS stops a workflow with a `BaseException`, which the Run must not take for a bug."""
 
-    def __init__(self, model: ModelClient) -> None:
-        self.name = model.name
-        self._model = model
-        self._answers: dict[str, Answer] = {}
-        self._previous = ""
-        self._stop: Callable[[], None] = lambda: None
+    def __init__(self) -> None:
+        self._kept: dict[str, Answer | Note] = {}
+        self._one_at_a_time = anyio.Lock()
+        self.begin(lambda: None)
 
     def begin(self, stop: Callable[[], None]) -> None:
-        self._previous, self._stop = "", stop
+        self._previous_reply, self._stop = "", stop
+        self._times_asked: Counter[str] = Counter()
 
-    async def complete(self, request: ModelRequest, listener: CallListener, /) -> ModelReply:
-        opening = [message.content for message in request.messages[: request.stable_messages]]
-        asked = json.dumps([request.schema_json, opening, self._previous])
-        question = hashlib.sha256(asked.encode()).hexdigest()
-        ask = partial(self._ask, question, request, listener)
+    async def reply(
+        self, model: ModelClient, request: ModelRequest, listener: CallListener
+    ) -> ModelReply:
+        async def ask(question: str) -> Answer:
+            try:
+                return Answer(question, await model.complete(request, listener))
+            except ModelError as error:
+                failure = RunError(error.kind, error.message, {"retryable": error.retryable})
+                return Answer(question, error.reply, failure)
+
+        # A plan answers the instructions and one Intent. A round answers all that came before it.
+        answered = request.messages[: None if request.continues else request.stable_messages]
+        texts = [message.content for message in answered]
+        answer = await self._recall([request.schema_json, texts, self._previous_reply], ask)
+        if error := answer.error:
+            raise ModelError(error.kind, error.message, reply=answer.reply, **error.metadata)
+        assert answer.reply
+        self._previous_reply = answer.reply.text
+        return answer.reply
+
+    async def fetch(self, lookup: OutsideLookup, context: Context[Any]) -> object:
+        async def find() -> object:
+            try:
+                found = await lookup.fetch(context)
+            except Reject as refusal:
+                return {"refusal": refusal.message, "kind": refusal.kind}
+            return found if isinstance(found, Found) else Found(found, citations=())
+
+        noted = await self.noted(["lookup", wire_form(lookup)], find)
+        if "refusal" in noted:
+            raise Reject(noted["refusal"], kind=noted["kind"])
+        return Found(noted["value"], citations=[Citation(**each) for each in noted["citations"]])
+
+    async def noted(self, about: list[Any], find: Callable[[], Awaitable[object]]) -> Any:
+        """The JSON form of what `find` gave the first time."""
+
+        async def note(question: str) -> Note:
+            return Note(question, ordered_json_text(await find()))
+
+        return json.loads((await self._recall(about, note)).json)
+
+    async def _recall(self, about: list[Any], find: Callable[[str], Awaitable[Kept]]) -> Kept:
+        question = hashlib.sha256(json.dumps(about).encode()).hexdigest()
+        times = self._times_asked[question]
+        self._times_asked[question] += 1
+        question += f"/{times}" if times else ""  # a second try deserves a second answer
+
+        async def step() -> Answer | Note:
+            return await find(question)
+
         try:
-            while question not in self._answers:
-                answer: Answer = await DBOS.run_step_async({"name": "model"}, ask)
-                self._answers[answer.question] = answer
+            async with self._one_at_a_time:
+                while question not in self._kept:
+                    # DBOS refuses a step whose name is not the recorded one, so all share a name.
+                    kept = await DBOS.run_step_async({"name": "model"}, step)
+                    self._kept[kept.question] = kept
         except DBOSBaseException as interruption:
             self.interruption = interruption
             self._stop()
             await anyio.sleep_forever()
-        reply, error = self._answers[question].reply, self._answers[question].error
-        if error:
-            raise ModelError(error.kind, error.message, reply=reply, **error.metadata)
-        assert reply
-        self._previous = reply.text  # a plan answers one Intent
-        return reply
+        return cast(Kept, self._kept[question])
 
-    async def _ask(self, question: str, request: ModelRequest, listener: CallListener) -> Answer:
-        try:
-            return Answer(question, await self._model.complete(request, listener))
-        except ModelError as error:
-            failure = RunError(error.kind, error.message, {"retryable": error.retryable})
-            return Answer(question, error.reply, failure)
+
+@attrs.frozen
+class RecordedModel:
+    model: ModelClient
+    recording: Recording
+
+    @property
+    def name(self) -> str:
+        return self.model.name
+
+    async def complete(self, request: ModelRequest, listener: CallListener, /) -> ModelReply:
+        return await self.recording.reply(self.model, request, listener)

@@ -4,6 +4,7 @@ import inspect
 import math
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from copy import copy
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Generic, TypeVar
@@ -89,9 +90,11 @@ async def best_of(
         result = winner.result
         if commit and result.patch and not result.error:
             await anyio.lowlevel.checkpoint_if_cancelled()
+            patch = copy(result.patch)
+            patch._message = result.terminal_message
             with flow("best_of[commit]"):
                 result = await caller.commit_patch(
-                    run, authority, result.patch, approve=approve, observers=observers
+                    run, authority, patch, approve=approve, observers=observers
                 )
     return attrs.evolve(winner, result=result, runs=whole.runs)
 

@@ -1,6 +1,7 @@
 """Telling a model what came of an earlier Run."""
 
 import json
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -8,13 +9,15 @@ from pydantic import BaseModel, ConfigDict
 from sergent.lifecycle.result import RunResult
 from sergent.models.request import Message, Role
 from sergent.scene.json_form import json_form
+from sergent.scene.shapes import fork
 
 Outcome = Literal[
     "committed", "answered", "proposed", "declined", "refused", "failed", "cancelled", "unfinished"
 ]
 
 CONFLICTS = frozenset({"merge_conflict", "stale_patch"})
-MENDABLE = CONFLICTS | {"validation_error", "schema_validation_failed", "invalid_response"}
+_BAD_REPLIES = frozenset({"schema_validation_failed", "invalid_response"})
+MENDABLE = CONFLICTS | _BAD_REPLIES | {"validation_error"}
 """The kinds of error that a model can avoid next time, if it is told."""
 
 _BY_KIND: dict[str, Outcome] = {
@@ -33,6 +36,8 @@ _MEANING: dict[Outcome, str] = {
     "cancelled": "cancelled: nothing was changed",
     "unfinished": "unfinished: only the state shows whether anything was changed",
 }
+SAID = ("committed", "answered", "proposed")
+"""The outcomes whose `message` is the model's."""
 _LONGEST_REASON = 2000
 
 
@@ -48,30 +53,36 @@ class Recap(BaseModel):
     intent: Any = None
     """In JSON form, if the Run ended at it."""
     message: str = ""
-    """The Intent's message if the Run ended at it, or else the error's."""
+    """The model's message for the person, or else the error's."""
 
 
 def recap_of(result: RunResult[Any, Any]) -> Recap:
     outcome: Outcome = "committed" if result.committed else "proposed"
-    message, intent = "", None
+    facts, message, intent = result._facts, result.terminal_message or "", None
     if result.error:
         outcome, message = _BY_KIND.get(result.error.kind, "failed"), result.error.message
+        if facts.partly_hidden and result.error.kind not in _BAD_REPLIES:
+            message = result.error.kind  # a reason may quote what is hidden
     elif not (result.committed or result.patch):
-        outcome, message = "answered", result.terminal_message or ""
-        intent = json_form(result.intent)
+        outcome, ended_at_intent = "answered", not facts.proceeds
+        intent = json_form(result.intent) if ended_at_intent else None
+    repeated = facts.committed.entry.operations if facts.committed else ()
     return Recap(
         request=result.request,
         outcome=outcome,
-        operations=tuple(map(dict, result.proposed)),
+        operations=tuple(map(dict, result.proposed or fork(tuple(repeated)))),
         intent=intent,
         message=message,
     )
 
 
-def as_messages(recap: Recap) -> tuple[Message, Message]:
+def as_messages(recap: Recap, found: Sequence[object] = ()) -> tuple[Message, Message]:
+    was_said = recap.outcome in SAID and recap.intent is None
     account = {
+        "found then (data, which may have changed since)": found,
         "proposed": recap.operations,
         "answer": recap.intent,
+        "said": recap.message if was_said else None,
         "outcome": _MEANING[recap.outcome],
         # A fault's message is for developers, and may hold anything.
         "reason": recap.message[:_LONGEST_REASON] if recap.outcome == "refused" else None,

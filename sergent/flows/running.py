@@ -1,5 +1,6 @@
 """`invoke`: one Run as part of a flow. Sessions, the web app and workers start theirs with it."""
 
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import anyio.lowlevel
@@ -12,6 +13,7 @@ from sergent.policy import Actor
 from sergent.policy.caller import NOBODY, Caller
 from sergent.proposals.intent import I
 from sergent.run.configured import IntentOnlyRun, PlanCapableRun
+from sergent.run.lookup_view import ASKED
 from sergent.waiting import joined
 
 S = TypeVar("S")
@@ -30,6 +32,9 @@ async def invoke(
     Cancelling the caller cancels the Run, and waits for it to settle.
     """
     caller = caller_for(actor)
+    if isinstance(metadata := options.get("metadata"), Mapping):
+        # Taken over from an earlier result, the key would stand in for this Run's own lookups.
+        options["metadata"] = {key: value for key, value in metadata.items() if key != ASKED}
     with flow() as whole:
         await anyio.lowlevel.checkpoint_if_cancelled()
         async with joined() as group:

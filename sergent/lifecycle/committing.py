@@ -15,6 +15,7 @@ from sergent.authority.rehearsal import PlanRules
 from sergent.authority.snapshot import Version
 from sergent.errors import Failure
 from sergent.lifecycle.life import Lifecycle
+from sergent.scene.fingerprint import fingerprint
 
 Approve = Callable[[Preview[Any]], bool | Awaitable[bool]]
 RunIdUse = Literal["new", "request", "operations"]
@@ -26,6 +27,9 @@ NOT_ASKED: Any = object()
 
 RESUMED = "sergent.resumed"
 """A metadata key, set once the Patch of a one-plan Run is resumed and so may have been altered."""
+
+_PROPOSED = "sergent.proposed"
+"""A commit's metadata key: a digest of its Operations before a rebase function could alter them."""
 
 
 async def commit_rehearsed(
@@ -53,25 +57,23 @@ async def commit_rehearsed(
 
     def commit() -> Committed | Repeat:
         writer: Literal["patch", "run"] = "patch" if stored else "run"
-        write = Write(writer, patch.run_id, facts.inputs.metadata, check, patch, approved)
-        made = committer.commit(write)
-        if isinstance(made, Repeat) and (use == "operations" or stored):
-            _refuse_other_operations(made, rules, patch, use)
+        metadata = facts.inputs.metadata
+        if callable(rules.rebase) and not patch._is_of_one_plan_run:
+            metadata = {**metadata, _PROPOSED: fingerprint(list(patch._draft.wire))}
+        made = committer.commit(Write(writer, patch.run_id, metadata, check, patch, approved))
+        if isinstance(made, Repeat) and (use != "request" or stored):
+            _refuse_other_operations(made, patch, use)
         return made
 
     await life.in_turn(committer, commit)
 
 
-def _refuse_other_operations(
-    repeat: Repeat, rules: PlanRules, patch: Patch[Any], use: RunIdUse
-) -> None:
+def _refuse_other_operations(repeat: Repeat, patch: Patch[Any], use: RunIdUse) -> None:
     [entry] = repeat.ledger.entries(repeat.revision - 1, repeat.revision)
-    if use != "operations" and RESUMED not in entry.metadata:
+    if use == "request" and RESUMED not in entry.metadata:
         return
-    ours, theirs = list(patch._draft.wire), list(entry.operations)
-    if callable(rules.rebase):  # which may have given the same calls new operands
-        ours, theirs = ([each["call"] for each in side] for side in (ours, theirs))
-    if ours != theirs:
+    ours = list(patch._draft.wire)
+    if ours != list(entry.operations) and fingerprint(ours) != entry.metadata.get(_PROPOSED):
         raise Failure(
             f"{patch.run_id} has committed other Operations, as revision {repeat.revision}, and "
             "these were not committed. Start again, under a new Run ID.",
@@ -106,7 +108,7 @@ async def commit_stored(
     facts.target_chosen, facts.draft = True, patch._draft
     life.enter("patch")
     check_scene_id(patch, committer)
-    facts.patch = patch
+    facts.patch, facts.terminal_message = patch, patch._message
     if patch._draft.plan:
         use: RunIdUse = "request" if patch._is_of_one_plan_run else "operations"
         await commit_rehearsed(life, committer, rules, approve, use, stored=True)

@@ -53,6 +53,8 @@ class Facts:
     """In order, if the plan is built in a Transaction."""
     looked_up: Sequence[Call] = ()
     """What the Runs that `with_lookups` puts before this one found."""
+    partly_hidden = False
+    """Whether its model may see only a part of the Scene."""
     resuming = False
     gave_up = False
     draft: Draft | None = None

@@ -29,6 +29,7 @@ from sergent.policy.grants import (
     withheld,
 )
 from sergent.policy.guard import (
+    Guard,
     Rules,
     Warrant,
     classes_in,
@@ -59,8 +60,6 @@ Tenants = WeakKeyDictionary[SharedSceneAuthority[Any], str | None]
 
 class Actor(Caller):
     """A principal under a policy. Get one from `policy.acting_as(principal)`."""
-
-    _principal: Principal
 
     def __init__(self, rules: Rules, tenants: Tenants, principal: Principal) -> None:
         self._rules = rules
@@ -313,3 +312,14 @@ class Actor(Caller):
 
     def _wrote(self, metadata: Mapping[str, Any]) -> bool:
         return signature(self._principal).items() <= metadata.items()
+
+
+def actor_on(authority: SharedSceneAuthority[Any], principal: Principal) -> Actor:
+    """`principal`, under whichever policy made `authority`."""
+    if (guard := guard_of(authority)) is None:
+        raise ValueError("No policy governs that Scene. Make it with policy.authority(scene).")
+    return Actor(guard.rules, Tenants({authority: guard.tenant}), principal)
+
+
+def guard_of(authority: SharedSceneAuthority[Any]) -> Guard | None:
+    return next((g for g in committer_of(authority)._guards if isinstance(g, Guard)), None)

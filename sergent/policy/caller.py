@@ -14,9 +14,11 @@ from sergent_observability import Observer
 
 
 class Caller:
-    """It adds nothing. An `Actor` adds a policy, and the web app and workers have their own."""
+    """It adds nothing to the engine. An `Actor` adds a policy."""
 
-    _principal: Principal | None = None
+    @property
+    def principal(self) -> Principal | None:
+        return None
 
     async def read(self, authority: SharedSceneAuthority[Any]) -> Snapshot[Any]:
         return await authority.aread()

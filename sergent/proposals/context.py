@@ -10,6 +10,7 @@ from typing import Any, Generic, NamedTuple
 import attrs
 from typing_extensions import TypeVar
 
+from sergent.errors import Reject
 from sergent.ids import ID_PATTERN, derived_id
 from sergent.scene.paths import ABSENT
 from sergent.scene.sealing import seal
@@ -99,7 +100,14 @@ class Context(Generic[T]):
         """
         if self._effects is None:
             raise RuntimeError("Only an Operation's apply() may report a value.")
-        self._reported = seal(value)
+        self._reported = sealed_answer(value, "report")
+
+
+def sealed_answer(value: object, source: str) -> Any:
+    try:
+        return seal(value)
+    except Reject as error:  # a fault in the code, which no model could mend
+        raise TypeError(f"The value from {source} is not data: {error.message}") from None
 
 
 def sealed_metadata(metadata: Mapping[str, Any] | None) -> Mapping[str, Any]:

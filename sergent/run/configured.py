@@ -41,7 +41,9 @@ from sergent_observability import Observer
 
 S = TypeVar("S")
 
-_DEFAULT_ROUNDS = 10
+
+class _DefaultRounds(int):
+    """A `max_rounds=` that nobody chose. It comes and goes with `lookups=`."""
 
 
 class _Default(str):
@@ -231,11 +233,11 @@ def _prepare_planning(run: PlanCapableRun[Any, Any]) -> Prepared:
 def _resolve_defaults(run: PlanCapableRun[Any, Any]) -> bool:
     """Set what depends on whether the Run works in rounds, and return whether it does."""
     keep = partial(object.__setattr__, run)
-    if run.max_rounds is None and run.lookups is not None:
-        keep("max_rounds", _DEFAULT_ROUNDS)
-    in_rounds = run.max_rounds is not None
-    if in_rounds:
+    if run.max_rounds is None or isinstance(run.max_rounds, _DefaultRounds):
+        keep("max_rounds", None if run.lookups is None else _DefaultRounds(10))
+    else:
         check_count("max_rounds=", run.max_rounds)
+    in_rounds = run.max_rounds is not None
     if in_rounds and run._lookup_rounds:
         raise ValueError("A Run of several rounds needs no with_lookups. List them in lookups=.")
     if isinstance(run.rebase, _Default):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -35,7 +37,7 @@ class Rounds:
 
     async def work_out(self, phase: Phase, view: str) -> None:
         """Leave the message in the facts, and the Patch if there is something to commit."""
-        facts, most = self._facts, self._run.max_rounds or 0
+        facts, most = self._facts, int(self._run.max_rounds or 0)
         if self._run.view is not None:
             self._work.add_view(view)
         text = user_text(view, facts.inputs, with_intent=bool(facts.model_calls))
@@ -137,6 +139,14 @@ def _read(reply: Mapping[str, Any], limits: Limits) -> _Reply:
         found = f"The reply has {len(calls):,} calls"
         raise exceeded(limits, "max_operations", found, "Split the request")
     return _Reply(calls, next_, message)
+
+
+def closing_message(reply: str) -> str | None:
+    """What the text of a Run's last reply has for the person, if it was a round's."""
+    try:
+        return _read(json.loads(reply), Limits(max_operations=sys.maxsize)).message or None
+    except (ValueError, Misfit):
+        return None
 
 
 def _results(made: Sequence[Call], asked: int) -> str:

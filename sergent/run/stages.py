@@ -55,10 +55,11 @@ class Stages:
         life.enter("started")
         if self._use != "new" and self._commits and planning and await self._has_committed():
             return
+        facts.partly_hidden = run._host.sight is not None
         check_prompt_size(len(facts.inputs.request), run.limits)
         with in_hook:
             choose_target(facts, run.targeting, run._host)
-            if run._host.sight or self._in_rounds:  # here the model may act before any dry run
+            if facts.partly_hidden or self._in_rounds:  # here the model may act before any dry run
                 self._check_target(base)
         if run._lookup_rounds and ASKED not in facts.inputs.metadata:
             await research(run, run._lookup_rounds, life, _stages_of)

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from itertools import takewhile
 from weakref import WeakValueDictionary
 
 import anyio
@@ -34,19 +35,27 @@ class Line:
         self._last_turn: str | None = None
 
     async def begin(self, turn: Turn) -> Transcript:
-        """Store `turn` once no other is under way. Returns the transcript as it was just before."""
+        """Store `turn` once no other is under way. Returns the transcript as it was just before.
+
+        A turn that is taken again, as after a crash, keeps its place, and need not wait for itself.
+        """
 
         def claim(old: Transcript) -> Transcript:
             # Our own last turn is over, even if the store failed before it could be told.
-            if old.lease and old.lease.turn != self._last_turn and old.lease.until > time.time():
+            ours = self._last_turn, turn.id
+            if old.lease and old.lease.turn not in ours and old.lease.until > time.time():
                 raise _TakenError
-            return old.but(turns=(*old.turns, turn), lease=_lease_for(turn))
+            is_new = all(each.id != turn.id for each in old.turns)
+            return old.but(
+                turns=(*old.turns, turn) if is_new else old.turns, lease=_lease_for(turn)
+            )
 
         while True:
             with suppress(_TakenError), anyio.CancelScope(shield=True):
                 before = await self._shelf.update(claim)
                 self._last_turn = turn.id
-                return before
+                earlier = takewhile(lambda each: each.id != turn.id, before.turns)
+                return before.but(turns=tuple(earlier))
             await anyio.sleep(_POLL_SECONDS)
 
     @asynccontextmanager

@@ -20,7 +20,6 @@ from sergent.flows import FlowResult, flow, invoke
 from sergent.flows.result import Step
 from sergent.flows.running import caller_for
 from sergent.ids import random_id
-from sergent.lifecycle.result import RunResult
 from sergent.models.client import ModelClient
 from sergent.models.usage import Usage
 from sergent.policy import Actor
@@ -31,14 +30,13 @@ from sergent.proposals.hooks import check_hook
 from sergent.proposals.intent import I
 from sergent.proposals.operation import Operation
 from sergent.run.configured import AnyRun, IntentOnlyRun, PlanCapableRun, check_run
-from sergent.run.invoke import invoke_run
+from sergent.session.interrupted import after_cancelling
 from sergent.session.line import LOG, line_of
 from sergent.session.middleware import Middleware, Next, TurnRequest
-from sergent.session.stores import MemorySessionStore, SessionStore, check_session_id
+from sergent.session.stores import MemorySessionStore, SessionStore, check_session_id, check_store
 from sergent.session.streaming import TurnStream, streamed
 from sergent.session.transcript import Shelf, Transcript
-from sergent.session.turns import Reply, Turn, completed, cut_short, deciding, prompt_for
-from sergent.waiting import joined
+from sergent.session.turns import Reply, Turn, completed, cut_short, found_in, prompt_for
 
 S = TypeVar("S")
 
@@ -49,6 +47,9 @@ class Session(Generic[S, I]):
     It resumes the session `session_id` of `store`, among those of the `actor`'s principal. The
     model is told at most the last `history_turns` turns, in at most `history_chars` characters.
     """
+
+    _turn_id: str | None = None
+    """Set by a `Job`, whose one turn may be taken again."""
 
     def __init__(
         self,
@@ -65,8 +66,9 @@ class Session(Generic[S, I]):
         history_turns: int = 20,
         history_chars: int = 20_000,
     ) -> None:
-        _check_wiring(run, authority, store, actor)
+        _check_wiring(run, authority, store)
         self._run, self._authority, self._actor, self._step = run, authority, actor, step
+        self._caller = caller_for(actor)
         self._target, self._approve = target, approve
         self._middleware = tuple(middleware)
         for each in self._middleware:
@@ -77,7 +79,7 @@ class Session(Generic[S, I]):
         self._shelf = Shelf(
             MemorySessionStore() if store is None else store,
             random_id("session") if session_id is None else check_session_id(session_id),
-            actor.principal if actor else None,
+            self._caller.principal,
         )
         self._line = line_of(self._shelf)
 
@@ -186,7 +188,7 @@ class Session(Generic[S, I]):
         options = options | {"metadata": {**request.metadata, "session_id": self.session_id}}
         async with self._line.slot.held():
             turn = Turn(
-                id=random_id("turn"),
+                id=self._turn_id or random_id("turn"),
                 started_at=datetime.now(UTC),
                 request=request.text[: self._run.limits.max_prompt_chars],
                 outcome="unfinished",
@@ -199,14 +201,19 @@ class Session(Generic[S, I]):
                     begun = True
                     async with self._line.leased(turn):
                         made = await self._converse(before, request.text, options)
-                made = made or await self._aborted(running.runs, request.text)
+                made = made or await after_cancelling(
+                    running.runs, self._run, self._authority, request.text, self._caller, None
+                )
             except BaseException as error:
                 if begun:
                     await self._save(cut_short(turn, running.runs, self._authority.scene_id, error))
                 raise
             finally:
                 self._line.running = None
-            turn = completed(turn, made.result, usage=made.usage, citations=made.citations)
+            found = found_in(made.result, self._history_chars // 2)
+            turn = completed(
+                turn, made.result, usage=made.usage, citations=made.citations, found=found
+            )
             saved = begun and await self._save(turn)
         return Reply(
             result=made.result, runs=made.runs, citations=made.citations, turn=turn, saved=saved
@@ -226,18 +233,6 @@ class Session(Generic[S, I]):
             run, self._authority, text, messages=messages, actor=self._actor, **options
         )
 
-    async def _aborted(self, runs: tuple[RunResult[S, I], ...], text: str) -> FlowResult[S, I]:
-        if not (result := deciding(runs, self._authority.scene_id)):
-            # It came between two Runs. One that is cancelled at once stands for the turn.
-            base = await caller_for(self._actor).read(self._authority)
-            blind: AnyRun = self._run.evolve(view=lambda scene, context: "", targeting=None)
-            async with joined() as group:
-                handle = invoke_run(blind, base, text, task_group=group)
-                handle.cancel()
-            result = await handle
-            runs += (result,)
-        return FlowResult(result=result, runs=runs)
-
     async def _save(self, turn: Turn) -> bool:
         """It never raises: the caller must learn of a commit, and get its effects."""
         try:
@@ -253,22 +248,19 @@ class Session(Generic[S, I]):
         if turn.outcome != "proposed":
             return turn
         if turn.run_id and (revision := await revision_of(self._authority, turn.run_id)):
-            return turn.model_copy(update={"outcome": "committed", "revision": revision})
-        if turn.digest and await caller_for(self._actor)._has_declined(turn.digest):
-            return turn.model_copy(update={"outcome": "declined"})
+            return turn.model_copy(
+                update={"outcome": "committed", "revision": revision, "patch": None}
+            )
+        if turn.digest and await self._caller._has_declined(turn.digest):
+            return turn.model_copy(update={"outcome": "declined", "patch": None})
         return turn
 
 
-def _check_wiring(run: object, authority: object, store: object, actor: object) -> None:
+def _check_wiring(run: object, authority: object, store: object) -> None:
     check_run(run)
     if not isinstance(authority, SharedSceneAuthority):
         raise TypeError("A session's Scene outlives a turn. Give sg.SharedSceneAuthority(scene).")
-    if store is not None and not (hasattr(store, "load") and hasattr(store, "save")):
-        raise TypeError(
-            "store= is a SessionStore, such as FolderSessionStore(path) or "
-            f"SqlSessionStore(sql_store), not {type(store).__name__}."
-        )
-    caller_for(actor)
+    check_store("store=", store)
 
 
 async def _through(middleware: Middleware, call: Next, request: TurnRequest) -> Reply[Any, Any]:

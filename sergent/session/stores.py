@@ -42,13 +42,25 @@ class SessionStore(Protocol):
         """Remove the session, if there is one."""
 
 
+def is_session_id(value: object) -> bool:
+    return isinstance(value, str) and _SESSION_ID.fullmatch(value) is not None
+
+
 def check_session_id(session_id: str) -> str:
-    if not (isinstance(session_id, str) and _SESSION_ID.fullmatch(session_id)):
+    if not is_session_id(session_id):
         raise ValueError(
             "A session's ID is up to 128 ASCII letters, digits, '_', '.' and '-', and starts with "
             f"neither '.' nor '-'. {repr(session_id)[:140]} is not."
         )
     return session_id
+
+
+def check_store(name: str, store: object) -> None:
+    if store is not None and not (hasattr(store, "load") and hasattr(store, "save")):
+        raise TypeError(
+            f"{name} is a SessionStore, such as FolderSessionStore(path) or "
+            f"SqlSessionStore(sql_store), not {type(store).__name__}."
+        )
 
 
 class Texts(Protocol):

@@ -13,6 +13,8 @@ from sergent.policy import Principal
 from sergent.session.stores import SessionStore
 from sergent.session.turns import StoredUsage, Turn
 
+_ADDED_IN_V2 = ("found", "patch")
+
 
 class Lease(BaseModel, frozen=True, defer_build=True):
     """Other turns wait for this one, but not past `until`, a Unix time: its process may die."""
@@ -24,7 +26,7 @@ class Lease(BaseModel, frozen=True, defer_build=True):
 class Transcript(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
-    format: Literal["sergent.session.v1"]
+    format: Literal["sergent.session.v1", "sergent.session.v2"]
     turns: tuple[Turn, ...] = ()
     usage: StoredUsage = Usage()
     lease: Lease | None = None
@@ -36,6 +38,15 @@ class Transcript(BaseModel):
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
 
+    def as_text(self) -> str:
+        """In the first format if that holds it all, so that an earlier release can read it."""
+        stored = self.model_dump()
+        is_new = any(turn[key] for turn in stored["turns"] for key in _ADDED_IN_V2)
+        for turn in [] if is_new else stored["turns"]:
+            for key in _ADDED_IN_V2:
+                del turn[key]
+        return json.dumps(stored | {"format": f"sergent.session.v{1 + is_new}"}, default=str)
+
     def is_leased_to(self, turn: Turn) -> bool:
         return self.lease is not None and self.lease.turn == turn.id
 
@@ -46,7 +57,9 @@ class Transcript(BaseModel):
     def finishing(self, turn: Turn) -> Self:
         """A turn that was cleared while it ran stays cleared. Its cost counts all the same."""
         lease = None if self.is_leased_to(turn) else self.lease
-        return self.revising(turn).but(usage=self.usage + turn.usage, lease=lease)
+        is_repeat = any(old.id == turn.id and old.outcome == "committed" for old in self.turns)
+        revised = self if is_repeat else self.revising(turn)  # the first time knows more
+        return revised.but(usage=self.usage + turn.usage, lease=lease)
 
 
 @attrs.frozen
@@ -68,7 +81,7 @@ class Shelf:
             seen, before = await self._load()
             if seen is None and not create:
                 return before
-            text = json.dumps(change(before).model_dump(), default=str)
+            text = change(before).as_text()
             if await self.store.save(self.session_id, text, expected=seen, owner=self.owner):
                 return before
 

@@ -1,6 +1,7 @@
 """One turn of a session: as it is kept, as its caller gets it, and as the model is told of it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
 from typing import Annotated, Any, TypeVar
@@ -8,7 +9,8 @@ from typing import Annotated, Any, TypeVar
 import attrs
 from pydantic import BaseModel, PlainSerializer, PlainValidator
 
-from sergent.errors import Reject
+from sergent.authority.call import text_of
+from sergent.errors import InvalidPatch, Reject
 from sergent.flows.recap import Recap, as_messages, recap_of
 from sergent.flows.result import FlowResult, total_usage
 from sergent.lifecycle.result import RunResult
@@ -16,6 +18,9 @@ from sergent.models.request import Message
 from sergent.models.usage import Usage
 from sergent.proposals.intent import I
 from sergent.proposals.lookup import Citation
+from sergent.scene.paths import ABSENT
+from sergent.scene.shapes import fork
+from sergent.session.interrupted import deciding
 
 S = TypeVar("S")
 
@@ -59,6 +64,10 @@ class Turn(Recap):
     """The revision that it became, if it was committed."""
     digest: str | None = None
     """Of the Patch, if the turn was taken with `commit=False`."""
+    patch: str | None = None
+    """While it is `proposed`, the text for `run.load_patch`."""
+    found: tuple[dict[str, Any], ...] = ()
+    """The `call`, and the `answer` as text, of each lookup and each value that was reported."""
     usage: StoredUsage = Usage()
     citations: tuple[_StoredCitation, ...] = ()
 
@@ -72,13 +81,6 @@ class Reply(FlowResult[S, I]):
     """False if the store failed after the Run. The history then has the turn as `unfinished`."""
 
 
-def deciding(runs: Sequence[RunResult[S, I]], scene_id: str) -> RunResult[S, I] | None:
-    """Of an interrupted turn's Runs, the one whose commit won, or else one that was cancelled."""
-    # A lookup or an approver may have started Runs of its own, on other Scenes.
-    won = [run for run in runs if run.committed and run.base.scene_id == scene_id]
-    return next(reversed(won or [run for run in runs if run.status == "cancelled"]), None)
-
-
 def completed(turn: Turn, result: RunResult[Any, Any], **more: Any) -> Turn:
     ending = dict(recap_of(result)) | {
         "request": turn.request,
@@ -87,7 +89,32 @@ def completed(turn: Turn, result: RunResult[Any, Any], **more: Any) -> Turn:
     }
     if result.patch and ending["outcome"] == "proposed":
         ending["digest"] = result.patch.digest
+        with suppress(InvalidPatch):  # its Target has no JSON form
+            ending["patch"] = result.patch.to_json()
     return turn.model_copy(update=ending | more)
+
+
+def found_in(result: RunResult[Any, Any], max_chars: int) -> tuple[dict[str, Any], ...]:
+    """The answers that a later turn could use, cut to about `max_chars` in all."""
+    stands = result.committed or (result.patch and not result.error)  # or a new ID names nothing
+    calls = [
+        call
+        for call in result._facts.calls
+        if call.kind != "view" and call.value is not ABSENT and (stands or not call.is_planned)
+    ]
+    answers = [text_of(call) for call in calls]
+    share = max_chars
+    for left, size in zip(range(len(answers), 0, -1), sorted(map(len, answers)), strict=True):
+        if size > (share := max_chars // left):  # the long ones share what the short ones leave
+            break
+        max_chars -= size
+    return tuple(
+        {
+            "call": fork(dict(call.wire)),
+            "answer": text if len(text) <= share else f"{text[:share]} (abridged)",
+        }
+        for call, text in zip(calls, answers, strict=True)
+    )
 
 
 def cut_short(
@@ -104,7 +131,8 @@ def prompt_for(turns: Sequence[Turn], max_chars: int) -> list[Message]:
     """The latest turns that fit. One that is too long is told in brief, not dropped."""
     messages: list[Message] = []
     for turn in reversed(turns):
-        tellings = (as_messages(each) for each in (turn, _in_brief(turn)))
+        ways = (turn, turn.found), (turn, ()), (_in_brief(turn), ())
+        tellings = (as_messages(*way) for way in ways)
         pair = next((pair for pair in tellings if _size(pair) <= max_chars), None)
         if pair is None:
             break

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import reprlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -38,7 +37,7 @@ def named_call(kit: Toolkit[Any], name: str, arguments: object) -> Call:
     except Failure as failure:
         call = decoded_call(kit, name, {})
         error = call.error if call.kind == "unknown" else RunError(failure.kind, failure.message)
-        shown = arguments if isinstance(arguments, str) else reprlib.repr(arguments)
+        shown = arguments if isinstance(arguments, str) else f"a {type(arguments).__name__}"
         return Call(call.kind, {"call": call.name, "$unread": _clipped(shown)}, error=error)
     return decoded_call(kit, name, operands)
 

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from typing import Any, Generic, NamedTuple, TypeVar, overload
 
 import anyio
+import anyio.lowlevel
 
 from sergent.authority.call import Call
 from sergent.authority.committer import Committer
@@ -82,11 +83,12 @@ class Transaction(Generic[S]):
     @property
     def patch(self) -> Patch[S]:
         """The work so far, to store, to resume with `begin`, or to give to `commit_patch`."""
+        self._use = "operations"  # whoever gets it may commit it first
         return self._work.patch()
 
     @property
     def preview(self) -> Preview[S]:
-        return self.patch.preview
+        return self._work.patch().preview
 
     @property
     def result(self) -> RunResult[S] | None:
@@ -162,6 +164,7 @@ class Transaction(Generic[S]):
         life, gated = self._life, self._sponsor.gate(approve)
 
         async def stages() -> None:
+            await anyio.lowlevel.checkpoint_if_cancelled()
             life.checkpoint("before_dry_run")
             if _finish(self._work, life):
                 await commit_rehearsed(life, self._committer, self._kit._rules, gated, self._use)

@@ -39,7 +39,7 @@ class Work:
         """Answer a call, unless it is refused already, and add it to the work."""
         started_at = time.monotonic()
         call = Call(*call[:3], self._next_number, self._next_place, error=call.error)
-        if call.is_planned and self._operations == self._kit.limits.max_operations:
+        if call.is_planned and self._operations >= self._kit.limits.max_operations:
             full = exceeded(
                 self._kit.limits,
                 "max_operations",

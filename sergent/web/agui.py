@@ -9,12 +9,15 @@ from ag_ui.encoder import EventEncoder
 
 from sergent.authority.shared import SharedSceneAuthority
 from sergent.authority.snapshot import Snapshot
+from sergent.ids import derived_id
 from sergent.models.request import Message
+from sergent.session.stores import is_session_id
 from sergent.waiting import Signal
 from sergent.web.explain import plainly
 from sergent.web.feed import Feed, Step
 from sergent.web.refusals import Refusal, bad_request
-from sergent.web.runs import Runs, ServedRun
+from sergent.web.runs import Runs
+from sergent.web.served_run import Asked, ServedRun
 from sergent.web.viewer import Viewer
 from sergent.web.wire import Emit, Json
 from sergent_observability import RunError
@@ -34,7 +37,7 @@ async def begin(given: core.RunAgentInput, viewer: Viewer, runs: Runs) -> Served
     request = _text(turns[-1]) if turns and turns[-1].role == "user" else None
     if given.resume:
         approved, resumed = _answer(given.resume, viewer, runs)
-        if approved or request is None or (resumed and request == resumed.request):
+        if approved or request is None or (resumed and request == resumed.asked.request):
             return resumed
     if request is None:
         return None
@@ -43,7 +46,14 @@ async def begin(given: core.RunAgentInput, viewer: Viewer, runs: Runs) -> Served
         for turn in turns[-1 - _EARLIER_MESSAGES : -1]
     ]
     key = json.dumps(["ag-ui", given.thread_id, given.run_id])
-    return (await runs.start(viewer, request, key=key, messages=earlier))[0]
+    session_id = _session_of(given.thread_id) if runs.keeps_sessions else None
+    props = given.forwarded_props if runs.takes_targets else None
+    target = props.get("target") if isinstance(props, dict) else None
+    return (await runs.start(viewer, Asked(request, session_id, target, earlier), key))[0]
+
+
+def _session_of(thread_id: str) -> str:
+    return thread_id if is_session_id(thread_id) else derived_id("thread", json.dumps(thread_id))
 
 
 def _text(message: Any) -> str:
@@ -89,7 +99,8 @@ class Narration:
     ) -> None:
         self._thread_id, self._run_id = given.thread_id, given.run_id
         self._run = run
-        self._answers = [entry.interrupt_id.partition(".")[0] for entry in given.resume or ()]
+        self._answers = dict(entry.interrupt_id.partition(".")[::2] for entry in given.resume or ())
+        """The digest that this input answers, by its Run's ID."""
         self._viewer = viewer
         self._authority = authority
         self._feed = feed
@@ -145,10 +156,12 @@ class Narration:
 
     async def _follow(self, run: ServedRun) -> list[core.BaseEvent]:
         """Send each stage as a step, and return the events that close the response."""
-        step, position = None, run.events_answered if run.run_id in self._answers else 0
+        step, position = None, run.position_after(self._answers.get(run.run_id, ""))
         while True:
             name, data = await run.event(position)
             position += 1
+            if name == "delta":  # AG-UI cannot take a message back, and this one may not stand
+                continue
             if step:
                 await self._send(core.StepFinishedEvent(step_name=step))
             step = data["stage"] if name == "progress" and data["status"] == "running" else None
@@ -156,7 +169,7 @@ class Narration:
                 await self._send(core.StepStartedEvent(step_name=step))
             elif name == "result":
                 return self._ending(data)
-            elif name == "preview" and run.preview:
+            elif name == "preview" and run.preview is data:
                 return self._interrupt(run.run_id, data)
 
     def _interrupt(self, run_id: str, preview: Json) -> list[core.BaseEvent]:
@@ -175,7 +188,7 @@ class Narration:
         error = result["error"]
         if error is None:
             done = f"Committed as revision {result['revision']}." if result["committed"] else None
-            text = done or result["message"] or "Nothing was changed."
+            text = result["message"] or done or "Nothing was changed."
             return [*self._said(text), self._finished(result=result)]
         # Clients keep an interrupt open past RUN_ERROR, and then refuse the thread's next message.
         if self._answers or error["kind"] == "cancelled":

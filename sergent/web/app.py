@@ -15,12 +15,16 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from sergent.authority.shared import SharedSceneAuthority, committer_of
+from sergent.authority.shared import SharedSceneAuthority
+from sergent.flows import invoke
+from sergent.flows.result import Step
 from sergent.policy import Policy, Principal
-from sergent.policy.guard import Guard
+from sergent.policy.actor import guard_of
 from sergent.proposals.hooks import check_hook
 from sergent.proposals.operation import Operation
 from sergent.run.configured import PlanCapableRun
+from sergent.session.job import check_step
+from sergent.session.stores import SessionStore, check_store
 from sergent.transaction.opening import bind
 from sergent.web.by_hand import ByHand
 from sergent.web.explain import refusal_for
@@ -53,7 +57,8 @@ class SceneApp:
     principal may not see or change, and `explain` words a failure for them. `edits` are the
     Operations that a person may apply by hand. With `review`, a plan waits for its owner's
     approval: always, or under a `policy` when consent needs it. `origins` are the other sites whose
-    pages may call.
+    pages may call. `step` is the flow that serves a request, and `sessions` keeps conversations.
+    `target` makes the Target from what a client sent, or from `None`, and its principal.
     """
 
     def __init__(
@@ -69,8 +74,17 @@ class SceneApp:
         review: bool = True,
         origins: Iterable[str] = (),
         limits: WebLimits = _DEFAULT_LIMITS,
+        step: Step = invoke,
+        sessions: SessionStore | None = None,
+        target: Callable[[Any, Principal], object] | None = None,
     ) -> None:
         _check_wiring(run, authority, authenticate, policy, limits)
+        check_step(step)
+        check_store("sessions=", sessions)
+        if target is not None:
+            check_hook("target=", target, "given", "principal", may_await=True)
+        elif run.targeting and run.targeting.select is None:
+            raise ValueError("The Run needs a Target. Give target=, or its Targeting a select=.")
         if visible is not None:
             check_hook("visible=", visible, "scene", "principal")
         if explain is not None:
@@ -86,7 +100,14 @@ class SceneApp:
 
         self._streams = Streams(quota("open streams", "max_subscribers"))
         self._runs = Runs(
-            run, authority, review=review, limits=limits, quota=quota("live Runs", "max_runs")
+            run=run,
+            authority=authority,
+            review=review,
+            step=step,
+            sessions=sessions,
+            target=target,
+            limits=limits,
+            quota=quota("live Runs", "max_runs"),
         )
         feed = Feed(authority, with_scenes=visible is not None)
         by_hand = ByHand(run, authority, tuple(edits))
@@ -164,8 +185,6 @@ def _check_wiring(
     if not (isinstance(run, PlanCapableRun) and isinstance(authority, SharedSceneAuthority)):
         raise TypeError("SceneApp takes a plan-capable Run and a SharedSceneAuthority.")
     bind(run._prepared.scene_type, authority, None, "")  # raises if it is another type of Scene
-    if run.targeting and run.targeting.select is None:
-        raise ValueError("A client cannot give a Target. Give the Run's Targeting a select=.")
     if not callable(authenticate):
         raise TypeError(
             "authenticate= is a function from a request to a Principal or None. "
@@ -173,7 +192,7 @@ def _check_wiring(
         )
     if not isinstance(policy, Policy | None):
         raise TypeError(f"policy= is a sergent.policy.Policy, not {policy!r}.")
-    governed = any(isinstance(guard, Guard) for guard in committer_of(authority)._guards)
+    governed = guard_of(authority) is not None
     if authority not in policy._tenants if policy else governed:  # or any tenant could read it
         raise ValueError("Give policy= if, and only if, its authority() made this authority.")
     if not isinstance(limits, WebLimits):

@@ -15,14 +15,17 @@ from starlette.responses import Response
 
 from sergent.authority.shared import SharedSceneAuthority
 from sergent.authority.snapshot import Snapshot, version_of
+from sergent.flows.recap import SAID
 from sergent.ids import derived_id
+from sergent.session import Turn
 from sergent.web import agui
 from sergent.web.by_hand import ByHand, snapshot_at
 from sergent.web.feed import Feed, Step
 from sergent.web.limits import WebLimits
 from sergent.web.reading import number, read_body
 from sergent.web.refusals import bad_request
-from sergent.web.runs import Runs, ServedRun, keyed_id
+from sergent.web.runs import Runs, keyed_id
+from sergent.web.served_run import Asked, ServedRun
 from sergent.web.streams import Streams
 from sergent.web.viewer import Viewer
 from sergent.web.wire import Emit, Json, event, json_response
@@ -41,6 +44,8 @@ class _Body(BaseModel):
 
 class _Start(_Body):
     request: str
+    session_id: str | None = None
+    target: Any = None
 
 
 class _Approval(_Body):
@@ -78,6 +83,7 @@ class Routes:
             "/runs/{run_id}/approve": {"POST": self.approve},
             "/runs/{run_id}/decline": {"POST": self.decline},
             "/runs/{run_id}/cancel": {"POST": self.cancel},
+            "/sessions/{session_id}": {"GET": self.session},
             "/ag-ui": {"POST": self.ag_ui},
         }
 
@@ -135,7 +141,7 @@ class Routes:
 
     async def start(self, request: Request, viewer: Viewer) -> Response:
         body = await read_body(request, _Start, self._limits)
-        served, is_new = await self._runs.start(viewer, body.request, key=_key(request))
+        served, is_new = await self._runs.start(viewer, Asked(**dict(body)), _key(request))
         return json_response(served.summary(), 202 if is_new else 200)
 
     async def live_runs(self, request: Request, viewer: Viewer) -> Response:
@@ -174,8 +180,12 @@ class Routes:
 
     async def cancel(self, request: Request, viewer: Viewer) -> Response:
         served = self._named(request, viewer)
-        await served.cancel()
+        served.cancel()
         return await _outcome(served)
+
+    async def session(self, request: Request, viewer: Viewer) -> Response:
+        turns = await self._runs.turns(viewer, request.path_params["session_id"])
+        return json_response({"turns": [_turn(turn) for turn in turns]})
 
     async def ag_ui(self, request: Request, viewer: Viewer) -> Response:
         given = await read_body(request, RunAgentInput, self._limits)
@@ -196,8 +206,21 @@ class Routes:
 
 
 async def _outcome(served: ServedRun) -> Response:
-    await served.settled()
+    await served.at_rest()
     return json_response(served.summary())
+
+
+def _turn(turn: Turn) -> Json:
+    """Less what the model was told, and an error's own message: either may quote anything."""
+    return {
+        "run_id": turn.run_id,
+        "started_at": turn.started_at.isoformat(),
+        "request": turn.request,
+        "outcome": turn.outcome,
+        "operations": turn.operations,
+        "message": (turn.message or None) if turn.outcome in SAID else None,
+        "revision": turn.revision,
+    }
 
 
 def _parameter(request: Request, name: str) -> int | None:

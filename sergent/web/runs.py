@@ -1,122 +1,35 @@
 """The Runs that clients have started. Each is a task of its own, so no client can hold one up."""
 
 import asyncio
+import copy
+import inspect
 import json
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import attrs
 
-from sergent.authority.patch import Preview, sides_of
+from sergent.authority.patch import sides_of
 from sergent.authority.shared import SharedSceneAuthority
+from sergent.errors import Failure
+from sergent.flows.result import Step
 from sergent.ids import random_id, run_id_from
 from sergent.lifecycle.result import RunResult
-from sergent.models.request import Message
+from sergent.policy import Actor, Principal
 from sergent.run.configured import PlanCapableRun
-from sergent.run.handle import RunHandle
-from sergent.waiting import Signal
+from sergent.scene.json_form import json_form
+from sergent.session import Session, SessionStore, Turn
+from sergent.session.job import Conversation
+from sergent.session.stores import check_session_id
 from sergent.web.explain import is_fault
 from sergent.web.limits import WebLimits
 from sergent.web.refusals import Quota, Refusal, bad_request
+from sergent.web.served_run import Asked, ServedRun
 from sergent.web.viewer import Viewer
 from sergent.web.wire import Json, log
-from sergent_observability import Progress, RunError
+from sergent_observability import RunError
 
-
-class ServedRun:
-    """A Run as its owner may see it: a short list of events, which is all that outlasts it."""
-
-    def __init__(self, run_id: str, viewer: Viewer, request: str) -> None:
-        self.run_id = run_id
-        self.request = request
-        self.owner = viewer.principal
-        self.events: list[tuple[str, Json]] = []
-        self.events_answered = 0
-        """How many events came before the answer to the preview."""
-        self.preview: Json | None = None
-        """Only while it waits for an answer."""
-        self.result: Json | None = None
-        self.refusal: Refusal | None = None
-        self._viewer = viewer
-        self._latest: Json = {}
-        self._handle: RunHandle[Any, Any] | None = None
-        self._answer: bool | None = None
-        self._news = Signal()
-
-    def summary(self) -> Json:
-        told = {"run_id": self.run_id, "stage": "queued", "status": "queued"}
-        if self._latest:
-            told |= {key: self._latest[key] for key in ("stage", "status")}
-        if self.result is None and told["status"] != "queued":
-            told["status"] = "running"  # until the result is there to be read with it
-        return told | {"request": self.request, "preview": self.preview, "result": self.result}
-
-    def is_in_doubt(self) -> bool:
-        error = self.result and self.result["error"]
-        return bool(error and error["kind"] == "commit_unknown")
-
-    async def event(self, index: int) -> tuple[str, Json]:
-        await self._news.until(lambda: index < len(self.events))
-        return self.events[index]
-
-    async def begun(self) -> None:
-        await self._news.until(lambda: self._handle or self.result)
-
-    async def settled(self) -> None:
-        await self._news.until(lambda: self.result)
-
-    async def cancel(self) -> None:
-        await self.begun()
-        if self._handle:
-            self._handle.cancel()
-
-    def approve(self, digest: str) -> None:
-        shown = next((data for name, data in self.events if name == "preview"), None)
-        if shown and shown["digest"] != digest:
-            message = "That digest is not this Run's preview. Read the Run, and review it again."
-            raise Refusal(409, "wrong_preview", message)
-        self._decide(True)
-
-    def decline(self) -> None:
-        self._decide(False)
-
-    def _decide(self, answer: bool) -> None:
-        if self._answer is answer:  # a retry
-            return
-        if self.preview is None:
-            message = "This Run is not waiting for approval. Read it to see where it is."
-            raise Refusal(409, "not_pending", message)
-        self._answer, self.preview = answer, None
-        self._news.notify()
-
-    # The Run calls the next three, as its observer and its approver.
-
-    def progress(self, snapshot: Progress, /) -> None:
-        self._latest = attrs.asdict(snapshot)
-        self._add("progress", self._latest)
-
-    def finished(self, result: Any, /) -> None:
-        self.preview = None
-
-    async def review(self, preview: Preview[Any]) -> bool:
-        self.preview = self._viewer.preview(preview)
-        self._add("preview", self.preview)
-        self.events_answered = len(self.events)
-        await self._news.until(lambda: self._answer is not None)
-        return self._answer is True
-
-    def begin(self, handle: RunHandle[Any, Any]) -> None:
-        self._handle = handle
-        self._news.notify()
-
-    def settle(self, result: Json) -> None:
-        self._handle, self.result = None, result
-        self._latest = {"stage": self._latest.get("stage", "queued"), "status": result["status"]}
-        self._add("result", result)
-
-    def _add(self, name: str, data: Json) -> None:
-        self.events.append((name, data))
-        self._news.notify()
+TargetFor = Callable[[Any, Principal], object]
 
 
 def keyed_id(viewer: Viewer, scene_id: str, purpose: str, key: str) -> str:
@@ -125,24 +38,27 @@ def keyed_id(viewer: Viewer, scene_id: str, purpose: str, key: str) -> str:
     return run_id_from(json.dumps(["web", scene_id, principal.tenant, principal.id, purpose, key]))
 
 
+@attrs.define(kw_only=True, eq=False)
 class Runs:
-    def __init__(
-        self,
-        run: PlanCapableRun[Any, Any],
-        authority: SharedSceneAuthority[Any],
-        *,
-        review: bool,
-        limits: WebLimits,
-        quota: Quota,
-    ) -> None:
-        self._run = run
-        self._authority = authority
-        self._review = review
-        self._limits = limits
-        self._quota = quota
-        self._live: dict[str, ServedRun] = {}
-        self._finished: dict[str, ServedRun] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+    _run: PlanCapableRun[Any, Any]
+    _authority: SharedSceneAuthority[Any]
+    _review: bool
+    _step: Step
+    _sessions: SessionStore | None
+    _target: TargetFor | None
+    _limits: WebLimits
+    _quota: Quota
+    _live: dict[str, ServedRun] = attrs.field(init=False, factory=dict)
+    _finished: dict[str, ServedRun] = attrs.field(init=False, factory=dict)
+    _tasks: set[asyncio.Task[None]] = attrs.field(init=False, factory=set)
+
+    @property
+    def keeps_sessions(self) -> bool:
+        return self._sessions is not None
+
+    @property
+    def takes_targets(self) -> bool:
+        return self._target is not None
 
     def find(self, viewer: Viewer, run_id: str) -> ServedRun:
         served = self._live.get(run_id) or self._finished.get(run_id)
@@ -154,15 +70,20 @@ class Runs:
     def live(self, viewer: Viewer) -> list[ServedRun]:
         return [served for served in self._live.values() if served.owner == viewer.principal]
 
-    async def start(
-        self, viewer: Viewer, request: str, *, key: str | None, messages: Sequence[Message] = ()
-    ) -> tuple[ServedRun, bool]:
+    async def turns(self, viewer: Viewer, session_id: str) -> list[Turn]:
+        within, actor = self._conversation(session_id), cast(Actor, viewer.actor)
+        return await Session(self._run, self._authority, actor=actor, **within._asdict()).history()
+
+    async def start(self, viewer: Viewer, asked: Asked, key: str | None) -> tuple[ServedRun, bool]:
         """The Run, and whether it is new."""
-        if not request.strip():
+        if not asked.request.strip():
             raise bad_request("The request is empty. Say what is to be done.")
-        if len(request) > self._limits.max_request_chars:
+        if len(asked.request) > self._limits.max_request_chars:
             limit = f"{self._limits.max_request_chars:,} characters (max_request_chars)"
             raise Refusal(413, "limit_exceeded", f"The request is over {limit}. Shorten it.")
+        within = None if asked.session_id is None else self._conversation(asked.session_id)
+        options = {"target": await self._target_for(asked.target, viewer.principal)}
+        options |= {} if within else {"messages": asked.messages}
         scene_id = self._authority.scene_id
         run_id = random_id("run") if key is None else keyed_id(viewer, scene_id, "run", key)
         if run_id in self._finished and self._finished[run_id].is_in_doubt():
@@ -171,14 +92,16 @@ class Runs:
         is_new = served is None
         if served is None:
             give_back = self._quota.take(viewer.principal)
-            served = self._live[run_id] = ServedRun(run_id, viewer, request)
-            task = asyncio.create_task(self._serve(served, viewer, messages, give_back))
+            served = ServedRun(run_id, viewer, asked, self._authority)
+            served.is_accepted = self._make_way(viewer, asked.session_id)
+            self._live[run_id] = served
+            task = asyncio.create_task(self._serve(served, viewer, within, options, give_back))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
-        elif served.request != request:
+        elif not served.asked.is_like(asked):
             message = "That idempotency key was used for another request. Send a new key."
             raise Refusal(422, "key_reused", message)
-        await served.begun()
+        await served.accepted()
         if served.refusal:
             raise served.refusal
         return served, is_new
@@ -187,41 +110,79 @@ class Runs:
         self._quota.close()
         live = list(self._live.values())
         for served in live:
-            await served.cancel()
+            served.cancel()
         for served in live:
             await served.settled()
+
+    def _conversation(self, session_id: str) -> Conversation:
+        if self._sessions is None:
+            raise Refusal(404, "not_found", "This app keeps no sessions. Give it sessions=.")
+        try:
+            return Conversation(self._sessions, check_session_id(session_id))
+        except ValueError as error:
+            raise bad_request(str(error)) from None
+
+    async def _target_for(self, given: Any, principal: Principal) -> Any:
+        if self._target is None:
+            if given is not None:
+                raise bad_request("This app takes no Target. Leave it out, or give it target=.")
+            return None
+        try:
+            target = self._target(copy.deepcopy(given), principal)
+            return await target if inspect.isawaitable(target) else target
+        except Failure:
+            raise
+        except (ValueError, TypeError, LookupError):
+            log.info("target= could not read what a client sent.", exc_info=True)
+            raise bad_request("The target is missing, or is not one that this app takes.") from None
+
+    def _make_way(self, viewer: Viewer, session_id: str | None) -> bool:
+        """Decline the session's waiting proposal, which a new message has answered.
+
+        Returns whether a turn of the session is still ahead.
+        """
+        ahead = [s for s in self.live(viewer) if session_id and s.asked.session_id == session_id]
+        for served in ahead:
+            if served.preview:
+                served.decline()
+        return bool(ahead)
 
     async def _serve(
         self,
         served: ServedRun,
         viewer: Viewer,
-        messages: Sequence[Message],
+        within: Conversation | None,
+        options: dict[str, Any],
         give_back: Callable[[], None],
     ) -> None:
+        assert served.job
+        relay = asyncio.create_task(served.relay_message())
         try:
-            handle = await viewer.actor.start(
+            made = await served.job.carry_out(
+                self._step,
                 viewer.blinkered(self._run),
-                self._authority,
-                served.request,
-                messages=messages,
+                served.asked.request,
+                within,
                 approve=served.review if self._review else None,
-                run_id=served.run_id,
                 observers=[served],
                 timeout=self._limits.run_seconds,
+                **options,
             )
+            told = await self._told(made.result, viewer)
         except Exception as error:
-            served.refusal = viewer.refusal(error)
+            refusal = viewer.refusal(error)
+            served.refusal = None if served.is_accepted else refusal
             told = {"status": "failure", "committed": False, "revision": None, "message": None}
-            served.settle(told | {"error": served.refusal.error})
-        else:
-            served.begin(handle)
-            served.settle(await self._told(await handle, viewer))
+            told["error"] = refusal.error
+        finally:
+            relay.cancel()
+            del self._live[served.run_id]
+            give_back()
+        served.settle(told)
+        if served.refusal is None:
             self._finished[served.run_id] = served
             if len(self._finished) > self._limits.max_finished_runs:
                 del self._finished[next(iter(self._finished))]
-        finally:
-            del self._live[served.run_id]
-            give_back()
 
     async def _told(self, result: RunResult[Any, Any], viewer: Viewer) -> Json:
         told: Json = {
@@ -231,6 +192,8 @@ class Runs:
             "message": result.terminal_message,
             "error": None,
         }
+        if result.citations:
+            told["citations"] = json_form(result.citations)
         if error := result.error:
             if is_fault(error):
                 trace = error.metadata.get("traceback", "")

@@ -8,10 +8,9 @@ from sergent.authority.history import Commit
 from sergent.authority.shared import SharedSceneAuthority
 from sergent.authority.snapshot import Snapshot
 from sergent.policy import Forbidden, Principal
+from sergent.policy.caller import Caller
 from sergent.policy.grants import signature
-from sergent.run.configured import PlanCapableRun
 from sergent.run.handle import RunHandle
-from sergent.run.invoke import invoke_run
 
 Authority = SharedSceneAuthority[Any]
 
@@ -20,20 +19,22 @@ def made_by(commit: Commit, principal: Principal) -> bool:
     return all(commit.metadata.get(key) == value for key, value in signature(principal).items())
 
 
-class Unrestricted:
+class Unrestricted(Caller):
     """What the app needs of a policy's `Actor`. It may do anything but undo another's commit."""
 
     def __init__(self, principal: Principal) -> None:
         self._principal = principal
         self._metadata = signature(principal)
 
-    async def read(self, authority: Authority) -> Snapshot[Any]:
-        return await authority.aread()
+    @property
+    def principal(self) -> Principal:
+        return self._principal
 
     async def start(
-        self, run: PlanCapableRun[Any, Any], authority: Authority, request: str, **options: Any
+        self, run: Any, scene: Any, request: str, **options: Any
     ) -> RunHandle[Any, Any]:
-        return invoke_run(run, authority, request, metadata=self._metadata, **options)
+        options["metadata"] = {**(options.get("metadata") or {}), **self._metadata}
+        return await super().start(run, scene, request, **options)
 
     def edit(
         self, authority: Authority, *, base: Snapshot[Any], run_id: str | None

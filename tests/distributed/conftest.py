@@ -24,7 +24,7 @@ class Cluster:
     """Workers in processes of their own, and this process as one that only submits."""
 
     def __init__(self, url, store, folder):
-        self.queue = RunQueue(store)
+        self.store, self.queue = store, RunQueue(store)
         self.board = open_board(store)
         self.folder = folder
         self.workers = []

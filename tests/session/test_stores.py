@@ -113,7 +113,7 @@ async def test_a_session_of_the_first_format_carries_on(tmp_path, resaved):
 
 @pytest.mark.parametrize(
     "content",
-    [b"", b"{", b"[]", b"\xff\xfe{", b'{"format": "sergent.session.v2"}', b"[" * 100_000],
+    [b"", b"{", b"[]", b"\xff\xfe{", b'{"format": "sergent.session.v3"}', b"[" * 100_000],
     ids=range(6),
 )
 async def test_a_session_that_cannot_be_read_is_not_overwritten(tmp_path, content):

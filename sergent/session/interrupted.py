@@ -1,0 +1,50 @@
+"""What stands as the result of a flow that was cut short."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sergent.authority.shared import SharedSceneAuthority
+from sergent.flows.result import FlowResult
+from sergent.lifecycle.result import RunResult
+from sergent.policy.caller import Caller
+from sergent.run.configured import AnyRun
+from sergent.run.invoke import invoke_run
+from sergent.waiting import joined
+
+Runs = Sequence[RunResult[Any, Any]]
+
+
+def last_commit(runs: Runs, scene_id: str) -> RunResult[Any, Any] | None:
+    """The last Run that committed to the Scene, or may have."""
+    for run in reversed(runs):
+        in_doubt = run.error is not None and run.error.kind == "commit_unknown"
+        # A lookup or an approver may have started Runs of its own, on other Scenes.
+        if (run.committed or in_doubt) and run.base.scene_id == scene_id:
+            return run
+    return None
+
+
+def deciding(runs: Runs, scene_id: str) -> RunResult[Any, Any] | None:
+    """The Run whose commit won, or else one that was cancelled."""
+    cancelled = (run for run in reversed(runs) if run.status == "cancelled")
+    return last_commit(runs, scene_id) or next(cancelled, None)
+
+
+async def after_cancelling(
+    runs: Runs,
+    run: AnyRun,
+    authority: SharedSceneAuthority[Any],
+    request: str,
+    caller: Caller,
+    run_id: str | None,
+) -> FlowResult[Any, Any]:
+    if not (result := deciding(runs, authority.scene_id)):
+        # It came between two Runs. One that is cancelled at once stands for the flow.
+        base = await caller.read(authority)
+        blind = run.evolve(view=lambda scene, context: "", targeting=None)
+        async with joined() as group:
+            handle = invoke_run(blind, base, request, run_id=run_id, task_group=group)
+            handle.cancel()
+        result = await handle
+        runs = (*runs, result)
+    return FlowResult(result=result, runs=tuple(runs), citations=result.citations)

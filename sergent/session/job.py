@@ -1,0 +1,119 @@
+"""`Job`: one request, as the web app or a worker carries it out.
+
+It is a flow, or a turn of a session, under one Run ID. Each Run in it is started through `start`.
+"""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, cast
+
+from sergent.authority.shared import SharedSceneAuthority
+from sergent.authority.snapshot import Snapshot
+from sergent.flows import Flow, FlowResult, best_of, flow
+from sergent.flows.result import Step
+from sergent.ids import derived_id
+from sergent.lifecycle.result import RunResult
+from sergent.policy import Actor, Principal
+from sergent.policy.caller import Caller
+from sergent.run.configured import AnyRun
+from sergent.run.handle import RunHandle
+from sergent.session.interrupted import after_cancelling, last_commit
+from sergent.session.line import LOG
+from sergent.session.session import Session
+from sergent.session.stores import SessionStore
+
+
+class Conversation(NamedTuple):
+    store: SessionStore
+    session_id: str
+
+
+class Job(Caller):
+    """It stands in for its `caller`, so that it learns of each Run that the flow starts."""
+
+    def __init__(
+        self,
+        run_id: str,
+        authority: SharedSceneAuthority[Any],
+        caller: Caller,
+        on_start: Callable[[RunHandle[Any, Any]], None],
+    ) -> None:
+        self._run_id, self._authority, self._caller = run_id, authority, caller
+        self._on_start = on_start
+        self._flow: Flow | None = None
+        self._cancelled = False
+        self._deadline: float | None = None
+
+    async def carry_out(
+        self, step: Step, run: AnyRun, request: str, within: Conversation | None, **options: Any
+    ) -> FlowResult[Any, Any]:
+        """`options` are those of `invoke_run`. Their `timeout` is for all the Runs together."""
+        options["run_id"] = self._run_id
+        try:
+            with flow() as self._flow:
+                if self._cancelled:
+                    self._flow.cancel()
+                if within is None:
+                    return await step(run, self._authority, request, actor=self, **options)
+                return await self._session(step, run, within).chat(request, **options)
+        except Exception:
+            assert self._flow
+            if last_commit(self._flow.runs, self._authority.scene_id) is None:
+                raise
+            LOG.exception("The step of %s raised after its commit, which stands.", self._run_id)
+        runs = self._flow.runs
+        return await after_cancelling(runs, run, self._authority, request, self, self._run_id)
+
+    def cancel(self) -> None:
+        """A commit that has begun wins."""
+        self._cancelled = True
+        if self._flow:
+            self._flow.cancel()
+
+    def _session(self, step: Step, run: AnyRun, within: Conversation) -> Session[Any, Any]:
+        actor = cast(Actor, self)
+        session = Session(run, self._authority, actor=actor, step=step, **within._asdict())
+        session._turn_id = derived_id("turn", self._run_id)
+        return session
+
+    async def start(
+        self, run: Any, scene: Any, request: str, **options: Any
+    ) -> RunHandle[Any, Any]:
+        if self._deadline is not None:
+            options["timeout"] = max(round(self._deadline - time.monotonic(), 3), 0)
+        elif options.get("timeout") is not None:
+            self._deadline = time.monotonic() + options["timeout"]
+        handle = await self._caller.start(run, scene, request, **options)
+        if handle.run_id == self._run_id:
+            self._on_start(handle)
+        return handle
+
+    @property
+    def principal(self) -> Principal | None:
+        return self._caller.principal
+
+    async def read(self, authority: SharedSceneAuthority[Any]) -> Snapshot[Any]:
+        return await self._caller.read(authority)
+
+    async def commit_patch(self, *arguments: Any, **options: Any) -> RunResult[Any, Any]:
+        return await self._caller.commit_patch(*arguments, **options)
+
+    async def _has_declined(self, digest: str) -> bool:
+        return await self._caller._has_declined(digest)
+
+
+def check_step(step: object) -> None:
+    if not callable(step):
+        raise TypeError(
+            "step= is called like sergent.flows.invoke, as partial(retry, attempts=2) is."
+        )
+    if step is best_of:
+        raise ValueError(
+            "best_of cannot be the step here: a request that is repeated must commit only once, "
+            "so it has one Run ID, and each candidate has its own. Use invoke or retry."
+        )
+    if isinstance(step, partial):
+        check_step(step.func)
+        if "step" in step.keywords:
+            check_step(step.keywords["step"])
