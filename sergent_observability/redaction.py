@@ -86,6 +86,8 @@ def _step(step: Json) -> Json:
 def _evidence(evidence: Json) -> Json:
     kept: Json = {key: _hidden(value) for key, value in evidence.items()}
     kept |= _only(evidence, "flow", "dry_run", "patch_validation", "commit_kind")
+    if "calls" in evidence:
+        kept["calls"] = [_call(each) for each in evidence["calls"]]
     if plan := evidence.get("derived_execution_plan"):
         steps = [_operation(step) for step in plan["steps"]]
         kept["derived_execution_plan"] = {"base": plan["base"], "steps": steps}
@@ -99,6 +101,23 @@ def _evidence(evidence: Json) -> Json:
 def _operation(operation: Json) -> Json:
     """It has been decoded, so its call and its field names are the application's own."""
     return dict.fromkeys(operation, REDACTED) | _only(operation, "call")
+
+
+def call_name(call: Json) -> str | None:
+    """The name of one of a step's calls, unless it is a name that the caller made up."""
+    is_withheld = call["error"] and call["error"]["kind"] == "forbidden"
+    return call["call"]["call"] if call["kind"] != "unknown" or is_withheld else None
+
+
+def _call(call: Json) -> Json:
+    """A refused call may not have been decoded, so the names of its operands go as well."""
+    return _only(call, "action", "number", "kind", "timing", "operation_id", "place") | {
+        "call": {"call": call_name(call) or REDACTED}
+        if call["error"]
+        else _operation(call["call"]),
+        "error": _error(call["error"]),
+        "text": _hidden(call["text"]),
+    }
 
 
 def _patch(patch: Json) -> Json:
@@ -141,7 +160,7 @@ def _error(error: Json | None) -> Json | None:
 
 
 def _commit_metadata(metadata: Json) -> Json:
-    return _only(metadata, "patch_run_id", "repeated")
+    return _only(metadata, "patch_run_id", "repeated", "gave_up")
 
 
 def _error_metadata(kind: str, metadata: Any) -> Json:

@@ -7,12 +7,13 @@ caller. A Run's task inherits its caller's context, and that is where the parent
 import json
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from sergent_observability.flow_path import FLOW_PATH
 from sergent_observability.observers import ObservedResult
 from sergent_observability.progress import Progress
-from sergent_observability.redaction import Capture, Json, check_capture, redact_data
+from sergent_observability.redaction import Capture, Json, call_name, check_capture, redact_data
 
 if TYPE_CHECKING:
     from opentelemetry.context import Context
@@ -32,7 +33,7 @@ _TOKEN_ATTRIBUTES = {
 
 
 class TracingObserver:
-    """Makes a span for each Run, step and model call, and records metrics.
+    """Makes a span for each Run, step, model call and call, and records metrics.
 
     The providers default to the global ones. `name` is the `gen_ai.agent.name`.
     """
@@ -70,36 +71,63 @@ class TracingObserver:
         record = result.run_record.to_dict()
         record = record if self._full else redact_data(record)
         run = self._trace_run(result, record)
+        rounds = count(1)
         for step in record["steps"]:
+            calls = ((step["input"] or {}).get("value") or {}).get("calls")
             attributes = {"sergent.step": step["name"], "sergent.status": step["status"]}
+            if calls is not None and record["model_name"]:
+                attributes["sergent.round"] = next(rounds)
             parent = self._span(
                 step["name"], run, step["timing"], attributes | _evidence(step), step["error"]
             )
             if step["model_call"]:
-                self._trace_call(step, parent)
+                self._trace_model_call(step, parent)
+            for call in calls or ():
+                self._trace_call(call, parent)
 
     def _trace_run(self, result: ObservedResult, record: Json) -> "Context":
         error, scene, cost = record["outcome"]["error"], record["scene"] or {}, result.usage.cost
-        measured = {"gen_ai.agent.name": self._name, "gen_ai.request.model": record["model_name"]}
+        model = record["model_name"]  # a Transaction has none, and is no agent's invocation
+        measured = {"gen_ai.agent.name": self._name}
+        measured |= {"gen_ai.request.model": model} if model else {}
         if cost is not None:
             self._cost.add(float(cost), measured)
         measured |= {"sergent.status": result.status} | _error_type(error)
         self._runs.add(1, measured)
         self._run_seconds.record(_seconds(record["timing"]), measured)
         attributes = measured | {
-            "gen_ai.operation.name": "invoke_agent",
-            "gen_ai.provider.name": record["model_name"].partition("/")[0],
+            "gen_ai.operation.name": "invoke_agent" if model else None,
+            "gen_ai.provider.name": model.partition("/")[0] or None,
             "sergent.run.id": result.run_id,
             "sergent.stage": result.stage,
             "sergent.scene.id": scene.get("scene_id"),
             "sergent.scene.revision_before": scene.get("revision_before"),
             "sergent.scene.revision_after": scene.get("revision_after"),
+            "sergent.gave_up": _ending(record).get("gave_up"),
             "sergent.flow.path": FLOW_PATH.get(),
             "sergent.cost": None if cost is None else float(cost),
         }
-        return self._span(f"invoke_agent {self._name}", None, record["timing"], attributes, error)
+        name = f"{'invoke_agent' if model else 'transaction'} {self._name}"
+        return self._span(name, None, record["timing"], attributes, error)
 
-    def _trace_call(self, step: Json, parent: "Context") -> None:
+    def _trace_call(self, call: Json, parent: "Context") -> None:
+        # A name that a model made up is content, and would give spans ever more names.
+        name, is_made = call_name(call) or "unknown", call["action"] == "made"
+        attributes = {
+            "gen_ai.operation.name": "execute_tool" if is_made else None,
+            "gen_ai.tool.name": name,
+            "gen_ai.tool.call.id": call.get("operation_id"),
+            "sergent.call.kind": call["kind"],
+        }
+        if self._full:
+            operands = {key: value for key, value in call["call"].items() if key != "call"}
+            attributes["gen_ai.tool.call.arguments"] = json.dumps(operands)
+            attributes["gen_ai.tool.call.result"] = call["text"] and _encodable(call["text"])
+        verb = "execute_tool" if is_made else call["action"]
+        error = call["error"] if is_made else None  # a resumed refusal was traced when it was made
+        self._span(f"{verb} {name}", parent, call["timing"], attributes, error)
+
+    def _trace_model_call(self, step: Json, parent: "Context") -> None:
         call = step["model_call"]
         attempts, usage, identity = call["attempts"], call["usage"] or {}, call["identity"] or {}
         tokens, request = usage.get("tokens") or {}, call["payloads"]["request"]["value"]
@@ -151,10 +179,19 @@ class TracingObserver:
         )
         if error and error["kind"] != "cancelled":
             told = error["message"] if self._full else error["kind"]
-            # One lone surrogate would make the exporter drop its whole batch.
-            span.set_status(trace.StatusCode.ERROR, told.encode(errors="backslashreplace").decode())
+            span.set_status(trace.StatusCode.ERROR, _encodable(told))
         span.end(_nanoseconds(timing["finished_at"]))
         return trace.set_span_in_context(span)
+
+
+def _encodable(text: str) -> str:
+    """One lone surrogate would make the exporter drop its whole batch."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _ending(record: Json) -> Json:
+    terminal = record["outcome"]["terminal"]
+    return terminal["metadata"]["value"] if terminal else {}
 
 
 def _error_type(error: Json | None) -> Json:

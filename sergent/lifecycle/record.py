@@ -156,9 +156,9 @@ def _calls_between(facts: Facts, journal: Sequence[Event], first: int, end: int)
     planned: dict[int, Mapping[str, Any]] = {}
     for action, call, *_ in (each for each in journal if each.stage_index < end):
         if action == "dropped":
-            del planned[call.number]
+            del planned[call.place]
         elif call.is_planned:
-            planned[call.number] = call.wire
+            planned[call.place] = call.wire
     try:
         calls = _captured(
             {"calls": [_event(facts, e) for e in journal if first <= e.stage_index < end]}
@@ -184,6 +184,8 @@ def _event(facts: Facts, event: Event) -> Json:
             "operation_id": operation_id(facts.inputs.run_id, call.place),
             "place": call.place,
         }
+    if call.kind == "operation" and event.action == "made":  # its refusal may quote a new ID
+        return told | {"place": call.place}
     if call.kind == "outside_lookup" and not call.error:  # so that a replay need not fetch it
         return told | {"value": json_form(call.value), "citations": json_form(call.citations)}
     return told
