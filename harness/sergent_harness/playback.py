@@ -1,43 +1,86 @@
 """What replay and evals share: a model that gives recorded replies, and inputs read from JSON."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
+from itertools import repeat
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from sergent import Progress
+import sergent as sg
 from sergent.authority.target_codec import TargetCodec
 from sergent.lifecycle.facts import STEP_OF
 from sergent.models import CallListener, ModelError, ModelReply, ModelRequest
 from sergent.run.configured import AnyRun
 from sergent_harness.errors import InputError
-from sergent_harness.records.shapes import TypedTarget
+from sergent_harness.records.shapes import Record, TypedTarget
+from sergent_harness.written import Written
+
+
+class FailedReply(Written):
+    """A model call that ended in an error of this kind."""
+
+    error: str
+    message: str = ""
+    retryable: bool = False
+    text: str = ""
+    """What did arrive."""
+
+
+Reply = str | FailedReply
 
 
 class Playback:
     """The model of one Run, and its observer: the stage says which reply is wanted."""
 
-    def __init__(self, name: str, replies: Mapping[str, str | ModelError]) -> None:
+    def __init__(
+        self, name: str, replies: Sequence[Reply] | Mapping[Any, str | Sequence[Reply]]
+    ) -> None:
+        """`replies` are in the order in which they are asked for, or else by step."""
         self.name = name
-        self._replies = replies
         self._step = ""
+        self._waiting: dict[str, Iterator[Reply]] = {}
+        if not isinstance(replies, Mapping):
+            self._waiting = dict.fromkeys(["intent", "execution_plan"], iter(replies))
+            return
+        for step, given in replies.items():
+            if not isinstance(given, str):
+                self._waiting[step] = iter(given)
+            else:  # each round of `with_lookups` asks for an Intent
+                self._waiting[step] = repeat(given) if step == "intent" else iter([given])
 
-    def progress(self, snapshot: Progress, /) -> None:
+    def progress(self, snapshot: sg.Progress, /) -> None:
         self._step = STEP_OF[snapshot.stage] or ""
 
     def finished(self, result: object, /) -> None:
         pass
 
     async def complete(self, request: ModelRequest, listener: CallListener, /) -> ModelReply:
-        reply = self._replies.get(self._step)
+        reply = next(self._waiting.get(self._step, iter(())), None)
         if isinstance(reply, str):
             return ModelReply(text=reply, cached=True)
-        raise reply or ModelError(
-            "no_recorded_reply",
-            f"No reply was recorded for the {self._step} step.",
-            reply=ModelReply(text="", cost=Decimal(0), cached=True),
-        )
+        missing = f"No reply was recorded for the {self._step} step."
+        failed = reply or FailedReply(error="no_recorded_reply", message=missing)
+        partly = ModelReply(text=failed.text, cost=Decimal(0), cached=True)
+        raise ModelError(failed.error, failed.message, retryable=failed.retryable, reply=partly)
+
+
+def recorded_replies(record: Record) -> list[tuple[str, Reply]]:
+    """In order, each with the name of its step."""
+    replies: list[tuple[str, Reply]] = []
+    for step in record.steps:
+        if (call := step.model_call) is None:
+            continue
+        text, error = call.payloads.raw_response, step.error
+        if text is not None and not (call.attempts and call.attempts[-1].error):
+            replies.append((step.name, text))
+        elif error:
+            retryable = bool(error.metadata.get("retryable"))
+            failed = FailedReply(
+                error=error.kind, message=error.message, retryable=retryable, text=text or ""
+            )
+            replies.append((step.name, failed))
+    return replies
 
 
 def in_zone(now: datetime, zone: str | None, source: str) -> datetime:
@@ -49,16 +92,15 @@ def in_zone(now: datetime, zone: str | None, source: str) -> datetime:
         ) from None
 
 
-def load_target(run: AnyRun, target: TypedTarget | None) -> Any:
+def load_target(run: AnyRun | sg.Toolkit[Any], target: TypedTarget | None) -> Any:
     """As a stored Patch's Target is read: only as a type that the Run's own hooks declare."""
     if target is None:
         return None
-    planning, select = run._prepared.planning, run.targeting and run.targeting.select
-    codec = (
-        planning.toolkit._targets
-        if planning
-        else TargetCodec(select, [run.view] if run.view else [])
-    )
+    if isinstance(run, sg.IntentOnlyRun):
+        select = run.targeting and run.targeting.select
+        codec = TargetCodec(select, [run.view] if run.view else [])
+    else:
+        codec = (run if isinstance(run, sg.Toolkit) else run.toolkit)._targets
     try:
         return codec.load(dict(target))
     except ValueError:

@@ -19,7 +19,11 @@ from tests.spec.schemas import valid_lines
 def test_every_ending_replays_the_same_and_calls_no_model(endings):
     calls = app.run.model.calls
     for recorded in read_runs(endings[0]):
-        run = app.asking if "intent" in recorded._record.calls else app.run
+        run = (
+            app.asking
+            if recorded._record.step("intent") and recorded._record.step("intent").model_call
+            else app.run
+        )
         assert replay(run, recorded).differences == (), recorded.request
     assert app.run.model.calls == calls
 

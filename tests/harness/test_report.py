@@ -1,6 +1,6 @@
 import pytest
 
-from tests.harness import app
+from tests.harness import app, shop
 from tests.web.browser import chromium
 
 HOSTILE = '</pre></script><img src=x onerror="window.hacked=1"><script>window.hacked=1</script>'
@@ -65,3 +65,24 @@ def test_the_reference_implementations_file(reference, report):
 
 def test_the_page_never_replaces_a_record_file(sergent, endings):
     assert "would replace" in sergent("report", endings[0], "-o", endings[0], code=2).stderr
+
+
+@pytest.mark.slow
+def test_rounds_and_transactions(report, tmp_path):
+    def make(records):
+        replies = [shop.raw({"call": HOSTILE}), *shop.three_rounds(HOSTILE)]
+        shop.ask(records, *replies, scene=shop.shop(HOSTILE))
+        shop.every_transaction(records)
+
+    shop.recorded(tmp_path / "records", make)
+    page = report("records")
+    page.set_viewport_size({"width": 380, "height": 700})
+    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+    assert "4 model calls" in page.inner_text("#tokens") and "$0.04" in page.inner_text("#cost")
+    run, resumed = page.locator(".run").first, page.locator(".run").nth(10)
+    assert [each.locator("li").count() for each in run.locator(".calls").all()] == [1, 2, 2, 1]
+    assert run.locator(".calls .failure").count() == 2 and run.locator(".call").count() == 4
+    assert f"Ordered {HOSTILE}." in run.locator("h3:text-is('Message') + pre").inner_text()
+    assert {"resumed", "dropped"} <= set(resumed.locator(".calls b").all_inner_texts())
+    assert page.evaluate("[window.hacked, document.images.length]") == [None, 0]
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380

@@ -34,14 +34,13 @@ def evaluate(
     as_json: options.AsJson = False,
 ) -> None:
     """Run a file of cases, and report which pass."""
-    from sergent import Usage
     from sergent_harness.evals import runner
     from sergent_harness.evals.cases import load_cases
 
     cases = [case for case in load_cases(cases_file) if only in case.name]
     if not cases:
         raise InputError(f"No case in {cases_file} has {only!r} in its name.")
-    run = options.load_run(run_name, model)
+    run, spending = options.load_run(run_name, model), options.Spending()
     with options.recording(record) as observers, options.user_prints_to_stderr():
         evaluation = runner.evaluate(
             run,
@@ -49,10 +48,9 @@ def evaluate(
             cache=None if no_cache else cache,
             offline=offline,
             concurrency=concurrency,
-            observers=observers,
+            observers=[*observers, spending],
         )
-    spent = sum((verdict.result.usage for verdict in evaluation.verdicts), Usage())
-    (_print_json if as_json else _print_table)(evaluation, spent)
+    (_print_json if as_json else _print_table)(evaluation, spending.usage)
     raise typer.Exit(0 if evaluation.pass_rate >= min_pass_rate else FAILED)
 
 

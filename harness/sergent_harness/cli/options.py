@@ -14,9 +14,11 @@ from sergent_harness.cli.terminal import warn
 from sergent_harness.errors import InputError
 
 if TYPE_CHECKING:
-    from sergent import Observer, Usage
+    from sergent import Observer, RunResult, Toolkit, Usage
     from sergent.run.configured import AnyRun
     from sergent_harness.records.recorded import RecordedRun
+
+_NAME_A_RUN = "Name what configure_plan_capable_run or configure_intent_only_run returned."
 
 RunName = Annotated[
     str, typer.Argument(metavar="MODULE:RUN", help="A configured Run, such as app.board:run.")
@@ -37,16 +39,22 @@ BaseScene = Annotated[
 ]
 
 
-def load_run(name: str, model: str | None = None) -> "AnyRun":
-    from sergent import IntentOnlyRun, PlanCapableRun
+def load_run_or_toolkit(name: str) -> "AnyRun | Toolkit[Any]":
+    from sergent import IntentOnlyRun, PlanCapableRun, Toolkit
 
     with user_prints_to_stderr():
         run: Any = load_object(name)
-    if not isinstance(run, PlanCapableRun | IntentOnlyRun):
-        raise InputError(
-            f"{name} is a {type(run).__name__}, not a configured Run. "
-            "Name what configure_plan_capable_run or configure_intent_only_run returned."
-        )
+    if not isinstance(run, PlanCapableRun | IntentOnlyRun | Toolkit):
+        raise InputError(f"{name} is a {type(run).__name__}, not a configured Run. {_NAME_A_RUN}")
+    return run
+
+
+def load_run(name: str, model: str | None = None) -> "AnyRun":
+    from sergent import Toolkit
+
+    run = load_run_or_toolkit(name)
+    if isinstance(run, Toolkit):
+        raise InputError(f"{name} is a Toolkit, which has no model to ask. {_NAME_A_RUN}")
     try:
         return run if model is None else run.evolve(model=model)
     except ValueError as error:
@@ -77,6 +85,21 @@ def recording(folder: Path | None) -> Iterator[list["Observer"]]:
 def user_prints_to_stderr() -> contextlib.AbstractContextManager[object]:
     """A `print` in the user's module or hooks must not spoil the command's own output."""
     return contextlib.redirect_stdout(sys.stderr)
+
+
+class Spending:
+    """An observer that adds up usage. A Run's own leaves out the rounds of `with_lookups`."""
+
+    def __init__(self) -> None:
+        from sergent import Usage
+
+        self.usage = Usage()
+
+    def progress(self, snapshot: object, /) -> None:
+        pass
+
+    def finished(self, result: "RunResult[Any, Any]", /) -> None:
+        self.usage += result.usage
 
 
 def usage_json(usage: "Usage") -> dict[str, Any]:

@@ -15,7 +15,12 @@ _COLOURS = {"same": "green", "diverged": "red", "skipped": "yellow"}
 
 
 def replay(
-    run_name: options.RunName,
+    run_name: Annotated[
+        str,
+        typer.Argument(
+            metavar="MODULE:RUN", help="A configured Run or a Toolkit, such as app.board:run."
+        ),
+    ],
     file: options.File,
     run_id: Annotated[
         str | None, typer.Argument(metavar="[RUN_ID]", help="One Run. By default, every Run.")
@@ -31,7 +36,7 @@ def replay(
     from sergent_harness.records.reader import read_runs
     from sergent_harness.scene_file import SceneFile
 
-    run = options.load_run(run_name)
+    run = options.load_run_or_toolkit(run_name)
     scene = scene_file and SceneFile(scene_file, run.scene_type).scene
     chosen = [options.load_recorded(file, run_id)] if run_id else read_runs(file, on_problem=warn)
     told, counts = [], dict.fromkeys(_COLOURS, 0)

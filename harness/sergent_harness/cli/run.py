@@ -41,7 +41,7 @@ def run(
     if yes and dry_run:
         raise InputError("Give --yes or --dry-run, not both.")
     configured = options.load_run(run_name, model)
-    file = SceneFile(scene, configured.scene_type)
+    file, spending = SceneFile(scene, configured.scene_type), options.Spending()
     # The Run ends before the question: its deadline is not the person's, and Ctrl-C works there.
     with options.recording(record) as observers, options.user_prints_to_stderr(), file.following():
         result = sg.run_blocking(
@@ -51,7 +51,7 @@ def run(
             target=target,
             commit=not dry_run,
             timeout=timeout,
-            observers=observers,
+            observers=[*observers, spending],
         )
     for trouble in result.observer_errors:
         warn(trouble.message)
@@ -61,10 +61,10 @@ def run(
         if not as_json and (trace := result.error.metadata.get("traceback")):
             section("Where it was raised", trace, stderr=True)
     elif result.patch is None:
-        told = result.terminal_message or f"Intent: {json_text(_intent(result))}"
+        told = _without_a_plan(result)
     else:
         if not as_json or not (yes or dry_run):
-            _show(result.patch.preview, stderr=as_json)
+            _show(result.patch.preview, result.terminal_message, stderr=as_json)
         # A change that the file cannot hold is refused before anyone is asked to agree to it.
         text = file.text_for(sides_of(result.patch)[1]) if result.patch.preview.changes else None
         if file.left_out:
@@ -81,7 +81,8 @@ def run(
                 code = CHANGED_MEANWHILE
                 told = f"{scene} changed meanwhile, and is left as it is. Run the command again."
     if as_json:
-        say_json(_json(result) | {"written": written, "message": told})
+        usage = options.usage_json(spending.usage)
+        say_json(_json(result) | {"usage": usage, "written": written, "message": told})
     elif code in (FAILED, CHANGED_MEANWHILE):
         fail(told, code)
     else:
@@ -89,7 +90,16 @@ def run(
     raise typer.Exit(code)
 
 
-def _show(preview: "Preview[Any]", *, stderr: bool) -> None:
+def _without_a_plan(result: "RunResult[Any, Any]") -> str:
+    message = result.terminal_message
+    if result.terminal_metadata.get("gave_up"):
+        return f"The model gave up, and nothing is changed. {message or ''}".rstrip()
+    if result.stage == "execution_plan":
+        return message or "The model finished with no change and no message."
+    return message or f"Intent: {json_text(_intent(result))}"
+
+
+def _show(preview: "Preview[Any]", message: str | None, *, stderr: bool) -> None:
     from sergent.proposals.operation import wire_form
     from sergent.scene.json_form import json_form
 
@@ -98,6 +108,7 @@ def _show(preview: "Preview[Any]", *, stderr: bool) -> None:
     section("Operations", *operations, stderr=stderr)
     section("Changes", diff(preview.changes), stderr=stderr)
     section("Effects, which this command does not carry out", *effects, stderr=stderr)
+    section("Message", *filter(None, [message]), stderr=stderr)
     say(stderr=stderr)
 
 
@@ -122,5 +133,6 @@ def _json(result: "RunResult[Any, Any]") -> dict[str, Any]:
         "intent": _intent(result),
         "operations": result.proposed,
         **(work_of(result)["rehearsed"] or {"changes": [], "effects": []}),
-        "usage": options.usage_json(result.usage),
+        "terminal_message": result.terminal_message,
+        "gave_up": bool(result.terminal_metadata.get("gave_up")),
     }

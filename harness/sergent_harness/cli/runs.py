@@ -104,6 +104,7 @@ def _print_totals(totals: "Totals") -> None:
     say(counted(totals.runs, "Run"), statuses and f": {statuses}")
     if totals.errors:
         say("Errors: ", ", ".join(f"{n:,} {kind}" for kind, n in totals.errors.most_common()))
+    say(f"Model calls: {totals.calls:,}")
     say(f"Tokens: {totals.tokens_text()}", lacking(totals.without_tokens))
     say(f"Cost: {totals.cost_text()}", lacking(totals.without_cost))
 

@@ -36,7 +36,9 @@ ErrorKind = Annotated[str | None, typer.Option(metavar="KIND", help="Only Runs w
 ModelName = Annotated[
     str | None, typer.Option(metavar="TEXT", help="Only Runs whose model's name holds this.")
 ]
-Call = Annotated[str | None, typer.Option(metavar="NAME", help="Only Runs that plan this call.")]
+Call = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Only Runs that plan or make this call.")
+]
 Request = Annotated[
     str | None, typer.Option(metavar="TEXT", help="Only Runs whose request holds this.")
 ]
@@ -81,8 +83,13 @@ class Selection:
             self.status in (None, run.status)
             and (self.error is None or (run.error is not None and run.error.kind == self.error))
             and (self.model is None or self.model in (run.model_name or ""))
-            and (self.call is None or any(op.get("call") == self.call for op in run.operations))
+            and (self.call is None or self.call in _names_called(run))
             and (self.request is None or self.request.casefold() in (run.request or "").casefold())
             and (self.since is None or (start is not None and start >= self.since))
             and (self.until is None or (start is not None and start < self.until))
         )
+
+
+def _names_called(run: "RecordedRun") -> list[object]:
+    made = [*run._record.calls, *(run._content.looked_up if run._content else ())]
+    return [each.get("call") for each in (*run.operations, *(call.call for call in made))]

@@ -1,14 +1,18 @@
 """`sergent show`."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.text import Text
 
 from sergent_harness.cli.options import AsJson, File, RunId, load_recorded
 from sergent_harness.cli.terminal import STATUS_COLOURS, json_diff, plain, say, say_json, section
 from sergent_harness.text import as_json as json_text
+from sergent_harness.text import visible
 
 if TYPE_CHECKING:
+    from sergent_harness.records.call_account import CallGroup
     from sergent_harness.records.recorded import RecordedRun
 
 
@@ -24,17 +28,24 @@ def show(
     run = load_recorded(file, run_id)
     if as_json:
         work = {"operations": run.operations, "changes": run.changes, "effects": run.effects}
-        say_json(summary_json(run) | work | {"run_record": run._source})
+        whole = {"terminal_message": run.terminal_message, "run_record": run._source}
+        say_json(summary_json(run) | work | whole)
         return
     _print_outcome(run)
     _print_work(run)
-    for step in run._record.steps:
+    _print_exchanges(run, prompts)
+
+
+def _print_exchanges(run: "RecordedRun", prompts: bool) -> None:
+    from sergent_harness.records import account
+
+    for title, step in account.titled_steps(run):
         if (call := step.model_call) and not run.redacted:
             for turn in call.request.messages if prompts else ():
-                section(f"Prompt for {step.name}: {turn.role}", turn.content)
-            undecoded = step.error and step.output is None
+                section(f"Prompt for {title}: {turn.role}", turn.content)
+            undecoded = account.is_undecoded(step)
             if call.payloads.raw_response is not None and (prompts or undecoded):
-                section(f"Reply for {step.name}", call.payloads.raw_response)
+                section(f"Reply for {title}", call.payloads.raw_response)
 
 
 def _print_outcome(run: "RecordedRun") -> None:
@@ -46,25 +57,40 @@ def _print_outcome(run: "RecordedRun") -> None:
         say(plain(f"{name:<9}", "dim"), value)
     if run.redacted:
         say(plain(account.REDACTED_NOTE, "dim"))
-    elif run.request is not None:
+    elif run.request:
         section("Request", run.request)
     if error := run.error:
         details = (f"{key}: {value}" for key, value in account.error_details(run))
         section("Error", plain(error.message, "red"), *details)
     steps = [
-        f"{step.name:<15}{step.status:<10}{duration(step.timing.duration_ms):>8}  "
+        f"{title:<15}{step.status:<10}{duration(step.timing.duration_ms):>8}  "
         f"{account.remark(step)}".rstrip()
-        for step in run._record.steps
+        for title, step in account.titled_steps(run)
     ]
     section("Steps", *steps)
 
 
 def _print_work(run: "RecordedRun") -> None:
-    from sergent_harness.records.account import changes_title
+    from sergent_harness.records.account import changes_title, closing_message
+    from sergent_harness.records.call_account import call_groups
 
     if run.intent is not None and not run.redacted:
         section("Intent", json_text(run.intent))
+    for group in call_groups(run):
+        section(group.title, *_call_entries(group))
+    if message := closing_message(run):
+        section("Message", message)
     section("Operations", *map(json_text, run.operations))
     if run.changes:
         section(changes_title(run, "Changes"), json_diff(run.changes))
     section(changes_title(run, "Effects"), *map(json_text, run.effects or ()))
+
+
+def _call_entries(group: "CallGroup") -> Iterator[Text]:
+    for number, line in enumerate(group.lines, 1):
+        marks = plain(line.marks and f"  ({line.marks})", "red" if line.refused else "yellow")
+        yield Text.assemble(f"{number}. ", visible(line.asked, one_line=True), marks)
+        if line.answer:  # set in further, so that none of its lines passes for a call
+            yield plain("\n".join(f"     {each}" for each in line.answer.split("\n")), "dim")
+    for remark in group.remarks:
+        yield plain(visible(remark, one_line=True), "yellow")

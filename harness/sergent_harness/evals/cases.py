@@ -1,31 +1,32 @@
 """The file of eval cases."""
 
 import os
+from collections.abc import Callable
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AwareDatetime, Field, ValidationError, field_validator, model_validator
 
 from sergent.ids import ID_PATTERN
 from sergent_harness.errors import InputError, first_problem
+from sergent_harness.evals.drawing import check_drawable, drawn_from
 from sergent_harness.files import parse_document, read_bytes, read_json, replace_file
 from sergent_harness.jsonc.splice import Part, kept_parts, new_part, splice
+from sergent_harness.outside_answers import Answer
+from sergent_harness.playback import FailedReply
 from sergent_harness.records.recorded import RecordedRun
 from sergent_harness.records.shapes import ChangeShape, EarlierTurn
-from sergent_harness.replaying import base_scene, check_replayable, was_interrupted, was_rehearsed
+from sergent_harness.replaying.reach import base_scene
+from sergent_harness.written import Written
 
 FORMAT = "sergent.eval_cases.v1"
+ROUNDS_FORMAT = "sergent.eval_cases.v2"
+"""It adds `answers`, and `replies` as a list. A file has it only once a case needs it."""
 _NO_CASES = f'{{\n  "format": "{FORMAT}",\n  "cases": []\n}}\n'.encode()
 
 
-class _Written(BaseModel):
-    """People write these, and a misspelt key must not become a check that is never made."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
-
-
-class Expectation(_Written):
+class Expectation(Written):
     status: Literal["success", "failure"] | None = None
     """By default `failure` if there is an `error`, and otherwise `success`."""
     error: str | None = None
@@ -36,7 +37,7 @@ class Expectation(_Written):
     max_cost: Annotated[Decimal, Field(ge=0)] | None = None
 
 
-class Case(_Written):
+class Case(Written):
     """A request on a Scene, and what should come of it."""
 
     name: Annotated[str, Field(min_length=1)]
@@ -50,8 +51,10 @@ class Case(_Written):
     zone: str | None = None
     run_id: Annotated[str, Field(pattern=f"^{ID_PATTERN.pattern}$")] | None = None
     metadata: dict[str, Any] = Field(default_factory=dict)
-    replies: dict[Literal["intent", "execution_plan"], str] | None = None
-    """Given these, the case calls no model."""
+    replies: dict[Literal["intent", "execution_plan"], str] | list[str | FailedReply] | None = None
+    """By step, or in the order in which they are asked for. Given these, it calls no model."""
+    answers: list[Answer] | None = None
+    """Those of outside lookups, which are then not fetched."""
     expect: Expectation = Field(default_factory=Expectation)
 
     @model_validator(mode="after")
@@ -59,6 +62,17 @@ class Case(_Written):
         if (self.scene is None) == (self.scene_file is None):
             raise ValueError('give either "scene" or "scene_file"')
         return self
+
+    @field_validator("replies", mode="wrap")
+    @classmethod
+    def _in_either_form(cls, replies: object, read: Callable[[object], object]) -> object:
+        try:
+            return read(replies)
+        except ValidationError:  # pydantic would tell only why a list is no dict
+            raise ValueError(
+                'give a list of texts and of failures such as {"error": "refusal"}, or an object '
+                'with a text for "intent" and for "execution_plan"'
+            ) from None
 
     def __str__(self) -> str:
         return self.name
@@ -81,10 +95,10 @@ def load_cases(path: str | os.PathLike[str]) -> list[Case]:
 def _cases(document: Any, file: Path) -> list[Case]:
     if not (isinstance(document, dict) and isinstance(document.get("cases"), list)):
         raise InputError(f'{file} must hold {{"format": "{FORMAT}", "cases": [...]}}.')
-    if document.get("format") != FORMAT:
+    if document.get("format") not in (FORMAT, ROUNDS_FORMAT):
         raise InputError(
             f'{file} has the "format" {document.get("format")!r}, and this release reads '
-            f"{FORMAT!r}. Correct it, or upgrade Sergent."
+            f"{FORMAT!r} and {ROUNDS_FORMAT!r}. Correct it, or upgrade Sergent."
         )
     cases: dict[str, Case] = {}
     for number, written in enumerate(document["cases"], 1):
@@ -92,9 +106,18 @@ def _cases(document: Any, file: Path) -> list[Case]:
             case = Case.model_validate(written)
         except ValidationError as error:
             raise InputError(f"{file}, case {number}, {first_problem(error)}.") from None
+        if document["format"] == FORMAT and _needs_rounds_format(written):
+            raise InputError(
+                f'{file}, case {number}, has "answers" or a list of "replies", which {FORMAT!r} '
+                f'does not hold. Change the "format" to {ROUNDS_FORMAT!r}.'
+            )
         if cases.setdefault(case.name, case) is not case:
             raise InputError(f"{file} cannot have two cases named {case.name!r}. Rename one.")
     return list(cases.values())
+
+
+def _needs_rounds_format(case: dict[str, Any]) -> bool:
+    return "answers" in case or isinstance(case.get("replies"), list)
 
 
 def add_case(
@@ -106,50 +129,20 @@ def add_case(
     with_replies: bool = False,
 ) -> Case:
     """Add a case that expects what `recorded` did to the file, which need not exist yet."""
-    check_replayable(recorded)
+    check_drawable(recorded, with_replies)
     file = Path(path)
     scene = base_scene(recorded) if scene_file is None else read_json(Path(scene_file))
     case = {"name": name or recorded.run_id, "request": recorded.request, "scene": scene}
-    case |= _circumstances(recorded)
-    if with_replies:
-        replies = {step: call.payloads for step, call in recorded._record.calls.items()}
-        case["replies"] = {
-            step: sent.raw_response
-            for step, sent in replies.items()
-            if sent.raw_response is not None
-        }
-    case["expect"] = _what_happened(recorded)
+    case |= drawn_from(recorded, with_replies)
     old = read_bytes(file) if file.exists() else None
     document = parse_document(_NO_CASES if old is None else old, file)
     _cases(document.data, file)
-    added = _cases(document.data | {"cases": [*document.data["cases"], case]}, file)[-1]
-    members = kept_parts(document.root)
+    members, data = kept_parts(document.root), dict(document.data)
+    if _needs_rounds_format(case):
+        data["format"] = ROUNDS_FORMAT
+        members["format"] = members["format"]._replace(content=ROUNDS_FORMAT)
+    added = _cases(data | {"cases": [*data["cases"], case]}, file)[-1]
     cases = [*kept_parts(document.root.parts["cases"]).values(), new_part(case)]
     members["cases"] = members["cases"]._replace(content=cases)
     replace_file(file, splice(document, Part(members, document.root)), expected=old)
     return added
-
-
-def _circumstances(recorded: RecordedRun) -> dict[str, Any]:
-    content = recorded._content
-    now = content.now if content else recorded.started_at
-    given: dict[str, Any] = {"run_id": recorded.run_id, "now": now and now.isoformat()}
-    if content:
-        turns = [dict(turn) for turn in content.messages]
-        given |= {"zone": content.zone, "messages": turns, "metadata": content.metadata}
-    given = {key: value for key, value in given.items() if value}
-    if content and content.target:
-        given |= {"target": content.target.value, "target_type": content.target.type}
-    return given
-
-
-def _what_happened(recorded: RecordedRun) -> dict[str, Any]:
-    error, work = recorded.error, recorded._content and recorded._content.rehearsed
-    if was_rehearsed(recorded):
-        changes = {"changes": [change.as_json() for change in work.changes]} if work else {}
-        return {"status": "success", "operations": recorded.operations} | changes
-    if was_interrupted(recorded):
-        return {"status": "success"}
-    if error:
-        return {"status": "failure", "error": error.kind}
-    return {"status": "success", "operations": []}

@@ -26,7 +26,8 @@ def problems_with(result: RunResult[Any, Any], used: Usage, expect: Expectation)
         yield f"expected the Run to be refused, but the model gave no answer: {found}"
         return
     if expect.operations is not None:
-        steps = _as_far_as_named(expect.operations, list(map(dict, result.proposed)))
+        plan = () if result.terminal_metadata.get("gave_up") else result.proposed
+        steps = _as_far_as_named(expect.operations, list(map(dict, plan)))
         yield from _told("operations", partings(expect.operations, steps))
     if expect.changes is not None:
         wanted = [change.as_json() for change in expect.changes]
@@ -34,7 +35,8 @@ def problems_with(result: RunResult[Any, Any], used: Usage, expect: Expectation)
             "changes", partings_in_changes(wanted, result.changes, partial(_made, wanted))
         )
     if expect.text is not None:
-        said = [error.message if error else "", *_texts(json_form(result.intent))]
+        ending = error.message if error else result.terminal_message or ""
+        said = list(dict.fromkeys([ending, *_texts(json_form(result.intent))]))
         if not any(expect.text.casefold() in text.casefold() for text in said if text):
             shown = clipped(as_json(" ".join(filter(None, said))), 200)
             yield f"text: expected {as_json(expect.text)} in {shown}"
@@ -46,7 +48,8 @@ def problems_with(result: RunResult[Any, Any], used: Usage, expect: Expectation)
 
 # A case that expects any failure must not pass because the model could not be reached.
 _NO_ANSWER = {
-    *("cache_miss", "missing_credentials", "model_not_found", "no_recorded_reply"),
+    *("cache_miss", "missing_credentials", "model_not_found"),
+    *("no_recorded_answer", "no_recorded_reply"),
     *("provider_error", "provider_unavailable", "rate_limited", "timeout"),
 }
 

@@ -18,6 +18,7 @@ from sergent_harness.errors import InputError
 from sergent_harness.evals.cases import Case
 from sergent_harness.evals.judge import problems_with
 from sergent_harness.files import read_json
+from sergent_harness.outside_answers import answering
 from sergent_harness.playback import Playback, in_zone, load_target
 from sergent_harness.records.shapes import TypedTarget
 from sergent_harness.scene_json import scene_from_json
@@ -91,10 +92,12 @@ async def aevaluate(
 
     async def work() -> None:
         for index, (case, arguments) in waiting:
-            script: Any = case.replies
-            playback = [] if script is None else [Playback(model.name, script)]
-            meter = _Meter(playback[0] if playback else model)
-            metered = run.evolve(model=meter, observers=[*playback, *watchers])
+            playback = [] if case.replies is None else [Playback(model.name, case.replies)]
+            meter, host = _Meter(playback[0] if playback else model), run._host
+            if case.answers is not None:
+                # Only a model that is really asked may come up with a lookup of its own.
+                host = answering(host, case.answers, fetch_others=not (playback or offline))
+            metered = run.evolve(model=meter, observers=[*playback, *watchers], _host=host)
             result = await sg.invoke_run(metered, **arguments, task_group=tasks)
             problems = tuple(problems_with(result, meter.usage, case.expect))
             verdicts[index] = Verdict(case, result, meter.usage, problems)

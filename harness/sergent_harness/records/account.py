@@ -16,8 +16,10 @@ def started(run: RecordedRun) -> str:
 
 
 def headline(run: RecordedRun) -> str:
-    """The request, or for a redacted Run its calls."""
-    return ", ".join(call_names(run)) if run.redacted or run.request is None else run.request
+    """The request, or for a Run that is redacted or has none, its calls."""
+    if run.request and not run.redacted:
+        return run.request
+    return ", ".join(call_names(run) or [call.name for call in run._record.calls])
 
 
 def ending(run: RecordedRun) -> str:
@@ -26,7 +28,28 @@ def ending(run: RecordedRun) -> str:
         return run.error.kind
     if run.status != "success":
         return run.status
-    return "committed" if run.committed else "previewed" if run.operations else "stopped"
+    record = run._record
+    if record.gave_up:
+        return "gave_up"
+    if run.committed or run.operations:
+        return "committed" if run.committed else "previewed"
+    if run._is_lookup_round:
+        return "lookup_round"
+    return "unchanged" if record.rounds or not record.has_model else "stopped"
+
+
+def closing_message(run: RecordedRun) -> str | None:
+    """What a model said as it ended its rounds. An Intent's message is shown with the Intent."""
+    return run.terminal_message if run._record.rounds and not run.redacted else None
+
+
+def titled_steps(run: RecordedRun) -> Iterator[tuple[str, Step]]:
+    """Each step with its name, or with its number if it is one of a model's rounds."""
+    record = run._record
+    rounds = record.rounds if record.has_model else []
+    numbers = {id(step): number for number, step in enumerate(rounds, 1)}
+    for step in record.steps:
+        yield f"round {numbers[id(step)]}" if id(step) in numbers else step.name, step
 
 
 def facts(run: RecordedRun) -> dict[str, str]:
@@ -36,16 +59,17 @@ def facts(run: RecordedRun) -> dict[str, str]:
         revisions += f" → {scene.revision_after} ({commit.commit_kind})"
     target = run._record.evidence("process_input").selected_target
     whole_scene = target in (None, {"target_id": run.scene_id})
+    has_model = run._record.has_model
     told = {
         "Run": run.run_id,
         "Started": run.started_at and f"{started(run)} UTC",
-        "Model": run.model_name,
+        "Model": run.model_name if has_model else "none",
         "Scene": run.scene_id and f"{run.scene_id}, {revisions}",
         "Target": None if run.redacted or whole_scene else as_json(target),
         "Patch of": commit.metadata.get("patch_run_id"),
         "Flow": run.flow_path,
-        "Tokens": token_count(usage.input_tokens, usage.output_tokens),
-        "Cost": dollars(usage.cost),
+        "Tokens": has_model and token_count(usage.input_tokens, usage.output_tokens),
+        "Cost": has_model and dollars(usage.cost),
         "Line": run.place,
     }
     return {name: str(value) for name, value in told.items() if value}
@@ -63,6 +87,13 @@ def remark(step: Step) -> str:
         used = f"{tokens.input} tokens in, {tokens.output} out"
     failed = [attempt.error.kind for attempt in call.attempts if attempt.error]
     return used + (f"; failed attempts: {', '.join(failed)}" if failed else "")
+
+
+def is_undecoded(step: Step) -> bool:
+    """Whether a step failed on its reply, which is then the evidence."""
+    # A round has the plan so far as its output, whatever became of its reply.
+    call = step.model_call
+    return bool(step.error and call and (step.output is None or not call.payloads.parsed_proposal))
 
 
 def error_details(run: RecordedRun) -> Iterator[tuple[str, str]]:

@@ -1,10 +1,12 @@
 """What v1 has no key for. It goes in an `app_activity` event, just before the Run's end."""
 
 import json
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from sergent import Changes, Effect, RunResult, Snapshot
+from sergent.authority.call import Call, text_of
 from sergent.scene.equality import same
 from sergent.scene.fingerprint import fingerprint
 from sergent.scene.json_form import json_form
@@ -27,10 +29,24 @@ def summary_of(result: RunResult[Any, Any], capture: Capture) -> Json:
     }
 
 
+def is_lookup_round(
+    flow_path: str | None, has_model: bool, schema_names: Sequence[str], status: str
+) -> bool:
+    """Whether a Run is one of the rounds that `with_lookups` puts before another."""
+    if not (has_model and re.search(r"/lookup\[\d+\]\Z", flow_path or "")):
+        return False
+    # The path alone could be a flow of the user's. A round may fail before it asks its model.
+    return list(schema_names) == ["LookupRound"] if schema_names else status != "success"
+
+
 def content_of(
     result: RunResult[Any, Any], scene_reference: Callable[[Snapshot[Any]], str] | None
-) -> Json:
+) -> Json | None:
     """All that the Run was given, and what it would change and did change."""
+    facts = result._facts
+    asked_for = [call.request.schema_name for call in facts.model_calls]
+    if is_lookup_round(FLOW_PATH.get(), bool(facts.model_name), asked_for, result.status):
+        return None  # it has the base and the inputs of the Run that it is part of
     if scene_reference:
         base = {"scene": None, "fingerprint": None, "reference": str(scene_reference(result.base))}
     else:
@@ -46,7 +62,25 @@ def content_of(
         "zone": getattr(result.now.tzinfo, "key", None),
         "metadata": json_form(result.metadata),
         **work_of(result),
+        **_beyond_the_steps(result),
     }
+
+
+def _beyond_the_steps(result: RunResult[Any, Any]) -> Json:
+    """What only some Runs have. A key is left out if there is nothing to say."""
+    facts, told = result._facts, dict[str, Any]()
+    if not facts.model_name and facts.journal is not None and result.intent is not None:
+        told["intent"] = json_form(result.intent)  # it has resumed the Patch of a Run
+    if facts.looked_up:
+        told["looked_up"] = [_lookup(call) for call in facts.looked_up]
+    if facts.partly_hidden or any(event.call.sight for event in facts.journal or ()):
+        told["partial_view"] = True
+    return told
+
+
+def _lookup(call: Call) -> Json:
+    error = call.error and {"kind": call.error.kind, "message": call.error.message}
+    return {"kind": call.kind, "call": call.wire, "error": error, "text": text_of(call)}
 
 
 def work_of(result: RunResult[Any, Any]) -> Json:

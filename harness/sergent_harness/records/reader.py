@@ -55,7 +55,7 @@ def read_runs(*paths: PathLike, on_problem: OnProblem = _warn) -> Iterator[Recor
 def find_run(path: PathLike, run_id: str, *, on_problem: OnProblem = _warn) -> RecordedRun:
     """The Run whose ID starts with `run_id`, with or without `run_`.
 
-    Of several with one ID it is the last that asked a model, since a repeat tells little.
+    Of several with one ID it is the last that asked a model, or else the last that is no repeat.
     """
     found: RecordedRun | None = None
     for run in read_runs(path, on_problem=on_problem):
@@ -64,10 +64,14 @@ def find_run(path: PathLike, run_id: str, *, on_problem: OnProblem = _warn) -> R
                 raise InputError(
                     f"{run_id!r} fits both {found.run_id} and {run.run_id}. Give more of the ID."
                 )
-            found = run if not found or run.usage.calls or not found.usage.calls else found
+            found = max(run, found or run, key=_how_telling)
     if found is None:
         raise InputError(f"{path} has no Run {run_id}. `sergent runs` lists those that it has.")
     return found
+
+
+def _how_telling(run: RecordedRun) -> tuple[bool, bool]:
+    return run.usage.calls > 0, not run._record.is_repeat
 
 
 def record_files(paths: Iterable[PathLike]) -> list[Path]:

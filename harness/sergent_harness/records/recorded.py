@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from sergent import RunError, RunRecord, Usage
+from sergent_harness.records.details import is_lookup_round
 from sergent_harness.records.shapes import Content, Details, ModelCall, Record, Work
 from sergent_harness.text import as_json
 from sergent_observability.record import canonical_json, timestamp
@@ -76,7 +77,7 @@ class RecordedRun:
 
     @cached_property
     def operations(self) -> list[Json]:
-        """The decoded plan, each Operation as the model wrote it."""
+        """The decoded plan as it last stood, each Operation as its caller wrote it."""
         if plan := self._record.evidence("execution_plan").derived_execution_plan:
             return list(plan.steps)
         patch = self._record.evidence("patch").compiled_patch
@@ -106,7 +107,7 @@ class RecordedRun:
     def usage(self) -> Usage:
         if self.status == "unfinished":
             return Usage(input_tokens=None, output_tokens=None, cost=None)
-        total = sum(map(_usage_of, self._record.calls.values()), Usage())
+        total = sum(map(_usage_of, self._record.model_calls), Usage())
         return Usage(
             calls=total.calls,
             cached_calls=total.cached_calls,
@@ -123,6 +124,12 @@ class RecordedRun:
     @property
     def _content(self) -> Content | None:
         return self._details.content
+
+    @property
+    def _is_lookup_round(self) -> bool:
+        schemas = [call.proposal_schema for call in self._record.model_calls]
+        asked_for = [schema.name for schema in schemas if schema]
+        return is_lookup_round(self.flow_path, self._record.has_model, asked_for, self.status)
 
     @property
     def _work(self) -> Work | None:
@@ -146,7 +153,7 @@ def call_names(run: RecordedRun) -> list[str]:
 
 
 def summary_json(run: RecordedRun) -> Json:
-    usage = run.usage
+    usage, record = run.usage, run._record
     return {
         "run_id": run.run_id,
         "status": run.status,
@@ -159,6 +166,9 @@ def summary_json(run: RecordedRun) -> Json:
         "flow_path": run.flow_path,
         "request": run.request,
         "calls": call_names(run),
+        "refused": [call.name for call in record.calls if call.error],
+        "gave_up": record.gave_up,
+        "model_calls": usage.calls,
         "input_tokens": usage.input_tokens,
         "output_tokens": usage.output_tokens,
         "cost": None if usage.cost is None else f"{usage.cost:f}",

@@ -26,6 +26,7 @@ class Shape(BaseModel):
 
 class Captured(Shape, Generic[T]):
     value: T | None = None
+    status: str = "captured"
 
 
 class Timing(Shape):
@@ -52,6 +53,8 @@ class Request(Shape):
 class Payloads(Shape):
     request: Captured[Request] | None = None
     raw_response: str | None = None
+    parsed_json: Any = None
+    parsed_proposal: Any = None
 
 
 class Tokens(Shape):
@@ -70,6 +73,7 @@ class Attempt(Shape):
 
 
 class ProposalSchema(Shape):
+    name: str = ""
     json_schema: Any = None
 
 
@@ -96,8 +100,37 @@ class PatchSummary(Shape):
     operations: tuple[Captured[dict[str, Any]], ...] = ()
 
 
+class Source(Shape):
+    source: str
+    quote: str = ""
+
+
+class Call(Shape):
+    """A call that was made, resumed or dropped, and what its caller was told."""
+
+    action: str = "made"
+    kind: str = "unknown"
+    call: dict[str, Any] = Field(default_factory=dict)
+    error: Error | None = None
+    text: str | None = None
+    place: int | None = None
+    """An Operation's. Its new IDs derive from this."""
+    value: Any = None
+    """An outside lookup's, as are the citations."""
+    citations: tuple[Source, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return str(self.call.get("call"))
+
+    @property
+    def operands(self) -> dict[str, Any]:
+        return {name: value for name, value in self.call.items() if name != "call"}
+
+
 class Evidence(Shape):
     observation: Any = None
+    calls: tuple[Call, ...] = ()
     selected_target: Any = None
     derived_intent: Any = None
     flow: str | None = None
@@ -116,9 +149,14 @@ class Step(Shape):
     error: Error | None = None
     model_call: ModelCall | None = None
 
+    @property
+    def calls(self) -> tuple[Call, ...]:
+        return self.input.value.calls if self.input and self.input.value else ()
+
 
 class Terminal(Shape):
     message: Captured[Any] | None = None
+    metadata: Captured[Any] | None = None
 
 
 class Outcome(Shape):
@@ -142,11 +180,46 @@ class Record(Shape):
     outcome: Outcome
 
     @property
-    def calls(self) -> dict[str, ModelCall]:
-        return {step.name: step.model_call for step in self.steps if step.model_call}
+    def has_model(self) -> bool:
+        """A Transaction has none, nor has `apply_blocking`."""
+        return self.model_name != "" or self.step("intent") is not None
+
+    @property
+    def model_calls(self) -> list[ModelCall]:
+        return [step.model_call for step in self.steps if step.model_call]
+
+    @property
+    def rounds(self) -> list[Step]:
+        """The steps in which calls were made one at a time. A Transaction has a single one."""
+        return [
+            step
+            for step in self.steps
+            if step.name == "execution_plan"
+            and step.input
+            # Another implementation may keep an input of its own here.
+            and (step.input.value is None or "calls" in step.input.value.model_fields_set)
+        ]
+
+    @property
+    def calls(self) -> list[Call]:
+        return [call for step in self.rounds for call in step.calls]
+
+    @property
+    def gave_up(self) -> bool:
+        return self._ended_with("gave_up")
+
+    @property
+    def is_repeat(self) -> bool:
+        return self._ended_with("repeated")
+
+    def _ended_with(self, flag: str) -> bool:
+        terminal = self.outcome.terminal
+        flags = terminal and terminal.metadata and terminal.metadata.value
+        return isinstance(flags, dict) and flags.get(flag) is True
 
     def step(self, name: str) -> Step | None:
-        return next((step for step in self.steps if step.name == name), None)
+        """Of several rounds it is the last, which holds the plan as they left it."""
+        return next((step for step in reversed(self.steps) if step.name == name), None)
 
     def evidence(self, name: str, side: Literal["input", "output"] = "output") -> Evidence:
         captured = getattr(self.step(name), side, None)
@@ -198,6 +271,9 @@ class Content(Shape):
     metadata: dict[str, Any] = Field(default_factory=dict)
     rehearsed: Work | None = None
     committed: Work | None = None
+    intent: Any = None
+    looked_up: tuple[Call, ...] = ()
+    partial_view: bool = False
 
 
 class Details(Shape):

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from sergent_harness.records import account
+from sergent_harness.records.call_account import CallGroup, call_groups
 from sergent_harness.records.recorded import RecordedRun
 from sergent_harness.records.shapes import Step
 from sergent_harness.records.totals import dollars, duration, token_count
@@ -27,9 +28,9 @@ def run_section(run: RecordedRun) -> Markup:
 
 
 def _parts(run: RecordedRun) -> Iterator[Markup]:
-    steps = run._record.steps
+    steps = list(account.titled_steps(run))
     if error := run.error:
-        where = f" in {steps[-1].name}" if steps else ""
+        where = f" in {steps[-1][0]}" if steps else ""
         message = None if run.redacted else tag("p", error.message)
         yield tag(
             "div.reason", tag("h3", error.kind + where), message, _list(account.error_details(run))
@@ -38,12 +39,15 @@ def _parts(run: RecordedRun) -> Iterator[Markup]:
         yield tag("p.muted", "The file has no end for this Run.")
     if run.redacted:
         yield tag("p.muted", account.REDACTED_NOTE)
-    elif run.request is not None:
+    elif run.request:
         yield _part("Request", tag("pre", run.request))
     if steps:
-        yield _part("Timeline", tag("div.timeline", *(_bar(run, step) for step in steps)))
+        yield _part("Timeline", tag("div.timeline", *(_bar(run, *step) for step in steps)))
     if run.intent is not None and not run.redacted:
         yield _part("Intent", tag("pre", as_json(run.intent)))
+    yield from map(_calls, call_groups(run))
+    if closing := account.closing_message(run):
+        yield _part("Message", tag("pre", closing))
     if run.operations:
         items = (tag("li", tag("code", as_json(operation))) for operation in run.operations)
         yield _part("Proposal", tag("ol.proposal", *items))
@@ -51,8 +55,9 @@ def _parts(run: RecordedRun) -> Iterator[Markup]:
         yield _part(account.changes_title(run, "Changes"), *map(_change, run.changes))
     if run.effects:
         yield _part(account.changes_title(run, "Effects"), tag("pre", as_json(run.effects, 2)))
-    if run._record.calls and not run.redacted:
-        yield _part("Prompts and replies", *(_call(step) for step in steps if step.model_call))
+    if run._record.model_calls and not run.redacted:
+        exchanges = (_exchange(title, step) for title, step in steps if step.model_call)
+        yield _part("Prompts and replies", *exchanges)
     yield _part("Facts", _list(account.facts(run).items()))
 
 
@@ -64,7 +69,21 @@ def _list(pairs: Iterable[tuple[str, str]]) -> Markup:
     return tag("dl", *(part for name, text in pairs for part in (tag("dt", name), tag("dd", text))))
 
 
-def _bar(run: RecordedRun, step: Step) -> Markup:
+def _calls(group: CallGroup) -> Markup:
+    items = (
+        tag(
+            "li",
+            tag("code", line.asked),
+            tag("b.failure" if line.refused else "b.muted", line.marks) if line.marks else None,
+            tag("pre", line.answer) if line.answer else None,
+        )
+        for line in group.lines
+    )
+    remarks = (tag("p.muted", remark) for remark in group.remarks)
+    return _part(group.title, tag("ol.calls", *items), *remarks)
+
+
+def _bar(run: RecordedRun, title: str, step: Step) -> Markup:
     whole, timing, offset = max(run.duration_ms or 0, 1), step.timing, 0.0
     if timing.started_at and run.started_at:
         offset = (timing.started_at - run.started_at).total_seconds() * 1000
@@ -73,7 +92,7 @@ def _bar(run: RecordedRun, step: Step) -> Markup:
     colour = step.status if step.status in ("failure", "cancelled") else "success"
     return tag(
         "div.step",
-        tag("code", step.name),
+        tag("code", title),
         tag("span.track", tag(f"i.{colour}", style=f"margin-left:{left:.1%};width:{width:.1%}")),
         tag("span", duration(timing.duration_ms)),
         tag("span.muted", account.remark(step)),
@@ -89,12 +108,12 @@ def _change(change: Json) -> Markup:
     return tag("div.change", tag("code", "/".join(map(str, change["path"]))), *sides)
 
 
-def _call(step: Step) -> Markup:
+def _exchange(title: str, step: Step) -> Markup:
     assert step.model_call
     turns = [(turn.role, turn.content) for turn in step.model_call.request.messages]
     if (reply := step.model_call.payloads.raw_response) is not None:
         turns.append(("reply", reply))
     shown = (part for role, text in turns for part in (tag("h4", role), tag("pre", text)))
     # A reply that could not be decoded is the evidence, so it is not folded away.
-    state = {"open": ""} if step.error and step.output is None else {}
-    return tag("details.call", tag("summary", step.name), *shown, **state)
+    state = {"open": ""} if account.is_undecoded(step) else {}
+    return tag("details.call", tag("summary", title), *shown, **state)

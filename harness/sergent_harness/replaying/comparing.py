@@ -1,0 +1,66 @@
+"""The comparisons that the replay of a Run and that of a Transaction have in common."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import sergent as sg
+from sergent_harness.differences import Parting, partings, partings_in_changes
+from sergent_harness.records.details import work_of
+from sergent_harness.records.recorded import RecordedRun
+from sergent_harness.records.shapes import Record
+from sergent_harness.replaying.reach import was_rehearsed
+
+Found = Iterator[tuple[str, Parting]]
+"""Where the two sides part, each with its aspect."""
+
+
+class Again(NamedTuple):
+    """What came of running it again."""
+
+    result: sg.RunResult[Any, Any]
+    found: Iterable[tuple[str, Parting]]
+    notes: Sequence[str] = ()
+
+
+def record_of(result: sg.RunResult[Any, Any]) -> Record:
+    return Record.model_validate(result.run_record.to_dict())
+
+
+def compare(aspect: str, old: object, new: object) -> Found:
+    """What one side never reached is `None`. It is told once, as a difference in the outcome."""
+    if old is not None and new is not None:
+        yield from ((aspect, parting) for parting in partings(old, new))
+
+
+def compare_targets(old: Record, new: Record) -> Found:
+    targets = (record.evidence("process_input").selected_target for record in (old, new))
+    return compare("target", *targets)
+
+
+def compare_ends(recorded: RecordedRun, result: sg.RunResult[Any, Any], new: Record) -> Found:
+    """The plan, the outcome, and what the dry run changed and emitted."""
+    old = recorded._record
+    yield from compare("operations", _operations(old), _operations(new))
+    yield from compare(
+        "outcome", "success" if was_rehearsed(recorded) else outcome(old), outcome(new)
+    )
+    was, today = recorded._content and recorded._content.rehearsed, work_of(result)["rehearsed"]
+    if was and today and result.patch:
+        changes = [change.as_json() for change in was.changes]
+        for parting in partings_in_changes(changes, result.patch.preview.changes):
+            yield "changes", parting
+        yield from compare("effects", list(was.effects), today["effects"])
+
+
+def outcome(record: Record) -> str:
+    if error := record.outcome.error:
+        step = record.steps[-1].name if record.steps else "the start"
+        return f"{error.kind} in {step}: {error.message}"
+    if record.gave_up:
+        return "gave up"
+    return "success" if record.step("patch") else "success, with no plan"
+
+
+def _operations(record: Record) -> object:
+    plan = record.evidence("execution_plan").derived_execution_plan
+    return plan and list(plan.steps)

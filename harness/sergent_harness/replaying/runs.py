@@ -1,0 +1,153 @@
+"""Replaying a Run on its model's replies."""
+
+import json
+from collections import defaultdict
+from contextlib import suppress
+from itertools import zip_longest
+from typing import Any
+
+import anyio
+
+import sergent as sg
+from sergent.authority.call import text_of
+from sergent.authority.stepwise import looked_up
+from sergent.policy.narrowing import offering
+from sergent.proposals.decoding import decoder_for
+from sergent.run.configured import AnyRun
+from sergent.run.lookup_view import call_for
+from sergent_harness.outside_answers import NO_ANSWER, answering, recorded_answers
+from sergent_harness.playback import Playback, recorded_replies
+from sergent_harness.records.recorded import RecordedRun
+from sergent_harness.records.shapes import Record, Step
+from sergent_harness.replaying.comparing import (
+    Again,
+    Found,
+    compare,
+    compare_ends,
+    compare_targets,
+    outcome,
+    record_of,
+)
+from sergent_harness.replaying.reach import was_interrupted, was_rehearsed
+
+_NARROWERS = {"principal", "session_id"}
+"""The metadata that a policy and a session give a Run. Each may withhold Operations from it."""
+
+
+async def replay_run(
+    run: AnyRun, recorded: RecordedRun, base: sg.Snapshot[Any], given: dict[str, Any]
+) -> Again:
+    old, content, notes = recorded._record, recorded._content, []
+    if isinstance(run, sg.PlanCapableRun) and (withheld := _withheld(run, recorded)):
+        run = offering(run, [each for each in run.operations if each not in withheld])
+        names = ", ".join(each.__traits__.call for each in withheld)
+        notes.append(f"Its principal or session was not offered {names}, and nor is the replay.")
+    replies = defaultdict(list)
+    for step, reply in recorded_replies(old):
+        replies[step].append(reply)
+    model = Playback(recorded.model_name or run.model.name, replies)
+    host = answering(run._host, recorded_answers(old))
+    offline = run.evolve(model=model, observers=[model], _host=host)
+    messages = [sg.Message(turn.role, turn.content) for turn in content.messages] if content else []
+    async with anyio.create_task_group() as tasks:
+        handle = sg.invoke_run(offline, base, messages=messages, task_group=tasks, **given)
+    result = await handle
+    new = record_of(result)
+    cut_short = was_interrupted(recorded) and not was_rehearsed(recorded)
+    if recorded.error and not cut_short and _failed_in_a_fetch(old, new):
+        cut_short = True
+        notes.append(
+            f"The Run ended with {recorded.error.kind} in an outside lookup, which is not fetched "
+            "again. It is compared up to there."
+        )
+
+    def found() -> Found:
+        yield from compare_targets(old, new)
+        yield from _compare_lookups(run, recorded, result)
+        yield from _compare_steps(old, new, cut_short)
+        if not cut_short:
+            yield from compare_ends(recorded, result, new)
+            if old.rounds and new.rounds:
+                yield from compare("outcome", *({"rounds": len(r.rounds)} for r in (old, new)))
+        elif len(new.steps) < len(old.steps):
+            yield from compare("outcome", f"reached {old.steps[-1].name}", outcome(new))
+
+    return Again(result, found(), notes)
+
+
+def _withheld(run: sg.PlanCapableRun[Any, Any], recorded: RecordedRun) -> list[Any]:
+    """The Operations that the prompt did not list, if something may have taken them out."""
+    content, calls = recorded._content, recorded._record.model_calls
+    if not (content and _NARROWERS & content.metadata.keys() and calls):
+        return []
+    system = "".join(turn.content for turn in calls[0].request.messages[:1])
+    withheld = [
+        each
+        for each in run.operations
+        if f'- {{"call": {json.dumps(each.__traits__.call)}' not in system
+    ]
+    return withheld if len(withheld) < len(run.operations) else []
+
+
+def _failed_in_a_fetch(old: Record, new: Record) -> bool:
+    """A fetch that raises leaves no call in the record, so the replay lacks just that answer."""
+    error = new.outcome.error
+    at_the_same_call = (len(old.steps), len(old.calls)) == (len(new.steps), len(new.calls))
+    return error is not None and error.kind == NO_ANSWER and at_the_same_call
+
+
+def _compare_lookups(run: AnyRun, recorded: RecordedRun, result: sg.RunResult[Any, Any]) -> Found:
+    """The rounds of `with_lookups` are not run again, but what they found in the Scene is asked."""
+    rounds, facts = run._lookup_rounds, result._facts
+    if not (rounds and recorded._content and facts.base):
+        return
+    for number, call in enumerate(recorded._content.looked_up, 1):
+        if call.kind != "scene_lookup":
+            continue
+        text: object = sg.ABSENT
+        with suppress(Exception):  # the Run's view has met the same, and the outcome tells of it
+            asked: Any = decoder_for(rounds.reply_type).decode({"lookups": [call.call]}, "")
+            inputs = facts.inputs._replace(intent=None)
+            text = text_of(looked_up(call_for(asked.lookups[0]), facts.base.value, inputs))
+        if text != call.text:
+            yield "answer", (f"lookup {number} ({call.name})", call.text, text)
+
+
+def _compare_steps(old: Record, new: Record, cut_short: bool) -> Found:
+    yield from compare("intent prompt", _prompt(old.step("intent")), _prompt(new.step("intent")))
+    yield from compare("intent", _intent(old), _intent(new))
+    plans = ([step for step in r.steps if step.name == "execution_plan"] for r in (old, new))
+    told_otherwise = False
+    for number, (was, now) in enumerate(zip(*plans, strict=False), 1):
+        if number == 1:
+            yield from compare("plan prompt", _prompt(was), _prompt(now))
+        elif not told_otherwise:  # or it only repeats the answers that differ
+            yield from compare("plan prompt", _added(number, was), _added(number, now))
+        calls = now.calls[: len(was.calls)] if cut_short and was is old.steps[-1] else now.calls
+        told_otherwise = False
+        for place, pair in enumerate(zip_longest(was.calls, calls), 1):
+            before, today = (call.text if call else sg.ABSENT for call in pair)
+            if before != today:
+                told_otherwise, name = True, (pair[0] or pair[1]).name
+                yield "answer", (f"round {number}, call {place} ({name})", before, today)
+
+
+def _prompt(step: Step | None) -> dict[str, object] | None:
+    if step is None or (call := step.model_call) is None:
+        return None
+    return {
+        "schema": call.proposal_schema and call.proposal_schema.json_schema,
+        "messages": [dict(turn) for turn in call.request.messages],
+        "settings": call.request.model_settings,
+    }
+
+
+def _added(number: int, step: Step) -> object:
+    """A later round has the schema and the settings of the first."""
+    prompt = _prompt(step)
+    return prompt and {f"round {number}": {"messages": prompt["messages"]}}
+
+
+def _intent(record: Record) -> object:
+    evidence = record.evidence("intent")
+    return evidence.flow and {"value": evidence.derived_intent, "flow": evidence.flow}

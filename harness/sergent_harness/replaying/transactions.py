@@ -1,0 +1,166 @@
+"""Replaying what had no model: a Transaction's calls, or the plan of `apply_blocking`."""
+
+import json
+import sys
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import anyio
+import attrs
+from pydantic import ValidationError
+
+import sergent as sg
+from sergent.authority.patch import Draft
+from sergent.authority.snapshot import version_of
+from sergent.authority.stepwise import rehearsal_of
+from sergent.proposals.context import Inputs
+from sergent.proposals.decoding import Misfit
+from sergent.transaction.reading import decoded_call
+from sergent_harness.differences import Parting
+from sergent_harness.errors import InputError
+from sergent_harness.outside_answers import answering, recorded_answers
+from sergent_harness.records.recorded import RecordedRun
+from sergent_harness.records.shapes import Call
+from sergent_harness.replaying.comparing import (
+    Again,
+    compare,
+    compare_ends,
+    compare_targets,
+    outcome,
+    record_of,
+)
+from sergent_harness.replaying.reach import was_interrupted
+
+_DROPPED = "Dropped."
+
+
+async def replay_plan(
+    kit: sg.Toolkit[Any], recorded: RecordedRun, base: sg.Snapshot[Any], given: dict[str, Any]
+) -> Again:
+    plan, misfits = [], list[tuple[str, Parting]]()
+    for index, wire in enumerate(recorded.operations):
+        written = Call(call=wire)
+        call = decoded_call(kit, written.name, written.operands)
+        plan.append(call.request)
+        if not call.is_planned:
+            why = call.error.message if call.error else f"{written.name} is now a lookup."
+            misfits.append(("operations", (str(index), wire, why)))
+    apply = partial(sg.apply_blocking, kit.evolve(observers=[]), base, [] if misfits else plan)
+    result = await anyio.to_thread.run_sync(partial(apply, **given))
+    new = record_of(result)
+    ends = misfits or compare_ends(recorded, result, new)
+    return Again(result, chain(compare_targets(recorded._record, new), ends))
+
+
+async def replay_transaction(
+    kit: sg.Toolkit[Any], recorded: RecordedRun, base: sg.Snapshot[Any], given: dict[str, Any]
+) -> Again:
+    old, error, ended = recorded._record, recorded.error, _Ended()
+    # The size of arguments is bounded only where they come as text, as here they all do.
+    limits = attrs.evolve(kit.limits, max_reply_bytes=sys.maxsize)
+    host = answering(kit._host, recorded_answers(old))
+    kit = kit.evolve(observers=[ended], limits=limits, _host=host)
+    if any(call.action == "resumed" for call in old.calls):
+        given = {"patch": _empty_patch(kit, recorded, base, given)}
+    reached_commit = not error or old.step("patch") is not None
+    answers: list[tuple[str, Parting]] = []
+    try:
+        async with sg.begin(kit, base, **given) as tx:
+            await _call_again(tx, old.calls, answers)
+            if reached_commit:
+                await tx.commit()
+    except Exception:
+        if ended.result is None:  # otherwise it is a fault in today's code, which the result has
+            raise
+    assert ended.result
+    new, notes = record_of(ended.result), []
+    found = [*compare_targets(old, new), *answers]
+    if reached_commit:
+        found += compare_ends(recorded, ended.result, new)
+    elif ended.result.status == "failure":
+        found += compare("outcome", "every call answered", outcome(new))
+    if error and not (reached_commit or was_interrupted(recorded)):
+        notes.append(
+            f"The Transaction ended with {error.kind} in a call that its record does not hold, "
+            "and is compared up to there."
+        )
+    return Again(ended.result, found, notes)
+
+
+class _Ended:
+    """An observer, since `begin` has no result to give if it raises."""
+
+    result: sg.RunResult[Any, Any] | None = None
+
+    def progress(self, snapshot: sg.Progress, /) -> None:
+        pass
+
+    def finished(self, result: sg.RunResult[Any, Any], /) -> None:
+        self.result = result
+
+
+def _empty_patch(
+    kit: sg.Toolkit[Any], recorded: RecordedRun, base: sg.Snapshot[Any], given: dict[str, Any]
+) -> sg.Patch[Any]:
+    """Resuming it gives the Target and the Intent of the Patch that was resumed, and no calls."""
+    intent = recorded._content and recorded._content.intent
+    if intent is not None:
+        try:
+            intent = kit._intent_type.model_validate_json(json.dumps(intent), by_name=True)
+        except ValidationError:
+            raise InputError(
+                f"{recorded.run_id} resumed a Patch whose Intent is no {kit._intent_type.__name__}."
+                " Replay it with the Run that made the Patch."
+            ) from None
+    inputs = Inputs(**{"metadata": {}, **given}, intent=intent)
+    draft = Draft(version_of(base), inputs, (), [], calls=())
+    return sg.Patch(draft, rehearsal_of(draft.base.value, []), None, (), kit._targets)
+
+
+async def _call_again(
+    tx: sg.Transaction[Any], calls: list[Call], found: list[tuple[str, Parting]]
+) -> None:
+    """Add to `found` each answer that differs. A fault is raised, once its call is noted."""
+    planned: dict[int | None, sg.Step] = {}
+    for number, call in enumerate(calls, 1):
+        if not _ran_code(call):
+            continue
+        was = _DROPPED if call.action == "dropped" else call.text
+        today: object = sg.ABSENT
+        try:
+            today = await _answer(tx, call, planned)
+        finally:
+            if today != was:
+                found.append(("answer", (f"call {number} ({call.name})", was, today)))
+
+
+def _ran_code(call: Call) -> bool:
+    """Whether the application's code answered it in this Transaction. If not, it did nothing."""
+    if call.action == "resumed":
+        return not call.error and call.kind != "outside_lookup"
+    # What was offered was up to a policy, and arguments that could not be read are not kept whole.
+    return call.kind != "unknown" and "$unread" not in call.call
+
+
+async def _answer(
+    tx: sg.Transaction[Any], call: Call, planned: dict[int | None, sg.Step]
+) -> object:
+    if call.kind == "view":
+        return await tx.view()
+    if call.action == "dropped":
+        if call.place not in planned:
+            return sg.ABSENT
+        try:
+            await tx.drop(planned.pop(call.place))
+        except sg.Reject as refusal:
+            return f"Refused: {refusal.message}"
+        return _DROPPED
+    if call.place is not None:  # a resumed Patch has gaps where Operations were dropped
+        tx._work._next_place = call.place
+    step = await tx.call(call.name, call.operands)
+    if step.ok and call.place is not None:
+        planned[call.place] = step
+    # Which misfit is named first depends on the order of the keys, and a record sorts them.
+    still_misfit = call.error and step.error and call.error.kind == step.error.kind == Misfit.kind
+    return call.text if still_misfit else step.text
