@@ -17,6 +17,21 @@ class Transaction(NamedTuple):
     """What it saw, before its own appends."""
     appends: Sequence[tuple[str, int]]
     committed: bool = True
+    consistent: bool = True
+    """Whether each read showed one and the same past, and then its own appends so far."""
+
+
+def observed(events, *, committed=True):
+    """A Transaction from its calls in order: a key with the list read or the value appended."""
+    reads, appends, consistent = {}, [], True
+    for key, value in events:
+        if isinstance(value, list):
+            own = [appended for to, appended in appends if to == key]
+            past = reads.setdefault(key, [each for each in value if each not in own])
+            consistent &= value == past + own
+        else:
+            appends.append((key, value))
+    return Transaction(reads, appends, committed, consistent)
 
 
 def faults(transactions, final):
@@ -28,6 +43,7 @@ def faults(transactions, final):
         "lost append": writer.keys() - present.keys(),
         "uncommitted append": present.keys() - writer.keys(),
         "repeated append": any(count > 1 for count in present.values()),
+        "inconsistent read": not all(each.consistent for each in transactions),
         "impossible read": any(
             seen != final[key][: len(seen)]
             for each in transactions

@@ -1,15 +1,17 @@
-"""Threads and tasks append to lists, having read others through the prompt."""
+"""Threads and tasks append to lists, having read others through a prompt or by lookups."""
 
 import asyncio
 import json
 import random
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import cycle
 
 import pytest
 
 import sergent as sg
 from tests.authority.board import PATIENCE, configure, outcome
-from tests.authority.serializability import Transaction, faults
+from tests.authority.serializability import Transaction, faults, observed
 
 KEYS = "abcdefgh"
 THREADS = TASKS = 4
@@ -60,6 +62,62 @@ class Workload:
         return faults(self.transactions, self.authority.read().scene)
 
 
+class Read(sg.SceneLookup[dict]):
+    key: str
+
+    def read(self, scene, context):
+        return scene[self.key]
+
+
+class StepwiseWorkload(Workload):
+    """Each job is a Transaction, or a resumed one, or a Patch, or an edit by hand."""
+
+    def __init__(self, authority, rule, routes=("commit", "resume", "commit_patch", "edit")):
+        super().__init__(authority, rule)
+        self._kit = sg.configure_toolkit(dict, operations=[Append], lookups=[Read], rebase=rule)
+        self._routes = routes
+
+    async def overlap(self, jobs):
+        """No job commits until all have made their calls."""
+        ready = asyncio.Barrier(len(jobs))
+        routed = zip(cycle(self._routes), jobs)
+        await asyncio.gather(*(self._perform(route, *job, ready) for route, job in routed))
+
+    async def _perform(self, route, reads, appends, ready):
+        if route == "edit":
+            await ready.wait()
+            committed = await self._edit(appends)
+            self.transactions.append(Transaction({}, appends, committed))
+            return
+        calls = [Read(key=key) for key in reads] + [Append(key=k, value=v) for k, v in appends]
+        random.Random(str(appends)).shuffle(calls)  # so some lookups see their own appends
+        async with sg.begin(self._kit, self.authority) as tx:
+            told = [(call, (await tx.call(call)).value) for call in calls]
+            await ready.wait()
+            result = await (tx.commit() if route == "commit" else self._from_text(route, tx.patch))
+        self.results += [result] if result else []
+        events = [(call.key, seen if type(call) is Read else call.value) for call, seen in told]
+        self.transactions.append(observed(events, committed=bool(result and result.committed)))
+
+    async def _from_text(self, route, patch):
+        patch = self._kit.load_patch(patch.to_json())
+        if route == "commit_patch":
+            return await sg.commit_patch(self._kit, self.authority, patch)
+        with suppress(sg.Conflict):
+            async with sg.begin(self._kit, self.authority, patch=patch) as tx:
+                await asyncio.sleep(0)
+                return await tx.commit()
+
+    async def _edit(self, appends):
+        with suppress(sg.Conflict):
+            async with self.authority.aedit() as draft:
+                await asyncio.sleep(0)
+                for key, value in appends:
+                    draft.scene[key].append(value)
+            return True
+        return False
+
+
 def drive(workload, rounds):
     async def work(thread):
         chance = random.Random(thread)
@@ -100,6 +158,60 @@ def test_the_checker_finds_the_write_skew_that_rows_allows(share):
     asyncio.run(workload.overlap([(["a"], [("b", 1)]), (["b"], [("a", 2)])]))
 
     assert workload.faults() == ["cycle"]
+
+
+@pytest.mark.usefixtures("eager_threads")
+def test_transactions_with_lookups_are_serializable_among_edits(share, store):
+    rounds = 20 if store is None else 5
+    workload = StepwiseWorkload(share({key: [] for key in KEYS}, policy="rebase"), "view")
+
+    drive(workload, rounds)
+
+    assert workload.faults() == []
+    assert len(workload.transactions) == THREADS * TASKS * rounds
+    assert set(map(outcome, workload.results)) == {"success", "merge_conflict"}
+    if store is None:  # a store gets too few rounds to be sure of these
+        assert {commit.writer for commit in workload.authority.history()} == {
+            "run",
+            "patch",
+            "edit",
+        }
+        assert any(each.revision > each.base.revision + 1 for each in workload.results)
+
+
+@pytest.mark.parametrize("route", ["commit", "resume", "commit_patch"])
+@pytest.mark.parametrize(("rule", "found"), [("view", []), ("rows", ["cycle"])])
+def test_the_checker_fails_once_answers_are_not_compared(share, route, rule, found):
+    workload = StepwiseWorkload(share({"a": [], "b": []}, policy="rebase"), rule, [route])
+
+    asyncio.run(workload.overlap([(["a"], [("b", 1)]), (["b"], [("a", 2)])]))
+
+    assert workload.faults() == found
+    assert any(each.committed for each in workload.transactions)
+
+
+def test_the_whole_workload_fails_the_checker_if_every_answer_passes_for_the_same(monkeypatch):
+    monkeypatch.setattr("sergent.authority.stepwise.digest_of", lambda call: "the same")
+    authority = sg.SharedSceneAuthority({key: [] for key in KEYS}, policy="rebase")
+    workload = StepwiseWorkload(authority, "view")
+
+    drive(workload, rounds=5)
+
+    assert workload.faults() == ["cycle"]
+
+
+@pytest.mark.parametrize(
+    ("events", "found"),
+    [
+        ([("a", [1]), ("a", 2), ("a", [1, 2])], []),
+        ([("a", 2), ("a", [1])], ["inconsistent read"]),
+        ([("a", []), ("a", [1]), ("a", 2)], ["inconsistent read"]),
+        ([("a", 2), ("a", [2])], ["cycle"]),
+    ],
+    ids=["sound", "blind to its own append", "not repeatable", "stale beneath its own append"],
+)
+def test_the_checker_takes_a_transactions_own_appends_out_of_its_reads(events, found):
+    assert faults([writes("a1"), observed(events)], {"a": [1, 2]}) == found
 
 
 def test_the_checker_accepts_a_serial_history_listed_in_any_order():
