@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import anyio
 import pytest
@@ -11,13 +12,16 @@ from sergent.flows import (
     OutsideLookup,
     SceneLookup,
     best_of,
+    flow,
     invoke,
     lookup_reply,
     with_lookups,
 )
 from sergent.policy import Forbidden, Grant, Policy, Principal
 from sergent.testing import FunctionModel, ScriptedModel
+from sergent_observability.flow_path import FLOW_PATH
 from tests.policy.bank import NOTE, Account, Bank, new_authority, new_bank, prompt_of, run_on
+from tests.run.board import Watcher
 
 pytestmark = pytest.mark.anyio
 
@@ -221,3 +225,58 @@ def test_wiring_mistakes_raise_at_once():
     for lookups in ([], [B], BalanceOf, [Rate, Rate], [Waits], [Blocks], [Loose], [Empty]):
         with pytest.raises((TypeError, ValueError)):
             with_lookups(run_on(ScriptedModel()), lookups)
+
+
+async def test_each_round_and_each_fetch_has_its_path():
+    paths = []
+
+    class Where(Rate):
+        async def fetch(self, context):
+            paths.append(FLOW_PATH.get())
+
+    run = run_on(ScriptedModel(lookup_reply(B, Where(currency="")), READY, [NOTE]))
+    watcher = Watcher(lambda seen: isinstance(seen, sg.RunResult) and paths.append(FLOW_PATH.get()))
+    with flow("f"):
+        await invoke(with_lookups(run, [BalanceOf, Where]), new_bank(), "Go", observers=[watcher])
+    assert paths == ["f/lookup[0]", "f/lookup[0]/answer[1]", "f/lookup[1]", "f"]
+
+
+async def test_a_run_given_the_metadata_of_an_earlier_one_looks_things_up_again():
+    run = researcher(*[lookup_reply(EUR), READY, [NOTE]] * 2)
+    first = await invoke(run, new_bank(), "Go")
+    again = await invoke(run, new_bank(), "Go", metadata=first.result.metadata)
+    assert (again.result.error, again.citations) == (None, first.citations)
+
+
+async def test_an_answer_that_is_not_data_is_a_fault_in_the_application():
+    class Names(SceneLookup[Bank]):
+        def read(self, scene, context):
+            return (name for name in scene.accounts)
+
+    run = with_lookups(run_on(ScriptedModel(lookup_reply(Names()), READY, [NOTE])), [Names])
+    assert (await invoke(run, new_bank(), "Go")).result.error.kind == "internal_error"
+
+
+# What the release before `lookups=` made of these replies. The file is never regenerated.
+RELEASED = Path(__file__).with_name("released_lookups.json")
+ASKED = lookup_reply(B, EUR, BalanceOf(account="z")), lookup_reply(Richer(than=50)), READY
+
+
+async def test_the_prompts_are_the_released_ones():
+    run = researcher(*ASKED, [NOTE])
+    await invoke(run, new_bank(), "Go")
+    sent = [[[m.role, m.content] for m in each.messages] for each in run.model.requests]
+    assert sent == json.loads(RELEASED.read_text())["prompts"]
+
+
+@pytest.mark.parametrize(
+    ("changed", "kind"), [("c", None), ("b", "merge_conflict"), ("z", "merge_conflict")]
+)
+async def test_a_released_patch_commits_while_its_lookups_hold(changed, kind, monkeypatch):
+    document = json.loads(RELEASED.read_text())["patch"]
+    monkeypatch.setattr("sergent.authority.shared.random_id", lambda _: document["base"]["origin"])
+    bank = sg.SharedSceneAuthority(new_bank(), policy="rebase", name="bank")
+    change(bank, changed, 7)
+    run = researcher(rebase="view")
+    result = await sg.commit_patch(run, bank, run.load_patch(json.dumps(document)))
+    assert (result.error and result.error.kind) == kind

@@ -237,6 +237,15 @@ def test_a_fault_in_the_application_ends_the_run_and_is_not_told_to_the_model(ca
     assert ("ZeroDivisionError" in result.error.message, told(run)) == (True, [])
 
 
+def test_an_answer_that_is_not_data_is_a_fault_too():
+    class Names(sg.SceneLookup[Stock]):
+        def read(self, scene, context):
+            return (name for name in scene.counts)
+
+    error = go(in_rounds([Names()], finish("Done."), lookups=[Names])).error
+    assert error.kind == "internal_error"
+
+
 def test_the_limit_on_operations_counts_over_all_rounds_and_not_lookups():
     replies = [NUT, NUTS], [NUTS, BOLTS], [NUT, NUT], finish("Two.")
     run = in_rounds(*replies, limits=sg.Limits(max_operations=2))

@@ -83,7 +83,6 @@ async def test_best_of_commits_one_candidate(score, nuts):
     assert [citation.source for citation in done.citations] == ["bolts"]
 
 
-@pytest.mark.xfail(strict=True, reason="the result is that of commit_patch, which has no message")
 async def test_best_of_gives_the_message_of_its_winner():
     run = candidates(finish("Two.", NUT, NUT), finish("One.", NUT), finish("A nut.", NUT))
     assert (await best_of(run, new_stock(), "Go", limit=1)).result.terminal_message == "One."

@@ -67,10 +67,7 @@ def test_a_decision_to_stop_means_no_rounds():
     assert (result.status, result.terminal_message, result.usage.calls) == ("success", "No.", 1)
 
 
-STICKS = pytest.mark.xfail(strict=True, reason="the default of max_rounds is kept as if chosen")
-
-
-@pytest.mark.parametrize("keyword", [pytest.param(KEYWORDS[0], marks=STICKS), KEYWORDS[2]], ids=str)
+@pytest.mark.parametrize("keyword", KEYWORDS, ids=str)
 def test_without_the_keywords_it_is_a_run_of_one_plan_again(keyword):
     replies = sg.Decision(proceed=True), [NUT]
     back = one_plan(*replies, **keyword).evolve(**dict.fromkeys(keyword))
