@@ -134,9 +134,16 @@ def test_a_retried_attempt_starts_the_message_again_under_a_higher_number(cut):
     assert said.keys() <= {2} and "A longer try 😀".startswith(said.get(2, ""))
 
 
+def test_a_retry_whose_message_comes_first_gives_it_whole():
+    retried = '{"message": "Done.", "next": "finish", "calls": []}'
+    _, deltas = streamed([finish("Nearly")[:-2], LOST, retried])
+    assert by_attempt(deltas) == {1: "Nearly", 2: "Done."}
+
+
 def test_the_message_of_a_refused_ending_is_superseded_as_a_failed_attempt_is():
-    _, deltas = streamed(["{", LOST, finish("All!", TOO_MANY)], [finish("One.", NUT)])
-    assert by_attempt(deltas) == {2: "All!", 3: "One."}
+    refused = [finish("All!", TOO_MANY)]
+    _, deltas = streamed(["{", LOST, *refused], refused, [finish("One.", NUT)])
+    assert by_attempt(deltas) == {2: "All!", 3: "All!", 4: "One."}
     assert len({delta.stage for delta in deltas}) == 1
 
 
