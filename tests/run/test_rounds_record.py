@@ -75,12 +75,7 @@ def test_every_prompt_can_be_rebuilt_from_the_record():
         assert so_far == [{"role": m.role, "content": m.content} for m in request.messages]
 
 
-SQUARE = pytest.mark.xfail(strict=True, reason="each step repeats the whole plan so far")
-
-
-@pytest.mark.parametrize(
-    "call", [NUTS, pytest.param(Order(item="nuts"), marks=SQUARE)], ids=["lookups", "Operations"]
-)
+@pytest.mark.parametrize("call", [NUTS, Order(item="nuts")], ids=["lookups", "Operations"])
 def test_the_record_grows_in_step_with_the_rounds(call):
     def size(rounds):
         run = in_rounds(*[[call]] * rounds, finish("Done."), max_rounds=100)
