@@ -15,9 +15,9 @@ lint: .venv/with-dev
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
 
-# A missed target fails the command, but must not hide the other benchmark's figures.
+# A missed target fails the command, but must not hide the other benchmarks' figures.
 bench: .venv-peers/ready
-	status=0; for name in engine rebase; do \
+	status=0; for name in engine rebase transactions; do \
 		.venv-peers/bin/python -m benchmarks.$$name || status=1; \
 	done; exit $$status
 

@@ -83,7 +83,7 @@ class TracingObserver:
             if step["model_call"]:
                 self._trace_model_call(step, parent)
             for call in calls or ():
-                self._trace_call(call, parent)
+                self._trace_call(call, parent, step["error"])
 
     def _trace_run(self, result: ObservedResult, record: Json) -> "Context":
         error, scene, cost = record["outcome"]["error"], record["scene"] or {}, result.usage.cost
@@ -110,9 +110,9 @@ class TracingObserver:
         name = f"{'invoke_agent' if model else 'transaction'} {self._name}"
         return self._span(name, None, record["timing"], attributes, error)
 
-    def _trace_call(self, call: Json, parent: "Context") -> None:
+    def _trace_call(self, call: Json, parent: "Context", fault: Json | None) -> None:
         # A name that a model made up is content, and would give spans ever more names.
-        name, is_made = call_name(call) or "unknown", call["action"] == "made"
+        name, is_made = call_name(call) or "unknown", call["action"] in ("made", "failed")
         attributes = {
             "gen_ai.operation.name": "execute_tool" if is_made else None,
             "gen_ai.tool.name": name,
@@ -125,6 +125,7 @@ class TracingObserver:
             attributes["gen_ai.tool.call.result"] = call["text"] and _encodable(call["text"])
         verb = "execute_tool" if is_made else call["action"]
         error = call["error"] if is_made else None  # a resumed refusal was traced when it was made
+        error = fault if call["action"] == "failed" else error
         self._span(f"{verb} {name}", parent, call["timing"], attributes, error)
 
     def _trace_model_call(self, step: Json, parent: "Context") -> None:

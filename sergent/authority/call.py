@@ -67,11 +67,7 @@ def text_of(call: Call) -> str:
         return text + sources
     if call.request.__traits__.commutes:  # what it finds there may differ at the commit
         return "Done."
-    before, after, steps = call.before, call.after, call.changes
-    if call.sight:
-        before = call.sight.part(before)
-        after, steps = exact_diff(before, call.sight.part(after))
-    changes = changes_between(before, after, steps).as_json()
+    changes = _shown_changes(call)
     if not changes:
         return "Done, with no change to show."
     shown = changes[:_SHOWN_CHANGES]
@@ -85,8 +81,19 @@ def digest_of(call: Call) -> str | None:
         return call.digest
     if call.kind == "view":
         return fingerprint(call.value)
-    # Code is given the value, which may hold more than its text shows.
-    return fingerprint([text_of(call), [] if call.value is ABSENT else [call.value]])
+    if call.value is not ABSENT:  # code is given the value, which may hold more than its text shows
+        return fingerprint([ordered_json_text(call.value), call.value, json_form(call.citations)])
+    changes = [] if call.request.__traits__.commutes else _shown_changes(call)
+    # Sorted, because a Table's changes are in the order in which its rows were fetched.
+    return fingerprint(sorted(map(json_text, changes)))
+
+
+def _shown_changes(call: Call) -> list[dict[str, Any]]:
+    before, after, steps = call.before, call.after, call.changes
+    if call.sight:
+        before = call.sight.part(before)
+        after, steps = exact_diff(before, call.sight.part(after))
+    return changes_between(before, after, steps).as_json()
 
 
 def citations_in(calls: Iterable[Call]) -> tuple[Citation, ...]:

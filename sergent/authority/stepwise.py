@@ -28,6 +28,7 @@ from sergent.proposals.lookup import Found
 from sergent.proposals.operation import Operation
 from sergent.scene.diff import settle
 from sergent.scene.shapes import fork
+from sergent.scene.steps import apply_changes
 from sergent_observability import RunError
 
 
@@ -169,4 +170,7 @@ def _from_first_to_last(calls: Sequence[Call]) -> Stretch:
     first, last = calls[0], calls[-1]
     if first is last:
         return Stretch(first.before, first.after, first.changes)
-    return Stretch(first.before, *settle(first.before, last.after))
+    # It equals `last.after`. But a Table that is one update from its base is diffed by its changed
+    # rows, and any other by all of its pages.
+    after = apply_changes(first.before, [step for call in calls for step in call.changes])
+    return Stretch(first.before, *settle(first.before, after))

@@ -27,6 +27,7 @@ class Flow:
         self._scope = scope
         self._interrupt = LoopCall(scope.cancel)
         self._is_open = True
+        self._cancel_called = False
         self._settled: list[Lifecycle] = []
         self._handles: list[RunHandle[Any, Any]] = []
         self._news = Signal()
@@ -51,6 +52,7 @@ class Flow:
 
     def cancel(self) -> None:
         """Cancel every Run and leave the block, from any task or thread. Commits made stand."""
+        self._cancel_called = True
         self._interrupt()
         self._cancel_runs()
 
@@ -95,7 +97,7 @@ class _Member:
             if life.parent is None:  # or it is followed and cancelled through its parent
                 each._handles.append(RunHandle(life))
                 each._news.notify()
-            if each._scope.cancel_called:
+            if each._cancel_called:
                 life.cancel()
 
     def progress(self, snapshot: Progress, /) -> None:

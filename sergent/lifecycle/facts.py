@@ -35,7 +35,8 @@ STEP_OF: Mapping[Stage, str | None] = {
 class Event(NamedTuple):
     """Something that was done with a call in a Transaction."""
 
-    action: Literal["made", "resumed", "dropped"]
+    action: Literal["made", "resumed", "dropped", "failed"]
+    """A call has failed if the application's code raised in it."""
     call: Call
     started_at: float
     finished_at: float
@@ -55,6 +56,8 @@ class Facts:
     """What the Runs that `with_lookups` puts before this one found."""
     partly_hidden = False
     """Whether its model may see only a part of the Scene."""
+    withheld: frozenset[str] = frozenset()
+    """The names of the Operations that a policy or a session has taken out."""
     resuming = False
     gave_up = False
     draft: Draft | None = None

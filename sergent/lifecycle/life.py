@@ -6,7 +6,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
 import anyio.lowlevel
@@ -15,14 +15,15 @@ from anyio.abc import TaskGroup
 from sergent.authority.committer import Committed, Committer, Repeat
 from sergent.errors import Conflict, Failure
 from sergent.lifecycle.facts import STEP_OF, Facts
-from sergent.lifecycle.interruption import Interruption
 from sergent.lifecycle.model_call import Piece
 from sergent.lifecycle.record import internal_error, patch_summary
 from sergent.lifecycle.result import RunResult
 from sergent.scene.json_form import json_form
-from sergent.waiting import Signal
+from sergent.waiting import LoopCall, Signal
 from sergent_observability import Observer, RunError, Stage
 from sergent_observability.observers import deliver
+
+T = TypeVar("T")
 
 # asyncio holds its tasks weakly, and a dropped handle must not end a Run.
 _in_flight: dict[asyncio.Task[None], Lifecycle] = {}
@@ -39,6 +40,9 @@ class Stopped(BaseException):
 class Lifecycle:
     result: RunResult[Any, Any] | None = None
     _commit_error: BaseException | None = None
+    _interrupt: LoopCall | None = None
+    """Cancels what the Run is awaiting, from any thread."""
+    _task: asyncio.Task[None] | None = None
 
     def __init__(
         self,
@@ -57,7 +61,6 @@ class Lifecycle:
         self._observer_errors: list[RunError] = []
         self._timeout = timeout
         self._deadline = None if timeout is None else facts.stages[0][1] + timeout
-        self._interruption = Interruption(self._deadline)
         self._delivered = 0
         if gather := GATHER.get():
             self._observers += (gather(self),)
@@ -79,7 +82,8 @@ class Lifecycle:
     def cancel(self) -> None:
         if self.facts.status is None and self.facts.cancel_requested_at is None:
             self.facts.cancel_requested_at = time.monotonic()
-            self._interruption.interrupt()
+            if interrupt := self._interrupt:
+                interrupt()
 
     async def in_turn(
         self, committer: Committer, commit: Callable[[], Committed | Repeat | None]
@@ -114,10 +118,17 @@ class Lifecycle:
         else:
             self.settle(None)
 
-    async def interruptibly(self, work: Callable[[], Awaitable[object]]) -> None:
+    async def interruptibly(self, work: Callable[[], Awaitable[T]]) -> T:
         """Await `work`. `cancel` and the deadline end it as they do a checkpoint."""
-        if not await self._interruption.completes(work):
-            raise self._timed_out() if self.facts.cancel_requested_at is None else Stopped
+        with anyio.CancelScope() as scope:
+            if self._deadline is not None:
+                scope.deadline = anyio.current_time() + self._deadline - time.monotonic()
+            self._interrupt = LoopCall(scope.cancel)
+            try:
+                return await work()
+            finally:
+                self._interrupt = None
+        raise self._timed_out() if self.facts.cancel_requested_at is None else Stopped
 
     def start_in(self, group: TaskGroup, stages: Callable[[], Awaitable[None]]) -> None:
         async def unless_cancelled() -> None:
@@ -129,7 +140,7 @@ class Lifecycle:
     def start_task(
         self, loop: asyncio.AbstractEventLoop, stages: Callable[[], Awaitable[None]]
     ) -> None:
-        task = loop.create_task(self.drive(stages), name=self.facts.inputs.run_id)
+        task = self._task = loop.create_task(self.drive(stages), name=self.facts.inputs.run_id)
         _in_flight[task] = self
         task.add_done_callback(_landed)
 
@@ -160,6 +171,9 @@ class Lifecycle:
             if self.news.waiters:
                 self.news.notify()
             self.settled.notify()
+            if self._task and self._task.remove_done_callback(_landed):  # which spares a callback
+                del _in_flight[self._task]
+            self._task = None
 
     def _new_result(self) -> RunResult[Any, Any]:
         # Each observer gets its own, so what one does to the copies in it reaches nobody else.

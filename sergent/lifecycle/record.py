@@ -127,7 +127,7 @@ def _steps(facts: Facts) -> list[Json]:
     for index, (stage, _) in enumerate(facts.stages[1:], 1):
         if stage == "plan_call" or STEP_OF[stage] != STEP_OF[facts.stages[index - 1][0]]:
             starts.append(index)
-    asked = iter(facts.model_calls)
+    asked, events = iter(facts.model_calls), list(reversed(facts.journal or ()))
     for index, following in zip(starts, [*starts[1:], None], strict=False):
         stage, start = facts.stages[index]
         end = facts.stages[following][1] if following else facts.finished_at
@@ -145,27 +145,22 @@ def _steps(facts: Facts) -> list[Json]:
         if name == "process_input":
             step["input"] = _captured({"observation": facts.inputs.request})
         elif name == "execution_plan" and facts.journal is not None:
-            step |= _calls_between(facts, facts.journal, index, following or len(facts.stages))
+            step["input"] = _calls_before(facts, events, following or len(facts.stages))
+            if following and facts.stages[following][0] == "plan_call":
+                step["output"] = None  # only the last round holds the plan
         steps.append(step)
     return steps
 
 
-def _calls_between(facts: Facts, journal: Sequence[Event], first: int, end: int) -> Json:
-    """The calls of the stages from `first` up to `end`, and the plan as they left it."""
-    assert facts.base
-    planned: dict[int, Mapping[str, Any]] = {}
-    for action, call, *_ in (each for each in journal if each.stage_index < end):
-        if action == "dropped":
-            del planned[call.place]
-        elif call.is_planned:
-            planned[call.place] = call.wire
+def _calls_before(facts: Facts, events: list[Event], stage_index: int) -> Json:
+    """Those of one step. They are taken from `events`, whose last is the earliest."""
+    taken = []
+    while events and events[-1].stage_index < stage_index:
+        taken.append(events.pop())
     try:
-        calls = _captured(
-            {"calls": [_event(facts, e) for e in journal if first <= e.stage_index < end]}
-        )
+        return _captured({"calls": [_event(facts, event) for event in taken]})
     except Exception as error:
-        calls = _not_captured(error, "dict")
-    return {"input": calls, "output": _planned(facts.base, list(planned.values()))}
+        return _not_captured(error, "dict")
 
 
 def _event(facts: Facts, event: Event) -> Json:
@@ -177,8 +172,10 @@ def _event(facts: Facts, event: Event) -> Json:
         "call": call.wire,
         "timing": _timing(facts, event.started_at, event.finished_at),
         "error": _error(call.error),
-        "text": None if event.action == "dropped" else text_of(call),
+        "text": None if event.action in ("dropped", "failed") else text_of(call),
     }
+    if event.action == "failed":
+        return told | {"place": call.place}
     if call.is_planned:
         return told | {
             "operation_id": operation_id(facts.inputs.run_id, call.place),

@@ -1,8 +1,6 @@
 """A limit on calls in flight that holds across tasks, threads and event loops."""
 
 import threading
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 
 from sergent.waiting import Signal
 
@@ -17,17 +15,32 @@ class Slots:
         self._line: list[Signal] = []
         self._lock = threading.Lock()
 
-    @asynccontextmanager
-    async def held(self) -> AsyncIterator[None]:
-        ticket = Signal()
-        with self._lock:
-            self._line.append(ticket)
+    def held(self) -> "_Ticket":
+        """For an `async with` block."""
+        return _Ticket(self)
+
+
+class _Ticket(Signal):
+    def __init__(self, slots: Slots) -> None:
+        super().__init__()
+        self._slots = slots
+
+    async def __aenter__(self) -> None:
+        line, limit = self._slots._line, self._slots._limit
+        with self._slots._lock:
+            line.append(self)
+            if len(line) <= limit:
+                return
         try:
-            await ticket.until(lambda: ticket in self._line[: self._limit])
-            yield
-        finally:
-            with self._lock:
-                self._line.remove(ticket)
-                admitted = self._line[self._limit - 1 : self._limit]
-            for waiting in admitted:
-                waiting.notify()
+            await self.until(lambda: self in line[:limit])
+        except BaseException:
+            await self.__aexit__()
+            raise
+
+    async def __aexit__(self, *_: object) -> None:
+        line, limit = self._slots._line, self._slots._limit
+        with self._slots._lock:
+            line.remove(self)
+            admitted = line[limit - 1 : limit]
+        for waiting in admitted:
+            waiting.notify()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Callable, Generator
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from sergent.lifecycle.life import Lifecycle
@@ -30,8 +31,13 @@ class PendingResult(Generic[S, I]):
         return self._life.result
 
     def __await__(self) -> Generator[Any, None, RunResult[S, I]]:
-        yield from self._life.settled.until(self.done).__await__()
-        return self.result()
+        return _result_of(self._life).__await__()
+
+
+async def _result_of(life: Lifecycle) -> RunResult[Any, Any]:
+    await life.settled.until(partial(getattr, life, "result"))
+    assert life.result
+    return life.result
 
 
 class RunHandle(Generic[S, I]):
@@ -54,7 +60,7 @@ class RunHandle(Generic[S, I]):
         return PendingResult(self._life)
 
     def __await__(self) -> Generator[Any, None, RunResult[S, I]]:
-        return self.result.__await__()
+        return _result_of(self._life).__await__()
 
     def cancel(self) -> None:
         """Stop the Run. Once its commit has begun the commit wins, and the result says so."""

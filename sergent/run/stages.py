@@ -55,12 +55,14 @@ class Stages:
         life.enter("started")
         if self._use != "new" and self._commits and planning and await self._has_committed():
             return
-        facts.partly_hidden = run._host.sight is not None
+        facts.partly_hidden, facts.withheld = run._host.sight is not None, run._host.withheld
         check_prompt_size(len(facts.inputs.request), run.limits)
-        with in_hook:
-            choose_target(facts, run.targeting, run._host)
-            if facts.partly_hidden or self._in_rounds:  # here the model may act before any dry run
-                self._check_target(base)
+        if run.targeting:
+            with in_hook:
+                choose_target(facts, run.targeting, run._host)
+                if facts.partly_hidden or self._in_rounds:  # the model may act before any dry run
+                    self._check_target(base)
+        facts.target_chosen = True
         if run._lookup_rounds and ASKED not in facts.inputs.metadata:
             await research(run, run._lookup_rounds, life, _stages_of)
         with in_hook:

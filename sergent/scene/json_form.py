@@ -65,7 +65,7 @@ def _in_order(form: dict[str, Any], mapping: object) -> dict[str, Any]:
 
 def json_form(sealed: object) -> Any:
     """New, strict JSON data. An unknown leaf becomes `{type, repr}`."""
-    return form_of_fork(fork(sealed))
+    return sealed if type(sealed) in _AS_IS else form_of_fork(fork(sealed))
 
 
 def form_of_fork(value: Any) -> Any:
@@ -174,13 +174,14 @@ def json_key(key: object) -> str:
 
 def is_shown(sealed: object, path: Path) -> bool:
     """Whether the JSON form includes `path`: no private or excluded field lies on it."""
-    for key in path:
+    for depth, key in enumerate(path, 1):
         shape = shape_of(type(sealed))
         if shape.kind == "record" and not shape.shows(sealed, str(key)):
             return False
-        sealed = shape.part(sealed, key)
+        if depth < len(path):
+            sealed = shape.part(sealed, key)
     return True
 
 
 def json_path(path: Path) -> list[str | int]:
-    return [key if type(key) is int else json_key(key) for key in path]
+    return [key if type(key) in (int, str) else json_key(key) for key in path]

@@ -81,6 +81,9 @@ def base_paths(before: Any, steps: Iterable[Step]) -> Iterator[Path]:
     """Each step's path in `before`. It differs below a list whose items have shifted."""
     origins: dict[Path, list[Any]] = {}  # for each list, the old index of each of its items
     for step in steps:
+        if int not in map(type, step.path):  # so no list is on it
+            yield step.path
+            continue
         path: Path = ()
         value = before
         for depth, key in enumerate(step.path, 1):

@@ -15,7 +15,7 @@ from collections.abc import (
     ValuesView,
 )
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Self, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar, get_args
 
 from pydantic_core import core_schema
 
@@ -182,17 +182,22 @@ class Table(MutableMapping[K, V]):
 # A dict's views can be reversed, and those of `collections.abc` cannot.
 
 
-class _Keys(KeysView[K]):
+class _LiveView:
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("As with a dict, a view of a Table cannot be copied. Make a list of it.")
+
+
+class _Keys(_LiveView, KeysView[K]):
     def __reversed__(self: Any) -> Iterator[K]:
         yield from reversed(self._mapping)
 
 
-class _Values(ValuesView[V]):
+class _Values(_LiveView, ValuesView[V]):
     def __reversed__(self: Any) -> Iterator[V]:
         return (self._mapping[key] for key in reversed(self._mapping))
 
 
-class _Items(ItemsView[K, V]):
+class _Items(_LiveView, ItemsView[K, V]):
     def __reversed__(self: Any) -> Iterator[tuple[K, V]]:
         return ((key, self._mapping[key]) for key in reversed(self._mapping))
 

@@ -69,7 +69,7 @@ class Step:
     def error(self) -> RunError | None:
         return fork(self._call.error)
 
-    @cached_property
+    @property
     def text(self) -> str:
         """What to tell a model."""
         return text_of(self._call)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar, overload
 
 import anyio
@@ -29,6 +30,7 @@ from sergent.transaction.toolkit import Toolkit
 from sergent.transaction.work import Work, problems_in
 
 S = TypeVar("S")
+T = TypeVar("T")
 
 
 class Sponsor(NamedTuple):
@@ -113,44 +115,22 @@ class Transaction(Generic[S]):
                 "call takes an Operation or a lookup, such as AddCard(title=...), or else a name "
                 f"and its arguments. It was given {called!r}."
             )
-        async with self._turn():
-            kit: Any = self._kit
-            given: Any = called
-            call = typed_call(kit, given) if is_typed else named_call(kit, given, arguments)
-            if call.kind == "outside_lookup":
-                await self._life.interruptibly(lambda: self._work.make(call))
-            else:
-                await self._work.make(call)
-            return Step(self._work.calls[-1], self._work)
+        return Step(await self._in_turn(self._make, called, arguments), self._work)
 
     async def view(self) -> str:
         """The Toolkit's view of the work so far, for a prompt. It is guarded from then on."""
-        async with self._turn():
-            text: str = (await self._work.make(Call("view", {"call": "view"}))).value
-            return text
+        return str((await self._in_turn(self._work.make, Call("view", {"call": "view"}))).value)
 
     async def problems(self) -> list[str]:
         """What `check_plan`, the record validators and the checks would say at a commit now."""
-        async with self._turn():
-            work = self._work
-            return problems_in(work.refusals(work.patch())) if work.has_operations else []
+        return await self._in_turn(self._problems)
 
     async def drop(self, step: Step) -> None:
         """Take out one Operation, and replay the rest. Raises `Reject` if a later one needs it."""
         if not (isinstance(step, Step) and step._owner is self._work):
             raise ValueError(f"drop takes one of this Transaction's steps, not {step!r}.")
-        mistake: Exception | None = None
-        async with self._turn():
-            call = next((c for c in self._work.calls if c.number == step._call.number), None)
-            if call is None or not call.is_planned:
-                mistake = ValueError(f"{step!r} is no Operation that is still in the plan.")
-            else:
-                try:
-                    self._work.drop(call)
-                except Reject as refusal:
-                    mistake = refusal
-        if mistake:  # raised out here, where it does not end the Transaction
-            raise mistake
+        if mistake := await self._in_turn(self._drop, step):
+            raise mistake  # out here, where it does not end the Transaction
 
     async def commit(
         self, *, approve: Callable[[Preview[S]], bool | Awaitable[bool]] | None = None
@@ -183,22 +163,44 @@ class Transaction(Generic[S]):
                 "This Transaction has ended, or is committing. See tx.result, or begin another."
             )
 
-    @asynccontextmanager
-    async def _turn(self) -> AsyncIterator[None]:
-        """Wait for the calls that came earlier. What the block raises ends the Transaction."""
+    async def _in_turn(self, work: Callable[..., Awaitable[T]], *arguments: object) -> T:
+        """Wait for the calls that came earlier. What `work` raises ends the Transaction."""
         self._check_open()
         async with self._turns.held():
             if self._life.result:
                 self._check_open()
             try:
                 self._life.checkpoint("before_dry_run")
-                yield
+                return await work(*arguments)
             except BaseException as error:
                 if not is_task_cancellation(error):  # a caller may give up on one slow lookup
                     self._end(error)
                 if isinstance(error, Stopped):
                     raise cancelled() from None
                 raise
+
+    async def _make(self, called: Any, arguments: object) -> Call:
+        is_named = isinstance(called, str)
+        call = (
+            named_call(self._kit, called, arguments) if is_named else typed_call(self._kit, called)
+        )
+        if call.kind == "outside_lookup":
+            return await self._life.interruptibly(partial(self._work.make, call))
+        return await self._work.make(call)
+
+    async def _problems(self) -> list[str]:
+        work = self._work
+        return problems_in(work.refusals(work.patch())) if work.has_operations else []
+
+    async def _drop(self, step: Step) -> Exception | None:
+        call = next((each for each in self._work.calls if each.number == step._call.number), None)
+        if call is None or not call.is_planned:
+            return ValueError(f"{step!r} is no Operation that is still in the plan.")
+        try:
+            self._work.drop(call)
+        except Reject as refusal:
+            return refusal
+        return None
 
     def _end(self, problem: BaseException) -> None:
         if self._life.result is None:

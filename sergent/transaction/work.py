@@ -47,11 +47,15 @@ class Work:
                 "Commit these",
             )
             call = call._replace(error=RunError(full.kind, full.message, full.metadata))
-        if call.error is None and call.kind == "outside_lookup":
-            call = await self._kit._host.fetched(call, self.scene, self._facts.inputs)
-        elif call.error is None:
-            with in_hook:
-                call = self._stepwise.answer(call, self.scene)
+        try:
+            if call.error is None and call.kind == "outside_lookup":
+                call = await self._kit._host.fetched(call, self.scene, self._facts.inputs)
+            elif call.error is None:
+                with in_hook:
+                    call = self._stepwise.answer(call, self.scene)
+        except Exception:
+            self._note("failed", call, started_at)
+            raise
         self._add(call)
         self._note("made", call, started_at)
         return call
@@ -82,7 +86,7 @@ class Work:
             self._stepwise = self._stepwise._replace(inputs=facts.inputs)
             calls = self._replayed(calls)
         self._replace(calls)
-        self._next_number = len(calls)
+        self._next_number = calls[-1].number + 1 if calls else 0
         self._next_place = max(patch._draft.next_place, len(patch._draft.plan))
         for call in calls:
             self._note("resumed", call, started_at)
@@ -147,7 +151,7 @@ class Work:
         self.scene = planned[-1].after if planned else self._base.value
 
     def _note(
-        self, action: Literal["made", "resumed", "dropped"], call: Call, started_at: float
+        self, action: Literal["made", "resumed", "dropped", "failed"], call: Call, started_at: float
     ) -> None:
         stage_index = len(self._facts.stages) - 1
         self._journal.append(Event(action, call, started_at, time.monotonic(), stage_index))

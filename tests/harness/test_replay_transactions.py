@@ -31,7 +31,8 @@ async def test_every_ending_replays_the_same_and_fetches_nothing(transactions, u
     for index in (0, 1, 2, 9, 10):
         assert replays[index].result.changes.as_json() == transactions[index].changes
     noted = [index for index, each in enumerate(replays) if each.notes]
-    assert noted == [5, 6, 7, 8]
+    assert noted == [6, 7, 8]
+    assert [transactions[index]._record.calls[-1].action for index in (5, 6)] == ["failed"] * 2
 
 
 class Crash(Order, call="order"):

@@ -73,6 +73,8 @@ def _beyond_the_steps(result: RunResult[Any, Any]) -> Json:
         told["intent"] = json_form(result.intent)  # it has resumed the Patch of a Run
     if facts.looked_up:
         told["looked_up"] = [_lookup(call) for call in facts.looked_up]
+    if facts.withheld:
+        told["withheld"] = sorted(facts.withheld)
     if facts.partly_hidden or any(event.call.sight for event in facts.journal or ()):
         told["partial_view"] = True
     return told

@@ -106,7 +106,7 @@ class Source(Shape):
 
 
 class Call(Shape):
-    """A call that was made, resumed or dropped, and what its caller was told."""
+    """A call that was made, resumed or dropped, or that failed, and what its caller was told."""
 
     action: str = "made"
     kind: str = "unknown"
@@ -274,6 +274,7 @@ class Content(Shape):
     intent: Any = None
     looked_up: tuple[Call, ...] = ()
     partial_view: bool = False
+    withheld: tuple[str, ...] = ()
 
 
 class Details(Shape):

@@ -44,7 +44,7 @@ def _obstacle(recorded: RecordedRun) -> str | None:
     ended = f"ended with {error.kind}" if error else "ended"
     if record.has_model and not planned and content and ASKED in content.metadata:
         return f"{ended} during its lookups, whose rounds are recorded as Runs of their own"
-    if not record.has_model and not (record.calls or recorded.operations):
+    if not record.has_model and not (record.calls if record.rounds else recorded.operations):
         return f"{ended} before any call was recorded"
     return None
 

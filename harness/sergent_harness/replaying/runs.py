@@ -1,6 +1,5 @@
 """Replaying a Run on its model's replies."""
 
-import json
 from collections import defaultdict
 from contextlib import suppress
 from itertools import zip_longest
@@ -30,17 +29,14 @@ from sergent_harness.replaying.comparing import (
 )
 from sergent_harness.replaying.reach import was_interrupted, was_rehearsed
 
-_NARROWERS = {"principal", "session_id"}
-"""The metadata that a policy and a session give a Run. Each may withhold Operations from it."""
-
 
 async def replay_run(
     run: AnyRun, recorded: RecordedRun, base: sg.Snapshot[Any], given: dict[str, Any]
 ) -> Again:
     old, content, notes = recorded._record, recorded._content, []
-    if isinstance(run, sg.PlanCapableRun) and (withheld := _withheld(run, recorded)):
-        run = offering(run, [each for each in run.operations if each not in withheld])
-        names = ", ".join(each.__traits__.call for each in withheld)
+    if isinstance(run, sg.PlanCapableRun) and content and (withheld := content.withheld):
+        run = offering(run, [op for op in run.operations if op.__traits__.call not in withheld])
+        names = ", ".join(withheld)
         notes.append(f"Its principal or session was not offered {names}, and nor is the replay.")
     replies = defaultdict(list)
     for step, reply in recorded_replies(old):
@@ -75,22 +71,8 @@ async def replay_run(
     return Again(result, found(), notes)
 
 
-def _withheld(run: sg.PlanCapableRun[Any, Any], recorded: RecordedRun) -> list[Any]:
-    """The Operations that the prompt did not list, if something may have taken them out."""
-    content, calls = recorded._content, recorded._record.model_calls
-    if not (content and _NARROWERS & content.metadata.keys() and calls):
-        return []
-    system = "".join(turn.content for turn in calls[0].request.messages[:1])
-    withheld = [
-        each
-        for each in run.operations
-        if f'- {{"call": {json.dumps(each.__traits__.call)}' not in system
-    ]
-    return withheld if len(withheld) < len(run.operations) else []
-
-
 def _failed_in_a_fetch(old: Record, new: Record) -> bool:
-    """A fetch that raises leaves no call in the record, so the replay lacks just that answer."""
+    """A fetch that raises leaves no answer in the record, so the replay lacks just that answer."""
     error = new.outcome.error
     at_the_same_call = (len(old.steps), len(old.calls)) == (len(new.steps), len(new.calls))
     return error is not None and error.kind == NO_ANSWER and at_the_same_call

@@ -78,12 +78,14 @@ async def replay_transaction(
     found = [*compare_targets(old, new), *answers]
     if reached_commit:
         found += compare_ends(recorded, ended.result, new)
+    elif old.calls and old.calls[-1].action == "failed" and _ran_code(old.calls[-1]):
+        return Again(ended.result, [*found, *compare("outcome", outcome(old), outcome(new))])
     elif ended.result.status == "failure":
         found += compare("outcome", "every call answered", outcome(new))
     if error and not (reached_commit or was_interrupted(recorded)):
         notes.append(
-            f"The Transaction ended with {error.kind} in a call that its record does not hold, "
-            "and is compared up to there."
+            f"The Transaction ended with {error.kind} where a replay cannot follow it, such as "
+            "in an outside lookup. It is compared up to there."
         )
     return Again(ended.result, found, notes)
 
@@ -126,7 +128,7 @@ async def _call_again(
     for number, call in enumerate(calls, 1):
         if not _ran_code(call):
             continue
-        was = _DROPPED if call.action == "dropped" else call.text
+        was = {"dropped": _DROPPED, "failed": sg.ABSENT}.get(call.action, call.text)
         today: object = sg.ABSENT
         try:
             today = await _answer(tx, call, planned)
@@ -137,7 +139,7 @@ async def _call_again(
 
 def _ran_code(call: Call) -> bool:
     """Whether the application's code answered it in this Transaction. If not, it did nothing."""
-    if call.action == "resumed":
+    if call.action in ("resumed", "failed"):
         return not call.error and call.kind != "outside_lookup"
     # What was offered was up to a policy, and arguments that could not be read are not kept whole.
     return call.kind != "unknown" and "$unread" not in call.call
