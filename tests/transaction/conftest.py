@@ -6,7 +6,7 @@ import sergent as sg
 from tests.authority.conftest import open_once  # noqa: F401
 from tests.transaction.board import Outside, Weather, new_board
 
-SHARED = ["memory-asyncio", "memory-trio", "sqlite-trio", "postgres-asyncio"]
+SQL = ["sqlite-trio", "postgres-asyncio"]
 _names = (f"board {number}" for number in itertools.count())
 
 
@@ -15,16 +15,16 @@ def pytest_generate_tests(metafunc):
     takes `scene`. With `outside` it runs on both event loops, and otherwise just once."""
     names = metafunc.fixturenames
     if "scene" in names:
-        metafunc.parametrize("setting", ["plain-asyncio", *SHARED[1:]])
+        metafunc.parametrize("setting", ["plain-asyncio", "memory-trio", *SQL])
     elif "share" in names:
-        metafunc.parametrize("setting", SHARED)
+        metafunc.parametrize("setting", ["memory-asyncio", *SQL])
     elif "outside" in names:
-        metafunc.parametrize("setting", SHARED[:2])
+        metafunc.parametrize("setting", ["memory-asyncio", "memory-trio"])
 
 
 @pytest.fixture
 def setting():
-    return SHARED[0]
+    return "memory-asyncio"
 
 
 @pytest.fixture

@@ -85,6 +85,20 @@ async def test_the_id_of_a_dropped_operation_is_not_given_again_even_after_a_res
     assert len({first.value, second.value, third.value}) == 3
 
 
+@pytest.mark.parametrize("as_text", [True, False], ids=["text", "object"])
+async def test_drop_takes_the_right_operation_after_resuming_a_patch_with_gaps(as_text):
+    async with sg.begin(KIT, new_board()) as tx:
+        first, *_ = await calls(tx, Add(amount=1), Add(amount=10), Add(amount=100))
+        await tx.drop(first)
+    patch = KIT.load_patch(tx.patch.to_json()) if as_text else tx.patch
+
+    async with sg.begin(KIT, new_board(), patch=patch) as tx:
+        await tx.drop(await tx.call(Add(amount=1000)))
+        result = await tx.commit()
+
+    assert (outcome(result), result.scene.total) == ("success", 110)
+
+
 async def test_later_answers_are_worked_out_afresh_after_a_drop(board):
     async with sg.begin(KIT, board) as tx:
         moved, ticket, *_ = await calls(

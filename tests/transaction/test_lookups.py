@@ -59,7 +59,6 @@ async def test_a_lookup_can_neither_emit_nor_report(method):
             await tx.call(Loud())
 
 
-@pytest.mark.xfail(strict=True, reason="It passes for an unknown leaf.")
 async def test_a_view_of_a_table_is_never_told_as_its_repr():
     class Keys(sg.SceneLookup[Board]):
         def read(self, scene, context):

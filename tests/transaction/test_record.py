@@ -17,6 +17,7 @@ from tests.transaction.board import (
     Add,
     AddCard,
     Board,
+    Botch,
     Weather,
     calls,
     committed,
@@ -75,6 +76,14 @@ async def test_a_resumed_record_tells_the_patchs_calls_from_its_own():
     result = await committed(new_board(), FINISH, patch=await saved(new_board(), DONE))
 
     assert events(*planning_steps(result)) == [("resumed", "in_column"), ("made", "move")]
+
+
+async def test_the_record_names_the_call_in_which_the_applications_code_failed():
+    async with sg.begin(KIT, new_board()) as tx:
+        with pytest.raises(ZeroDivisionError):
+            await calls(tx, FINISH, Botch(how="crash"))
+
+    assert events(*planning_steps(tx.result)) == [("made", "move"), ("failed", "botch")]
 
 
 async def test_a_redacted_record_holds_no_argument_answer_or_refusal(outside):

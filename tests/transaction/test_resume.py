@@ -254,7 +254,6 @@ async def test_a_patch_whose_commit_has_left_the_history_cannot_commit_again():
     assert (raised.value.kind, (await current(board)).total) == ("patch_expired", 31)
 
 
-@pytest.mark.xfail(strict=True, reason="The order of the shown changes is compared.")
 async def test_the_order_in_which_an_operation_visits_rows_is_no_conflict():
     keys = ["c1", "c2"]  # they stand for a set, which another process walks in another order
 
