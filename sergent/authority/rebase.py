@@ -118,6 +118,8 @@ def _rebase(
     except Exception as error:  # weighed below: rows that changed explain it better
         if isinstance(error, Conflict) and not isinstance(error, ToldOtherwise):
             raise
+        if draft.calls is not None and head.revision == draft.base.revision:
+            raise  # a Transaction's Patch may never have passed what waits for the end
         refusal = error
 
     conflicts = []

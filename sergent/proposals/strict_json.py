@@ -46,7 +46,12 @@ def check_size(text: str, limits: Limits, what: str = "The reply") -> None:
         raise exceeded(limits, "max_reply_bytes", f"{what} has too many bytes", "Ask for less")
 
 
-def parse_object(text: str, limits: Limits, what: str = "The reply") -> dict[str, Any]:
+def parse_object(
+    text: str,
+    limits: Limits,
+    what: str = "The reply",
+    remedy: str = "Use a model and server that enforce the schema, or try again",
+) -> dict[str, Any]:
     if text.count("{") + text.count("[") > limits.max_depth:
         steps = (1 if bracket in "[{" else -1 for bracket in _NOT_A_BRACKET.sub("", text))
         if any(depth > limits.max_depth for depth in accumulate(steps)):
@@ -61,8 +66,7 @@ def parse_object(text: str, limits: Limits, what: str = "The reply") -> dict[str
             json.dumps(data, ensure_ascii=False).encode()
     except (ValueError, RecursionError) as error:
         raise Failure(
-            f"{what} must be exactly one JSON object, but {_cause(text, error)}. "
-            "Use a model and server that enforce the schema, or try again.",
+            f"{what} must be exactly one JSON object, but {_cause(text, error)}. {remedy}.",
             kind="invalid_response",
         ) from None
     return data

@@ -66,7 +66,7 @@ def _parsed(kit: Toolkit[Any], arguments: object) -> dict[str, Any]:
     except (TypeError, ValueError, RecursionError) as error:
         raise Failure(f"The arguments are not JSON: {error}.", kind=Misfit.kind) from None
     check_size(text, kit.limits, _ARGUMENTS)
-    return parse_object(text, kit.limits, _ARGUMENTS)
+    return parse_object(text, kit.limits, _ARGUMENTS, "Correct it, and call again")
 
 
 def _with_defaults(given: Any, whole: Any) -> Any:

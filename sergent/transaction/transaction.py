@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar, overload
 
@@ -31,6 +32,8 @@ from sergent.transaction.work import Work, problems_in
 
 S = TypeVar("S")
 T = TypeVar("T")
+
+_FETCHING_FOR: ContextVar[object] = ContextVar("fetching_for", default=None)
 
 
 class Sponsor(NamedTuple):
@@ -158,6 +161,10 @@ class Transaction(Generic[S]):
         return life.result
 
     def _check_open(self) -> None:
+        if _FETCHING_FOR.get() is self:  # it would wait for the very call that it is part of
+            raise RuntimeError(
+                "A lookup's fetch cannot use its own Transaction. Return what it found."
+            )
         if self._committing or self._life.result:
             raise RuntimeError(
                 "This Transaction has ended, or is committing. See tx.result, or begin another."
@@ -184,9 +191,13 @@ class Transaction(Generic[S]):
         call = (
             named_call(self._kit, called, arguments) if is_named else typed_call(self._kit, called)
         )
-        if call.kind == "outside_lookup":
+        if call.kind != "outside_lookup":
+            return await self._work.make(call)
+        token = _FETCHING_FOR.set(self)
+        try:
             return await self._life.interruptibly(partial(self._work.make, call))
-        return await self._work.make(call)
+        finally:
+            _FETCHING_FOR.reset(token)
 
     async def _problems(self) -> list[str]:
         work = self._work

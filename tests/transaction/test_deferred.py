@@ -170,3 +170,8 @@ async def test_a_patch_does_not_carry_unjudged_work_past_the_checks(board):
     async with sg.begin(KIT, board, patch=patch) as tx:
         await tx.call(Seat(card="c2", at=1))
         assert (await tx.commit()).revision == 1
+
+
+async def test_a_patch_that_never_passed_the_end_is_refused_and_is_no_conflict(board):
+    patch = await saved(board, Seat(card="c1", at=2))
+    assert outcome(await sg.commit_patch(KIT, board, patch)) == "validation_error"

@@ -238,3 +238,13 @@ async def test_an_observer_that_fails_cannot_affect_it():
     result = await committed(new_board(), FINISH, observers=[watcher])
 
     assert (outcome(result), len(result.observer_errors)) == ("success", 8)
+
+
+async def test_a_lookup_that_calls_its_own_transaction_fails_and_does_not_hang():
+    class Nested(sg.OutsideLookup):
+        async def fetch(self, context):
+            await tx.call(FINISH)
+
+    async with sg.begin(kit_with(lookups=[Nested]), new_board()) as tx:
+        with pytest.raises(RuntimeError, match="cannot use its own Transaction"):
+            await tx.call(Nested())
