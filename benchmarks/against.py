@@ -1,4 +1,4 @@
-"""A one-plan Run in this working tree, to the same in a git revision: `against.py REVISION`."""
+"""A one-plan Run in this working tree, to the same in the git revision that is given."""
 
 import statistics
 import subprocess
@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 from benchmarks.interleave import report
 
-SIZES, PAIRS = (10, 100_000), 300
+SIZES, PROCESSES, PAIRS = (10, 100_000), 8, 40
 # Each tree has a process, which times one batch for each line that it is sent.
 TIMER = """
 import asyncio, gc, sys, time
@@ -47,10 +47,11 @@ def main(revision: str) -> bool:
     with tempfile.TemporaryDirectory() as tree:
         archive = subprocess.check_output(["git", "archive", revision])
         subprocess.run(["tar", "-x", "-C", tree], input=archive, check=True)
-        met = [
-            report(f"this tree / {revision}, {size:,} cards", ratio(".", tree, size), at_most=1)
-            for size in SIZES
-        ]
+        met = []
+        for size in SIZES:
+            # Two processes of the same code can differ by a few percent, so several are tried.
+            mean = statistics.mean(ratio(".", tree, size) for _ in range(PROCESSES))
+            met.append(report(f"this tree / {revision}, {size:,} cards", mean, at_most=1))
     return all(met)
 
 

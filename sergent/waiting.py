@@ -26,23 +26,35 @@ def on_event_loop() -> bool:
     return True
 
 
+_SCOPE_CLASSES: dict[type, type[anyio.CancelScope]] = {}
+
+
+def new_cancel_scope() -> anyio.CancelScope:
+    """`anyio.CancelScope()`, which spends half its time finding out which loop is running."""
+    if (loop := asyncio._get_running_loop()) is None:
+        return anyio.CancelScope()
+    if type(loop) not in _SCOPE_CLASSES:
+        _SCOPE_CLASSES[type(loop)] = type(anyio.CancelScope())
+    return _SCOPE_CLASSES[type(loop)]()
+
+
 class LoopCall:
     """An action that any thread can have run on the event loop that is current here."""
 
-    __slots__ = ("_action", "_loop", "_thread")
+    __slots__ = ("_action", "_loop", "_trio_thread")
 
     def __init__(self, action: Callable[[], object], loop: Any = None) -> None:
         self._action = action
-        self._thread = threading.get_ident()
-        self._loop: Any = (
-            loop or asyncio._get_running_loop() or anyio.lowlevel.current_token().native_token
-        )
+        self._loop: Any = loop or asyncio._get_running_loop()
+        self._trio_thread = None
+        if self._loop is None:
+            self._loop = anyio.lowlevel.current_token().native_token
+            self._trio_thread = threading.get_ident()
 
     def __call__(self) -> None:
-        loop = self._loop
-        on_trio = hasattr(loop, "run_sync_soon")
+        loop, on_trio = self._loop, self._trio_thread is not None
         if (
-            threading.get_ident() == self._thread
+            threading.get_ident() == self._trio_thread
             if on_trio
             else asyncio._get_running_loop() is loop
         ):

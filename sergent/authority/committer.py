@@ -22,6 +22,7 @@ from sergent.proposals.operation import Operation
 from sergent.scene.changes import Changes, changes_between
 from sergent.scene.shapes import fork
 from sergent.scene.steps import Step, apply_changes, inverse
+from sergent.tuples import make
 from sergent.waiting import Signal
 
 S = TypeVar("S")
@@ -156,19 +157,22 @@ class Committer:
                     judged.append(PendingCommit(write, head, checked, transaction))
                     refuse_if_any(problems_from(guard, judged[-1]), "A guard refused the commit")
             after = Version(checked.after, head.revision + 1, head.scene_id, head.origin)
-            entry = Entry(
-                after.revision,
-                write.run_id,
-                write.writer,
-                checked.kind,
-                datetime.now(UTC),
-                checked.changes,
-                checked.effects,
-                checked.wire,
-                write.metadata,
-                write.undoes,
+            entry = make(
+                Entry,
+                (
+                    after.revision,
+                    write.run_id,
+                    write.writer,
+                    checked.kind,
+                    datetime.now(UTC),
+                    checked.changes,
+                    checked.effects,
+                    checked.wire,
+                    write.metadata,
+                    write.undoes,
+                ),
             )
-            made = Committed(entry, head, after)
+            made = make(Committed, (entry, head, after, False))
             return entry, after
 
         try:

@@ -24,6 +24,7 @@ from sergent.scene.equality import same
 from sergent.scene.shapes import children, fork, shape_of
 from sergent.scene.steps import Step
 from sergent.scene.validation import SceneType
+from sergent.tuples import make
 
 Plan = tuple["Operation[Any]", ...]
 REFUSALS = (Reject, KeyError, ValidationError)
@@ -155,13 +156,13 @@ def rehearse(
         start, (after, changes) = after, settle_draft(binding, after, scene)
         effects += emitted
         if not commutes:
-            bound.append(Stretch(start, after, changes))
+            bound.append(make(Stretch, (start, after, changes)))
             bound_effects += emitted
     if on_end:
         on_end(scene)
     if start is not base:
         after, changes = settle(base, after)
-    return Rehearsal(after, changes, tuple(effects), bound, bound_effects)
+    return make(Rehearsal, (after, changes, tuple(effects), bound, bound_effects))
 
 
 def settle_draft(

@@ -29,6 +29,7 @@ from sergent.proposals.operation import Operation
 from sergent.scene.diff import settle
 from sergent.scene.shapes import fork
 from sergent.scene.steps import apply_changes
+from sergent.tuples import make
 from sergent_observability import RunError
 
 
@@ -42,9 +43,9 @@ class Stepwise(NamedTuple):
 
     def answer(self, call: Call, scene: Any) -> Call:
         """`call`, answered on `scene`. Any answer that it had before is replaced."""
-        asked = Call(*call[:5], sight=self.rules.sight, told=call.told)
         if call.kind == "operation":
-            return self._apply(asked, scene)
+            return self._apply(call, scene)
+        asked = Call(*call[:5], told=call.told)
         if call.kind == "view":
             text = self.rules.render_view(scene, self.inputs._replace(intent=None))
             return asked._replace(value=text)
@@ -71,11 +72,11 @@ class Stepwise(NamedTuple):
             if rules.sight:
                 rules.sight.refuse_hidden(before, changes)
         except REFUSALS as error:
-            call = refused(call, error)
+            call = refused(Call(*call[:5], told=call.told), error)
             # Or a hidden row could be told from one that is not there.
             return call._replace(error=RunError(Reject.kind, NOT_ALLOWED)) if rules.sight else call
-        value = context._reported
-        return Call(*call[:5], value, (), None, before, after, changes, tuple(effects), *call[-3:])
+        answer = context._reported, (), None, before, after, changes, tuple(effects)
+        return make(Call, (*call[:5], *answer, rules.sight, call.told, None))
 
     def replay(
         self, calls: Iterable[Call], *, compare: bool, only_needed: bool = False

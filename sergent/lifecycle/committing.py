@@ -16,6 +16,7 @@ from sergent.authority.snapshot import Version
 from sergent.errors import Failure
 from sergent.lifecycle.life import Lifecycle
 from sergent.scene.fingerprint import fingerprint
+from sergent.tuples import make
 
 Approve = Callable[[Preview[Any]], bool | Awaitable[bool]]
 RunIdUse = Literal["new", "request", "operations"]
@@ -57,10 +58,12 @@ async def commit_rehearsed(
 
     def commit() -> Committed | Repeat:
         writer: Literal["patch", "run"] = "patch" if stored else "run"
-        metadata = facts.inputs.metadata
+        run_id, metadata = patch._draft.inputs.run_id, facts.inputs.metadata
         if callable(rules.rebase) and not patch._is_of_one_plan_run:
             metadata = {**metadata, _PROPOSED: fingerprint(list(patch._draft.wire))}
-        made = committer.commit(Write(writer, patch.run_id, metadata, check, patch, approved))
+        made = committer.commit(
+            make(Write, (writer, run_id, metadata, check, patch, approved, None))
+        )
         if isinstance(made, Repeat) and (use != "request" or stored):
             _refuse_other_operations(made, patch, use)
         return made

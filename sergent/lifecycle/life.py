@@ -19,7 +19,7 @@ from sergent.lifecycle.model_call import Piece
 from sergent.lifecycle.record import internal_error, patch_summary
 from sergent.lifecycle.result import RunResult
 from sergent.scene.json_form import json_form
-from sergent.waiting import LoopCall, Signal
+from sergent.waiting import LoopCall, Signal, new_cancel_scope
 from sergent_observability import Observer, RunError, Stage
 from sergent_observability.observers import deliver
 
@@ -120,7 +120,7 @@ class Lifecycle:
 
     async def interruptibly(self, work: Callable[[], Awaitable[T]]) -> T:
         """Await `work`. `cancel` and the deadline end it as they do a checkpoint."""
-        with anyio.CancelScope() as scope:
+        with new_cancel_scope() as scope:
             if self._deadline is not None:
                 scope.deadline = anyio.current_time() + self._deadline - time.monotonic()
             self._interrupt = LoopCall(scope.cancel)

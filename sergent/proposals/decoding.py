@@ -9,6 +9,7 @@ import reprlib
 import sys
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import count
 from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -200,9 +201,9 @@ class PlanDecoder:
         if len(steps) > self._limits.max_operations:
             found = f"The plan has {len(steps):,} Operations"
             raise exceeded(self._limits, "max_operations", found, "Split the request")
-        return tuple([self._decode_step(index, step) for index, step in enumerate(steps)])
+        return tuple(map(self._decode_step, count(), steps))
 
-    def _decode_step(self, index: int, step: object) -> Operation[Any]:
+    def _decode_step(self, index: int, step: object) -> Any:
         operands = dict(step) if isinstance(step, dict) else {}
         call = operands.pop("call", None)
         if not isinstance(call, str) or call not in self._planned:
@@ -211,8 +212,7 @@ class PlanDecoder:
                 f"offers {', '.join(name for name in self.decoders if name in self._planned)}",
                 index=index,
             )
-        operation: Operation[Any] = self.decode_call(call, operands, index)
-        return operation
+        return self.decode_call(call, operands, index)
 
     def decode_call(self, call: str, operands: Mapping[str, Any], index: int | None = None) -> Any:
         """The Operation or lookup of a name that is offered. `index` is its place in a plan."""

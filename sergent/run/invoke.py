@@ -70,18 +70,19 @@ def invoke_run(
             "From code that is not async, use run_blocking."
         )
     check_run(run)
-    check_approve(approve)
-    if approve is not None and not commit:
-        raise ValueError(
-            "With commit=False there is nothing to approve. Show result.patch.preview."
-        )
+    if approve is not None:
+        check_approve(approve)
+        if not commit:
+            raise ValueError(
+                "With commit=False there is nothing to approve. Show result.patch.preview."
+            )
     facts = Facts(checked_inputs(request, target, run_id, now, metadata), run.model.name)
     committer, facts.base = bind(run._prepared.scene_type, scene, base, facts.inputs.run_id)
     if messages or images:
         facts.images = Message("user", "", images=images).images
         facts.messages = checked_messages(messages)
     life = new_life(facts, run.observers, observers, timeout)
-    use: RunIdUse = "request" if may_have_committed(run_id) else "new"
+    use: RunIdUse = "request" if run_id and may_have_committed(run_id) else "new"
     stages = Stages(run, life, committer, approve, commit, use)
     if task_group is not None:
         life.start_in(task_group, stages.run)

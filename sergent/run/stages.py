@@ -17,7 +17,7 @@ from sergent.proposals.context import Context, Inputs
 from sergent.proposals.decoding import Misfit
 from sergent.proposals.hooks import in_hook, problems_from, refuse_if_any
 from sergent.proposals.intent import says_proceed
-from sergent.run.configured import AnyRun, PlanCapableRun, Planning
+from sergent.run.configured import AnyRun, PlanCapableRun
 from sergent.run.lookup_view import ASKED
 from sergent.run.prompt import Phase, check_prompt_size, user_text
 from sergent.run.research import research
@@ -26,6 +26,7 @@ from sergent.scene.shapes import fork
 from sergent.transaction.one_plan import rehearse_plan
 from sergent.transaction.opening import choose_target, read_base
 from sergent.transaction.view import render_view
+from sergent.tuples import make
 from sergent_observability import Stage
 
 
@@ -76,7 +77,10 @@ class Stages:
             assert isinstance(run, PlanCapableRun)
             await Rounds(run, life, self._committer).work_out(planning.phase, view)
         else:
-            await self._plan(planning, base, view)
+            call, reply = await self._ask(planning.phase, "plan_call", view)
+            plan = call.proposal = planning.toolkit._rules.decoder.decode(reply)
+            draft = make(Draft, (base, facts.inputs, plan, reply["operations"], None, 0))
+            rehearse_plan(planning.toolkit, life, self._committer, draft, view)
         if facts.patch and self._commits:
             rules = planning.toolkit._rules
             await commit_rehearsed(life, self._committer, rules, self._approve, self._use)
@@ -132,7 +136,7 @@ class Stages:
                 )
             intent = call.proposal = source.decoder.decode(reply, source.decoder.name)
         run_id, request, now, metadata, target, _ = facts.inputs
-        facts.inputs = Inputs(run_id, request, now, metadata, target, intent)
+        facts.inputs = make(Inputs, (run_id, request, now, metadata, target, intent))
         self._life.enter("intent")
         if source.check:
             with in_hook:
@@ -144,12 +148,6 @@ class Stages:
         facts.proceeds = bool(proceeds) and self._run._prepared.planning is not None
         self._life.checkpoint("after_intent_validation")
         return facts.proceeds
-
-    async def _plan(self, planning: Planning, base: Version, view: str) -> None:
-        call, reply = await self._ask(planning.phase, "plan_call", view)
-        plan = call.proposal = planning.toolkit._rules.decoder.decode(reply)
-        draft = Draft(base, self._facts.inputs, plan, reply["operations"])
-        rehearse_plan(planning.toolkit, self._life, self._committer, draft, view)
 
 
 def _stages_of(run: AnyRun, life: Lifecycle) -> Callable[[], Awaitable[None]]:

@@ -59,7 +59,8 @@ class Changes(Sequence[Change]):
                 if v is not ABSENT
             }
             for (path, was, now), old_path in pairs
-            if is_shown(before, old_path) and is_shown(after, path)
+            if is_shown(after, path)
+            and ((was is not ABSENT and now is not ABSENT) or is_shown(before, old_path))
         ]
 
     @overload

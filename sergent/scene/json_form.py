@@ -23,7 +23,7 @@ from sergent.scene.table import Table, dumped_rows, rows_on_show
 _AS_IS = {str, int, bool}
 
 json_text = json.JSONEncoder(
-    sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False
+    sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False, check_circular=False
 ).encode
 
 

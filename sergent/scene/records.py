@@ -110,7 +110,8 @@ class _Model(_WithFields):
                 del fields[name]
         model = _new(self.cls)  # as `_model` does, less a call for each changed row
         _set_fields(model, fields)
-        _set_assigned(model, sealed.__pydantic_fields_set__.union(edits))
+        assigned = sealed.__pydantic_fields_set__  # a sealed one never changes, so it can be shared
+        _set_assigned(model, assigned if assigned.issuperset(edits) else assigned.union(edits))
         _set_extra(model, None)
         _set_private(model, None)
         return model

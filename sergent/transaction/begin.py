@@ -65,6 +65,7 @@ async def begin(
         inputs, metadata = patch._draft.inputs, _metadata_to_resume(patch, metadata)
     facts = Facts(inputs, "")
     committer, facts.base = bind(toolkit._rules.invariants.scene_type, scene, base, inputs.run_id)
+    facts.partly_hidden = toolkit._host.sight is not None
     life = new_life(facts, toolkit.observers, observers, timeout)
     may_repeat = patch is not None or may_have_committed(run_id)
 

@@ -75,7 +75,7 @@ def _beyond_the_steps(result: RunResult[Any, Any]) -> Json:
         told["looked_up"] = [_lookup(call) for call in facts.looked_up]
     if facts.withheld:
         told["withheld"] = sorted(facts.withheld)
-    if facts.partly_hidden or any(event.call.sight for event in facts.journal or ()):
+    if facts.partly_hidden:
         told["partial_view"] = True
     return told
 
