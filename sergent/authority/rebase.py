@@ -19,7 +19,7 @@ from sergent.authority.rehearsal import (
     rehearse,
     verify,
 )
-from sergent.authority.rows import conflict_over, conflicts_in, row_json
+from sergent.authority.rows import Patterns, conflict_over, conflicts_in, row_json
 from sergent.authority.snapshot import Version
 from sergent.authority.stepwise import Stepwise, ToldOtherwise, rehearsal_of
 from sergent.errors import Conflict, Failure, Reject
@@ -73,11 +73,13 @@ def resumed_calls(
             replayed = stepwise.replay(calls, compare=compare)
         except Exception as error:
             refusal = error
-        conflicts = _conflicts_with_shown(patch, head.value, rehearsal_of(head.value, replayed))
+        replay = rehearsal_of(head.value, replayed)
+        conflicts = _conflicts_with_shown(patch, head.value, replay)
         if conflicts or isinstance(refusal, Failure):
             raise _explained(conflicts, refusal, draft.base.revision)
         if refusal:
             raise refusal
+        _check_as_shown(committer.rows if committer else (), patch, head.value, replay)
     return [call._replace(told=True) for call in replayed]
 
 
@@ -140,12 +142,8 @@ def _rebase(
     if refusal:
         raise refusal
     assert replay
-    if shown and not _is_as_shown(patch, replay):
-        raise Conflict(
-            "The Patch would now change or emit something else than its preview showed. "
-            "Start a new Run.",
-            conflicts=_unshown(committer, patch, current, replay),
-        )
+    if shown:
+        _check_as_shown(committer.rows, patch, current, replay)
     return draft, replay
 
 
@@ -160,9 +158,14 @@ def _replay(stepwise: Stepwise, draft: Draft) -> Rehearsal:
     return rehearsal_of(current, calls)
 
 
-def _is_as_shown(patch: Patch[Any], replay: Rehearsal) -> bool:
+def _check_as_shown(rows: Patterns, patch: Patch[Any], current: object, replay: Rehearsal) -> None:
     shown = patch._document["outcome"]
-    return any(shown == outcome_fingerprint(replay, by_position=old) for old in (False, True))
+    if all(shown != outcome_fingerprint(replay, by_position=old) for old in (False, True)):
+        raise Conflict(
+            "The Patch would now change or emit something else than its preview showed. "
+            "Start a new Run.",
+            conflicts=_unshown(rows, patch, current, replay),
+        )
 
 
 def _view_holds(rules: PlanRules, patch: Patch[Any], head: Version, *, shown: bool) -> bool:
@@ -239,12 +242,12 @@ def _conflicts_with_shown(
 
 
 def _unshown(
-    committer: Committer, patch: Patch[Any], current: object, replay: Rehearsal
+    rows: Patterns, patch: Patch[Any], current: object, replay: Rehearsal
 ) -> list[dict[str, Any]]:
     """The rows that the replay writes otherwise than the preview said. An unshown base is null."""
     shown = {tuple(row["path"]): row for row in patch._document["rows"]}
     conflicts = []
-    for row in bound_rows(committer.rows, replay):
+    for row in bound_rows(rows, replay):
         path, proposed = json_path(row), row_json(replay.after, row)
         told = shown.get(tuple(path))
         if told is None or told["proposed"] != proposed:

@@ -15,22 +15,13 @@ from sergent.authority.rehearsal import PlanRules
 from sergent.authority.snapshot import Version
 from sergent.errors import Failure
 from sergent.lifecycle.life import Lifecycle
-from sergent.scene.fingerprint import fingerprint
+from sergent.lifecycle.repeats import RunIdUse, refuse_other_work, with_proposal
 from sergent.tuples import make
 
 Approve = Callable[[Preview[Any]], bool | Awaitable[bool]]
-RunIdUse = Literal["new", "request", "operations"]
-"""What a Run ID stands for. If it has committed, that answers the same request, or only the same
-Operations. One that was drawn at random is new."""
 
 NOT_ASKED: Any = object()
 """The answer of a policy's `approve` for a plan that needs no consent."""
-
-RESUMED = "sergent.resumed"
-"""A metadata key, set once the Patch of a one-plan Run is resumed and so may have been altered."""
-
-_PROPOSED = "sergent.proposed"
-"""A commit's metadata key: a digest of its Operations before a rebase function could alter them."""
 
 
 async def commit_rehearsed(
@@ -59,30 +50,16 @@ async def commit_rehearsed(
     def commit() -> Committed | Repeat:
         writer: Literal["patch", "run"] = "patch" if stored else "run"
         run_id, metadata = patch._draft.inputs.run_id, facts.inputs.metadata
-        if callable(rules.rebase) and not patch._is_of_one_plan_run:
-            metadata = {**metadata, _PROPOSED: fingerprint(list(patch._draft.wire))}
+        if not patch._is_of_one_plan_run:
+            metadata = with_proposal(metadata, rules, patch._draft)
         made = committer.commit(
             make(Write, (writer, run_id, metadata, check, patch, approved, None))
         )
         if isinstance(made, Repeat) and (use != "request" or stored):
-            _refuse_other_operations(made, patch, use)
+            refuse_other_work(made, rules, patch._draft, use)
         return made
 
     await life.in_turn(committer, commit)
-
-
-def _refuse_other_operations(repeat: Repeat, patch: Patch[Any], use: RunIdUse) -> None:
-    [entry] = repeat.ledger.entries(repeat.revision - 1, repeat.revision)
-    if use == "request" and RESUMED not in entry.metadata:
-        return
-    ours = list(patch._draft.wire)
-    if ours != list(entry.operations) and fingerprint(ours) != entry.metadata.get(_PROPOSED):
-        raise Failure(
-            f"{patch.run_id} has committed other Operations, as revision {repeat.revision}, and "
-            "these were not committed. Start again, under a new Run ID.",
-            kind="run_id_used",
-            metadata={"revision": repeat.revision},
-        )
 
 
 async def _ask_approval(life: Lifecycle, approve: Approve, patch: Patch[Any]) -> bool:

@@ -141,7 +141,7 @@ class Actor(Caller):
         toolkit = toolkit_offering(toolkit, await self._offer(toolkit, warrant))
         options |= {"patch": patch, "metadata": self._signed(metadata), "run_id": run_id}
         async with begin(toolkit, authority, request, **options) as transaction:
-            transaction._sponsor = Sponsor(self._gate, partial(warranted, warrant))
+            transaction._sponsor = Sponsor(self._transaction_gate, partial(warranted, warrant))
             yield transaction
 
     async def needs_approval(self, patch: Patch[Any]) -> bool:
@@ -257,7 +257,19 @@ class Actor(Caller):
         await self._record(entry_for("offered", self._principal, operations=calls, **facts))
         return operations
 
-    def _gate(self, approve: Approve[S] | None) -> Any:
+    def _transaction_gate(self, approve: Approve[S] | None, has_refusals: bool) -> Any:
+        """After a refused Step the work may be half done, so `approve` is asked in any case."""
+        ask = self._gate(approve, always=has_refusals)
+
+        async def unless_approved(preview: Preview[S]) -> object:
+            about = partial(verdicts_on, preview.digest, self._principal.tenant)
+            if any(each.decision == "approved" for each in await self._rules.store._do(about)):
+                return True  # so it is held to what was shown, and the guard weighs the approval
+            return await ask(preview) if ask else NOT_ASKED
+
+        return unless_approved
+
+    def _gate(self, approve: Approve[S] | None, *, always: bool = False) -> Any:
         if approve is None:
             return None  # the guard then says no to whatever needs approval
         check_hook("approve=", approve, "preview", may_await=True)
@@ -266,7 +278,7 @@ class Actor(Caller):
             patch = preview._patch
             grant = await self._rules.store._do(partial(self._rules.in_force, self._principal))
             classes = classes_in(patch)
-            if not needing_approval(grant, classes) or withheld(grant, classes):
+            if not (always or needing_approval(grant, classes)) or withheld(grant, classes):
                 return NOT_ASKED
             answer = approve(preview)
             agreed = (await answer if inspect.isawaitable(answer) else answer) is True

@@ -13,8 +13,9 @@ from sergent.authority.shared import SharedSceneAuthority
 from sergent.authority.snapshot import Snapshot
 from sergent.ids import random_id
 from sergent.lifecycle.blocking import block_on
-from sergent.lifecycle.committing import RunIdUse, commit_stored
+from sergent.lifecycle.committing import commit_stored
 from sergent.lifecycle.facts import Facts
+from sergent.lifecycle.repeats import RunIdUse
 from sergent.lifecycle.result import RunResult
 from sergent.models.request import Image, Message, checked_messages
 from sergent.proposals.context import sealed_metadata

@@ -10,9 +10,10 @@ from sergent.authority.committer import Committer
 from sergent.authority.patch import Draft
 from sergent.authority.rehearsal import check_target
 from sergent.authority.snapshot import Version
-from sergent.lifecycle.committing import Approve, RunIdUse, commit_rehearsed
+from sergent.lifecycle.committing import Approve, commit_rehearsed
 from sergent.lifecycle.life import Lifecycle
 from sergent.lifecycle.model_call import ModelCall
+from sergent.lifecycle.repeats import RunIdUse
 from sergent.proposals.context import Context, Inputs
 from sergent.proposals.decoding import Misfit
 from sergent.proposals.hooks import in_hook, problems_from, refuse_if_any

@@ -12,9 +12,10 @@ from sergent.authority.patch import Patch
 from sergent.authority.rehearsal import check_target
 from sergent.authority.shared import SharedSceneAuthority
 from sergent.authority.snapshot import Snapshot
-from sergent.lifecycle.committing import RESUMED, check_scene_id
+from sergent.lifecycle.committing import check_scene_id
 from sergent.lifecycle.facts import Facts
 from sergent.lifecycle.life import Lifecycle, Stopped, is_task_cancellation
+from sergent.lifecycle.repeats import RESUMED
 from sergent.proposals.context import sealed_metadata
 from sergent.proposals.hooks import in_hook
 from sergent.transaction.opening import (

@@ -15,8 +15,9 @@ from sergent.authority.call import Call
 from sergent.authority.committer import Committer
 from sergent.authority.patch import Patch, Preview
 from sergent.errors import Failure, Reject
-from sergent.lifecycle.committing import RunIdUse, commit_rehearsed
+from sergent.lifecycle.committing import commit_rehearsed
 from sergent.lifecycle.life import Lifecycle, Stopped, is_task_cancellation
+from sergent.lifecycle.repeats import RunIdUse, run_id_used
 from sergent.lifecycle.result import RunResult
 from sergent.models.slots import Slots
 from sergent.proposals.hooks import refuse_inside_hook
@@ -39,7 +40,7 @@ _FETCHING_FOR: ContextVar[object] = ContextVar("fetching_for", default=None)
 class Sponsor(NamedTuple):
     """What a policy adds to a commit: who is asked for approval, and in whose name it is made."""
 
-    gate: Callable[[Any], Any] = lambda approve: approve
+    gate: Callable[[Any, bool], Any] = lambda approve, insist: approve
     warranted: Callable[[], AbstractContextManager[object]] = nullcontext
 
 
@@ -144,19 +145,25 @@ class Transaction(Generic[S]):
             refuse_inside_hook()
         self._check_open()
         self._committing = True
-        life, gated = self._life, self._sponsor.gate(approve)
+        life, committer, may_be_used = self._life, self._committer, self._use != "new"
 
         async def stages() -> None:
             await anyio.lowlevel.checkpoint_if_cancelled()
             life.checkpoint("before_dry_run")
             if _finish(self._work, life):
-                await commit_rehearsed(life, self._committer, self._kit._rules, gated, self._use)
+                gated = self._sponsor.gate(approve, any(call.error for call in self._work.calls))
+                await commit_rehearsed(life, committer, self._kit._rules, gated, self._use)
+            elif committer and may_be_used and (made := await committer.revision_of(self.run_id)):
+                raise run_id_used(self.run_id, made)
 
-        async with self._turns.held():
-            if life.result is None:  # or a call that was ahead in the line has ended it
-                life.facts.draft = self._work.draft()
-                with self._sponsor.warranted():
-                    await life.drive(stages)
+        try:
+            async with self._turns.held():
+                if life.result is None:  # or a call that was ahead in the line has ended it
+                    life.facts.draft = self._work.draft()
+                    with self._sponsor.warranted():
+                        await life.drive(stages)
+        finally:
+            self._committing = False  # if it was cancelled while it waited, it is still open
         assert life.result
         return life.result
 
@@ -219,7 +226,7 @@ class Transaction(Generic[S]):
             self._life.settle(problem)
 
     async def _leave(self) -> None:
-        """Cancel it, unless it has ended. A commit that another task has begun wins."""
+        """Cancel it, unless it has ended. Another task's commit wins once it has the turn."""
         self._life.cancel()
         if not self._committing:
             self._end(Stopped())

@@ -166,3 +166,16 @@ async def test_a_patch_that_is_declined_or_beyond_the_grant_cannot_be_resumed(
     await ann.decline(board, patch)
     with pytest.raises(Forbidden, match="declined"):
         await acted(ann, board, patch=patch)
+
+
+async def test_approval_is_asked_after_a_refused_step_though_consent_needs_none(board, ann):
+    half_done = await acted(ann, board, FINISH, Move(card="c9", to="done"), approve=lambda _: False)
+    assert outcome(half_done) == "declined"
+    assert outcome(await acted(ann, board, FINISH, approve=lambda _: False)) == "success"
+
+
+async def test_an_approval_of_an_open_transactions_patch_lets_it_commit(board, ann, bob):
+    async with ann.begin(KIT, board) as tx:
+        await tx.call(DELETE)
+        await bob.approve(board, tx.patch)
+        assert outcome(await tx.commit()) == "success"

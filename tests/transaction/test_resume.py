@@ -20,6 +20,7 @@ from tests.transaction.board import (
     Add,
     AddCard,
     Board,
+    Card,
     CopyTitle,
     Delete,
     Move,
@@ -74,7 +75,8 @@ async def test_a_reviewer_accepts_three_changes_of_five(board):
         result = await tx.commit()
 
     assert (outcome(result), result.scene.total) == ("success", 10101)
-    assert (await board.ahistory())[-1].metadata == {"by": "ann", "reviewer": "bob"}
+    metadata = dict((await board.ahistory())[-1].metadata)
+    assert metadata.pop("sergent.proposed") and metadata == {"by": "ann", "reviewer": "bob"}
 
 
 async def test_resuming_replays_on_the_current_scene_and_goes_on_guarding(board):
@@ -93,7 +95,7 @@ async def test_resuming_replays_on_the_current_scene_and_goes_on_guarding(board)
     [
         (Show(card="c2"), RENAME_C2, True),
         (TakeTicket(), Add(amount=1), True),
-        (CopyTitle(source="c2", card="c3"), RENAME_C2, True),
+        (CopyTitle(source="c2", card="c3"), RENAME_C2, False),  # its preview showed them
         (Move(card="c2", to="done"), RENAME_C2, False),
         (Move(card="c2", to="done"), Delete(card="c2"), False),
     ],
@@ -309,3 +311,53 @@ async def test_a_patch_resumes_in_another_process(filed_board, sqlite_url):
 
     scene = await current(filed_board)
     assert (scene.cards[added.value].title, scene.total) == ("Cake", 6)
+
+
+class ClearTodo(sg.Operation[Board]):
+    def apply(self, scene, context):
+        for key in [key for key, card in scene.cards.items() if card.column == "todo"]:
+            del scene.cards[key]
+        context.report("cleared")
+
+
+class Bill(sg.Operation[Board]):
+    def apply(self, scene, context):
+        context.emit({"charge": scene.total})
+
+
+@pytest.mark.parametrize("made", [ClearTodo(), Bill()])
+async def test_a_resumed_patch_does_no_more_than_its_preview_showed(board, made):
+    kit = KIT.evolve(operations=[ClearTodo, Bill])
+    patch = await saved(board, made, kit=kit)
+    async with board.aedit() as draft:
+        draft.scene.cards["c4"], draft.scene.total = Card(title="New"), 999
+    with pytest.raises(sg.Conflict, match="something else than its preview showed"):
+        await committed(board, kit=kit, patch=patch)
+
+
+async def test_equal_operations_with_other_new_ids_or_none_are_no_repeat(board):
+    patch, outcomes = await saved(board, AddCard(title="Twin"), AddCard(title="Twin")), []
+    for dropped in ([0], [0], [1], [0, 1]):
+        async with sg.begin(KIT, board, patch=patch) as tx:
+            for step in [tx.steps[index] for index in dropped]:
+                await tx.drop(step)
+            outcomes.append(outcome(await tx.commit()))
+    assert outcomes == ["success", "success", "run_id_used", "run_id_used"]
+
+
+async def test_a_repeat_has_the_same_target_and_may_be_spelt_otherwise(board):
+    class Remind(sg.Operation[Board]):
+        at: datetime
+
+        def apply(self, scene, context):
+            context.emit(self.at)
+
+    kit, remind = KIT.evolve(operations=[Remind]), Remind(at=datetime(2030, 1, 1, tzinfo=UTC))
+    for target in (None, "c1"):
+        given = {"run_id": sg.run_id_from(f"remind {target}"), "target": target}
+        async with sg.begin(kit, board, **given) as tx:
+            await tx.call("remind", {"at": "2030-01-01T00:00:00+00:00"})
+            await tx.commit()
+        assert (await committed(board, remind, kit=kit, **given)).terminal_metadata["repeated"]
+    elsewhere = await committed(board, remind, kit=kit, **given | {"target": "c2"})
+    assert outcome(elsewhere) == "run_id_used"

@@ -248,3 +248,15 @@ async def test_a_lookup_that_calls_its_own_transaction_fails_and_does_not_hang()
     async with sg.begin(kit_with(lookups=[Nested]), new_board()) as tx:
         with pytest.raises(RuntimeError, match="cannot use its own Transaction"):
             await tx.call(Nested())
+
+
+async def test_a_commit_that_is_cancelled_while_it_waits_in_line_leaves_it_open(outside):
+    async with sg.begin(KIT, new_board()) as tx:
+        await tx.call(FINISH)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(tx.call, Weather(city="slow"))
+            await outside.waiting.wait()
+            with anyio.move_on_after(0):
+                await tx.commit()
+            outside.release.set()
+        assert (await tx.commit()).committed
