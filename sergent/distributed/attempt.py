@@ -1,21 +1,32 @@
 """One attempt at a queued Run. Each repeats the one before, as far as that one got."""
 
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
+from anyio.to_thread import run_sync
+
 from sergent.authority.shared import SharedSceneAuthority
+from sergent.distributed.backend import Backend
+from sergent.distributed.outages import OUTAGES, through_outages
 from sergent.distributed.recording import RecordedModel, Recording
+from sergent.errors import Failure
+from sergent.models.usage import Usage, usage_of
 from sergent.policy.caller import Caller
 from sergent.run.handle import RunHandle
+from sergent.run.rounds import closing_message
+from sergent.session import Turn
 from sergent.session.job import Job
 
 
 class Attempt(Job):
     handle: RunHandle[Any, Any] | None = None
     """Of the latest Run."""
+    _could_not_start = False
 
     def __init__(
         self,
+        backend: Backend,
         run_id: str,
         authority: SharedSceneAuthority[Any],
         caller: Caller,
@@ -24,11 +35,34 @@ class Attempt(Job):
     ) -> None:
         """Without `first_base`, the first Run takes the latest revision, as a later one does."""
         super().__init__(run_id, authority, caller, lambda handle: setattr(self, "handle", handle))
-        self._recording, self._first_base = recording, first_base
+        self._backend, self._recording, self._first_base = backend, recording, first_base
         recording.begin(self.cancel)
 
     async def start(
         self, run: Any, scene: Any, request: str, **options: Any
+    ) -> RunHandle[Any, Any]:
+        try:
+            return await self._start(run, scene, request, options)
+        except Failure as failure:
+            self._could_not_start = failure.kind in OUTAGES
+            raise
+
+    async def finish_turn(self, turn: Turn, save: Callable[[Turn], Awaitable[None]]) -> None:
+        """A turn that will be taken again stays unfinished, or its cost would count twice."""
+        result = self.handle.result.result() if self.handle and self.handle.result.done() else None
+        in_outage = self._could_not_start or (
+            result and result.error and result.error.kind in OUTAGES
+        )
+        worker_stops = turn.outcome == "cancelled" and not self._cancelled
+        if in_outage or worker_stops:
+            return
+        if result and result.terminal_metadata.get("repeated"):
+            usage, said = await before_the_crash(self._backend, self._run_id)
+            turn = turn.model_copy(update={"usage": usage, "message": said or ""})
+        await through_outages(partial(save, turn))
+
+    async def _start(
+        self, run: Any, scene: Any, request: str, options: dict[str, Any]
     ) -> RunHandle[Any, Any]:
         if scene is self._authority and options.get("base") is None:
             revision, self._first_base = self._first_base, None
@@ -37,9 +71,16 @@ class Attempt(Job):
                 latest = (await scene.aread()).revision
                 revision = await self._recording.noted(["base"], partial(_given, latest))
             options["base"] = await scene.aread(revision=revision)
-        model = RecordedModel(run.model, self._recording)
+        model = RecordedModel(run.model, self._recording, run._lookup_rounds is not None)
         run = run.evolve(model=model, _host=run._host._replace(fetch=self._recording.fetch))
         return await super().start(run, scene, request, **options)
+
+
+async def before_the_crash(backend: Backend, run_id: str) -> tuple[Usage, str | None]:
+    """The usage and closing message of a Run that committed, and whose worker then died."""
+    replies = await through_outages(partial(run_sync, backend.recorded_replies, run_id))
+    said = closing_message(replies[-1].text) if replies and replies[-1] else None
+    return sum(map(usage_of, replies), Usage()), said
 
 
 async def _given(revision: int) -> int:

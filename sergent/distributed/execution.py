@@ -2,11 +2,10 @@
 
 import asyncio
 import contextlib
-import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from functools import lru_cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import anyio
 import attrs
@@ -14,30 +13,26 @@ from anyio.to_thread import run_sync
 from dbos import DBOS
 
 from sergent.authority.shared import SharedSceneAuthority, committer_of
-from sergent.distributed.attempt import Attempt
+from sergent.distributed.attempt import Attempt, before_the_crash
 from sergent.distributed.backend import Backend
 from sergent.distributed.messages import Order, Outcome, Start, error_of, outcome_of, pack
+from sergent.distributed.outages import LOG, OUTAGES, through_outages
 from sergent.distributed.recording import Recording
 from sergent.errors import Failure, Reject
 from sergent.flows import FlowResult
 from sergent.flows.result import Step
-from sergent.models.usage import Usage, usage_of
 from sergent.policy import Principal
 from sergent.policy.actor import actor_on
 from sergent.policy.caller import NOBODY
 from sergent.run.configured import AnyRun
-from sergent.run.rounds import closing_message
 from sergent.session.job import Conversation
 from sergent.stores.codec import Codec
 from sergent.stores.ledger import SqlLedger
 from sergent_observability import Progress
 
-T = TypeVar("T")
 OpenScene = Callable[[str], SharedSceneAuthority[Any]]
 
-_OUTAGES = ("store_unavailable", "commit_unknown")
 _OPEN_SCENES = 256
-_logger = logging.getLogger("sergent.distributed")
 
 
 class Executor:
@@ -55,9 +50,9 @@ class Executor:
             outcome = await self._execute(order)
         except Exception as problem:  # wrong wiring, or a policy's no: all else ends in a result
             if not isinstance(problem, Reject):
-                _logger.error("%s could not be run.", order.run_id, exc_info=problem)
+                LOG.error("%s could not be run.", order.run_id, exc_info=problem)
             abort = partial(self._backend.aborted, order.run_id, "failure", error_of(problem))
-            outcome = await _through_outages(partial(run_sync, abort))
+            outcome = await through_outages(partial(run_sync, abort))
         with contextlib.suppress(Failure):
             await run_sync(self._status.forget, order.run_id)
         return outcome
@@ -65,16 +60,13 @@ class Executor:
     async def _execute(self, order: Order) -> Outcome:
         run = find_run(self._runs, order.run)
         authority, codec = await run_sync(self._scene, order.scene)
-        head = await _through_outages(authority.aread)
+        head = await through_outages(authority.aread)
         start: Start = await DBOS.run_step_async({"name": "start"}, _start, head.revision)
         attempt = partial(self._attempt, order, run, authority, start, Recording())
-        made = await _through_outages(attempt)
+        made = await through_outages(attempt)
         outcome = outcome_of(order, made)
         if made.result.terminal_metadata.get("repeated"):  # it committed, and then its worker died
-            recorded = partial(run_sync, self._backend.recorded_replies, order.run_id)
-            replies = await _through_outages(recorded)
-            said = closing_message(replies[-1].text) if replies and replies[-1] else None
-            usage = sum(map(usage_of, replies), Usage())
+            usage, said = await before_the_crash(self._backend, order.run_id)
             outcome = attrs.evolve(outcome, usage=usage, terminal_message=said)
         return pack(outcome, codec)
 
@@ -96,12 +88,16 @@ class Executor:
     ) -> FlowResult[Any, Any]:
         options = self._backend.codec.loads(order.values)
         who, session_id = options.pop("principal", None), options.pop("session_id", None)
-        caller = actor_on(authority, Principal(who[0], tenant=who[1])) if who else NOBODY
+        caller = NOBODY
+        if who:
+            caller = actor_on(authority, Principal(who[0], tenant=who[1]))
+            # Once progress is reported, any commit of this Run ID is taken for this Run's own.
+            await caller._warrant(await caller._enter(authority), order.run_id)
         within = Conversation(self._backend.sessions, session_id) if session_id else None
         options |= {} if within else {"messages": order.messages}
         # A turn must plan on what the turn before it has left, and may have to wait for that.
         first_base = None if within else start.revision
-        attempt = Attempt(order.run_id, authority, caller, recording, first_base)
+        attempt = Attempt(self._backend, order.run_id, authority, caller, recording, first_base)
         started = Progress(order.run_id, authority.scene_id, "started", "running", start.revision)
         if await run_sync(self._status.report, started):
             await self._cancel(attempt, started)
@@ -122,7 +118,7 @@ class Executor:
             relay.cancel()
         if recording.interruption:
             raise recording.interruption
-        if (error := made.result.error) and error.kind in _OUTAGES:
+        if (error := made.result.error) and error.kind in OUTAGES:
             raise Failure(error.message, kind=error.kind)
         return made
 
@@ -154,15 +150,3 @@ def find_run(runs: Mapping[str, AnyRun], name: str) -> AnyRun:
 
 async def _start(revision: int) -> Start:
     return Start(revision, datetime.now(UTC))
-
-
-async def _through_outages(attempt: Callable[[], Awaitable[T]]) -> T:
-    """Nobody is there to retry a queued Run, and its Run ID makes that safe."""
-    while True:
-        try:
-            return await attempt()
-        except Failure as failure:
-            if failure.kind not in _OUTAGES:
-                raise
-            _logger.warning("A Run is waiting for its store. %s", failure)
-        await anyio.sleep(1)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 import attrs
@@ -87,12 +88,24 @@ class Outcome:
     usage: Usage = attrs.field(factory=Usage)
     terminal_message: str | None = None
     run_record: RunRecord | None = None
-    citations: tuple[Citation, ...] = ()
+
+    @property
+    def citations(self) -> tuple[Citation, ...]:
+        """The sources that its lookups gave."""
+        return ()
+
+
+@attrs.frozen(kw_only=True)
+class CitedOutcome(Outcome):
+    """A class of its own, so that a process of an earlier release still reads every other."""
+
+    citations: tuple[Citation, ...]
 
 
 def outcome_of(order: Order, made: FlowResult[Any, Any]) -> Outcome:
     result = made.result
-    return Outcome(
+    new = partial(CitedOutcome, citations=made.citations) if made.citations else Outcome
+    return new(
         run_id=order.run_id,
         scene_id=result.base.scene_id,
         status=result.status,
@@ -107,7 +120,6 @@ def outcome_of(order: Order, made: FlowResult[Any, Any]) -> Outcome:
         usage=made.usage,
         terminal_message=result.terminal_message,
         run_record=result.run_record,
-        citations=made.citations,
     )
 
 
@@ -117,7 +129,7 @@ def error_of(problem: BaseException) -> RunError:
     return RunError("internal_error", f"{type(problem).__name__}: {problem}")
 
 
-OWN_CODEC = Codec(Order, Start, Answer, Note, Outcome, Progress)
+OWN_CODEC = Codec(Order, Start, Answer, Note, Outcome, CitedOutcome, Progress)
 
 
 def pack(outcome: Outcome, codec: Codec) -> Outcome:

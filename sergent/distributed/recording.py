@@ -44,7 +44,7 @@ class Recording:
         self._times_asked: Counter[str] = Counter()
 
     async def reply(
-        self, model: ModelClient, request: ModelRequest, listener: CallListener
+        self, model: ModelClient, request: ModelRequest, listener: CallListener, has_lookups: bool
     ) -> ModelReply:
         async def ask(question: str) -> Answer:
             try:
@@ -53,8 +53,10 @@ class Recording:
                 failure = RunError(error.kind, error.message, {"retryable": error.retryable})
                 return Answer(question, error.reply, failure)
 
-        # A plan answers the instructions and one Intent. A round answers all that came before it.
-        answered = request.messages[: None if request.continues else request.stable_messages]
+        # A plan answers the instructions and one Intent. After lookups, a reply answers them too.
+        answered = request.messages[
+            : None if request.continues or has_lookups else request.stable_messages
+        ]
         texts = [message.content for message in answered]
         answer = await self._recall([request.schema_json, texts, self._previous_reply], ask)
         if error := answer.error:
@@ -110,10 +112,12 @@ class Recording:
 class RecordedModel:
     model: ModelClient
     recording: Recording
+    has_lookups: bool
+    """Whether its Run is from `with_lookups`."""
 
     @property
     def name(self) -> str:
         return self.model.name
 
     async def complete(self, request: ModelRequest, listener: CallListener, /) -> ModelReply:
-        return await self.recording.reply(self.model, request, listener)
+        return await self.recording.reply(self.model, request, listener, self.has_lookups)

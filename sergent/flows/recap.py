@@ -25,6 +25,7 @@ _BY_KIND: dict[str, Outcome] = {
     "declined": "declined",
     "approval_required": "declined",
     "cancelled": "cancelled",
+    "commit_unknown": "unfinished",
 }
 _MEANING: dict[Outcome, str] = {
     "committed": "committed: the state includes it",

@@ -4,7 +4,7 @@ It is a flow, or a turn of a session, under one Run ID. Each Run in it is starte
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, NamedTuple, cast
 
@@ -22,6 +22,7 @@ from sergent.session.interrupted import after_cancelling, last_commit
 from sergent.session.line import LOG
 from sergent.session.session import Session
 from sergent.session.stores import SessionStore
+from sergent.session.turns import Turn
 
 
 class Conversation(NamedTuple):
@@ -56,7 +57,8 @@ class Job(Caller):
                     self._flow.cancel()
                 if within is None:
                     return await step(run, self._authority, request, actor=self, **options)
-                return await self._session(step, run, within).chat(request, **options)
+                self._start_clock(options)  # the wait for an earlier turn counts
+                return await _JobSession(self, step, run, within).chat(request, **options)
         except Exception:
             assert self._flow
             if last_commit(self._flow.runs, self._authority.scene_id) is None:
@@ -71,23 +73,28 @@ class Job(Caller):
         if self._flow:
             self._flow.cancel()
 
-    def _session(self, step: Step, run: AnyRun, within: Conversation) -> Session[Any, Any]:
-        actor = cast(Actor, self)
-        session = Session(run, self._authority, actor=actor, step=step, **within._asdict())
-        session._turn_id = derived_id("turn", self._run_id)
-        return session
+    async def finish_turn(self, turn: Turn, save: Callable[[Turn], Awaitable[None]]) -> None:
+        await save(turn)
 
     async def start(
         self, run: Any, scene: Any, request: str, **options: Any
     ) -> RunHandle[Any, Any]:
         if self._deadline is not None:
             options["timeout"] = max(round(self._deadline - time.monotonic(), 3), 0)
-        elif options.get("timeout") is not None:
-            self._deadline = time.monotonic() + options["timeout"]
+        self._start_clock(options)
         handle = await self._caller.start(run, scene, request, **options)
         if handle.run_id == self._run_id:
             self._on_start(handle)
         return handle
+
+    def _start_clock(self, options: dict[str, Any]) -> None:
+        if self._deadline is None and options.get("timeout") is not None:
+            self._deadline = time.monotonic() + options["timeout"]
+
+    # A step is given the Job as its `actor`, so all else is the caller's.
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._caller, name)
 
     @property
     def principal(self) -> Principal | None:
@@ -101,6 +108,20 @@ class Job(Caller):
 
     async def _has_declined(self, digest: str) -> bool:
         return await self._caller._has_declined(digest)
+
+
+class _JobSession(Session[Any, Any]):
+    """For the one turn of a Job, which may be taken again."""
+
+    def __init__(self, job: Job, step: Step, run: AnyRun, within: Conversation) -> None:
+        super().__init__(run, job._authority, actor=cast(Actor, job), step=step, **within._asdict())
+        self._job = job
+
+    def _new_turn_id(self) -> str:
+        return derived_id("turn", self._job._run_id)
+
+    async def _finish(self, turn: Turn) -> None:
+        await self._job.finish_turn(turn, super()._finish)
 
 
 def check_step(step: object) -> None:

@@ -37,7 +37,7 @@ class Line:
     async def begin(self, turn: Turn) -> Transcript:
         """Store `turn` once no other is under way. Returns the transcript as it was just before.
 
-        A turn that is taken again, as after a crash, keeps its place, and need not wait for itself.
+        A turn that is taken again, as after a crash, need not wait for itself.
         """
 
         def claim(old: Transcript) -> Transcript:
@@ -45,16 +45,15 @@ class Line:
             ours = self._last_turn, turn.id
             if old.lease and old.lease.turn not in ours and old.lease.until > time.time():
                 raise _TakenError
-            is_new = all(each.id != turn.id for each in old.turns)
-            return old.but(
-                turns=(*old.turns, turn) if is_new else old.turns, lease=_lease_for(turn)
-            )
+            return old.with_room_for(turn).but(lease=_lease_for(turn))
 
         while True:
             with suppress(_TakenError), anyio.CancelScope(shield=True):
                 before = await self._shelf.update(claim)
                 self._last_turn = turn.id
-                earlier = takewhile(lambda each: each.id != turn.id, before.turns)
+                earlier = takewhile(
+                    lambda each: each.id != turn.id, before.with_room_for(turn).turns
+                )
                 return before.but(turns=tuple(earlier))
             await anyio.sleep(_POLL_SECONDS)
 

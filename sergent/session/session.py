@@ -36,7 +36,7 @@ from sergent.session.middleware import Middleware, Next, TurnRequest
 from sergent.session.stores import MemorySessionStore, SessionStore, check_session_id, check_store
 from sergent.session.streaming import TurnStream, streamed
 from sergent.session.transcript import Shelf, Transcript
-from sergent.session.turns import Reply, Turn, completed, cut_short, found_in, prompt_for
+from sergent.session.turns import Reply, Turn, completed, cut_short, prompt_for
 
 S = TypeVar("S")
 
@@ -47,9 +47,6 @@ class Session(Generic[S, I]):
     It resumes the session `session_id` of `store`, among those of the `actor`'s principal. The
     model is told at most the last `history_turns` turns, in at most `history_chars` characters.
     """
-
-    _turn_id: str | None = None
-    """Set by a `Job`, whose one turn may be taken again."""
 
     def __init__(
         self,
@@ -188,12 +185,12 @@ class Session(Generic[S, I]):
         options = options | {"metadata": {**request.metadata, "session_id": self.session_id}}
         async with self._line.slot.held():
             turn = Turn(
-                id=self._turn_id or random_id("turn"),
+                id=self._new_turn_id(),
                 started_at=datetime.now(UTC),
                 request=request.text[: self._run.limits.max_prompt_chars],
                 outcome="unfinished",
             )
-            begun, made = False, None
+            begun, made, found_chars = False, None, self._history_chars // 2
             try:
                 with flow() as running:
                     self._line.running = running
@@ -206,14 +203,13 @@ class Session(Generic[S, I]):
                 )
             except BaseException as error:
                 if begun:
-                    await self._save(cut_short(turn, running.runs, self._authority.scene_id, error))
+                    await self._save(
+                        cut_short(turn, running.runs, self._authority.scene_id, error, found_chars)
+                    )
                 raise
             finally:
                 self._line.running = None
-            found = found_in(made.result, self._history_chars // 2)
-            turn = completed(
-                turn, made.result, usage=made.usage, citations=made.citations, found=found
-            )
+            turn = completed(turn, made, found_chars)
             saved = begun and await self._save(turn)
         return Reply(
             result=made.result, runs=made.runs, citations=made.citations, turn=turn, saved=saved
@@ -237,11 +233,19 @@ class Session(Generic[S, I]):
         """It never raises: the caller must learn of a commit, and get its effects."""
         try:
             with anyio.CancelScope(shield=True):
-                await self._shelf.update(lambda old: old.finishing(turn), create=False)
+                await self._finish(turn)
         except Exception:
             LOG.exception("The end of a turn of the session %s was not saved.", self.session_id)
             return False
         return True
+
+    # A `Job` has its own way to do the next two.
+
+    def _new_turn_id(self) -> str:
+        return random_id("turn")
+
+    async def _finish(self, turn: Turn) -> None:
+        await self._shelf.update(lambda old: old.finishing(turn), create=False)
 
     async def _reviewed(self, turn: Turn) -> Turn:
         """A turn's Patch may have been committed or declined since."""

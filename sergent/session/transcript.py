@@ -8,6 +8,7 @@ import attrs
 from pydantic import BaseModel, ConfigDict
 
 from sergent.errors import Failure
+from sergent.ids import random_id
 from sergent.models.usage import Usage
 from sergent.policy import Principal
 from sergent.session.stores import SessionStore
@@ -57,9 +58,22 @@ class Transcript(BaseModel):
     def finishing(self, turn: Turn) -> Self:
         """A turn that was cleared while it ran stays cleared. Its cost counts all the same."""
         lease = None if self.is_leased_to(turn) else self.lease
-        is_repeat = any(old.id == turn.id and old.outcome == "committed" for old in self.turns)
-        revised = self if is_repeat else self.revising(turn)  # the first time knows more
-        return revised.but(usage=self.usage + turn.usage, lease=lease)
+        if any(old.id == turn.id and old.outcome == "committed" for old in self.turns):
+            return self.but(lease=lease)  # it is a repeat, and the first time knows more
+        return self.revising(turn).but(usage=self.usage + turn.usage, lease=lease)
+
+    def with_room_for(self, turn: Turn) -> Self:
+        """A turn that is taken again keeps its place, unless it had ended and others followed."""
+        for old in self.turns:
+            if old.id == turn.id:
+                is_latest = old is self.turns[-1] and old.request == turn.request
+                if is_latest or old.outcome in ("unfinished", "committed"):
+                    return self
+        earlier = (
+            old.model_copy(update={"id": random_id("turn")}) if old.id == turn.id else old
+            for old in self.turns
+        )
+        return self.but(turns=(*earlier, turn))
 
 
 @attrs.frozen

@@ -81,8 +81,12 @@ class Reply(FlowResult[S, I]):
     """False if the store failed after the Run. The history then has the turn as `unfinished`."""
 
 
-def completed(turn: Turn, result: RunResult[Any, Any], **more: Any) -> Turn:
+def completed(turn: Turn, made: FlowResult[Any, Any], found_chars: int) -> Turn:
+    result = made.result
     ending = dict(recap_of(result)) | {
+        "usage": made.usage,
+        "citations": made.citations,
+        "found": _found_in(result, found_chars),
         "request": turn.request,
         "run_id": result.patch.run_id if result.patch else result.run_id,
         "revision": result.revision if result.committed else None,
@@ -91,10 +95,10 @@ def completed(turn: Turn, result: RunResult[Any, Any], **more: Any) -> Turn:
         ending["digest"] = result.patch.digest
         with suppress(InvalidPatch):  # its Target has no JSON form
             ending["patch"] = result.patch.to_json()
-    return turn.model_copy(update=ending | more)
+    return turn.model_copy(update=ending)
 
 
-def found_in(result: RunResult[Any, Any], max_chars: int) -> tuple[dict[str, Any], ...]:
+def _found_in(result: RunResult[Any, Any], max_chars: int) -> tuple[dict[str, Any], ...]:
     """The answers that a later turn could use, cut to about `max_chars` in all."""
     stands = result.committed or (result.patch and not result.error)  # or a new ID names nothing
     calls = [
@@ -118,10 +122,15 @@ def found_in(result: RunResult[Any, Any], max_chars: int) -> tuple[dict[str, Any
 
 
 def cut_short(
-    turn: Turn, runs: Sequence[RunResult[Any, Any]], scene_id: str, error: BaseException
+    turn: Turn,
+    runs: Sequence[RunResult[Any, Any]],
+    scene_id: str,
+    error: BaseException,
+    found_chars: int,
 ) -> Turn:
     if result := deciding(runs, scene_id):
-        return completed(turn, result, usage=total_usage(runs))
+        made = FlowResult(result=result, runs=tuple(runs), citations=result.citations)
+        return completed(turn, made, found_chars)
     outcome = "failed" if isinstance(error, Exception) else "cancelled"
     ending = {"outcome": "refused" if isinstance(error, Reject) else outcome, "message": str(error)}
     return turn.model_copy(update=ending | {"usage": total_usage(runs)})
@@ -129,15 +138,20 @@ def cut_short(
 
 def prompt_for(turns: Sequence[Turn], max_chars: int) -> list[Message]:
     """The latest turns that fit. One that is too long is told in brief, not dropped."""
-    messages: list[Message] = []
+    told: list[tuple[Turn, Sequence[Message]]] = []
     for turn in reversed(turns):
-        ways = (turn, turn.found), (turn, ()), (_in_brief(turn), ())
-        tellings = (as_messages(*way) for way in ways)
+        tellings = (as_messages(each) for each in (turn, _in_brief(turn)))
         pair = next((pair for pair in tellings if _size(pair) <= max_chars), None)
         if pair is None:
             break
-        messages[:0] = pair
+        told.append((turn, pair))
         max_chars -= _size(pair)
+    messages: list[Message] = []
+    for turn, shortest in told:  # what was found gets the room that is left, the latest first
+        whole = as_messages(turn, turn.found) if turn.found else shortest
+        fits = (more := _size(whole) - _size(shortest)) <= max_chars
+        messages[:0] = whole if fits else shortest
+        max_chars -= more if fits else 0
     return messages
 
 

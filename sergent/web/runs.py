@@ -78,9 +78,11 @@ class Runs:
         """The Run, and whether it is new."""
         if not asked.request.strip():
             raise bad_request("The request is empty. Say what is to be done.")
-        if len(asked.request) > self._limits.max_request_chars:
-            limit = f"{self._limits.max_request_chars:,} characters (max_request_chars)"
-            raise Refusal(413, "limit_exceeded", f"The request is over {limit}. Shorten it.")
+        kept = asked.kept()
+        for name, text in (("request", kept.request), ("target", asked.target and kept.target)):
+            if len(text or "") > self._limits.max_request_chars:
+                limit = f"{self._limits.max_request_chars:,} characters (max_request_chars)"
+                raise Refusal(413, "limit_exceeded", f"The {name} is over {limit}. Shorten it.")
         within = None if asked.session_id is None else self._conversation(asked.session_id)
         options = {"target": await self._target_for(asked.target, viewer.principal)}
         options |= {} if within else {"messages": asked.messages}
@@ -93,12 +95,14 @@ class Runs:
         if served is None:
             give_back = self._quota.take(viewer.principal)
             served = ServedRun(run_id, viewer, asked, self._authority)
-            served.is_accepted = self._make_way(viewer, asked.session_id)
+            for earlier in self.live(viewer) if within else ():
+                if earlier.asked.session_id == asked.session_id:
+                    earlier.supersede()
             self._live[run_id] = served
             task = asyncio.create_task(self._serve(served, viewer, within, options, give_back))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
-        elif not served.asked.is_like(asked):
+        elif served.asked != kept:
             message = "That idempotency key was used for another request. Send a new key."
             raise Refusal(422, "key_reused", message)
         await served.accepted()
@@ -135,17 +139,6 @@ class Runs:
         except (ValueError, TypeError, LookupError):
             log.info("target= could not read what a client sent.", exc_info=True)
             raise bad_request("The target is missing, or is not one that this app takes.") from None
-
-    def _make_way(self, viewer: Viewer, session_id: str | None) -> bool:
-        """Decline the session's waiting proposal, which a new message has answered.
-
-        Returns whether a turn of the session is still ahead.
-        """
-        ahead = [s for s in self.live(viewer) if session_id and s.asked.session_id == session_id]
-        for served in ahead:
-            if served.preview:
-                served.decline()
-        return bool(ahead)
 
     async def _serve(
         self,

@@ -1,5 +1,6 @@
 """A Run as the client who started it follows it, answers it and cancels it."""
 
+import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -25,8 +26,9 @@ class Asked(NamedTuple):
     target: Any = None
     messages: Sequence[Message] = ()
 
-    def is_like(self, other: "Asked") -> bool:
-        return self[:3] == other[:3]
+    def kept(self) -> "Asked":
+        """As much as tells a retry from another request. Parsed JSON can take far more room."""
+        return Asked(self.request, self.session_id, json.dumps(self.target, sort_keys=True))
 
 
 class ServedRun:
@@ -39,7 +41,7 @@ class ServedRun:
         self, run_id: str, viewer: Viewer, asked: Asked, authority: SharedSceneAuthority[Any]
     ) -> None:
         self.run_id = run_id
-        self.asked = asked._replace(messages=())
+        self.asked = asked.kept()
         self.owner = viewer.principal
         self.job: Job | None = Job(run_id, authority, viewer.actor, self._begin)
         self.events: list[tuple[str, Json]] = []
@@ -48,8 +50,9 @@ class ServedRun:
         self.result: Json | None = None
         self.refusal: Refusal | None = None
         """Why it could not be started."""
-        self.is_accepted = False
-        """Whether it has started, or waits behind another turn of its session."""
+        self.is_accepted = asked.session_id is not None
+        """Whether it has started, or is a turn, which may have to wait for another."""
+        self._is_superseded = False
         self._viewer = viewer
         self._latest: Json = {}
         self._handle: RunHandle[Any, Any] | None = None
@@ -110,6 +113,12 @@ class ServedRun:
         if self._answer is not False:  # or it is a retry
             self._decide(False)
 
+    def supersede(self) -> None:
+        """A new message in its session answers its proposal, now or when that comes, with a no."""
+        self._is_superseded = True
+        if self.preview:
+            self.decline()
+
     def _decide(self, answer: bool) -> None:
         if self.preview is None:
             message = "This Run is not waiting for approval. Read it to see where it is."
@@ -128,6 +137,8 @@ class ServedRun:
         self.preview = None
 
     async def review(self, preview: Preview[Any]) -> bool:
+        if self._is_superseded:
+            return False
         self._answer, self.preview = None, self._viewer.preview(preview)
         self._add("preview", self.preview)
         await self._news.until(lambda: self._answer is not None)

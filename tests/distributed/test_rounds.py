@@ -73,6 +73,7 @@ def test_a_turn_is_kept_once_through_a_crash(cluster, gate):
         ("first", 1, 2),
         (request, 2, 2),
     ]
+    assert {(turn.message, turn.usage.calls) for turn in turns_of(cluster)} == {("Added.", 4)}
 
 
 def test_cancelling_a_turn_frees_its_session(cluster):

@@ -99,3 +99,13 @@ async def test_a_session_of_the_second_format_opens():
     [turn] = await Session(run, new_authority(), session_id="s", store=store).history()
     assert turn.found == ({"call": {"call": "statement", "lines": 1}, "answer": "entry end"},)
     assert run.load_patch(turn.patch).operations == (NOTE,)
+
+
+async def test_what_was_found_never_pushes_an_earlier_turn_out():
+    reading = [Statement(lines=10_000)], finish("Read.")
+    run = teller(finish("I will not."), *reading * 2, finish("No."))
+    session = Session(run, new_authority(), history_chars=2000)
+    for text in ("Never close an account", "Read", "Read again", "Did you close one?"):
+        await session.chat(text)
+    told = prompt_of(run.model.requests[-1])
+    assert "Never close an account" in told and told.count("(abridged)") == 1

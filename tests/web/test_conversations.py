@@ -8,10 +8,11 @@ import pytest
 import sergent as sg
 from sergent.distributed import RunQueue
 from sergent.flows import best_of, invoke, retry
+from sergent.policy import Grant, Policy
 from sergent.session import MemorySessionStore
 from sergent.testing import ScriptedModel, finish
 from sergent.web import SceneApp, WebLimits
-from tests.web.desk import SECRET, Desk, Write, by_header, own_notes, plan, write
+from tests.web.desk import SECRET, Desk, Write, by_header, new_desk, own_notes, plan, write
 from tests.web.serving import refusal
 from tests.web.test_ag_ui import YES, converse, of_type, run_input
 
@@ -175,6 +176,7 @@ def own_note(given, principal):
         ({}, {"session_id": "s"}, (404, "not_found")),
         ({"sessions": MemorySessionStore()}, {"session_id": "../s"}, (400, "bad_request")),
         ({}, {"target": "a"}, (400, "bad_request")),
+        ({"target": own_note}, {"target": [0] * 10_000}, (413, "limit_exceeded")),
         ({"target": own_note}, {}, (400, "bad_request")),
         ({"target": own_note}, {"target": {"card": "a"}}, (400, "bad_request")),
         ({"target": own_note}, {"target": {"note": "b"}}, (422, "validation_error")),
@@ -192,3 +194,33 @@ def test_best_of_is_refused_at_configuration(parrot, desk, step, open_store, sql
         SceneApp(parrot.run(), desk, authenticate=by_header, step=step)
     with pytest.raises(ValueError, match="best_of cannot be the step"):
         RunQueue(open_store(sqlite_url), step=step)
+
+
+async def test_a_message_that_comes_before_the_proposal_declines_it_too(serve, parrot):
+    ann, _ = await serve(sessions=MemorySessionStore())
+    gate = parrot.hold()
+    _, second = [await post(ann, plan(write(text)), session_id="s") for text in ("tea", "jam")]
+    gate.set()
+    assert (await ann.approve(second))["committed"]
+    assert await outcomes(ann) == ["declined", "committed"]
+
+
+async def test_an_old_key_on_another_server_rewrites_no_earlier_turn(serve):
+    store = MemorySessionStore()
+    for text, key in [("refuse", "first"), ("jam", "second"), ("tea", "first")]:
+        ann, _ = await serve(sessions=store, review=False)
+        body = {"request": plan(write(text)), "session_id": "s"}
+        started = await ann.post("/runs", json=body, headers={"idempotency-key": key})
+        await ann.until(started.json()["run_id"], "result")
+    turns = (await ann.read("/sessions/s"))["turns"]
+    assert [turn["revision"] for turn in turns] == [None, 1, 2]
+
+
+async def test_a_step_can_use_the_actor_that_it_is_given(serve, parrot):
+    async def only_granted(run, *given, actor, **options):
+        assert await actor.offered(run) == (Write,)
+        return await invoke(run, *given, actor=actor, **options)
+
+    policy = Policy(ceiling=Grant(operations="*"), default=Grant(operations=[Write]))
+    ann, _ = await serve(policy.authority(new_desk()), policy=policy, step=only_granted)
+    assert (await ann.outcome(write("tea")))["committed"]
