@@ -38,7 +38,6 @@ from sergent.scene.changes import Changes, Transition
 from sergent.scene.paths import ABSENT
 from sergent.scene.steps import Change
 from sergent.scene.table import Table
-from sergent.transaction.step import Step
 from sergent.transaction.targeting import Targeting
 from sergent.transaction.tool import Tool
 from sergent.transaction.toolkit import Toolkit, configure_toolkit
@@ -55,6 +54,7 @@ if TYPE_CHECKING:
     from sergent.run.invoke import commit_patch, invoke_run, run_blocking
     from sergent.transaction.begin import begin
     from sergent.transaction.one_plan import apply_blocking
+    from sergent.transaction.step import Step
     from sergent.transaction.transaction import Transaction
 
 __all__ = [
@@ -119,7 +119,7 @@ __all__ = [
     "run_id_from",
 ]
 
-# These bring in asyncio, which code that only defines Scenes, Operations and Runs does not need.
+# Code that only defines Scenes, Operations and Runs needs none of these. Most bring in asyncio.
 _LOADED_ON_USE = {
     "Commit": "authority.history",
     "Delta": "lifecycle.model_call",
@@ -128,6 +128,7 @@ _LOADED_ON_USE = {
     "RunHandle": "run.handle",
     "RunResult": "lifecycle.result",
     "SharedSceneAuthority": "authority.shared",
+    "Step": "transaction.step",
     "Transaction": "transaction.transaction",
     "apply_blocking": "transaction.one_plan",
     "begin": "transaction.begin",

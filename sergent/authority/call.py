@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
-from sergent.authority.rehearsal import Sight
-from sergent.proposals.context import Effect
-from sergent.proposals.lookup import Citation
+from sergent.authority.rehearsal import Sight, reason_for
+from sergent.errors import Reject
+from sergent.proposals.context import Context, Effect, Inputs, sealed_answer
+from sergent.proposals.lookup import Citation, Found
 from sergent.scene.changes import changes_between
 from sergent.scene.diff import exact_diff
 from sergent.scene.fingerprint import fingerprint
 from sergent.scene.json_form import json_form, json_text, ordered_json_text
 from sergent.scene.paths import ABSENT
+from sergent.scene.shapes import fork
 from sergent.scene.steps import Step
 from sergent_observability import RunError
 
@@ -55,6 +57,30 @@ class Call(NamedTuple):
     def is_planned(self) -> bool:
         """Whether it is one of the Operations that will be committed."""
         return self.kind == "operation" and self.error is None
+
+
+def looked_up(call: Call, scene: Any, inputs: Inputs) -> Call:
+    """A lookup into the Scene, answered on a fork of `scene`."""
+    seen = fork(scene)
+    try:
+        answer = fork(call.request).read(seen, Context(inputs, seen, "view"))
+    except (Reject, KeyError) as error:
+        return refused(call, error)
+    return answered(call, answer)
+
+
+def answered(call: Call, answer: object) -> Call:
+    value, citations = (
+        (answer.value, answer.citations) if isinstance(answer, Found) else (answer, ())
+    )
+    return call._replace(value=sealed_answer(value, call.name), citations=citations)
+
+
+def refused(call: Call, error: Exception) -> Call:
+    """`call`, refused for the reason that `error` gives. If it gives none, it is raised."""
+    if (reason := reason_for(error, call.request)) is None:
+        raise error
+    return call._replace(error=RunError(str(getattr(error, "kind", Reject.kind)), reason))
 
 
 def text_of(call: Call) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from sergent.authority.call import NOT_ALLOWED, Call, digest_of
+from sergent.authority.call import NOT_ALLOWED, Call, digest_of, looked_up, refused
 from sergent.authority.rehearsal import (
     REFUSALS,
     Invariants,
@@ -19,12 +19,10 @@ from sergent.authority.rehearsal import (
     admit_one,
     new_scene,
     operation_id,
-    reason_for,
     settle_draft,
 )
 from sergent.errors import Conflict, Reject
-from sergent.proposals.context import Context, Effect, Inputs, sealed_answer
-from sergent.proposals.lookup import Found
+from sergent.proposals.context import Context, Effect, Inputs
 from sergent.proposals.operation import Operation
 from sergent.scene.diff import settle
 from sergent.scene.shapes import fork
@@ -123,30 +121,6 @@ class ToldOtherwise(Conflict):
         what = "The view" if is_view else f"The answer to call {index + 1} ({call.name})"
         super().__init__(f"{what} has changed since it was given. Start again.")
         self.call = {"index": None if is_view else index, "call": call.name}
-
-
-def looked_up(call: Call, scene: Any, inputs: Inputs) -> Call:
-    """A lookup into the Scene, answered on a fork of `scene`."""
-    seen = fork(scene)
-    try:
-        answer = fork(call.request).read(seen, Context(inputs, seen, "view"))
-    except (Reject, KeyError) as error:
-        return refused(call, error)
-    return answered(call, answer)
-
-
-def answered(call: Call, answer: object) -> Call:
-    value, citations = (
-        (answer.value, answer.citations) if isinstance(answer, Found) else (answer, ())
-    )
-    return call._replace(value=sealed_answer(value, call.name), citations=citations)
-
-
-def refused(call: Call, error: Exception) -> Call:
-    """`call`, refused for the reason that `error` gives. If it gives none, it is raised."""
-    if (reason := reason_for(error, call.request)) is None:
-        raise error
-    return call._replace(error=RunError(str(getattr(error, "kind", Reject.kind)), reason))
 
 
 def rehearsal_of(base: Any, calls: Iterable[Call]) -> Rehearsal:

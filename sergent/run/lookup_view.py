@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from sergent.authority.call import Call
-from sergent.authority.stepwise import looked_up
+from sergent.authority.call import Call, looked_up
 from sergent.proposals.context import Context
 from sergent.proposals.decoding import decoder_for
 from sergent.proposals.lookup import Lookup, OutsideLookup

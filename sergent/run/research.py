@@ -6,8 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from sergent.authority.call import Call
-from sergent.authority.stepwise import looked_up
+from sergent.authority.call import Call, looked_up
 from sergent.errors import Failure
 from sergent.ids import random_id
 from sergent.lifecycle.facts import Facts

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
-from sergent.authority.call import Call
+from sergent.authority.call import Call, answered, refused
 from sergent.authority.rehearsal import Sight
-from sergent.authority.stepwise import answered, refused
 from sergent.errors import Reject
 from sergent.proposals.context import Context, Inputs
 from sergent.proposals.lookup import OutsideLookup

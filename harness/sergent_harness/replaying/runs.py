@@ -8,8 +8,7 @@ from typing import Any
 import anyio
 
 import sergent as sg
-from sergent.authority.call import text_of
-from sergent.authority.stepwise import looked_up
+from sergent.authority.call import looked_up, text_of
 from sergent.policy.narrowing import offering
 from sergent.proposals.decoding import decoder_for
 from sergent.run.configured import AnyRun
