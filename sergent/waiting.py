@@ -30,7 +30,7 @@ _SCOPE_CLASSES: dict[type, type[anyio.CancelScope]] = {}
 
 
 def new_cancel_scope() -> anyio.CancelScope:
-    """`anyio.CancelScope()`, which spends half its time finding out which loop is running."""
+    """`anyio.CancelScope()`, without finding out each time which async library is running."""
     if (loop := asyncio._get_running_loop()) is None:
         return anyio.CancelScope()
     if type(loop) not in _SCOPE_CLASSES:

@@ -22,7 +22,7 @@ from sergent.proposals.operation import Operation
 from sergent.scene.changes import Changes, changes_between
 from sergent.scene.shapes import fork
 from sergent.scene.steps import Step, apply_changes, inverse
-from sergent.tuples import make
+from sergent.tuples import new_tuple
 from sergent.waiting import Signal
 
 S = TypeVar("S")
@@ -157,7 +157,7 @@ class Committer:
                     judged.append(PendingCommit(write, head, checked, transaction))
                     refuse_if_any(problems_from(guard, judged[-1]), "A guard refused the commit")
             after = Version(checked.after, head.revision + 1, head.scene_id, head.origin)
-            entry = make(
+            entry = new_tuple(
                 Entry,
                 (
                     after.revision,
@@ -172,7 +172,7 @@ class Committer:
                     write.undoes,
                 ),
             )
-            made = make(Committed, (entry, head, after, False))
+            made = new_tuple(Committed, (entry, head, after, False))
             return entry, after
 
         try:

@@ -32,7 +32,7 @@ from sergent.scene.json_keys import path_from_json
 from sergent.scene.paths import value_at
 from sergent.scene.sealing import seal
 from sergent.scene.shapes import fork
-from sergent.tuples import make
+from sergent.tuples import new_tuple
 
 
 def check_patch(
@@ -49,7 +49,7 @@ def check_patch(
     moved = head.revision != draft.base.revision
     if not (moved or stored):
         after, changes, effects, _, _ = patch._rehearsal
-        return make(Checked, ("exact", after, changes, effects, draft.plan, draft.wire))
+        return new_tuple(Checked, ("exact", after, changes, effects, draft.plan, draft.wire))
     with _moving_on(committer, draft.base, head):
         draft, replay = _rebase(committer, rules, patch, head, shown=stored or approved)
     return Checked("rebased" if moved else "exact", *replay[:3], draft.plan, draft.wire)

@@ -24,7 +24,7 @@ from sergent.scene.equality import same
 from sergent.scene.shapes import children, fork, shape_of
 from sergent.scene.steps import Step
 from sergent.scene.validation import SceneType
-from sergent.tuples import make
+from sergent.tuples import new_tuple
 
 Plan = tuple["Operation[Any]", ...]
 REFUSALS = (Reject, KeyError, ValidationError)
@@ -156,13 +156,13 @@ def rehearse(
         start, (after, changes) = after, settle_draft(binding, after, scene)
         effects += emitted
         if not commutes:
-            bound.append(make(Stretch, (start, after, changes)))
+            bound.append(new_tuple(Stretch, (start, after, changes)))
             bound_effects += emitted
     if on_end:
         on_end(scene)
     if start is not base:
         after, changes = settle(base, after)
-    return make(Rehearsal, (after, changes, tuple(effects), bound, bound_effects))
+    return new_tuple(Rehearsal, (after, changes, tuple(effects), bound, bound_effects))
 
 
 def settle_draft(
@@ -184,13 +184,17 @@ def new_scene(rules: PlanRules, operation: Operation[Any], returned: object) -> 
     return returned
 
 
-def verify(binding: Sequence[Invariants], before: Any, after: Any, changes: Sequence[Step]) -> None:
-    """Validate sealed `after`, then run every check on a Transition of its own."""
+def validate_types(binding: Sequence[Invariants], before: Any, after: Any) -> None:
     validated = None
     for scene_type, _ in binding:
         if scene_type.annotation != validated:
             scene_type.validate(after, before)
             validated = scene_type.annotation
+
+
+def verify(binding: Sequence[Invariants], before: Any, after: Any, changes: Sequence[Step]) -> None:
+    """Validate sealed `after`, then run every check on a Transition of its own."""
+    validate_types(binding, before, after)
     problems: list[str] = []
     for _, checks in binding:
         for check in checks:

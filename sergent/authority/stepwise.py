@@ -20,6 +20,7 @@ from sergent.authority.rehearsal import (
     new_scene,
     operation_id,
     settle_draft,
+    validate_types,
 )
 from sergent.errors import Conflict, Reject
 from sergent.proposals.context import Context, Effect, Inputs
@@ -27,7 +28,8 @@ from sergent.proposals.operation import Operation
 from sergent.scene.diff import settle
 from sergent.scene.shapes import fork
 from sergent.scene.steps import apply_changes
-from sergent.tuples import make
+from sergent.scene.validators import FIELDS_ONLY
+from sergent.tuples import new_tuple
 from sergent_observability import RunError
 
 
@@ -62,11 +64,7 @@ class Stepwise(NamedTuple):
             if (returned := own.apply(scene, context)) is not None:
                 scene = new_scene(rules, operation, returned)
             after, changes = settle_draft(self.binding, before, scene)
-            validated = None
-            for scene_type, _ in self.binding:
-                if scene_type.annotation != validated:
-                    scene_type.validate_fields(after, before)
-                    validated = scene_type.annotation
+            _validate_fields(self.binding, before, after)
             if rules.sight:
                 rules.sight.refuse_hidden(before, changes)
         except REFUSALS as error:
@@ -74,7 +72,7 @@ class Stepwise(NamedTuple):
             # Or a hidden row could be told from one that is not there.
             return call._replace(error=RunError(Reject.kind, NOT_ALLOWED)) if rules.sight else call
         answer = context._reported, (), None, before, after, changes, tuple(effects)
-        return make(Call, (*call[:5], *answer, rules.sight, call.told, None))
+        return new_tuple(Call, (*call[:5], *answer, rules.sight, call.told, None))
 
     def replay(
         self, calls: Iterable[Call], *, compare: bool, only_needed: bool = False
@@ -111,6 +109,15 @@ class Stepwise(NamedTuple):
             kind=error.kind,
             metadata=about | {"operation_id": operation_id(self.inputs.run_id, call.place)},
         )
+
+
+def _validate_fields(binding: Sequence[Invariants], before: Any, after: Any) -> None:
+    """Without the validators of whole records, which work under way may break."""
+    token = FIELDS_ONLY.set(True)
+    try:
+        validate_types(binding, before, after)
+    finally:
+        FIELDS_ONLY.reset(token)
 
 
 class ToldOtherwise(Conflict):

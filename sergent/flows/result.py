@@ -36,5 +36,9 @@ class FlowResult(Generic[S, I]):
         return total_usage(self.runs)
 
 
+def decided_by(result: RunResult[S, I], runs: Iterable[RunResult[Any, Any]]) -> FlowResult[S, I]:
+    return FlowResult(result=result, runs=tuple(runs), citations=result.citations)
+
+
 Step = Callable[..., Awaitable[FlowResult[Any, Any]]]
 """Anything that is called like `invoke`: with a Run, a Scene, a request and options."""

@@ -7,7 +7,7 @@ import anyio.lowlevel
 
 from sergent.authority.shared import SharedSceneAuthority
 from sergent.authority.snapshot import Snapshot
-from sergent.flows.result import FlowResult
+from sergent.flows.result import FlowResult, decided_by
 from sergent.flows.scope import flow
 from sergent.policy import Actor
 from sergent.policy.caller import NOBODY, Caller
@@ -39,8 +39,7 @@ async def invoke(
         await anyio.lowlevel.checkpoint_if_cancelled()
         async with joined() as group:
             handle = await caller.start(run, scene, request, task_group=group, **options)
-    result = handle.result.result()
-    return FlowResult(result=result, runs=whole.runs, citations=result.citations)
+    return decided_by(handle.result.result(), whole.runs)
 
 
 def caller_for(actor: object) -> Caller:

@@ -16,7 +16,7 @@ from sergent.authority.snapshot import Version
 from sergent.errors import Failure
 from sergent.lifecycle.life import Lifecycle
 from sergent.lifecycle.repeats import RunIdUse, refuse_other_work, with_proposal
-from sergent.tuples import make
+from sergent.tuples import new_tuple
 
 Approve = Callable[[Preview[Any]], bool | Awaitable[bool]]
 
@@ -53,7 +53,7 @@ async def commit_rehearsed(
         if not patch._is_of_one_plan_run:
             metadata = with_proposal(metadata, rules, patch._draft)
         made = committer.commit(
-            make(Write, (writer, run_id, metadata, check, patch, approved, None))
+            new_tuple(Write, (writer, run_id, metadata, check, patch, approved, None))
         )
         if isinstance(made, Repeat) and (use != "request" or stored):
             refuse_other_work(made, rules, patch._draft, use)

@@ -13,7 +13,7 @@ from sergent.models.request import ModelRequest
 from sergent.models.usage import Usage, usage_of
 from sergent.proposals.limits import Limits
 from sergent.proposals.strict_json import check_size, parse_object
-from sergent.tuples import make
+from sergent.tuples import new_tuple
 from sergent.waiting import Signal
 from sergent_observability import RunError, Stage
 
@@ -92,7 +92,9 @@ class ModelCall:
     def _end_attempt(self, error: RunError | None, reply: ModelReply | None) -> None:
         if self._open:
             now = time.monotonic()
-            self.attempts.append(make(Attempt, (self._attempt_began or now, now, error, reply)))
+            self.attempts.append(
+                new_tuple(Attempt, (self._attempt_began or now, now, error, reply))
+            )
             self._attempt_began, self._streamed, self.reply = None, False, reply
 
     async def ask(self, client: ModelClient, limits: Limits) -> dict[str, Any]:

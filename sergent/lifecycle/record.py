@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import time
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -188,10 +188,6 @@ def _event(facts: Facts, event: Event) -> Json:
     return told
 
 
-def _planned(base: Version, wire: Sequence[Mapping[str, Any]]) -> Json:
-    return _captured({"derived_execution_plan": {"base": _identity(base), "steps": wire}})
-
-
 def _output(facts: Facts, step: str) -> Json | None:
     inputs, draft = facts.inputs, facts.draft
     if step == "process_input" and facts.base:
@@ -207,7 +203,8 @@ def _output(facts: Facts, step: str) -> Json | None:
             else _captured({"derived_intent": intent["value"], "flow": flow})
         )
     if step == "execution_plan" and draft:
-        return _planned(draft.base, draft.wire)
+        plan = {"base": _identity(draft.base), "steps": draft.wire}
+        return _captured({"derived_execution_plan": plan})
     if step == "patch" and draft:
         evidence: Json = {"compiled_patch": patch_summary(draft)}
         if facts.error and facts.error.kind == "patch_validation" and facts.stage == "patch":

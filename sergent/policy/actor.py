@@ -146,8 +146,7 @@ class Actor(Caller):
 
     async def needs_approval(self, patch: Patch[Any]) -> bool:
         """Whether the lack of an approval is what keeps this principal from committing it."""
-        judge = partial(self._rules.patch_refusal, self._principal, patch)
-        refusal = await self._rules.store._do(judge)
+        refusal = await self._refusal_of(patch)
         return refusal is not None and refusal.kind == "approval_required"
 
     async def approve(self, authority: SharedSceneAuthority[S], patch: Patch[S]) -> None:
@@ -235,15 +234,21 @@ class Actor(Caller):
             refusal = Forbidden("The Patch was made for another Scene.")
             await self._deny(refusal, scene_id=authority.scene_id, run_id=patch.run_id)
 
-    async def _may_resume(self, patch: Patch[Any]) -> None:
+    async def _refusal_of(self, patch: Patch[Any]) -> Forbidden | None:
         judge = partial(self._rules.patch_refusal, self._principal, patch)
-        refusal = await self._rules.store._do(judge)
+        return await self._rules.store._do(judge)
+
+    async def _may_resume(self, patch: Patch[Any]) -> None:
+        refusal = await self._refusal_of(patch)
         if refusal and refusal.kind != "approval_required":  # which can wait for the commit
             await self._deny(refusal, scene_id=patch.scene_id, **facts_of(patch))
 
     async def _has_declined(self, digest: str) -> bool:
+        return await self._has_verdict("declined", digest)
+
+    async def _has_verdict(self, verdict: Verdict, digest: str) -> bool:
         verdicts = await self._rules.store._do(partial(verdicts_on, digest, self._principal.tenant))
-        return any(each.decision == "declined" for each in verdicts)
+        return any(each.decision == verdict for each in verdicts)
 
     async def _offer(
         self, run: PlanCapableRun[S, Any] | Toolkit[S], warrant: Warrant
@@ -262,8 +267,7 @@ class Actor(Caller):
         ask = self._gate(approve, always=has_refusals)
 
         async def unless_approved(preview: Preview[S]) -> object:
-            about = partial(verdicts_on, preview.digest, self._principal.tenant)
-            if any(each.decision == "approved" for each in await self._rules.store._do(about)):
+            if await self._has_verdict("approved", preview.digest):
                 return True  # so it is held to what was shown, and the guard weighs the approval
             return await ask(preview) if ask else NOT_ASKED
 

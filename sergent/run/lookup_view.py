@@ -30,25 +30,25 @@ class LookupRounds(NamedTuple):
     """What the model gives in a round: a list of lookups."""
     most: int
 
+    def decode(self, wire: Mapping[str, Any]) -> Call:
+        reply: Any = decoder_for(self.reply_type).decode({"lookups": [wire]}, "The lookup")
+        return call_for(reply.lookups[0])
+
 
 class LookupView:
     def __init__(self, view: View[Any] | None, rounds: LookupRounds) -> None:
         self._view = view
-        self._reply_type = rounds.reply_type
+        self._rounds = rounds
         if view is not None:  # a stored Patch finds its Target's type in the view's annotations
             functools.update_wrapper(self, view, updated=())
 
     def __call__(self, scene: Any, context: Context[Any]) -> str:
         shown = scene if self._view is None else self._view(fork(scene), context)
         lines = [view_text(shown, context)]
-        if asked := [self._decode(wire) for wire in context.metadata.get(ASKED, ())]:
+        if asked := [self._rounds.decode(wire) for wire in context.metadata.get(ASKED, ())]:
             lines += ["Looked up in the state:"]
             lines += [report(looked_up(call, scene, context._inputs)) for call in asked]
         return "\n".join(filter(None, lines))
-
-    def _decode(self, wire: Mapping[str, Any]) -> Call:
-        reply: Any = decoder_for(self._reply_type).decode({"lookups": [wire]}, "The lookup")
-        return call_for(reply.lookups[0])
 
 
 def call_for(lookup: Lookup) -> Call:

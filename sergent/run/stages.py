@@ -27,7 +27,7 @@ from sergent.scene.shapes import fork
 from sergent.transaction.one_plan import rehearse_plan
 from sergent.transaction.opening import choose_target, read_base
 from sergent.transaction.view import render_view
-from sergent.tuples import make
+from sergent.tuples import new_tuple
 from sergent_observability import Stage
 
 
@@ -80,7 +80,7 @@ class Stages:
         else:
             call, reply = await self._ask(planning.phase, "plan_call", view)
             plan = call.proposal = planning.toolkit._rules.decoder.decode(reply)
-            draft = make(Draft, (base, facts.inputs, plan, reply["operations"], None, 0))
+            draft = new_tuple(Draft, (base, facts.inputs, plan, reply["operations"], None, 0))
             rehearse_plan(planning.toolkit, life, self._committer, draft, view)
         if facts.patch and self._commits:
             rules = planning.toolkit._rules
@@ -137,7 +137,7 @@ class Stages:
                 )
             intent = call.proposal = source.decoder.decode(reply, source.decoder.name)
         run_id, request, now, metadata, target, _ = facts.inputs
-        facts.inputs = make(Inputs, (run_id, request, now, metadata, target, intent))
+        facts.inputs = new_tuple(Inputs, (run_id, request, now, metadata, target, intent))
         self._life.enter("intent")
         if source.check:
             with in_hook:

@@ -18,7 +18,7 @@ from sergent.scene.sealing import check_classes, uncopyable
 from sergent.scene.shapes import ATOMS, REFUSED, SHAPES, Shape, fork, fork_key, shape_of
 from sergent.scene.steps import Change, Move, Place, SetEdit, Step
 from sergent.scene.table import Table, held_key, key_ranges, next_row_keys, touched_rows
-from sergent.tuples import make
+from sergent.tuples import new_tuple
 
 S = TypeVar("S")
 _LARGE_SET = 16
@@ -91,7 +91,7 @@ class _Diff:
                     return self._set(shape, before, draft, path)
                 return self._list(shape, before, draft, path)
         after = draft if type(draft) in ATOMS else _sealed(draft, path)
-        self.steps.append(make(Change, (path, before, after)))
+        self.steps.append(new_tuple(Change, (path, before, after)))
         return after
 
     def _replace(self, before: Any, draft: Any, path: Path) -> Any:

@@ -179,14 +179,12 @@ class Table(MutableMapping[K, V]):
         )
 
 
-# A dict's views can be reversed, and those of `collections.abc` cannot.
-
-
 class _LiveView:
     def __reduce__(self) -> NoReturn:
         raise TypeError("As with a dict, a view of a Table cannot be copied. Make a list of it.")
 
 
+# A dict's views can be reversed, and those of `collections.abc` cannot.
 class _Keys(_LiveView, KeysView[K]):
     def __reversed__(self: Any) -> Iterator[K]:
         yield from reversed(self._mapping)

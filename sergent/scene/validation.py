@@ -82,14 +82,6 @@ class SceneType:
             message = f"Invalid value at {describe(invalid.path)}: {invalid.problem}"
             raise InvalidScene(message, metadata={"verification_issues": [message]}) from None
 
-    def validate_fields(self, after: object, before: object) -> None:
-        """As `validate`, less the validators of whole records, which work under way may break."""
-        token = FIELDS_ONLY.set(True)
-        try:
-            self.validate(after, before)
-        finally:
-            FIELDS_ONLY.reset(token)
-
 
 def _rule(annotation: Any, config: Config) -> Rule:
     origin, arguments = get_origin(annotation), get_args(annotation)

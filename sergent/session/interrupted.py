@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sergent.authority.shared import SharedSceneAuthority
-from sergent.flows.result import FlowResult
+from sergent.flows.result import FlowResult, decided_by
 from sergent.lifecycle.result import RunResult
 from sergent.policy.caller import Caller
 from sergent.run.configured import AnyRun
@@ -47,4 +47,4 @@ async def after_cancelling(
             handle.cancel()
         result = await handle
         runs = (*runs, result)
-    return FlowResult(result=result, runs=tuple(runs), citations=result.citations)
+    return decided_by(result, runs)

@@ -12,7 +12,7 @@ from pydantic import BaseModel, PlainSerializer, PlainValidator
 from sergent.authority.call import text_of
 from sergent.errors import InvalidPatch, Reject
 from sergent.flows.recap import Recap, as_messages, recap_of
-from sergent.flows.result import FlowResult, total_usage
+from sergent.flows.result import FlowResult, decided_by, total_usage
 from sergent.lifecycle.result import RunResult
 from sergent.models.request import Message
 from sergent.models.usage import Usage
@@ -129,8 +129,7 @@ def cut_short(
     found_chars: int,
 ) -> Turn:
     if result := deciding(runs, scene_id):
-        made = FlowResult(result=result, runs=tuple(runs), citations=result.citations)
-        return completed(turn, made, found_chars)
+        return completed(turn, decided_by(result, runs), found_chars)
     outcome = "failed" if isinstance(error, Exception) else "cancelled"
     ending = {"outcome": "refused" if isinstance(error, Reject) else outcome, "message": str(error)}
     return turn.model_copy(update=ending | {"usage": total_usage(runs)})

@@ -15,6 +15,7 @@ from sergent.lifecycle.blocking import block_on
 from sergent.lifecycle.committing import commit_rehearsed
 from sergent.lifecycle.facts import Facts
 from sergent.lifecycle.life import Lifecycle
+from sergent.lifecycle.repeats import RunIdUse
 from sergent.lifecycle.result import RunResult
 from sergent.proposals.hooks import in_hook, refuse_inside_hook
 from sergent.proposals.limits import exceeded
@@ -96,7 +97,7 @@ def apply_blocking(
         if plan:
             draft = Draft(version, facts.inputs, plan, [wire_form(each) for each in plan])
             rehearse_plan(toolkit, life, committer, draft, None)
-            use: Any = "operations" if run_id else "new"
+            use: RunIdUse = "operations" if run_id else "new"
             await commit_rehearsed(life, committer, toolkit._rules, None, use)
 
     block_on(lambda: life.drive(stages))

@@ -19,7 +19,7 @@ from sergent.proposals.hooks import in_hook
 from sergent.proposals.limits import exceeded
 from sergent.transaction.opening import binding_of
 from sergent.transaction.toolkit import Toolkit
-from sergent.tuples import make
+from sergent.tuples import new_tuple
 from sergent_observability import RunError
 
 
@@ -39,7 +39,7 @@ class Work:
     async def make(self, call: Call) -> Call:
         """Answer a call, unless it is refused already, and add it to the work."""
         started_at = time.monotonic()
-        call = make(Call, (*call[:3], self._next_number, self._next_place, *call[5:]))
+        call = new_tuple(Call, (*call[:3], self._next_number, self._next_place, *call[5:]))
         if call.is_planned and self._operations >= self._kit.limits.max_operations:
             full = exceeded(
                 self._kit.limits,
@@ -155,7 +155,9 @@ class Work:
         self, action: Literal["made", "resumed", "dropped", "failed"], call: Call, started_at: float
     ) -> None:
         stage_index = len(self._facts.stages) - 1
-        self._journal.append(make(Event, (action, call, started_at, time.monotonic(), stage_index)))
+        self._journal.append(
+            new_tuple(Event, (action, call, started_at, time.monotonic(), stage_index))
+        )
 
 
 def problems_in(refusals: Iterable[Reject]) -> list[str]:

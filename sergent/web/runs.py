@@ -1,7 +1,6 @@
 """The Runs that clients have started. Each is a task of its own, so no client can hold one up."""
 
 import asyncio
-import copy
 import inspect
 import json
 from collections.abc import Callable
@@ -94,7 +93,7 @@ class Runs:
         is_new = served is None
         if served is None:
             give_back = self._quota.take(viewer.principal)
-            served = ServedRun(run_id, viewer, asked, self._authority)
+            served = ServedRun(run_id, viewer, kept, self._authority)
             for earlier in self.live(viewer) if within else ():
                 if earlier.asked.session_id == asked.session_id:
                     earlier.supersede()
@@ -132,7 +131,7 @@ class Runs:
                 raise bad_request("This app takes no Target. Leave it out, or give it target=.")
             return None
         try:
-            target = self._target(copy.deepcopy(given), principal)
+            target = self._target(given, principal)
             return await target if inspect.isawaitable(target) else target
         except Failure:
             raise

@@ -41,7 +41,7 @@ class ServedRun:
         self, run_id: str, viewer: Viewer, asked: Asked, authority: SharedSceneAuthority[Any]
     ) -> None:
         self.run_id = run_id
-        self.asked = asked.kept()
+        self.asked = asked
         self.owner = viewer.principal
         self.job: Job | None = Job(run_id, authority, viewer.actor, self._begin)
         self.events: list[tuple[str, Json]] = []

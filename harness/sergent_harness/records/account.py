@@ -91,7 +91,7 @@ def remark(step: Step) -> str:
 
 def is_undecoded(step: Step) -> bool:
     """Whether a step failed on its reply, which is then the evidence."""
-    # A round has the plan so far as its output, whatever became of its reply.
+    # The last round has the plan as its output, whatever became of its reply.
     call = step.model_call
     return bool(step.error and call and (step.output is None or not call.payloads.parsed_proposal))
 

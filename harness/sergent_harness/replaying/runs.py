@@ -10,9 +10,7 @@ import anyio
 import sergent as sg
 from sergent.authority.call import looked_up, text_of
 from sergent.policy.narrowing import offering
-from sergent.proposals.decoding import decoder_for
 from sergent.run.configured import AnyRun
-from sergent.run.lookup_view import call_for
 from sergent_harness.outside_answers import NO_ANSWER, answering, recorded_answers
 from sergent_harness.playback import Playback, recorded_replies
 from sergent_harness.records.recorded import RecordedRun
@@ -87,9 +85,8 @@ def _compare_lookups(run: AnyRun, recorded: RecordedRun, result: sg.RunResult[An
             continue
         text: object = sg.ABSENT
         with suppress(Exception):  # the Run's view has met the same, and the outcome tells of it
-            asked: Any = decoder_for(rounds.reply_type).decode({"lookups": [call.call]}, "")
             inputs = facts.inputs._replace(intent=None)
-            text = text_of(looked_up(call_for(asked.lookups[0]), facts.base.value, inputs))
+            text = text_of(looked_up(rounds.decode(call.call), facts.base.value, inputs))
         if text != call.text:
             yield "answer", (f"lookup {number} ({call.name})", call.text, text)
 
