@@ -24,10 +24,13 @@ def die_at_gate(cluster, worker, request):
     cluster.open_gates()
 
 
-def turns_of(cluster):
+def session_of(cluster):
     run = sg.configure_plan_capable_run(Board, model=ScriptedModel(), operations=[Add])
-    session = Session(run, cluster.board, session_id="s", store=SqlSessionStore(cluster.store))
-    return anyio.run(session.history)
+    return Session(run, cluster.board, session_id="s", store=SqlSessionStore(cluster.store))
+
+
+def turns_of(cluster):
+    return anyio.run(session_of(cluster).history)
 
 
 @pytest.mark.parametrize(("gate", "again"), [("model", [4]), ("guard", []), ("committed", [])])
@@ -74,6 +77,18 @@ def test_a_turn_is_kept_once_through_a_crash(cluster, gate):
         (request, 2, 2),
     ]
     assert {(turn.message, turn.usage.calls) for turn in turns_of(cluster)} == {("Added.", 4)}
+
+
+def test_a_turn_whose_worker_is_stopped_is_paid_for_once(cluster):
+    run_id, worker = cluster.submit("model:5", run="rounds", session_id="s"), cluster.start("a")
+    cluster.wait_at_gate("model:5")
+    worker.terminate()
+    worker.join()
+    assert [turn.outcome for turn in turns_of(cluster)] == ["unfinished"]
+    cluster.open_gates()
+    cluster.start("a")
+    assert cluster.result(run_id).committed
+    assert anyio.run(session_of(cluster).usage).calls == 4
 
 
 def test_cancelling_a_turn_frees_its_session(cluster):

@@ -7,9 +7,11 @@ import pytest
 
 import sergent as sg
 from sergent.distributed import Outcome, RunQueue
+from sergent.flows import lookup_reply, with_lookups
 from sergent.policy import Grant, Policy, Principal, SqlPolicyStore
 from sergent.session import Session, SqlSessionStore
-from tests.stores.board import adding, board, open_board
+from sergent.testing import ScriptedModel
+from tests.stores.board import Add, Board, adding, board, open_board
 
 pytestmark = pytest.mark.slow
 
@@ -65,3 +67,38 @@ def test_the_end_of_a_turn_waits_out_an_outage(store, monkeypatch):
     session = Session(run, shared, session_id="s", store=SqlSessionStore(store))
     assert [turn.outcome for turn in anyio.run(session.history)] == ["committed"]
     assert (anyio.run(session.usage).calls, outages) == (1, [])
+
+
+def down_at_the_first_commit(store, outages):
+    def guard(commit):
+        if commit.patch and outages:
+            raise outages.pop()
+
+    return open_board(store, guards=[guard])
+
+
+def test_a_turn_that_is_taken_again_after_an_outage_is_paid_for_once(store):
+    outages = [sg.Failure("It is down.", kind="store_unavailable")]
+    run, shared = adding(1), down_at_the_first_commit(store, outages)
+    with working(store, run, shared) as outcome:
+        assert outcome(session_id="s").committed
+    session = Session(run, shared, session_id="s", store=SqlSessionStore(store))
+    assert (anyio.run(session.usage).calls, outages) == (1, [])
+
+
+def test_a_reply_is_not_reused_once_a_lookup_before_it_answers_otherwise(store):
+    outages = [sg.Failure("It is down.", kind="store_unavailable")]
+
+    class Due(sg.SceneLookup[Board]):
+        """What is due. Its answer changes between attempts, as after a deployment."""
+
+        def read(self, scene, context):
+            return 1 if outages else 2
+
+    asks, ready = lookup_reply(Due()), lookup_reply()
+    model = ScriptedModel(asks, ready, [Add(amount=1)], ready, [Add(amount=2)])
+    run = with_lookups(adding().evolve(model=model), [Due])
+    shared = down_at_the_first_commit(store, outages)
+    with working(store, run, shared) as outcome:
+        assert outcome().committed
+    assert (shared.read().scene.total, len(model.requests)) == (2, 5)

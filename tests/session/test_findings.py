@@ -3,12 +3,13 @@
 import json
 from pathlib import Path
 
+import anyio
 import pytest
 
 import sergent as sg
 from sergent.session import MemorySessionStore, Session
 from sergent.testing import ScriptedModel, finish, give_up
-from tests.policy.bank import NOTE, Bank, new_authority, prompt_of, run_on
+from tests.policy.bank import NOTE, Bank, new_authority, new_bank, prompt_of, run_on
 
 pytestmark = pytest.mark.anyio
 
@@ -54,6 +55,16 @@ async def test_a_later_turn_knows_what_was_found_reported_and_said():
 async def test_a_value_reported_by_work_that_was_given_up_is_not_kept():
     run = teller([Statement(lines=1), Open()], give_up("I cannot."))
     turn = (await Session(run, new_authority()).chat("Open one")).turn
+    assert [each["answer"] for each in turn.found] == ["entry end"]
+
+
+async def test_a_turn_whose_commit_wins_over_its_callers_cancellation_keeps_what_it_found():
+    with anyio.CancelScope() as scope:
+        bank = sg.SharedSceneAuthority(new_bank(), guards=[lambda commit: scope.cancel()])
+        session = Session(teller([Statement(lines=1)], finish("Noted.", NOTE)), bank)
+        await session.chat("Note it")
+    [turn] = await session.history()
+    assert (scope.cancelled_caught, turn.outcome) == (True, "committed")
     assert [each["answer"] for each in turn.found] == ["entry end"]
 
 
