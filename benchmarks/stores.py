@@ -28,7 +28,7 @@ import sergent as sg
 from benchmarks.interleave import report
 from benchmarks.workload import PROMPT, Script, TableBoard, configure, make_cards
 from sergent.stores import SqlStore
-from sergent.stores.log import ROW_COST
+from sergent.stores.log.statements import ROW_COST
 from tests.postgres import Postgres, find_binaries
 
 SCALE = 10 if "--quick" in sys.argv else 1

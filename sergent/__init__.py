@@ -35,7 +35,9 @@ from sergent.run.configured import (
     configure_plan_capable_run,
 )
 from sergent.scene.changes import Changes, Transition
+from sergent.scene.markers import Generated, Index
 from sergent.scene.paths import ABSENT
+from sergent.scene.query import Contains, Range
 from sergent.scene.steps import Change
 from sergent.scene.table import Table
 from sergent.transaction.targeting import Targeting
@@ -64,6 +66,7 @@ __all__ = [
     "Citation",
     "Commit",
     "Conflict",
+    "Contains",
     "Context",
     "Decision",
     "Delta",
@@ -71,8 +74,10 @@ __all__ = [
     "Effect",
     "Failure",
     "Found",
+    "Generated",
     "HistoryExpired",
     "Image",
+    "Index",
     "IntentOnlyRun",
     "IntentSource",
     "InvalidPatch",
@@ -89,6 +94,7 @@ __all__ = [
     "PlanCapableRun",
     "Preview",
     "Progress",
+    "Range",
     "Reject",
     "RunError",
     "RunFailed",

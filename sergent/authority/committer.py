@@ -14,6 +14,7 @@ from sergent.authority.patch import Patch
 from sergent.authority.rehearsal import Invariants, Plan
 from sergent.authority.rows import Patterns
 from sergent.authority.snapshot import Version
+from sergent.authority.source import SourceLedger
 from sergent.authority.turn import Turn
 from sergent.errors import Failure, HistoryExpired
 from sergent.proposals.context import Effect
@@ -66,9 +67,15 @@ class Repeat(NamedTuple):
 
     revision: int
     ledger: Ledger
+    source: SourceLedger | None
 
     def rebuilt(self) -> Committed:
         """This may cost as much as the whole Scene, so call it outside the turn."""
+        if self.source:
+            head, [past] = self.source.head(), self.source.past(self.revision - 1, self.revision)
+            before = head._replace(value=past.before, revision=self.revision - 1)
+            after = head._replace(value=past.after, revision=self.revision)
+            return Committed(past.entry, before, after, repeated=True)
         [entry] = self.ledger.entries(self.revision - 1, self.revision)
         after = self.ledger.at(self.revision)
         value = apply_changes(after.value, inverse(entry.changes))
@@ -130,8 +137,11 @@ class Committer:
         guards: Sequence[Callable[[PendingCommit[Any]], Problems]],
         rows: Patterns,
         poll_seconds: float | None,
+        source: SourceLedger | None,
     ) -> None:
         self.ledger = ledger
+        self.source = source
+        """The ledger again, if other programs write to the Scene too."""
         self.scene_id = scene_id
         self.first_revision = first_revision
         self.policy = policy
@@ -156,7 +166,12 @@ class Committer:
                 for guard in self._guards:
                     judged.append(PendingCommit(write, head, checked, transaction))
                     refuse_if_any(problems_from(guard, judged[-1]), "A guard refused the commit")
-            after = Version(checked.after, head.revision + 1, head.scene_id, head.origin)
+            value, changes = checked.after, checked.changes
+            if self.source:
+                value, changes = self.source.write(head, value, changes)
+            after = Version(
+                value, head.revision + 1, head.scene_id, head.origin, None, head.fetches
+            )
             entry = new_tuple(
                 Entry,
                 (
@@ -165,7 +180,7 @@ class Committer:
                     write.writer,
                     checked.kind,
                     datetime.now(UTC),
-                    checked.changes,
+                    changes,
                     checked.effects,
                     checked.wire,
                     write.metadata,
@@ -196,7 +211,7 @@ class Committer:
         return None if revision is None else self._repeat_of(revision)
 
     def _repeat_of(self, revision: int) -> Repeat:
-        return Repeat(revision, self.ledger.pinned(revision - 1))
+        return Repeat(revision, self.ledger.pinned(revision - 1), self.source)
 
     def check_lineage(self, base: Version, head: Version, *, may_be_repeat: bool) -> None:
         """Refuse a base from which this authority cannot tell whether the Run has committed."""

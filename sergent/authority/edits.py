@@ -31,11 +31,15 @@ class Edit(Generic[S]):
 
 def version_at(ledger: Ledger, revision: int | None) -> Version:
     head = ledger.head()
-    if revision is None or check_revision("revision", revision) == head.revision:
+    if revision is None:
         return head
-    if revision > head.revision:
+    _check_exists(revision, head)
+    return head if revision == head.revision else ledger.at(revision)
+
+
+def _check_exists(revision: int, head: Version) -> None:
+    if check_revision("revision", revision) > head.revision:
         raise Reject(f"There is no revision {revision}. The latest is {head.revision}.")
-    return ledger.at(revision)
 
 
 def edit_write(
@@ -52,9 +56,18 @@ def edit_write(
 def undo_write(
     committer: Committer, revision: int, run_id: str, metadata: Mapping[str, Any]
 ) -> Write:
-    base = version_at(committer.ledger, check_revision("revision", revision))
+    _check_exists(revision, committer.ledger.head())
     if revision == committer.ledger.oldest() and revision in (0, committer.first_revision):
         raise Reject(f"Revision {revision} is the initial Scene, not a commit. See history().")
+    if source := committer.source:
+
+        def check_on_source(head: Version) -> Checked:
+            made, unmade = source.undone(revision, head)
+            base = head._replace(value=made, revision=revision)
+            return _merge(committer, base, *exact_diff(made, unmade), head)
+
+        return Write("undo", run_id, metadata, check_on_source, undoes=revision)
+    base = version_at(committer.ledger, revision)
     [entry] = committer.ledger.entries(revision - 1, revision)
     undone = apply_changes(base.value, inverse(entry.changes))
     after, changes = exact_diff(base.value, committer.invariants.scene_type.with_tables(undone))
@@ -72,7 +85,7 @@ def _merge(
     if base.origin != head.origin:
         raise Conflict("base= was read from another instance of this Scene. Read it again.")
     moved = head.revision != base.revision
-    if moved:
+    if moved or committer.source:  # another program's writes move no revision
         rows = rows_changed(committer.rows, base.value, after, changes)
         if conflicts := conflicts_in(rows, base.value, head.value):
             raise conflict_over(conflicts, base.revision)

@@ -13,11 +13,11 @@ import anyio.lowlevel
 import attrs
 
 from sergent.authority.committer import Committer
-from sergent.authority.ledger import Entry, Ledger, WriterKind
+from sergent.authority.ledger import Entry, WriterKind
 from sergent.authority.snapshot import Version, check_revision
 from sergent.errors import HistoryExpired, Reject
 from sergent.proposals.context import Effect
-from sergent.scene.changes import Changes
+from sergent.scene.changes import Changes, changes_between
 from sergent.scene.shapes import fork
 from sergent.scene.steps import apply_changes, inverse
 
@@ -57,34 +57,44 @@ class _Rewinder:
         return before, after
 
 
-def latest_history(ledger: Ledger, limit: int) -> list[Commit]:
+def latest_history(committer: Committer, limit: int) -> list[Commit]:
+    ledger = committer.ledger
     while True:
         # Another thread's commit may push the oldest one out while it is being read.
         with contextlib.suppress(HistoryExpired):
-            return read_history(ledger, max(ledger.oldest(), ledger.head().revision - limit), limit)
+            after = max(ledger.oldest(), ledger.head().revision - limit)
+            return read_history(committer, after, limit)
 
 
-def read_history(ledger: Ledger, after: int, limit: int) -> list[Commit]:
+def read_history(committer: Committer, after: int, limit: int) -> list[Commit]:
+    ledger = committer.ledger
     head = ledger.head()
     if check_revision("after", after) > head.revision:
         raise Reject(f"There is no revision {after}. The latest is {head.revision}.")
     through = min(head.revision, after + limit)
+    if committer.source:
+        past = committer.source.past(after, through)
+        return [_commit(e, changes_between(was, now, e.changes)) for e, was, now in past]
     entries = ledger.entries(after, through)
     rewinder = _Rewinder(head if through == head.revision else ledger.at(through), entries)
     return [
-        Commit(
-            revision=entry.revision,
-            run_id=entry.run_id,
-            writer=entry.writer,
-            committed_at=entry.committed_at,
-            changes=Changes(entry.changes, partial(rewinder.around, index)),
-            effects=fork(entry.effects),
-            operations=fork(tuple(entry.operations)),
-            metadata=fork(entry.metadata),
-            undoes=entry.undoes,
-        )
+        _commit(entry, Changes(entry.changes, partial(rewinder.around, index)))
         for index, entry in enumerate(entries)
     ]
+
+
+def _commit(entry: Entry, changes: Changes) -> Commit:
+    return Commit(
+        revision=entry.revision,
+        run_id=entry.run_id,
+        writer=entry.writer,
+        committed_at=entry.committed_at,
+        changes=changes,
+        effects=fork(entry.effects),
+        operations=fork(tuple(entry.operations)),
+        metadata=fork(entry.metadata),
+        undoes=entry.undoes,
+    )
 
 
 async def follow(committer: Committer, after: int | None) -> AsyncGenerator[Commit, None]:
@@ -94,7 +104,7 @@ async def follow(committer: Committer, after: int | None) -> AsyncGenerator[Comm
     while True:
         await anyio.lowlevel.checkpoint()
         seen = committer.commits
-        batch = await committer.off_loop(partial(read_history, ledger, position, _WATCH_BATCH))
+        batch = await committer.off_loop(partial(read_history, committer, position, _WATCH_BATCH))
         for commit in batch:
             yield commit
         position += len(batch)

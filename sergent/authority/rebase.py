@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 from sergent.authority.call import Call
@@ -26,6 +26,7 @@ from sergent.errors import Conflict, Failure, Reject
 from sergent.proposals.decoding import Misfit
 from sergent.proposals.operation import wire_form
 from sergent.scene.equality import same
+from sergent.scene.fetching import reading
 from sergent.scene.fingerprint import fingerprint
 from sergent.scene.json_form import json_path, json_text
 from sergent.scene.json_keys import path_from_json
@@ -47,19 +48,29 @@ def check_patch(
     """The value to commit on `head`. A stored or approved Patch must do just what it showed."""
     draft = patch._draft
     moved = head.revision != draft.base.revision
-    if not (moved or stored):
+    if not (moved or stored or committer.source):  # another program's writes move no revision
         after, changes, effects, _, _ = patch._rehearsal
         return new_tuple(Checked, ("exact", after, changes, effects, draft.plan, draft.wire))
     with _moving_on(committer, draft.base, head):
-        draft, replay = _rebase(committer, rules, patch, head, shown=stored or approved)
+        rules = _as_strict_as(committer, rules)
+        with reading(rules.max_rows_read) if committer.source else nullcontext():
+            draft, replay = _rebase(committer, rules, patch, head, stored, stored or approved)
+    if committer.source and not (moved or stored):
+        moved = not same(patch._rehearsal.changes, replay.changes)
     return Checked("rebased" if moved else "exact", *replay[:3], draft.plan, draft.wire)
+
+
+def _as_strict_as(committer: Committer | None, rules: PlanRules) -> PlanRules:
+    """A revision does not show another program's write, so "strict" has to compare answers too."""
+    is_strict = committer and committer.source and committer.policy == "strict"
+    return rules._replace(rebase="view") if is_strict else rules
 
 
 def resumed_calls(
     committer: Committer | None, stepwise: Stepwise, patch: Patch[Any], head: Version
 ) -> list[Call]:
     """A Patch's calls, answered on `head`. It conflicts as a commit would, but runs no check."""
-    draft, compare = patch._draft, stepwise.rules.rebase == "view"
+    draft, compare = patch._draft, _as_strict_as(committer, stepwise.rules).rebase == "view"
     calls, replayed, refusal = draft.calls, [], None
     if calls is None:
         view = patch._document["view"]
@@ -106,7 +117,12 @@ def _moving_on(committer: Committer | None, base: Version, head: Version) -> Ite
 
 
 def _rebase(
-    committer: Committer, rules: PlanRules, patch: Patch[Any], head: Version, *, shown: bool
+    committer: Committer,
+    rules: PlanRules,
+    patch: Patch[Any],
+    head: Version,
+    stored: bool,
+    shown: bool,
 ) -> tuple[Draft, Rehearsal]:
     draft, current, replay = patch._draft, head.value, None
     refusal: Exception | None = None
@@ -116,13 +132,11 @@ def _rebase(
         if by_function:
             draft = _with_new_operands(rules, patch, current)
         binding = committer.invariants, rules.invariants
-        replay = _replay(Stepwise(rules, binding, current, draft.inputs), draft)
+        replay = _replay(Stepwise(rules, binding, current, draft.inputs.detached()), draft)
         verify(binding, current, replay.after, replay.changes)
     except Exception as error:  # weighed below: rows that changed explain it better
         if isinstance(error, Conflict) and not isinstance(error, ToldOtherwise):
             raise
-        if draft.calls is not None and head.revision == draft.base.revision:
-            raise  # a Transaction's Patch may never have passed what waits for the end
         refusal = error
 
     conflicts = []
@@ -132,6 +146,10 @@ def _rebase(
         rows = bound_rows(committer.rows, replay) if replay else {}
         rows |= bound_rows(committer.rows, patch._rehearsal)
         conflicts = conflicts_in(rows, draft.base.value, current)
+    # A Transaction's stored Patch may never have passed what waits for the end.
+    is_unjudged = stored and draft.calls is not None and head.revision == draft.base.revision
+    if refusal and is_unjudged and not conflicts:
+        raise refusal
     if conflicts or isinstance(refusal, Failure):
         conflict = _explained(conflicts, refusal, draft.base.revision)
         if shown and callable(rules.rebase):

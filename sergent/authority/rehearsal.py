@@ -67,6 +67,7 @@ class PlanRules(NamedTuple):
     render_view: Callable[[Any, Inputs], str]
     decoder: PlanDecoder
     sight: Sight | None
+    max_rows_read: int
 
 
 class Stretch(NamedTuple):

@@ -18,19 +18,23 @@ from typing import Any, Generic, Literal, TypeVar
 from sergent.authority.committer import Committed, Committer, PendingCommit, Repeat, Write
 from sergent.authority.edits import Edit, edit_write, undo_write, version_at
 from sergent.authority.history import Commit, follow, latest_history, read_history
-from sergent.authority.ledger import MemoryLedger, Store
+from sergent.authority.ledger import Ledger, MemoryLedger, Store
 from sergent.authority.rehearsal import Invariants
 from sergent.authority.rows import check_patterns
 from sergent.authority.snapshot import Snapshot, Version, check_revision, snapshot_of, version_of
+from sergent.authority.source import Source, call_hooks
 from sergent.ids import check_id, derived_id, random_id
 from sergent.proposals.context import sealed_metadata
-from sergent.proposals.hooks import Problems, check_hooks, refuse_inside_hook
+from sergent.proposals.hooks import Problems, check_hook, check_hooks, refuse_inside_hook
 from sergent.scene.changes import Transition
 from sergent.scene.sealing import seal_scene
+from sergent.scene.shapes import fork
+from sergent.scene.source_scene import in_memory
 from sergent.scene.validation import SceneType
 from sergent.waiting import on_event_loop
 
 S = TypeVar("S")
+T = TypeVar("T")
 
 
 class SharedSceneAuthority(Generic[S]):
@@ -39,11 +43,12 @@ class SharedSceneAuthority(Generic[S]):
     Under `policy="strict"` any commit since a Run's base fails it; under `"rebase"` its Operations
     are replayed. `checks` and `guards` bind every writer. `rows` overrides the unit of conflict.
     In memory the last `history_limit` commits are kept; a `store` keeps them all, under `name`.
+    A Source, such as `sergent.stores.SqlTables`, may stand in place of the value.
     """
 
     def __init__(
         self,
-        scene: S,
+        scene: S | Source[S],
         *,
         policy: Literal["strict", "rebase"] = "strict",
         scene_type: Any = None,
@@ -61,22 +66,32 @@ class SharedSceneAuthority(Generic[S]):
             raise TypeError(f"name= is text, not {name!r}.")
         if check_revision("history_limit", history_limit) == 0:
             raise ValueError("history_limit= must be at least 1.")
-        declared = SceneType(type(scene) if scene_type is None else scene_type)
-        scene_id = random_id("scene") if name is None else derived_id("scene", name)
-        value = declared.with_tables(seal_scene(scene))
-        initial = Version(
-            value, check_revision("revision", revision), scene_id, random_id("origin")
-        )
-        declared.validate(initial.value)
         if store is not None and not hasattr(store, "_open"):
             raise TypeError(f"store= is a sergent.stores.SqlStore, not {type(store).__name__}.")
         if store is not None and name is None:
             raise ValueError("A stored Scene is found by its name. Give name= with store=.")
+        scene_id = random_id("scene") if name is None else derived_id("scene", name)
+        initial = Version(None, check_revision("revision", revision), scene_id, random_id("origin"))
+        ledger: Ledger
+        source = None
+        if isinstance(scene, Source):
+            if scene_type not in (None, scene.scene_type):
+                raise ValueError("A Source has its own scene_type. Leave scene_type= out.")
+            declared = SceneType(scene.scene_type)
+            ledger = source = scene._open(name, initial._replace(fetches=True), store)
+        else:
+            declared = SceneType(type(scene) if scene_type is None else scene_type)
+            initial = initial._replace(value=declared.with_tables(in_memory(seal_scene(scene))))
+            declared.validate(initial.value)
+            ledger = (
+                MemoryLedger(initial, history_limit)
+                if store is None
+                else store._open(name or "", initial, declared)
+            )
         self._history_limit = history_limit
         self._committer = Committer(
-            MemoryLedger(initial, history_limit)
-            if store is None
-            else store._open(name or "", initial, declared),
+            ledger,
+            source=source,
             scene_id=scene_id,
             first_revision=revision,
             policy=policy,
@@ -96,7 +111,17 @@ class SharedSceneAuthority(Generic[S]):
         return snapshot_of(version_at(self._committer.ledger, revision))
 
     async def aread(self, *, revision: int | None = None) -> Snapshot[S]:
-        return snapshot_of(await self._committer.off_loop(partial(self._base, revision)))
+        read = partial(version_at, self._committer.ledger, revision)
+        return snapshot_of(await self._committer.off_loop(read))
+
+    async def aquery(self, function: Callable[[S], T]) -> T:
+        """Call `function` with a copy of the current Scene, where it may fetch a Source's rows.
+
+        Return plain data or rows from it. A Table would fetch again when it is used.
+        """
+        check_hook("aquery's argument", function, "scene")
+        head = version_of(await self.aread())
+        return await call_hooks(head, None, lambda: function(fork(head.value)))
 
     @contextmanager
     def edit(
@@ -124,6 +149,16 @@ class SharedSceneAuthority(Generic[S]):
         metadata: Mapping[str, Any] | None = None,
         run_id: str | None = None,
     ) -> AsyncIterator[Edit[S]]:
+        """`edit`, for async code. On a Source use a Transaction, which fetches off the loop."""
+        refuse_async_edit(self)
+        async with self._aedit(base, metadata, run_id) as draft:
+            yield draft
+
+    @asynccontextmanager
+    async def _aedit(
+        self, base: int | Snapshot[S] | None, metadata: Mapping[str, Any] | None, run_id: str | None
+    ) -> AsyncIterator[Edit[S]]:
+        """On a Source, the block may use only the rows that `base` has fetched."""
         identity = _identity(run_id, metadata)
         version = await self._committer.off_loop(partial(self._base, base))
         draft: Edit[S] = Edit(version)
@@ -170,13 +205,22 @@ class SharedSceneAuthority(Generic[S]):
         return f"<SharedSceneAuthority of {self.scene_id}, {self._committer.policy}>"
 
     def _history(self, after: int | None, limit: int | None) -> list[Commit]:
-        ledger = self._committer.ledger
+        committer = self._committer
         most = self._history_limit if limit is None else check_revision("limit", limit)
-        return latest_history(ledger, most) if after is None else read_history(ledger, after, most)
+        return (
+            latest_history(committer, most)
+            if after is None
+            else read_history(committer, after, most)
+        )
 
     def _base(self, base: int | Snapshot[S] | None) -> Version:
         if isinstance(base, Snapshot):
             return base_version(self._committer, base)
+        if base is not None and self._committer.source:
+            raise TypeError(
+                "Other programs write to this Scene too, so a revision does not say what the "
+                "person saw. Give the Snapshot from read() as base=."
+            )
         return version_at(self._committer.ledger, base)
 
     def _commit(self, write: Write) -> int:
@@ -193,6 +237,14 @@ def _identity(
     refuse_inside_hook()
     named = random_id("run") if run_id is None else check_id("run_id", run_id)
     return named, sealed_metadata(metadata)
+
+
+def refuse_async_edit(authority: SharedSceneAuthority[Any]) -> None:
+    if authority._committer.source:
+        raise RuntimeError(
+            "An async edit would fetch a Source's rows on the event loop. Use a Transaction "
+            "(sg.begin), or edit() on a thread."
+        )
 
 
 def committer_of(authority: SharedSceneAuthority[Any]) -> Committer:

@@ -8,6 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from sergent.ids import check_id, random_id
 from sergent.scene.sealing import seal_scene
 from sergent.scene.shapes import fork
+from sergent.scene.source_scene import pages_in
 
 S = TypeVar("S")
 
@@ -18,8 +19,10 @@ class Version(NamedTuple):
     scene_id: str
     origin: str | None = None
     """Names the line of commits. Two in-memory authorities of one name differ in it."""
-    source: Any = None
+    read_at: Any = None
     """Where a store read it, for `Ledger.check_base`."""
+    fetches: bool = False
+    """Whether its rows are in a Source, so that touching one may block."""
 
 
 class Snapshot(Generic[S]):
@@ -27,7 +30,9 @@ class Snapshot(Generic[S]):
 
     def __init__(self, scene: S, *, revision: int = 0, scene_id: str | None = None) -> None:
         identity = random_id("scene") if scene_id is None else check_id("scene_id", scene_id)
-        self._version = Version(seal_scene(scene), check_revision("revision", revision), identity)
+        self._version = own_version(
+            seal_scene(scene), check_revision("revision", revision), identity
+        )
 
     @cached_property
     def scene(self) -> S:
@@ -49,6 +54,11 @@ class Snapshot(Generic[S]):
 
     def __repr__(self) -> str:
         return f"<Snapshot of {self.scene_id} at revision {self.revision}>"
+
+
+def own_version(sealed: object, revision: int, scene_id: str) -> Version:
+    """Of a Scene that came as a value, and belongs to no authority."""
+    return Version(sealed, revision, scene_id, fetches=bool(pages_in(sealed)))
 
 
 def snapshot_of(version: Version) -> Snapshot[Any]:

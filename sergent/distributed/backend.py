@@ -8,15 +8,15 @@ from typing import TypeVar
 
 from dbos import DBOS, DBOSClient, WorkflowStatus
 
+import sergent.stores.forks as forks
 from sergent.distributed.messages import FORMAT, Answer, JsonSerializer, Order, Outcome, unpack
-from sergent.distributed.status import SCHEMA, StatusTable
+from sergent.distributed.status import StatusTable
 from sergent.errors import Failure
 from sergent.models.client import ModelReply
 from sergent.models.usage import Usage, usage_of
 from sergent.session import SqlSessionStore
-from sergent.stores import forks
-from sergent.stores.database import database_of
-from sergent.stores.sql import SqlStore
+from sergent.stores.schemas import QUEUE
+from sergent.stores.store import SqlStore, database_of
 from sergent_observability import Progress, RunError, Status
 
 T = TypeVar("T")
@@ -53,7 +53,7 @@ class Backend:
         """A Run may be submitted before any worker has ever started, so this creates the tables."""
         with self._connecting:
             if self._client is None:
-                self.database.ensure(SCHEMA)
+                self.database.ensure(QUEUE)
                 DBOS.migrate(self.url, schema=DBOS_SCHEMA)
                 self._client = DBOSClient(
                     system_database_url=self.url,

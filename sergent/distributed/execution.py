@@ -26,8 +26,8 @@ from sergent.policy.actor import actor_on
 from sergent.policy.caller import NOBODY
 from sergent.run.configured import AnyRun
 from sergent.session.job import Conversation
-from sergent.stores.codec import Codec
-from sergent.stores.ledger import SqlLedger
+from sergent.stores.codec.codec import Codec
+from sergent.stores.log.ledger import SqlLedger
 from sergent_observability import Progress
 
 OpenScene = Callable[[str], SharedSceneAuthority[Any]]

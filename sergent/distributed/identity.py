@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import sqlalchemy as sa
 
 from sergent.errors import Failure
-from sergent.stores.engines import create_engine
+from sergent.stores.database.engines import create_engine
 
 _PATIENCE = 2
 """Seconds for the database to notice that the last holder was killed."""

@@ -17,7 +17,7 @@ from sergent.models.usage import Usage
 from sergent.proposals.context import Effect
 from sergent.proposals.lookup import Citation
 from sergent.scene.json_form import json_form
-from sergent.stores.codec import Codec
+from sergent.stores.codec.codec import Codec
 from sergent_observability import Progress, RunError, RunRecord, Stage, Status
 
 FORMAT = "sergent.queue.v1"

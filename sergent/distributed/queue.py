@@ -23,7 +23,7 @@ from sergent.proposals.context import sealed_metadata
 from sergent.run.configured import IntentOnlyRun, PlanCapableRun
 from sergent.session.job import check_step
 from sergent.session.stores import check_session_id
-from sergent.stores.sql import SqlStore, check_positive
+from sergent.stores.store import SqlStore, check_positive
 from sergent_observability import Progress
 
 T = TypeVar("T")

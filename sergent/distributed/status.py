@@ -10,20 +10,12 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from sergent.distributed.messages import OWN_CODEC
-from sergent.stores.database import Database, Schema
-from sergent.stores.tables import commits, scenes
+from sergent.stores.database.database import Database
+from sergent.stores.log.schema import commits, scenes
+from sergent.stores.schemas import QUEUE, queued_runs
 from sergent_observability import Progress
 
 T = TypeVar("T")
-
-_runs = sa.Table(
-    "sergent_queued_runs",
-    sa.MetaData(),
-    sa.Column("run_id", sa.Text, primary_key=True),
-    sa.Column("progress", sa.Text),
-    sa.Column("cancel", sa.Boolean, nullable=False, default=False),
-)
-SCHEMA = Schema("queue", 1, _runs.metadata)
 
 
 class StatusTable:
@@ -40,10 +32,12 @@ class StatusTable:
         self._set(run_id, cancel=True)
 
     def is_cancelled(self, run_id: str) -> bool:
-        return bool(self._scalar(sa.select(_runs.c.cancel).where(_runs.c.run_id == run_id)))
+        return bool(
+            self._scalar(sa.select(queued_runs.c.cancel).where(queued_runs.c.run_id == run_id))
+        )
 
     def progress(self, run_id: str) -> Progress | None:
-        text = self._scalar(sa.select(_runs.c.progress).where(_runs.c.run_id == run_id))
+        text = self._scalar(sa.select(queued_runs.c.progress).where(queued_runs.c.run_id == run_id))
         return None if text is None else OWN_CODEC.loads(text)
 
     def committed_revision(self, progress: Progress) -> int | None:
@@ -55,17 +49,17 @@ class StatusTable:
         return revision
 
     def forget(self, run_id: str) -> None:
-        self._write(lambda c: c.execute(_runs.delete().where(_runs.c.run_id == run_id)))
+        self._write(lambda c: c.execute(queued_runs.delete().where(queued_runs.c.run_id == run_id)))
 
     def _set(self, run_id: str, **values: Any) -> bool:
-        insert = self._database.insert(_runs).values(run_id=run_id, **values)
+        insert = self._database.insert(queued_runs).values(run_id=run_id, **values)
         upsert = insert.on_conflict_do_update(index_elements=["run_id"], set_=values)
-        return bool(self._write(lambda c: c.scalar(upsert.returning(_runs.c.cancel))))
+        return bool(self._write(lambda c: c.scalar(upsert.returning(queued_runs.c.cancel))))
 
     def _scalar(self, statement: sa.Select[Any]) -> Any:
-        self._database.ensure(SCHEMA)
+        self._database.ensure(QUEUE)
         return self._database.read(lambda connection: connection.scalar(statement))
 
     def _write(self, work: Callable[[sa.Connection], T]) -> T:
-        self._database.ensure(SCHEMA)
+        self._database.ensure(QUEUE)
         return self._database.write(work, idempotent=True)

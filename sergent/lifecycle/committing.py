@@ -105,7 +105,7 @@ def check_scene_id(patch: Patch[Any], committer: Committer) -> None:
 
 def _plain_commit(patch: Patch[Any]) -> Committed:
     (base, inputs, _, wire, *_), (value, changes, effects, *_) = patch._draft, patch._rehearsal
-    after = Version(value, base.revision + 1, base.scene_id)
+    after = Version(value, base.revision + 1, base.scene_id, fetches=base.fetches)
     entry = Entry(
         *(after.revision, inputs.run_id, "run", "plain", datetime.now(UTC)),
         *(changes, effects, wire, inputs.metadata, None),

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 from sergent.authority.edits import Edit
 from sergent.authority.patch import Patch, Preview
-from sergent.authority.shared import SharedSceneAuthority, committer_of
+from sergent.authority.shared import SharedSceneAuthority, committer_of, refuse_async_edit
 from sergent.authority.snapshot import Snapshot, check_revision
 from sergent.ids import UnusedId, check_id, random_id
 from sergent.lifecycle.committing import NOT_ASKED
@@ -193,8 +193,20 @@ class Actor(Caller):
         run_id: str | None = None,
     ) -> AsyncIterator[Edit[S]]:
         """`authority.aedit`, for a principal whose grant has `edit`."""
+        refuse_async_edit(await self._enter(authority))
+        async with self._edit(authority, base, metadata, run_id) as draft:
+            yield draft
+
+    @asynccontextmanager
+    async def _edit(
+        self,
+        authority: SharedSceneAuthority[S],
+        base: int | Snapshot[S] | None,
+        metadata: Mapping[str, Any] | None,
+        run_id: str | None,
+    ) -> AsyncIterator[Edit[S]]:
         warrant = await self._warrant(await self._enter(authority), run_id)
-        editing = authority.aedit(base, metadata=self._signed(metadata), run_id=warrant.run_id)
+        editing = authority._aedit(base, self._signed(metadata), warrant.run_id)
         with warranted(warrant):
             async with editing as draft:
                 yield draft

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from sergent.authority.committer import PendingCommit
 from sergent.authority.shared import SharedSceneAuthority
 from sergent.authority.snapshot import check_revision
+from sergent.authority.source import Source
 from sergent.errors import Conflict
 from sergent.policy.actor import Actor, Tenants
 from sergent.policy.audit import AuditEntry, entry_for
@@ -50,7 +51,7 @@ class Policy:
 
     def authority(
         self,
-        scene: S,
+        scene: S | Source[S],
         *,
         name: str | None = None,
         tenant: str | None = None,

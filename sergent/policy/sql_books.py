@@ -7,26 +7,8 @@ import sqlalchemy as sa
 from sergent.ids import derived_id
 from sergent.policy.audit import AuditEntry, auditing
 from sergent.policy.grants import Grant, Principal, grant_as_json
-from sergent.stores.database import Database, Schema
-
-_METADATA = sa.MetaData()
-_GRANTS = sa.Table(
-    "sergent_grants",
-    _METADATA,
-    sa.Column("principal_key", sa.Text, primary_key=True),
-    sa.Column("version", sa.BigInteger, nullable=False),
-    sa.Column("body", sa.Text),
-)
-_AUDIT = sa.Table(
-    "sergent_audit",
-    _METADATA,
-    sa.Column("position", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
-    sa.Column("id", sa.Text, nullable=False, unique=True),
-    sa.Column("tenant_key", sa.Text, nullable=False),
-    sa.Column("digest", sa.Text, index=True),
-    sa.Column("body", sa.Text, nullable=False),
-    sa.Index("sergent_audit_by_tenant", "tenant_key", "position"),
-)
+from sergent.stores.database.database import Database
+from sergent.stores.schemas import POLICY, audit, grants
 
 
 def _key(*names: str | None) -> str:
@@ -35,7 +17,7 @@ def _key(*names: str | None) -> str:
 
 
 class SqlBooks:
-    schema = Schema("policy", 1, _METADATA)
+    schema = POLICY
 
     def __init__(self, database: Database, connection: sa.Connection, *, locks: bool) -> None:
         self._database = database
@@ -43,8 +25,8 @@ class SqlBooks:
         self._locks = locks
 
     def grant(self, principal: Principal) -> tuple[Grant | None, int]:
-        query = sa.select(_GRANTS).where(
-            _GRANTS.c.principal_key == _key(principal.tenant, principal.id)
+        query = sa.select(grants).where(
+            grants.c.principal_key == _key(principal.tenant, principal.id)
         )
         if self._locks:
             self._make_row(principal)
@@ -58,9 +40,9 @@ class SqlBooks:
         self, principal: Principal, grant: Grant, version: int, entry: AuditEntry
     ) -> bool:
         replaced = self._connection.execute(
-            _GRANTS.update()
-            .where(_GRANTS.c.principal_key == self._make_row(principal))
-            .where(_GRANTS.c.version == version)
+            grants.update()
+            .where(grants.c.principal_key == self._make_row(principal))
+            .where(grants.c.version == version)
             .values(version=version + 1, body=json.dumps(grant_as_json(grant)))
         ).rowcount
         if replaced:
@@ -75,23 +57,23 @@ class SqlBooks:
             "digest": entry.digest,
             "body": entry.model_dump_json(exclude={"position"}),
         }
-        insert = self._database.insert(_AUDIT).on_conflict_do_nothing(index_elements=["id"])
+        insert = self._database.insert(audit).on_conflict_do_nothing(index_elements=["id"])
         self._connection.execute(insert, row)
 
     def about(self, digest: str) -> list[AuditEntry]:
-        return self._entries(None, _AUDIT.c.digest == digest)
+        return self._entries(None, audit.c.digest == digest)
 
     def trail(self, tenant: str | None, after: int, limit: int) -> list[AuditEntry]:
-        return self._entries(limit, _AUDIT.c.tenant_key == _key(tenant), _AUDIT.c.position > after)
+        return self._entries(limit, audit.c.tenant_key == _key(tenant), audit.c.position > after)
 
     def _entries(self, limit: int | None, *conditions: sa.ColumnElement[bool]) -> list[AuditEntry]:
-        query = sa.select(_AUDIT).where(*conditions).order_by(_AUDIT.c.position).limit(limit)
+        query = sa.select(audit).where(*conditions).order_by(audit.c.position).limit(limit)
         rows = self._connection.execute(query)
         return [AuditEntry(**json.loads(row.body), position=row.position) for row in rows]
 
     def _make_row(self, principal: Principal) -> str:
         """Only a row can be locked, and a first grant may be the revocation of the default."""
         key = _key(principal.tenant, principal.id)
-        insert = self._database.insert(_GRANTS).on_conflict_do_nothing()
+        insert = self._database.insert(grants).on_conflict_do_nothing()
         self._connection.execute(insert, {"principal_key": key, "version": 0})
         return key

@@ -67,7 +67,7 @@ class SqlPolicyStore(PolicyStore):
 
     def __init__(self, store: "SqlStore", /) -> None:
         from sergent.policy.sql_books import SqlBooks
-        from sergent.stores.database import database_of
+        from sergent.stores.store import database_of
 
         self._scenes = store
         self._database = database_of(store)

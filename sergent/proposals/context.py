@@ -10,13 +10,20 @@ from typing import Any, Generic, NamedTuple
 import attrs
 from typing_extensions import TypeVar
 
-from sergent.errors import Reject
+from sergent.errors import Conflict, Failure, Reject
 from sergent.ids import ID_PATTERN, derived_id
-from sergent.scene.paths import ABSENT
-from sergent.scene.sealing import seal
+from sergent.scene.paths import ABSENT, describe
+from sergent.scene.sealing import path_to, seal
 from sergent.scene.shapes import fork
+from sergent.scene.table import Table, next_integer_key
 
 T = TypeVar("T", default=Any)
+
+KEYS = "sergent.keys"
+"""The metadata key of what `new_key` has drawn: `{table: {"place/number": key}}`.
+
+Patches, records and commits all hold metadata, so each replay finds the keys there.
+"""
 
 
 @attrs.frozen
@@ -35,14 +42,20 @@ class Inputs(NamedTuple):
     request: str
     now: datetime
     metadata: Mapping[str, Any]
+    """Each Run has its own dict, in which `new_key` notes its keys under `KEYS`."""
     target: Any = None
     intent: Any = None
+
+    def detached(self) -> Inputs:
+        """A copy to which the keys that the other draws from now on are not added."""
+        return self._replace(metadata=dict(self.metadata))
 
 
 class Context(Generic[T]):
     """Given to each hook. `T` is the type of the Target. All that it hands out is a copy."""
 
     _reported: Any = ABSENT
+    _keys_drawn = 0
 
     def __init__(
         self, inputs: Inputs, scene: Any, place: object, effects: list[Effect] | None = None
@@ -84,6 +97,35 @@ class Context(Generic[T]):
         if not ID_PATTERN.fullmatch(new):
             raise ValueError(f"An ID prefix is lower-case letters and digits, not {prefix!r}.")
         return new
+
+    def new_key(self, table: Table[int, Any]) -> int:
+        """An integer key for a new row of `table`, the same each time the Patch is applied.
+
+        It comes from the column's sequence, or is one more than the largest key. If another
+        writer then takes it first, the commit conflicts.
+        """
+        if self._effects is None:
+            raise RuntimeError("Only an Operation's apply() may draw a key.")
+        if type(table) is not Table or (path := path_to(table, self._scene)) is None:
+            raise TypeError("new_key takes an sg.Table of the Scene that apply() was given.")
+        self._keys_drawn += 1
+        name, draw = describe(path), f"{self._place}/{self._keys_drawn}"
+        metadata: Any = self._inputs.metadata
+        tables = metadata.get(KEYS, {})
+        drawn: Mapping[str, int] = tables.get(name, {})
+        if draw in drawn:
+            if drawn[draw] in table:
+                raise Conflict(f"The new key {name}/{drawn[draw]} has been taken. Start again.")
+            return drawn[draw]
+        key = next_integer_key(table, max(drawn.values(), default=0))
+        if key in table:  # or the Operation would overwrite that row
+            raise Failure(
+                f"The next key of {name}, {key}, is in use. If a sequence gives its keys, move "
+                "that past the largest one, with setval. Otherwise start again.",
+                kind="scene_mismatch",
+            )
+        metadata[KEYS] = {**tables, name: {**drawn, draw: key}}
+        return key
 
     def emit(self, effect: object) -> None:
         """Ask for something to be done if, and only if, the Run commits."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import attrs
 
 from sergent.errors import Failure
+from sergent.scene.fetching import MAX_ROWS_READ
 
 _POSITIVE = [attrs.validators.instance_of(int), attrs.validators.gt(0)]
 
@@ -17,6 +18,8 @@ class Limits:
     max_depth: int = attrs.field(default=64, validator=_POSITIVE)
     max_operations: int = attrs.field(default=256, validator=_POSITIVE)
     max_prompt_chars: int = attrs.field(default=400_000, validator=_POSITIVE)
+    max_rows_read: int = attrs.field(default=MAX_ROWS_READ, validator=_POSITIVE)
+    """The most rows that one read of a Source's Table may fetch."""
 
 
 def exceeded(limits: Limits, name: str, found: str, remedy: str) -> Failure:

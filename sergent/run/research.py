@@ -7,16 +7,15 @@ from contextlib import contextmanager
 from typing import Any
 
 from sergent.authority.call import Call, looked_up
+from sergent.authority.source import call_hooks
 from sergent.errors import Failure
 from sergent.ids import random_id
 from sergent.lifecycle.facts import Facts
 from sergent.lifecycle.life import Lifecycle, Stopped
 from sergent.models.request import Message
-from sergent.proposals.hooks import in_hook
 from sergent.proposals.intent import model_intent_source
 from sergent.run.configured import AnyRun, IntentOnlyRun, PlanCapableRun, configure_intent_only_run
 from sergent.run.lookup_view import ASKED, LookupRounds, call_for, report
-from sergent.transaction.host import Host
 from sergent.waiting import joined
 from sergent_observability.flow_path import FLOW_PATH
 
@@ -40,7 +39,7 @@ async def research(
             new = _new_calls(round_.facts, facts)
             if not new:
                 return
-            _learn(facts, given, await _answered(new, run._host, round_.facts))
+            _learn(facts, given, await _answered(new, run, round_.facts))
 
 
 def _round_run(run: AnyRun, rounds: LookupRounds) -> IntentOnlyRun[Any, Any]:
@@ -78,11 +77,15 @@ def _new_calls(round_: Facts, whole: Facts) -> list[Call]:
     return [call_for(lookup) for lookup in asked[len(whole.looked_up) :]]
 
 
-async def _answered(calls: list[Call], host: Host, round_: Facts) -> list[Call]:
+async def _answered(calls: list[Call], run: AnyRun, round_: Facts) -> list[Call]:
     """They are fetched side by side. The first fault, in the order asked, is raised."""
     assert round_.base
-    scene, inputs = round_.base.value, round_.inputs._replace(intent=None)
+    base, scene, inputs = round_.base, round_.base.value, round_.inputs._replace(intent=None)
+    host, most = run._host, run.limits.max_rows_read
     faults: dict[int, Exception] = {}
+
+    def look_up(call: Call) -> Call:
+        return looked_up(call, host.visible(scene), inputs)
 
     async def answer(index: int, call: Call) -> None:
         try:
@@ -90,8 +93,7 @@ async def _answered(calls: list[Call], host: Host, round_: Facts) -> list[Call]:
                 with _in_flow(f"answer[{index}]"):
                     calls[index] = await host.fetched(call, scene, inputs)
             else:
-                with in_hook:
-                    calls[index] = looked_up(call, host.visible(scene), inputs)
+                calls[index] = await call_hooks(base, most, look_up, call)
         except Exception as error:
             faults[index] = error
 

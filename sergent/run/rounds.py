@@ -87,7 +87,7 @@ class Rounds:
                 return f"{told}\n{_NOT_FINISHED}"
             if work.has_operations:
                 patch = work.patch(untold=len(made))
-                if problems := self._problems_with(patch):
+                if problems := await self._problems_with(patch):
                     return f"{told}\n{problems}\n{_NOT_FINISHED}".lstrip()
                 self._life.enter("patch")
                 self._life.enter("dry_run")
@@ -107,8 +107,8 @@ class Rounds:
                 break
         return made
 
-    def _problems_with(self, patch: Patch[Any]) -> str:
-        problems = problems_in(self._work.refusals(patch))
+    async def _problems_with(self, patch: Patch[Any]) -> str:
+        problems = problems_in(await self._work.refusals(patch))
         if problems and self._run._host.sight:
             return NOT_ALLOWED
         return (

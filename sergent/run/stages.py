@@ -10,13 +10,14 @@ from sergent.authority.committer import Committer
 from sergent.authority.patch import Draft
 from sergent.authority.rehearsal import check_target
 from sergent.authority.snapshot import Version
+from sergent.authority.source import call_hooks
 from sergent.lifecycle.committing import Approve, commit_rehearsed
 from sergent.lifecycle.life import Lifecycle
 from sergent.lifecycle.model_call import ModelCall
 from sergent.lifecycle.repeats import RunIdUse
 from sergent.proposals.context import Context, Inputs
 from sergent.proposals.decoding import Misfit
-from sergent.proposals.hooks import in_hook, problems_from, refuse_if_any
+from sergent.proposals.hooks import problems_from, refuse_if_any
 from sergent.proposals.intent import says_proceed
 from sergent.run.configured import AnyRun, PlanCapableRun
 from sergent.run.lookup_view import ASKED
@@ -59,16 +60,15 @@ class Stages:
             return
         facts.partly_hidden, facts.withheld = run._host.sight is not None, run._host.withheld
         check_prompt_size(len(facts.inputs.request), run.limits)
+        most = run.limits.max_rows_read
         if run.targeting:
-            with in_hook:
-                choose_target(facts, run.targeting, run._host)
-                if facts.partly_hidden or self._in_rounds:  # the model may act before any dry run
-                    self._check_target(base)
+            await choose_target(facts, run.targeting, run._host, run.limits)
+            if facts.partly_hidden or self._in_rounds:  # the model may act before any dry run
+                await call_hooks(base, most, self._check_target, base)
         facts.target_chosen = True
         if run._lookup_rounds and ASKED not in facts.inputs.metadata:
             await research(run, run._lookup_rounds, life, _stages_of)
-        with in_hook:
-            view = self._look_at(base)
+        view = await call_hooks(base, most, self._look_at, base)
         life.checkpoint("before_intent")
         if not await self._decide(base, view) or planning is None:
             message = getattr(facts.inputs.intent, "message", None)
@@ -81,7 +81,7 @@ class Stages:
             call, reply = await self._ask(planning.phase, "plan_call", view)
             plan = call.proposal = planning.toolkit._rules.decoder.decode(reply)
             draft = new_tuple(Draft, (base, facts.inputs, plan, reply["operations"], None, 0))
-            rehearse_plan(planning.toolkit, life, self._committer, draft, view)
+            await rehearse_plan(planning.toolkit, life, self._committer, draft, view)
         if facts.patch and self._commits:
             rules = planning.toolkit._rules
             await commit_rehearsed(life, self._committer, rules, self._approve, self._use)
@@ -140,11 +140,12 @@ class Stages:
         facts.inputs = new_tuple(Inputs, (run_id, request, now, metadata, target, intent))
         self._life.enter("intent")
         if source.check:
-            with in_hook:
-                scene = fork(base.value)
-                context: Context[Any] = Context(facts.inputs, scene, "intent")
-                problems = problems_from(source.check, scene, fork(intent), context)
-                refuse_if_any(problems, "The Intent was refused")
+            scene, most = fork(base.value), self._run.limits.max_rows_read
+            context: Context[Any] = Context(facts.inputs, scene, "intent")
+            problems = await call_hooks(
+                base, most, problems_from, source.check, scene, fork(intent), context
+            )
+            refuse_if_any(problems, "The Intent was refused")
         proceeds = says_proceed(source, intent)
         facts.proceeds = bool(proceeds) and self._run._prepared.planning is not None
         self._life.checkpoint("after_intent_validation")

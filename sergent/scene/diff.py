@@ -17,7 +17,14 @@ from sergent.scene.paths import ABSENT, Path
 from sergent.scene.sealing import check_classes, uncopyable
 from sergent.scene.shapes import ATOMS, REFUSED, SHAPES, Shape, fork, fork_key, shape_of
 from sergent.scene.steps import Change, Move, Place, SetEdit, Step
-from sergent.scene.table import Table, held_key, key_ranges, next_row_keys, touched_rows
+from sergent.scene.table import (
+    Table,
+    held_key,
+    key_ranges,
+    next_row_keys,
+    source_pages,
+    touched_rows,
+)
 from sergent.tuples import new_tuple
 
 S = TypeVar("S")
@@ -145,7 +152,7 @@ class _Diff:
             if now is not was and (now := self.settle(was, now, (*path, key))) is not was:
                 edits[key] = now
                 removes = removes or now is ABSENT
-        if not (ranges or removes):
+        if not (ranges or removes) or source_pages(before) is not None:  # which keeps no order
             return shape.rewritten(before, edits) if edits else before
         return self._ordered(
             shape, before, edits, ranges, lambda keys: next_row_keys(before, keys), path, start

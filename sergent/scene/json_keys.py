@@ -6,7 +6,7 @@ import enum
 import json
 from collections.abc import Sequence
 from functools import cache
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 import pydantic
@@ -14,6 +14,7 @@ import pydantic
 from sergent.scene.json_form import json_path
 from sergent.scene.paths import ABSENT, Path
 from sergent.scene.shapes import shape_of
+from sergent.scene.table import some_keys
 
 _KEYS_SAMPLED = 32
 
@@ -24,7 +25,7 @@ def path_from_json(sealed: Any, keys: Sequence[str | int]) -> Path:
     for key in keys:
         shape = shape_of(type(sealed))
         if shape.kind == "mapping" and type(key) is str and shape.part(sealed, key) is ABSENT:
-            sample = list(islice(sealed, _KEYS_SAMPLED))
+            sample = some_keys(sealed, _KEYS_SAMPLED)
             parsed = (_key_like(like, key) for like in {type(k): k for k in sample}.values())
             real = (each for each in chain(sample, parsed) if json_path((each,)) == [key])
             key = next((each for each in real if shape.part(sealed, each) is not ABSENT), key)

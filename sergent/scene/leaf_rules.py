@@ -12,6 +12,7 @@ import pydantic
 from typing_extensions import is_typeddict
 
 from sergent.scene.hints import VALIDATOR_MODES, class_of, is_alias
+from sergent.scene.markers import Index, is_generated
 from sergent.scene.shapes import fork, is_numpy_scalar, shape_of
 from sergent.scene.validators import Invalid, Validator
 
@@ -75,6 +76,8 @@ class AnnotatedRule:
             kind = getattr(item, "__name__", type(item).__name__)
             if kind in VALIDATOR_MODES:
                 validators.append(Validator(item.func, VALIDATOR_MODES[kind]))
+            elif isinstance(item, Index) or is_generated(item):
+                continue
             elif kind not in _PARSING and not kind.endswith("Serializer"):
                 skipped |= kind == "SkipValidation"
                 if kind != "InstanceOf" and not hasattr(item, "union_mode"):

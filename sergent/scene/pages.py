@@ -18,6 +18,7 @@ from sergent.scene.key_order import KeyRange, next_keys
 from sergent.scene.shapes import ABSENT, Moves
 
 PAGE_SIZE = 128
+_NO_INDEXES: Mapping[str, Any] = {}
 _Book = PVector[dict[Any, Any]]
 Touched = tuple[Any, Any, Any]
 """A key, with its old row and its new one. Either may be `ABSENT`."""
@@ -40,7 +41,7 @@ def _writable(book: Any, own: dict[int, dict[Any, Any]], number: int) -> dict[An
 class Pages(Mapping[Any, Any]):
     __slots__ = (
         *("_changed", "_index", "_order", "_pages", "_parent_stamp", "_size", "_stamp"),
-        "converted",
+        *("converted", "indexes", "largest"),
     )
 
     def __init__(self, pages: _Book, order: tuple[int, ...], index: _Book, size: int) -> None:
@@ -54,6 +55,10 @@ class Pages(Mapping[Any, Any]):
         self._changed: Iterable[Touched] = ()
         self.converted: tuple[object, tuple[Any, ...]] | None = None
         """A converter that left every row as it was, and the keys that were written since."""
+        self.indexes: Mapping[str, Any] = _NO_INDEXES
+        """By field. See `scene/indexes.py`."""
+        self.largest = 0
+        """The largest integer key that this version or an earlier one has held."""
 
     def get(self, key: Any, default: Any = None) -> Any:
         index = self._index
@@ -120,7 +125,7 @@ class Pages(Mapping[Any, Any]):
         own_pages: dict[int, dict[Any, Any]] = {}
         own_buckets: dict[int, dict[Any, Any]] = {}
         order, changed, emptied = self._order, [], False
-        last = order[-1] if order else None
+        last, largest = order[-1] if order else None, self.largest
         for key, row in edits.items():
             bucket = _bucket(key, len(index))
             number = index[bucket].get(key)
@@ -130,6 +135,8 @@ class Pages(Mapping[Any, Any]):
                 )
                 _writable(index, own_buckets, bucket)[key] = number
                 size += 1
+                if type(key) is int and key > largest:
+                    largest = key
                 if size > len(index) * PAGE_SIZE:
                     _split_next_bucket(index, own_buckets)
             page = own_pages.get(number) or _writable(pages, own_pages, number)
@@ -149,6 +156,9 @@ class Pages(Mapping[Any, Any]):
         )
         if len(result._pages) > 8 + 4 * size // PAGE_SIZE:  # removals have left most pages hollow
             result = NO_PAGES.updated(dict(result.pairs()))
+        result.largest = largest
+        if self.indexes:
+            result.indexes = {name: each.updated(changed) for name, each in self.indexes.items()}
         if self._size:
             result._parent_stamp, result._changed = self._stamp, changed
             if self.converted:
@@ -185,7 +195,8 @@ class Pages(Mapping[Any, Any]):
         result = Pages(
             pages.persistent(), _without_empty(order, own_pages), index.persistent(), self._size
         )
-        result.converted = self.converted
+        result.converted, result.indexes = self.converted, self.indexes
+        result.largest = self.largest
         return result
 
     def touched_since(self, old: Pages) -> Iterable[Touched]:

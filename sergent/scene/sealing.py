@@ -34,6 +34,11 @@ def check_classes(value: object, at: Path = ()) -> None:
         _check_class(part, at, keys)
 
 
+def path_to(part: object, root: object) -> Path | None:
+    """Where in a fork this very object is. Of a Table, only the fetched rows are looked in."""
+    return next((tuple(keys) for keys, value in _walk(root) if value is part), None)
+
+
 def _check_class(value: object, at: Path, keys: list[Any]) -> None:
     if reason := REFUSED.get(type(value)):
         raise InvalidScene(f"{describe((*at, *keys))} is a {type(value).__name__}: {reason}.")

@@ -12,6 +12,7 @@ from collections.abc import (
     KeysView,
     Mapping,
     MutableMapping,
+    Sequence,
     ValuesView,
 )
 from itertools import islice
@@ -19,9 +20,12 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar, get_args
 
 from pydantic_core import core_schema
 
+from sergent.scene.indexes import add_index, candidates
 from sergent.scene.key_order import KeyRange
 from sergent.scene.pages import NO_PAGES, Pages, Touched
+from sergent.scene.query import Pair, Query, checked_query
 from sergent.scene.shapes import ABSENT, ATOMS, SHAPES, Moves, Shape, fork, fork_key
+from sergent.scene.source_pages import EVERY_ROW, SourcePages, touched_between
 
 if TYPE_CHECKING:
     from pydantic import GetCoreSchemaHandler
@@ -34,6 +38,7 @@ class Table(MutableMapping[K, V]):
     """Use `Table[K, V]` in a Scene in place of a large `dict[K, V]`.
 
     It keeps insertion order, and validates, serializes and compares as that dict would.
+    In a Scene from a Source, its rows are fetched when they are first touched, and come by key.
     """
 
     # `_shared` holds sealed rows, which never leave without being copied into `_own`.
@@ -42,7 +47,7 @@ class Table(MutableMapping[K, V]):
     __slots__ = ("_added", "_backwards", "_only", "_own", "_removed", "_shared")
 
     def __init__(self, rows: Mapping[K, V] | Iterable[tuple[K, V]] = (), /) -> None:
-        self._shared = NO_PAGES
+        self._shared: Pages | SourcePages = NO_PAGES
         self._own: dict[K, V] = dict(rows)
         self._added: dict[K, None] = dict.fromkeys(self._own)
         self._removed: dict[K, None] = {}
@@ -86,15 +91,65 @@ class Table(MutableMapping[K, V]):
         yield from self._shared_keys(reversed(self._shared))
 
     def _shared_keys(self, keys: Iterator[K]) -> Iterator[K]:
-        size = len(self)
+        shared, growth = self._shared, len(self._added) - len(self._removed)
         for key in keys:
             if key not in self._removed:
                 yield key if type(key) in ATOMS else fork_key(key)
-                if len(self) != size:
+                if self._shared is not shared or len(self._added) - len(self._removed) != growth:
                     raise RuntimeError("Table changed size during iteration")
 
     def __len__(self) -> int:
         return len(self._shared) - len(self._removed) + len(self._added)
+
+    def __bool__(self) -> bool:
+        if isinstance(self._shared, SourcePages):
+            return bool(self._added or self._found(EVERY_ROW._replace(limit=1)))
+        return len(self) > 0
+
+    def find(
+        self,
+        where: Mapping[str, Any] | None = None,
+        *,
+        order_by: str | Sequence[str] | None = None,
+        limit: int | None = None,
+    ) -> dict[K, V]:
+        """The rows whose fields match `where`: a value, a `Range` or a `Contains` for each.
+
+        They are this Table's own rows, and may be changed. `order_by="-total"` descends. Ties go by
+        key, and `None` sorts last ascending.
+        """
+        keys = self._found(checked_query(where, order_by, limit))
+        return {key: self[key] for key in map(fork_key, keys)}
+
+    def count(self, where: Mapping[str, Any] | None = None) -> int:
+        """How many rows `find(where)` would give. It copies or fetches none."""
+        query, pages = checked_query(where), self._shared
+        if isinstance(pages, SourcePages):
+            return pages.cache.count(query, self._written(pages))
+        return len(self._matching(pages, query)) if query.where else len(self)
+
+    def _found(self, query: Query) -> list[K]:
+        pages = self._shared
+        if isinstance(pages, SourcePages):
+            return pages.cache.find(query, self._written(pages))
+        return query.first_keys(self._matching(pages, query))
+
+    def _matching(self, pages: Pages, query: Query) -> list[Pair]:
+        own, removed, rows = self._own, self._removed, candidates(pages, query)
+        if own or removed:
+            rows = [
+                *(row for row in rows if row[0] not in own and row[0] not in removed),
+                *own.items(),
+            ]
+        return query.matching(rows)
+
+    def _written(self, pages: SourcePages) -> dict[K, Any]:
+        """Each row that is no longer the Source's, or `ABSENT`."""
+        from sergent.scene.equality import same  # which is built on this module
+
+        changed = {k: row for k, was, row in pages.beside(self._own) if not same(was, row)}
+        removed = {key: ABSENT for key in self._removed if key not in self._own}
+        return {**pages.written, **removed, **changed}
 
     def __eq__(self, other: object) -> bool:
         # A foreign row's __eq__ is given copies, like any other code of the user's.
@@ -116,6 +171,8 @@ class Table(MutableMapping[K, V]):
 
     @reprlib.recursive_repr()
     def __repr__(self) -> str:
+        if isinstance(self._shared, SourcePages):
+            return f"<Table {self._shared.cache.name}, whose rows are in a Source>"
         return f"Table({self._as_dict()!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -143,8 +200,11 @@ class Table(MutableMapping[K, V]):
         return _Items(self)
 
     def clear(self) -> None:
-        self._shared, self._own, self._added, self._removed = NO_PAGES, {}, {}, {}
-        self._backwards = None
+        if isinstance(self._shared, SourcePages):
+            self._removed = dict.fromkeys(self._shared)
+        else:
+            self._shared, self._removed = NO_PAGES, {}
+        self._own, self._added, self._backwards = {}, {}, None
 
     def popitem(self) -> tuple[K, V]:
         if self._added:
@@ -219,7 +279,7 @@ def dump_only(table: Table[Any, Any], keys: Iterable[Any]) -> None:
     table._only = [key for key in keys if key in table]
 
 
-def table_over(pages: Pages) -> Table[Any, Any]:
+def table_over(pages: Pages | SourcePages) -> Table[Any, Any]:
     table: Table[Any, Any] = object.__new__(Table)
     table._shared = pages
     table._own, table._added, table._removed = {}, {}, {}
@@ -230,7 +290,12 @@ def table_over(pages: Pages) -> Table[Any, Any]:
 def touched_rows(before: Table[Any, Any], after: Table[Any, Any]) -> Iterable[Touched]:
     """The rows, uncopied, in which `after` may differ from sealed `before`."""
     old, own = before._shared, after._own
-    touched = () if after._shared is old else after._shared.touched_since(old)
+    touched: Iterable[Touched] = ()
+    if (new := after._shared) is not old:
+        if type(new) is Pages and type(old) is Pages:
+            touched = new.touched_since(old)
+        else:
+            touched = touched_between(old, new)
     if not (own or after._removed):
         return touched
     if touched or after._removed:
@@ -242,6 +307,8 @@ def touched_rows(before: Table[Any, Any], after: Table[Any, Any]) -> Iterable[To
 def key_ranges(before: Table[Any, Any], after: Table[Any, Any]) -> list[KeyRange]:
     """Where `after` may differ in order from sealed `before`, other than by new keys at its end."""
     old, pages, removed = before._shared, after._shared, after._removed
+    if type(old) is not Pages or type(pages) is not Pages:  # a Source keeps no order
+        return []
     if pages is not old:
         if not after._added and pages.only_appended_to(old):
             return []
@@ -256,11 +323,38 @@ def key_ranges(before: Table[Any, Any], after: Table[Any, Any]) -> list[KeyRange
 
 
 def next_row_keys(sealed: Table[Any, Any], keys: Iterable[Any]) -> dict[Any, Any]:
+    assert isinstance(sealed._shared, Pages)
     return sealed._shared.next_keys(keys)
 
 
 def held_key(sealed: Table[Any, Any], key: Any) -> Any:
     return sealed._shared.held_key(key)
+
+
+def source_pages(value: object) -> SourcePages | None:
+    """The pages of a Table whose rows are in a Source."""
+    pages = value._shared if type(value) is Table else None
+    return pages if type(pages) is SourcePages else None
+
+
+def with_index(table: Table[Any, Any], field: str) -> None:
+    if type(table._shared) is Pages:
+        add_index(table._shared, field)
+
+
+def next_integer_key(table: Table[Any, Any], above: int) -> int:
+    """A key that no row has or had, and that is larger than `above` unless a sequence gives it."""
+    pages = table._shared
+    written = pages.written if isinstance(pages, SourcePages) else (pages.largest,)
+    above = max([above, *(key for key in (*written, *table._own) if type(key) is int)])
+    return pages.cache.new_key(above) if isinstance(pages, SourcePages) else above + 1
+
+
+def some_keys(mapping: Any, most: int) -> list[Any]:
+    """The first few keys. A Source is asked for one, since all of its keys are alike."""
+    if source_pages(mapping) is None:
+        return list(islice(mapping, most))
+    return list(mapping._found(EVERY_ROW._replace(limit=1)))
 
 
 def fetched_rows(table: Table[Any, Any]) -> Mapping[Any, Any]:
@@ -276,6 +370,8 @@ def rows_in_order(table: Table[Any, Any]) -> Iterator[tuple[Any, Any]]:
 def with_rows_converted(table: Table[Any, Any], convert: Callable[[Any], Any]) -> Table[Any, Any]:
     """`table`, or a copy if `convert` replaces a row. No shared row is looked at twice."""
     pages = table._shared
+    if not isinstance(pages, Pages):  # a Source's rows are records, which convert their own
+        return table
     keys = pages.converted[1] if pages.converted and pages.converted[0] is convert else pages
     shared = ((key, pages[key]) for key in keys if key in pages)
     edits = {key: new for key, row in shared if (new := convert(row)) is not row}

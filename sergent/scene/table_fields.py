@@ -1,4 +1,4 @@
-"""Makes a `Table` of each dict that stands where a `Table` is declared.
+"""Makes a `Table` of each dict that stands where a `Table` is declared, with its indexes.
 
 A record converts its own fields whenever it is forked or loaded, so a converter stops at a record.
 """
@@ -14,8 +14,10 @@ from typing import Any, get_args, get_origin
 from typing_extensions import is_typeddict
 
 from sergent.scene import hints
+from sergent.scene.markers import Index
+from sergent.scene.query import no_such_field
 from sergent.scene.shapes import children, shape_of
-from sergent.scene.table import Table, with_rows_converted
+from sergent.scene.table import Table, with_index, with_rows_converted
 
 Converter = Callable[[Any], Any]
 """Returns the value itself, or a new one that takes over its parts. So what it makes of a draft
@@ -28,7 +30,9 @@ def table_converter(annotation: Any) -> Converter | None:
         return None
     cls, arguments = hints.class_of(annotation), get_args(annotation)
     if hints.is_wrapper(annotation):
-        return table_converter(arguments[0])
+        fields = [each.field for each in arguments[1:] if isinstance(each, Index)]
+        inner = table_converter(arguments[0])
+        return _indexing(arguments[0], inner, fields) if inner and fields else inner
     if get_origin(annotation) in (typing.Union, types.UnionType):
         return _union(arguments)
     if cls is None:
@@ -50,6 +54,23 @@ def table_converter(annotation: Any) -> Converter | None:
 
 def as_table(value: Any) -> Any:
     return shape_of(Table).build(None, value) if isinstance(value, dict) else value
+
+
+def _indexing(annotation: Any, convert: Converter, fields: list[str]) -> Converter:
+    is_table = hints.class_of(annotation) is Table and get_args(annotation)
+    row_class = hints.class_of(get_args(annotation)[1]) if is_table else None
+    if row_class and (declared := shape_of(row_class).fields):
+        for field in fields:
+            if field not in declared:
+                raise no_such_field(row_class, field)
+
+    def index(value: Any) -> Any:
+        if type(table := convert(value)) is Table:
+            for field in fields:
+                with_index(table, field)
+        return table
+
+    return index
 
 
 def _named_type(annotation: Any) -> Any:

@@ -28,7 +28,9 @@ from sergent.scene.leaf_rules import (
 from sergent.scene.paths import ABSENT, describe
 from sergent.scene.sealing import seal_scene
 from sergent.scene.shapes import ATOMS, children, shape_of
-from sergent.scene.table import Table, touched_rows
+from sergent.scene.source_pages import SourcePages
+from sergent.scene.source_scene import pages_in
+from sergent.scene.table import Table, source_pages, touched_rows
 from sergent.scene.table_fields import table_converter
 from sergent.scene.validators import FIELDS_ONLY, Invalid, record_validators
 
@@ -214,8 +216,16 @@ def _mapping(cls: type, key_type: Any, row_type: Any, config: Config) -> Rule:
         except Invalid as invalid:
             invalid.path = (key, *invalid.path)
             raise
+        if (pages := source_pages(old)) is not None:
+            _ask_source(pages, old, value, None if FIELDS_ONLY.get() else holder)
 
     return rule
+
+
+def _ask_source(pages: SourcePages, old: Any, table: Any, scene: Any) -> None:
+    """A Source has limits of its own, such as the length of a column."""
+    rows = [row for row in touched_rows(old, table) if row[1] is not row[2]]
+    pages.cache.check(rows, scene, lambda: {n: p.written for n, p in pages_in(scene).items()})
 
 
 def _items(cls: type, item_type: Any, config: Config) -> Rule:

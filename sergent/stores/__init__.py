@@ -1,16 +1,22 @@
-"""Durable Scenes, in SQLite or PostgreSQL."""
+"""Scenes in SQLite or PostgreSQL: in Sergent's own log, or in your own tables."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from sergent.stores.dispatcher import Dispatcher
-    from sergent.stores.outbox import Delivery
-    from sergent.stores.sql import SqlStore
+    from sergent.stores.log.outbox import Delivery
+    from sergent.stores.store import SqlStore
+    from sergent.stores.tables.source import SqlTables
 
-__all__ = ["Delivery", "Dispatcher", "SqlStore"]
+__all__ = ["Delivery", "Dispatcher", "SqlStore", "SqlTables"]
 
-_HOMES = {"Delivery": "outbox", "Dispatcher": "dispatcher", "SqlStore": "sql"}
+_HOMES = {
+    "Delivery": "log.outbox",
+    "Dispatcher": "dispatcher",
+    "SqlStore": "store",
+    "SqlTables": "tables.source",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -10,9 +10,9 @@ from anyio.to_thread import run_sync
 
 from sergent.errors import Failure
 from sergent.ids import check_id
-from sergent.stores.log import Row
-from sergent.stores.outbox import Delivery, Outbox, delivery_of
-from sergent.stores.sql import SqlStore, check_positive
+from sergent.stores.log.outbox import Delivery, Outbox, delivery_of
+from sergent.stores.log.statements import Row
+from sergent.stores.store import SqlStore, check_positive
 
 _logger = logging.getLogger("sergent.stores")
 _LONGEST_PAUSE = 3600

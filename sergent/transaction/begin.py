@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from datetime import datetime
+from functools import partial
 from typing import Any, TypeVar
 
 from sergent.authority.committer import Committer
@@ -12,12 +13,12 @@ from sergent.authority.patch import Patch
 from sergent.authority.rehearsal import check_target
 from sergent.authority.shared import SharedSceneAuthority
 from sergent.authority.snapshot import Snapshot
+from sergent.authority.source import call_hooks
 from sergent.lifecycle.committing import check_scene_id
 from sergent.lifecycle.facts import Facts
 from sergent.lifecycle.life import Lifecycle, Stopped, is_task_cancellation
 from sergent.lifecycle.repeats import RESUMED
 from sergent.proposals.context import sealed_metadata
-from sergent.proposals.hooks import in_hook
 from sergent.transaction.opening import (
     bind,
     check_offers,
@@ -63,7 +64,7 @@ async def begin(
     else:
         given = {"request": request or None, "target": target, "base": base}
         _check_resumable(toolkit, patch, given | {"run_id": run_id, "now": now})
-        inputs, metadata = patch._draft.inputs, _metadata_to_resume(patch, metadata)
+        inputs, metadata = patch._draft.inputs.detached(), _metadata_to_resume(patch, metadata)
     facts = Facts(inputs, "")
     committer, facts.base = bind(toolkit._rules.invariants.scene_type, scene, base, inputs.run_id)
     facts.partly_hidden = toolkit._host.sight is not None
@@ -80,7 +81,8 @@ async def begin(
     try:
         if may_repeat or facts.base is None:
             await life.interruptibly(read)
-        work = _start(toolkit, life, committer, patch, metadata or {})
+        start = partial(_start, toolkit, life, committer, patch, metadata or {})
+        work = await (life.interruptibly(start) if facts.base and facts.base.fetches else start())
     except BaseException as error:
         life.settle(Stopped() if is_task_cancellation(error) else error)
         if isinstance(error, Stopped):
@@ -93,7 +95,7 @@ async def begin(
         await transaction._leave()
 
 
-def _start(
+async def _start(
     kit: Toolkit[Any],
     life: Lifecycle,
     committer: Committer | None,
@@ -104,15 +106,16 @@ def _start(
     assert facts.base
     life.enter("started")
     if patch is None:
-        with in_hook:
-            choose_target(facts, kit.targeting, kit._host)
-            check_target(kit._rules.target_exists, facts.base.value, facts.inputs)
+        await choose_target(facts, kit.targeting, kit._host, kit.limits)
+        if exists := kit._rules.target_exists:
+            base, most = facts.base, kit.limits.max_rows_read
+            await call_hooks(base, most, check_target, exists, base.value, facts.inputs)
     facts.target_chosen = True
     life.enter("execution_plan")
     work = Work(kit, facts, committer)
     if patch is not None:
         facts.draft, facts.resuming = patch._draft, True
-        work.resume(patch, metadata)
+        await work.resume(patch, metadata)
         facts.resuming = False
     return work
 

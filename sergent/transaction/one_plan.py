@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, TypeVar
 
 from sergent.authority.committer import Committer
 from sergent.authority.patch import Draft, Patch
-from sergent.authority.rehearsal import admit, check_target, rehearse, verify
+from sergent.authority.rehearsal import (
+    Invariants,
+    PlanRules,
+    Rehearsal,
+    admit,
+    check_target,
+    rehearse,
+    verify,
+)
 from sergent.authority.shared import SharedSceneAuthority
 from sergent.authority.snapshot import Snapshot
+from sergent.authority.source import call_hooks
 from sergent.lifecycle.blocking import block_on
 from sergent.lifecycle.committing import commit_rehearsed
 from sergent.lifecycle.facts import Facts
 from sergent.lifecycle.life import Lifecycle
 from sergent.lifecycle.repeats import RunIdUse
 from sergent.lifecycle.result import RunResult
-from sergent.proposals.hooks import in_hook, refuse_inside_hook
+from sergent.proposals.hooks import refuse_inside_hook
 from sergent.proposals.limits import exceeded
 from sergent.proposals.operation import Operation, wire_form
 from sergent.scene.sealing import seal
@@ -37,28 +46,30 @@ from sergent_observability import Observer
 S = TypeVar("S")
 
 
-def rehearse_plan(
+async def rehearse_plan(
     kit: Toolkit[Any], life: Lifecycle, committer: Committer | None, draft: Draft, view: str | None
 ) -> None:
     """The stages from `execution_plan` to `dry_run`. They leave the Patch in the facts."""
-    rules, base = kit._rules, draft.base.value
+    rules, version, base = kit._rules, draft.base, draft.base.value
+    most = rules.max_rows_read
     life.facts.draft = draft
     life.enter("execution_plan")
     if kit._admits:
-        with in_hook:
-            admit(rules, base, draft.plan, draft.inputs)
+        await call_hooks(version, most, admit, rules, base, draft.plan, draft.inputs)
     life.enter("patch")
     if rules.target_exists:
-        with in_hook:
-            check_target(rules.target_exists, base, draft.inputs)
+        await call_hooks(version, most, check_target, rules.target_exists, base, draft.inputs)
     life.checkpoint("before_dry_run")
     life.enter("dry_run")
-    with in_hook:
-        binding = binding_of(kit, committer)
-        rehearsal = rehearse(rules, base, draft.plan, draft.inputs, binding)
-        verify(binding, base, rehearsal.after, rehearsal.changes)
+    rehearsal = await call_hooks(version, most, _dry_run, rules, binding_of(kit, committer), draft)
     rows = committer.rows if committer else ()
     life.facts.patch = Patch(draft, rehearsal, view, rows, kit._targets)
+
+
+def _dry_run(rules: PlanRules, binding: Sequence[Invariants], draft: Draft) -> Rehearsal:
+    rehearsal = rehearse(rules, draft.base.value, draft.plan, draft.inputs, binding)
+    verify(binding, draft.base.value, rehearsal.after, rehearsal.changes)
+    return rehearsal
 
 
 def apply_blocking(
@@ -89,14 +100,13 @@ def apply_blocking(
             await go_back_if_committed(facts, committer)
         version = await read_base(facts, committer)
         life.enter("started")
-        with in_hook:
-            choose_target(facts, toolkit.targeting, toolkit._host)
+        await choose_target(facts, toolkit.targeting, toolkit._host, toolkit.limits)
         if len(plan) > toolkit.limits.max_operations:
             found = f"The plan has {len(plan):,} Operations"
             raise exceeded(toolkit.limits, "max_operations", found, "Split it")
         if plan:
             draft = Draft(version, facts.inputs, plan, [wire_form(each) for each in plan])
-            rehearse_plan(toolkit, life, committer, draft, None)
+            await rehearse_plan(toolkit, life, committer, draft, None)
             use: RunIdUse = "operations" if run_id else "new"
             await commit_rehearsed(life, committer, toolkit._rules, None, use)
 

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
-from functools import partial
 from typing import Any
 
-from sergent.authority.committer import Committer
+from sergent.authority.committer import Committer, Repeat
 from sergent.authority.patch import Patch
 from sergent.authority.rehearsal import Invariants
 from sergent.authority.shared import SharedSceneAuthority, base_version, committer_of
-from sergent.authority.snapshot import Snapshot, Version, version_of
+from sergent.authority.snapshot import Snapshot, Version, own_version, version_of
+from sergent.authority.source import call_hooks
 from sergent.ids import UnusedId, check_id, random_id
 from sergent.lifecycle.facts import Facts
 from sergent.lifecycle.life import Lifecycle
-from sergent.proposals.context import Inputs, sealed_metadata
+from sergent.proposals.context import KEYS, Inputs, sealed_metadata
 from sergent.proposals.hooks import check_hook
+from sergent.proposals.limits import Limits
 from sergent.scene.sealing import seal, seal_scene
 from sergent.scene.validation import SceneType
 from sergent.transaction.host import Host
@@ -101,7 +102,7 @@ def bind(
         given = version_of(scene)  # without its origin it is a private copy, not the authority's
         version = given._replace(value=wanted.with_tables(given.value), origin=None)
     else:
-        version = Version(wanted.with_tables(seal_scene(scene)), 0, f"scene_{run_id[-32:]}")
+        version = own_version(wanted.with_tables(seal_scene(scene)), 0, f"scene_{run_id[-32:]}")
     if version and not wanted.fits(version.value):
         raise TypeError(f"This Run is for a {wanted}, not a {type(version.value).__name__}.")
     if (
@@ -127,13 +128,25 @@ async def read_base(facts: Facts, committer: Committer | None) -> Version:
 
 async def go_back_if_committed(facts: Facts, committer: Committer | None) -> None:
     """Start from where the Run ID's commit did, so that the same calls get the same answers."""
-    if committer and (revision := await committer.revision_of(facts.inputs.run_id)):
-        facts.base = await committer.off_loop(partial(committer.ledger.at, revision - 1))
+    if not (committer and (revision := await committer.revision_of(facts.inputs.run_id))):
+        return
+    made = await committer.off_loop(Repeat(revision, committer.ledger, committer.source).rebuilt)
+    facts.base = made.before
+    if KEYS in made.entry.metadata:
+        metadata = {KEYS: made.entry.metadata[KEYS], **facts.inputs.metadata}
+        facts.inputs = facts.inputs._replace(metadata=metadata)
 
 
-def choose_target(facts: Facts, targeting: Targeting[Any] | None, host: Host) -> None:
+async def choose_target(
+    facts: Facts, targeting: Targeting[Any] | None, host: Host, limits: Limits
+) -> None:
     if targeting and facts.inputs.target is None:
-        assert facts.base
-        target = selected(targeting, host.visible(facts.base.value), facts.inputs.request)
+        base, request = facts.base, facts.inputs.request
+        assert base
+        target = await call_hooks(
+            base,
+            limits.max_rows_read,
+            lambda: selected(targeting, host.visible(base.value), request),
+        )
         facts.inputs = facts.inputs._replace(target=target)
     facts.target_chosen = True

@@ -146,6 +146,7 @@ def _rules_of(kit: Toolkit[Any]) -> PlanRules:
         partial(render_view, kit.view, kit.limits),
         decoder,
         None,
+        kit.limits.max_rows_read,
     )
     return _within(kit._host.sight, rules) if kit._host.sight else rules
 

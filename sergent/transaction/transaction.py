@@ -150,7 +150,7 @@ class Transaction(Generic[S]):
         async def stages() -> None:
             await anyio.lowlevel.checkpoint_if_cancelled()
             life.checkpoint("before_dry_run")
-            if _finish(self._work, life):
+            if await _finish(self._work, life):
                 gated = self._sponsor.gate(approve, any(call.error for call in self._work.calls))
                 await commit_rehearsed(life, committer, self._kit._rules, gated, self._use)
             elif committer and may_be_used and (made := await committer.revision_of(self.run_id)):
@@ -198,7 +198,7 @@ class Transaction(Generic[S]):
         call = (
             named_call(self._kit, called, arguments) if is_named else typed_call(self._kit, called)
         )
-        if call.kind != "outside_lookup":
+        if call.kind != "outside_lookup" and not self._work.fetches:
             return await self._work.make(call)
         token = _FETCHING_FOR.set(self)
         try:
@@ -208,14 +208,14 @@ class Transaction(Generic[S]):
 
     async def _problems(self) -> list[str]:
         work = self._work
-        return problems_in(work.refusals(work.patch())) if work.has_operations else []
+        return problems_in(await work.refusals(work.patch())) if work.has_operations else []
 
     async def _drop(self, step: Step) -> Exception | None:
         call = next((each for each in self._work.calls if each.number == step._call.number), None)
         if call is None or not call.is_planned:
             return ValueError(f"{step!r} is no Operation that is still in the plan.")
         try:
-            self._work.drop(call)
+            await self._work.drop(call)
         except Reject as refusal:
             return refusal
         return None
@@ -240,14 +240,14 @@ def cancelled() -> Failure:
     return Failure("The Transaction was cancelled, and nothing was committed.", kind="cancelled")
 
 
-def _finish(work: Work, life: Lifecycle) -> bool:
+async def _finish(work: Work, life: Lifecycle) -> bool:
     """The stages `patch` and `dry_run`. Returns whether there is anything to commit."""
     if not work.has_operations:
         return False
     life.enter("patch")
     patch = work.patch()
     life.enter("dry_run")
-    for refusal in work.refusals(patch):
+    for refusal in await work.refusals(patch):
         raise refusal
     life.facts.patch = patch
     return True

@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
-from sergent.authority.call import Call
+from sergent.authority.call import Call, digest_of, refused
 from sergent.authority.committer import Committer
 from sergent.authority.patch import Draft, Patch
 from sergent.authority.rebase import resumed_calls
 from sergent.authority.rehearsal import ON_REHEARSAL, Rehearsal, check_plan, rehearse, verify
+from sergent.authority.source import call_hooks
 from sergent.authority.stepwise import Stepwise, rehearsal_of
 from sergent.errors import Reject
 from sergent.lifecycle.facts import Event, Facts
 from sergent.proposals.hooks import in_hook
 from sergent.proposals.limits import exceeded
+from sergent.scene.paths import ABSENT
 from sergent.transaction.opening import binding_of
 from sergent.transaction.toolkit import Toolkit
 from sergent.tuples import new_tuple
 from sergent_observability import RunError
+
+T = TypeVar("T")
 
 
 class Work:
@@ -52,8 +56,7 @@ class Work:
             if call.error is None and call.kind == "outside_lookup":
                 call = await self._kit._host.fetched(call, self.scene, self._facts.inputs)
             elif call.error is None:
-                with in_hook:
-                    call = self._stepwise.answer(call, self.scene)
+                call = await self._hooks(self._answer, call, self.scene)
         except Exception:
             self._note("failed", call, started_at)
             raise
@@ -61,14 +64,23 @@ class Work:
         self._note("made", call, started_at)
         return call
 
+    def _answer(self, call: Call, scene: Any) -> Call:
+        answered = self._stepwise.answer(call, scene)
+        if self.fetches and answered.value is not ABSENT:
+            try:
+                digest_of(answered)  # an answer may hold a Table, whose rows must be at hand later
+            except Reject as too_many:
+                return refused(call, too_many)
+        return answered
+
     def add_view(self, text: str) -> None:
         """Guard a view of the base that a model was shown in its prompt."""
         self._add(Call("view", {"call": "view"}, number=self._next_number, value=text))
 
-    def drop(self, dropped: Call) -> None:
+    async def drop(self, dropped: Call) -> None:
         started_at = time.monotonic()
         try:
-            self._replace(self._replayed(call for call in self.calls if call is not dropped))
+            self._replace(await self._replayed(call for call in self.calls if call is not dropped))
         except Reject as refusal:
             raise Reject(
                 f"{dropped.name} cannot be dropped, since a later Operation needs it. Drop that "
@@ -77,20 +89,24 @@ class Work:
             ) from None
         self._note("dropped", dropped, started_at)
 
-    def resume(self, patch: Patch[Any], metadata: Mapping[str, Any]) -> None:
+    async def resume(self, patch: Patch[Any], metadata: Mapping[str, Any]) -> None:
         """Take up a Patch's calls. They are checked as they were made, and then get `metadata`."""
         started_at, facts = time.monotonic(), self._facts
-        with in_hook:
-            calls = resumed_calls(self._committer, self._stepwise, patch, self._base)
+        calls = await self._hooks(resumed_calls, self._committer, self._stepwise, patch, self._base)
         if metadata != facts.inputs.metadata:
             facts.inputs = facts.inputs._replace(metadata=metadata)
             self._stepwise = self._stepwise._replace(inputs=facts.inputs)
-            calls = self._replayed(calls)
+            calls = await self._replayed(calls)
         self._replace(calls)
         self._next_number = calls[-1].number + 1 if calls else 0
         self._next_place = max(patch._draft.next_place, len(patch._draft.plan))
         for call in calls:
             self._note("resumed", call, started_at)
+
+    @property
+    def fetches(self) -> bool:
+        """Whether a call may have to wait for a Source."""
+        return self._base.fetches
 
     @property
     def has_operations(self) -> bool:
@@ -99,7 +115,8 @@ class Work:
     def draft(self) -> Draft:
         planned = [call for call in self.calls if call.is_planned]
         plan, wire = tuple(call.request for call in planned), [call.wire for call in planned]
-        return Draft(self._base, self._facts.inputs, plan, wire, (*self.calls,), self._next_place)
+        inputs = self._facts.inputs.detached()
+        return Draft(self._base, inputs, plan, wire, (*self.calls,), self._next_place)
 
     def patch(self, untold: int = 0) -> Patch[Any]:
         """The work so far. Nothing that waits for the end has judged it.
@@ -112,7 +129,7 @@ class Work:
             draft = draft._replace(calls=(*self.calls[:-untold], *last))
         return Patch(draft, self._rehearsal(draft), None, rows, self._kit._targets)
 
-    def refusals(self, patch: Patch[Any]) -> list[Reject]:
+    async def refusals(self, patch: Patch[Any]) -> list[Reject]:
         """Run what waits for the end: `check_plan`, then the record validators and the checks."""
         (rules, binding, base, inputs), (after, changes, *_) = self._stepwise, patch._rehearsal
         found = []
@@ -121,8 +138,7 @@ class Work:
             partial(verify, binding, base, after, changes),
         ):
             try:
-                with in_hook:
-                    judge()
+                await self._hooks(judge)
             except Reject as refusal:
                 found.append(refusal)
         return found
@@ -134,9 +150,11 @@ class Work:
                 return rehearse(rules, base, draft.plan, inputs, binding, draft.places)
         return rehearsal_of(base, self.calls)
 
-    def _replayed(self, calls: Iterable[Call]) -> list[Call]:
-        with in_hook:
-            return self._stepwise.replay(calls, compare=False)
+    async def _replayed(self, calls: Iterable[Call]) -> list[Call]:
+        return await self._hooks(partial(self._stepwise.replay, [*calls], compare=False))
+
+    def _hooks(self, work: Callable[..., T], *arguments: object) -> Awaitable[T]:
+        return call_hooks(self._base, self._kit.limits.max_rows_read, work, *arguments)
 
     def _add(self, call: Call) -> None:
         self.calls.append(call)

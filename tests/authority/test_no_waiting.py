@@ -11,7 +11,7 @@ import pytest
 import sergent as sg
 from sergent.authority import turn
 from sergent.authority.ledger import MemoryLedger
-from sergent.stores.ledger import SqlLedger
+from sergent.stores.log.ledger import SqlLedger
 from tests.authority.board import (
     FINISH,
     PATIENCE,

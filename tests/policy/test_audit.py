@@ -9,7 +9,7 @@ import sqlalchemy as sa
 import sergent as sg
 from sergent.policy import Grant, Policy, Principal, SqlPolicyStore
 from sergent.policy.guard import Rules
-from sergent.stores.database import database_of
+from sergent.stores.store import database_of
 from tests.policy.acting import RUN, attempt, decisions, proposal, regrant, revision
 from tests.policy.bank import NOTE, PAY, Gated, new_bank, run_on, scripted
 from tests.policy.conftest import EVERYTHING

@@ -18,8 +18,8 @@ from pyrsistent import pmap
 import sergent as sg
 from sergent.flows import SceneLookup, invoke, with_lookups
 from sergent.scene.shapes import REFUSED
-from sergent.stores.database import database_of
-from sergent.stores.tables import commits
+from sergent.stores.log.schema import commits
+from sergent.stores.store import database_of
 from tests.scene.changing import default_view, mutate, run_that
 
 

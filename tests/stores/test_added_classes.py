@@ -11,7 +11,7 @@ import pytest
 from pydantic import Field, create_model
 
 import sergent as sg
-from sergent.stores.codec import Codec
+from sergent.stores.codec.codec import Codec
 
 FROM_FACTORY = (UUID, Field(default_factory=uuid4))
 

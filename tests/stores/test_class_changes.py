@@ -10,8 +10,8 @@ import sqlalchemy as sa
 from pydantic import Field, create_model
 
 import sergent as sg
-from sergent.stores import tables
-from sergent.stores.database import database_of
+from sergent.stores.log import schema as tables
+from sergent.stores.store import database_of
 
 Column = enum.Enum("Column", ["TODO", "DONE"])
 FIRST = {"title": str, "column": Column}

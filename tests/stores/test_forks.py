@@ -16,9 +16,9 @@ import sergent as sg
 from sergent.authority import snapshot
 from sergent.distributed import RunQueue
 from sergent.stores import SqlStore, forks
-from sergent.stores.codec import Codec
-from sergent.stores.form import Form
-from sergent.stores.prepared import Prepared
+from sergent.stores.codec.codec import Codec
+from sergent.stores.database.prepared import Prepared
+from sergent.stores.log.form import Form
 from tests.stores.board import Board, add, open_board, retitle
 from tests.stores.processes import forks as processes
 

@@ -10,8 +10,8 @@ import sqlalchemy as sa
 
 import sergent as sg
 from sergent.stores import Dispatcher
-from sergent.stores.database import database_of
-from sergent.stores.tables import SCHEMA
+from sergent.stores.log.schema import SCHEMA
+from sergent.stores.store import database_of
 from tests.stores.board import add, open_board
 
 RELEASED = Path(__file__).with_name("released") / "0.1.0.sqlite"

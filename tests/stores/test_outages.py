@@ -9,7 +9,8 @@ import sqlalchemy as sa
 
 import sergent as sg
 from sergent.stores import SqlStore
-from sergent.stores.database import Database, database_of
+from sergent.stores.database.database import Database
+from sergent.stores.store import database_of
 from tests.stores.board import add, adding, open_board, retitle
 from tests.stores.relay import Relay
 

@@ -18,7 +18,9 @@ def store(open_store, database_url):
 @pytest.fixture
 def pass_time(monkeypatch):
     now = [time.time()]
-    monkeypatch.setattr("sergent.stores.outbox.time", type("Clock", (), {"time": lambda: now[0]}))
+    monkeypatch.setattr(
+        "sergent.stores.log.outbox.time", type("Clock", (), {"time": lambda: now[0]})
+    )
     return lambda seconds: now.insert(0, now[0] + seconds)
 
 

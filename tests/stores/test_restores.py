@@ -15,10 +15,10 @@ import sqlalchemy as sa
 import sergent as sg
 from sergent.authority.shared import revision_of
 from sergent.stores import Dispatcher, SqlStore
-from sergent.stores.codec import Codec
-from sergent.stores.database import database_of
-from sergent.stores.log import Log
-from sergent.stores.tables import SCHEMA, commits, snapshots
+from sergent.stores.codec.codec import Codec
+from sergent.stores.log.schema import SCHEMA, commits, snapshots
+from sergent.stores.log.statements import Log
+from sergent.stores.store import database_of
 from tests.stores.board import Board, add, open_board, retitle
 from tests.stores.processes import spawn
 from tests.stores.test_migration import load_released

@@ -10,9 +10,10 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 import sergent as sg
-from sergent.stores.codec import Codec
-from sergent.stores.database import Schema, database_of
-from sergent.stores.tables import commits, snapshots
+from sergent.stores.codec.codec import Codec
+from sergent.stores.database.database import Schema
+from sergent.stores.log.schema import commits, snapshots
+from sergent.stores.store import database_of
 from tests.stores.board import Board, Card, add, adding, board, open_board, retitle
 
 _tables = sa.MetaData()

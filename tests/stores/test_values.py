@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sergent as sg
-from sergent.stores.codec import Codec
+from sergent.stores.codec.codec import Codec
 from tests.stores.zoo import TYPES, Account, Colour, Converted, Key, Zoo, anatomy, animals
 
 
@@ -166,7 +166,7 @@ def test_classes_are_found_in_the_initial_value_and_by_subclassing():
 def test_the_codec_needs_no_sqlalchemy():
     script = (
         "import sys; sys.modules['sqlalchemy'] = None\n"
-        "from sergent.stores.codec import Codec; print(Codec().dumps((1,)))\n"
+        "from sergent.stores.codec.codec import Codec; print(Codec().dumps((1,)))\n"
         "from sergent.stores import SqlStore"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

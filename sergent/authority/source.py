@@ -1,0 +1,79 @@
+"""Sources: state that other programs read and write too. The protocol here is private.
+
+A Source's Scene is a record of Tables. `scene/fetching.py` has what fetches their rows.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+import anyio.to_thread
+
+from sergent.authority.ledger import Entry, Ledger, Store
+from sergent.authority.snapshot import Version
+from sergent.errors import Reject
+from sergent.proposals.hooks import in_hook
+from sergent.scene.fetching import reading
+from sergent.scene.steps import Step
+
+S = TypeVar("S")
+T = TypeVar("T")
+
+
+class PastCommit(NamedTuple):
+    """A commit, with sealed Scenes that have its rows at hand as they were before and after."""
+
+    entry: Entry
+    before: Any
+    after: Any
+
+
+class SourceLedger(Ledger, Protocol):
+    """Each `head()` is a new Scene that has fetched nothing, and `at` refuses a past revision.
+
+    The head that `append` gives to `decide` reads the truth, and holds it until the commit ends.
+    """
+
+    def past(self, after: int, through: int) -> Sequence[PastCommit]:
+        """As `entries`."""
+
+    def undone(self, revision: int, head: Version) -> tuple[Any, Any]:
+        """Inside `decide`: a Scene with a commit's rows as it left them, and one without it."""
+
+    def write(
+        self, head: Version, after: Any, steps: Sequence[Step]
+    ) -> tuple[Any, tuple[Step, ...]]:
+        """At the end of `decide`: make the changes, and give them as the Source now has them."""
+
+
+class Source(ABC, Generic[S]):
+    scene_type: type[S]
+
+    @abstractmethod
+    def _open(self, name: str | None, initial: Version, store: Store | None) -> SourceLedger:
+        """This does no I/O. `initial` has no value."""
+
+
+def no_past(revision: int) -> Reject:
+    return Reject(
+        f"Other programs write to this Scene too, so revision {revision} cannot be read whole. "
+        "Keep the Snapshot from read() to use as base=, and see history() for what changed."
+    )
+
+
+async def call_hooks(base: Version, max_rows: int | None, work: Callable[..., T], *args: Any) -> T:
+    """Call what runs hooks on `base`. If they may fetch rows, that is on a worker thread.
+
+    A cancelled caller does not wait for the thread, so `work` must only return what it finds.
+    """
+    if not base.fetches:
+        with in_hook:
+            return work(*args)
+
+    def fetching() -> T:
+        with in_hook, reading(max_rows):
+            return work(*args)
+
+    return await anyio.to_thread.run_sync(fetching, abandon_on_cancel=True)

@@ -1,0 +1,171 @@
+"""Fetching the rows of a Scene that lives in a Source, and keeping what was fetched."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from sergent.errors import Reject
+from sergent.scene.pages import Touched
+from sergent.scene.query import Pair, Query
+from sergent.scene.shapes import ABSENT
+
+T = TypeVar("T")
+
+MAX_ROWS_READ = 10_000
+
+
+class Reader(Protocol):
+    """One Table of a Source. Its rows are new and sealed. Every call may block."""
+
+    def get(self, key: Any) -> Any:
+        """The row, or `ABSENT`, which it also is for what could be no key of this Table."""
+
+    def find(self, query: Query, skipped: Collection[Any]) -> list[Pair]:
+        """The rows that match, less those whose keys are `skipped`, in order."""
+
+    def count(self, query: Query, skipped: Collection[Any]) -> int: ...
+
+    def collate(self, name: str | int, texts: Collection[str]) -> Mapping[str, int]:
+        """See `query.Collate`."""
+
+    def new_key(self, above: int) -> int:
+        """The next of a sequence, or else one more than every key and than `above`."""
+
+    def problem(self, rows: Sequence[Touched], scene: Any) -> str | None:
+        """Why the Source would not take these changes. `scene` is given once the plan is whole."""
+
+
+class Fetched(NamedTuple):
+    """All that one Table of a Snapshot has learnt from its Source."""
+
+    rows: dict[Any, Any]
+    """Each as it was first seen, which may be `ABSENT`."""
+    answers: dict[str, Any]
+    """By a digest of the question: a list of keys, a count, or the text of a problem."""
+
+
+class _Reads(NamedTuple):
+    max_rows: int
+    failures: list[Exception]
+
+
+_READS: ContextVar[_Reads | None] = ContextVar("reads", default=None)
+
+
+@contextmanager
+def reading(max_rows: int | None = None) -> Iterator[None]:
+    """Around hooks that may fetch. If the Source fails, so does the block, whoever caught that."""
+    outer = _READS.get() or _Reads(MAX_ROWS_READ, [])
+    reads = _Reads(max_rows or outer.max_rows, [])
+    token = _READS.set(reads)
+    try:
+        yield
+    except Exception as error:
+        if not reads.failures or reads.failures[0] is error:
+            raise
+    finally:
+        _READS.reset(token)
+        outer.failures.extend(reads.failures)
+    if reads.failures:
+        raise reads.failures[0]
+
+
+class RowCache:
+    """One Table's rows as one Snapshot knows them. The first sight of a row is the one that counts.
+
+    `written` are the rows that a version has put in place of the Source's, or `ABSENT`.
+    """
+
+    __slots__ = ("fetched", "name", "reader")
+
+    def __init__(self, name: str, reader: Reader, fetched: Fetched | None = None) -> None:
+        self.name, self.reader = name, reader
+        self.fetched = fetched or Fetched({}, {})
+
+    def get(self, key: Any) -> Any:
+        rows = self.fetched.rows
+        if key in rows:
+            return rows[key]
+        return rows.setdefault(key, self._ask(self.reader.get, key))
+
+    def find(self, query: Query, written: Mapping[Any, Any]) -> list[Any]:
+        most = reads.max_rows if (reads := _READS.get()) else MAX_ROWS_READ
+        keys: list[Any] | None = self.fetched.answers.get(question := _digest(query, written))
+        if keys is None:
+            keys = self._find(query, written, most)
+            keys = self.fetched.answers.setdefault(question, keys)
+        return keys
+
+    def count(self, query: Query, written: Mapping[Any, Any]) -> int:
+        answers, question = self.fetched.answers, _digest("count", query, written)
+        if question not in answers:
+            theirs = self._ask(self.reader.count, query, written.keys())
+            answers.setdefault(question, theirs + len(self._matching(query, written)))
+        return int(answers[question])
+
+    def new_key(self, above: int) -> int:
+        return self._ask(self.reader.new_key, above)
+
+    def check(self, rows: Sequence[Touched], scene: Any, others: Callable[[], object]) -> None:
+        """Raise `Reject` if the Source would not take the changes. `others` gives all the rest."""
+        answers = self.fetched.answers
+        problem = self._ask(self.reader.problem, rows, scene)
+        if problem or any(type(answer) is str for answer in [*answers.values()]):
+            # A refusal is kept, so that a replay with no database is refused too.
+            question = _digest("problem", {key: row for key, _, row in rows}, others())
+            problem = answers.setdefault(question, problem) if problem else answers.get(question)
+        if problem:
+            raise Reject(problem, metadata={"verification_issues": [problem]})
+
+    def _find(self, query: Query, written: Mapping[Any, Any], most: int) -> list[Any]:
+        from sergent.scene.equality import same  # which is built on this module
+
+        bounded = query._replace(
+            limit=min(most + 1, most + 1 if query.limit is None else query.limit)
+        )
+        known, own = self.fetched.rows, dict(written)
+        while True:
+            found = self._ask(self.reader.find, bounded, own.keys())
+            if len(found) > most:
+                raise _too_many(self.name, most)
+            # A row that has changed since its first sight is judged as it was then.
+            stale = {k: was for k, row in found if not same(was := known.setdefault(k, row), row)}
+            if not stale:
+                break
+            own |= stale
+        if not (matches := self._matching(query, own)):
+            return [key for key, _ in found]
+        return query.first_keys(found + matches, partial(self._ask, self.reader.collate))
+
+    def _matching(self, query: Query, rows: Mapping[Any, Any]) -> list[Pair]:
+        present = [pair for pair in rows.items() if pair[1] is not ABSENT]
+        return present and query.matching(present, partial(self._ask, self.reader.collate))
+
+    def _ask(self, question: Callable[..., T], *arguments: object) -> T:
+        try:
+            return question(*arguments)
+        except (Reject, TypeError, ValueError):  # the question was at fault, and not the Source
+            raise
+        except Exception as failure:
+            if reads := _READS.get():
+                reads.failures.append(failure)
+            raise
+
+
+def _digest(*question: object) -> str:
+    from sergent.scene.fingerprint import fingerprint
+
+    return fingerprint(question)
+
+
+def _too_many(name: str, most: int) -> Reject:
+    return Reject(
+        f"This would read more than {most:,} rows of {name}. Ask for fewer, with "
+        f"{name}.find(where, limit=...), or raise sg.Limits(max_rows_read=...).",
+        kind="limit_exceeded",
+        metadata={"limit": "max_rows_read", "allowed": most},
+    )

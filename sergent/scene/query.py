@@ -1,0 +1,161 @@
+"""What `Table.find` and `Table.count` ask, and what that means for rows at hand."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from decimal import Decimal
+from functools import partial
+from typing import Any, NamedTuple
+
+import attrs
+
+from sergent.scene.shapes import shape_of
+
+Pair = tuple[Any, Any]
+"""A key and its row."""
+Collate = Callable[[str | int, Collection[str]], Mapping[str, int]]
+"""Ranks texts in a Source's order, for a field by its name or a part of the key by its place."""
+
+_ALREADY_PLAIN = {str, int, float, bool, type(None)}
+
+
+@attrs.frozen(kw_only=True)
+class Range:
+    """Matches the values from `min` to `max`, both included. It never matches `None`."""
+
+    min: Any = None
+    max: Any = None
+
+
+@attrs.frozen
+class Contains:
+    """Matches the texts that hold `text`, in any case. No character is a wildcard."""
+
+    text: str = attrs.field(validator=attrs.validators.instance_of(str))
+
+
+class Query(NamedTuple):
+    where: tuple[tuple[str, Any], ...] = ()
+    order: tuple[tuple[str, bool], ...] = ()
+    """Each field, with whether it descends."""
+    limit: int | None = None
+
+    def matching(self, rows: Iterable[Pair], collate: Collate | None = None) -> list[Pair]:
+        found = list(rows)
+        for field, wanted in self.where:
+            values = _values(found, field)
+            if collate and type(wanted) is Range:
+                *values, low, high = _ranked(
+                    [*values, plain(wanted.min), plain(wanted.max)], field, collate
+                )
+                wanted = Range(min=low, max=high)
+            test = _test(wanted, field)
+            found = [pair for pair, value in zip(found, values, strict=True) if test(value)]
+        return found
+
+    def first_keys(self, rows: list[Pair], collate: Collate | None = None) -> list[Any]:
+        """The keys of `rows` in order, up to the limit."""
+        keys = [key if type(key) is tuple else (key,) for key, _ in rows]
+        by = [(field, _values(rows, field), descends) for field, descends in self.order]
+        parts = range(max(map(len, keys), default=0))
+        places = list(range(len(rows)))
+        # Sorting is stable, so the last sort decides and the earlier ones break its ties.
+        for name, values, descends in reversed(
+            [*by, *((n, [plain(k[n]) if n < len(k) else None for k in keys], False) for n in parts)]
+        ):
+            values = _ranked(values, name, collate) if collate and len(rows) > 1 else values
+            missing = [place for place in places if values[place] is None]
+            present = [place for place in places if values[place] is not None]
+            present.sort(key=values.__getitem__, reverse=descends)
+            places = missing + present if descends else present + missing
+        return [rows[place][0] for place in places[: self.limit]]
+
+
+def checked_query(where: object, order_by: object = None, limit: object = None) -> Query:
+    if where is None:
+        where = {}
+    if not (isinstance(where, Mapping) and all(isinstance(name, str) for name in where)):
+        raise TypeError(f'where maps fields to values, as in {{"city": "Oslo"}}, not {where!r}.')
+    names = (order_by,) if isinstance(order_by, str) else order_by or ()
+    if not (isinstance(names, Sequence) and all(isinstance(name, str) for name in names)):
+        raise TypeError(f'order_by= is a field, such as "-total", or several, not {order_by!r}.')
+    if not (limit is None or (type(limit) is int and limit >= 0)):
+        raise ValueError(f"limit= is a whole number, at least 0, not {limit!r}.")
+    order = tuple((name.removeprefix("-"), name.startswith("-")) for name in names)
+    return Query(tuple(where.items()), order, limit)
+
+
+def plain(value: Any) -> Any:
+    """What a value is compared by. A time with no zone counts as UTC."""
+    if type(value) in _ALREADY_PLAIN:
+        return value
+    if isinstance(value, enum.Enum):
+        return plain(value.value)
+    if isinstance(value, datetime):
+        return value if value.tzinfo else value.replace(tzinfo=UTC)
+    return value
+
+
+def as_written(number: Any) -> Any:
+    """The Decimal with a float's digits, or the reverse, so that `1.1` finds `Decimal("1.10")`."""
+    if type(number) is float:
+        return Decimal(repr(number))
+    return float(number) if type(number) is Decimal else number
+
+
+def field_of(row: Any, field: str) -> Any:
+    """A row's value to compare. One that lacks the field has `None` there."""
+    shape = shape_of(type(row))
+    if shape.kind == "mapping":
+        return plain(row.get(field))
+    return plain(getattr(row, field, None)) if field in shape.fields else None
+
+
+def _values(rows: list[Pair], field: str) -> list[Any]:
+    shapes = [shape_of(cls) for cls in {type(row) for _, row in rows}]
+    if all(field in shape.fields and shape.kind == "record" for shape in shapes):  # most are
+        return [plain(getattr(row, field, None)) for _, row in rows]
+    if not any(shape.kind == "mapping" or field in shape.fields for shape in shapes):
+        raise no_such_field(shapes[0].cls, field)
+    return [field_of(row, field) for _, row in rows]
+
+
+def no_such_field(cls: type, field: str) -> ValueError:
+    known = ", ".join(shape_of(cls).fields) or "none"
+    return ValueError(f"{cls.__name__} has no field {field!r}. Its fields are: {known}.")
+
+
+def _ranked(values: list[Any], name: str | int, collate: Collate) -> list[Any]:
+    texts = {value for value in values if isinstance(value, str)}
+    ranks = collate(name, texts) if texts else {}
+    return [ranks[value] if isinstance(value, str) else value for value in values]
+
+
+def _test(wanted: Any, field: str) -> Callable[[Any], bool]:
+    if type(wanted) is Contains:
+        return partial(_contains, wanted.text.casefold(), field)
+    if type(wanted) is not Range:
+        return partial(_equals, plain(wanted))
+    low, high = plain(wanted.min), plain(wanted.max)
+    return lambda value: (
+        value is not None
+        and (low is None or _like(low, value) <= value)
+        and (high is None or value <= _like(high, value))
+    )
+
+
+def _equals(wanted: Any, value: Any) -> bool:
+    return bool(value == (wanted if type(wanted) is type(value) else _like(wanted, value)))
+
+
+def _like(bound: Any, value: Any) -> Any:
+    is_mixed = type(value) is not type(bound) and type(value) in (float, Decimal)
+    return as_written(bound) if is_mixed else bound
+
+
+def _contains(folded: str, field: str, value: Any) -> bool:
+    if not isinstance(value, str | None):
+        raise TypeError(f"Contains looks in text, and {field} holds {type(value).__name__}.")
+    return value is not None and folded in value.casefold()

@@ -1,0 +1,92 @@
+"""A whole Scene whose Tables are a Source's: making one, and taking stock of what it fetched."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from sergent.scene.fetching import Fetched, Reader, RowCache
+from sergent.scene.pages import Touched
+from sergent.scene.query import Pair, Query
+from sergent.scene.shapes import ABSENT, shape_of
+from sergent.scene.source_pages import SourcePages
+from sergent.scene.table import Table, source_pages, table_over
+
+
+def source_scene(
+    cls: type, readers: Mapping[str, Reader], known: Mapping[str, Fetched] | None = None
+) -> Any:
+    """A sealed Scene with a Table for each reader, which has fetched only what is `known`."""
+    caches = (RowCache(name, each, (known or {}).get(name)) for name, each in readers.items())
+    return shape_of(cls).create({c.name: table_over(SourcePages(c, {})) for c in caches}, {})
+
+
+def with_rows(scene: Any, rows: Mapping[tuple[str, Any], Any]) -> Any:
+    """A sealed Scene with these rows, or `ABSENT`, written: each by its Table's field and key."""
+    edits: dict[str, dict[Any, Any]] = {}
+    for (name, key), row in rows.items():
+        edits.setdefault(name, {})[key] = row
+    pages = pages_in(scene)
+    tables = {name: table_over(pages[name].updated(own)) for name, own in edits.items()}
+    return shape_of(type(scene)).rewritten(scene, tables)
+
+
+def pages_in(scene: object) -> dict[str, SourcePages]:
+    """By field. It is empty unless the Scene came from a Source."""
+    shape = shape_of(type(scene))
+    if shape.kind != "record" or not shape.has_tables:
+        return {}
+    found = ((name, source_pages(part)) for name, part in shape.parts(scene).items())
+    return {name: pages for name, pages in found if pages is not None}
+
+
+def fetched_by(scene: object) -> dict[str, Fetched]:
+    """A copy of what has been fetched so far, for a record or a worker to keep."""
+    caches = (pages.cache for pages in pages_in(scene).values())
+    return {c.name: Fetched(c.fetched.rows.copy(), c.fetched.answers.copy()) for c in caches}
+
+
+def recall(scene: object, known: Mapping[str, Fetched]) -> None:
+    """Have a Scene take rows and answers that were fetched earlier for its own first sight."""
+    for name, pages in pages_in(scene).items():
+        if name in known:
+            pages.cache.fetched.rows.update(known[name].rows)
+            pages.cache.fetched.answers.update(known[name].answers)
+
+
+def offline_scene(cls: type, known: Mapping[str, Fetched]) -> Any:
+    """A Scene that has no Source any more. A new question is answered from the known rows."""
+    return source_scene(cls, {name: _AtHand(each.rows) for name, each in known.items()}, known)
+
+
+def in_memory(scene: Any) -> Any:
+    """A sealed Scene, with any Table of a Source's read whole."""
+    build = shape_of(Table).build
+    tables = {name: build(None, {key: p[key] for key in p}) for name, p in pages_in(scene).items()}
+    return shape_of(type(scene)).rewritten(scene, tables) if tables else scene
+
+
+class _AtHand:
+    def __init__(self, rows: Mapping[Any, Any]) -> None:
+        self._rows = {key: row for key, row in rows.items() if row is not ABSENT}
+
+    def get(self, key: Any) -> Any:
+        return self._rows.get(key, ABSENT)
+
+    def find(self, query: Query, skipped: Collection[Any]) -> list[Pair]:
+        return [(key, self._rows[key]) for key in query.first_keys(self._matching(query, skipped))]
+
+    def count(self, query: Query, skipped: Collection[Any]) -> int:
+        return len(self._matching(query, skipped))
+
+    def collate(self, name: str | int, texts: Collection[str]) -> Mapping[str, int]:
+        return {text: rank for rank, text in enumerate(sorted(texts))}
+
+    def new_key(self, above: int) -> int:
+        return max([above, *(key for key in self._rows if type(key) is int)]) + 1
+
+    def problem(self, rows: Sequence[Touched], scene: Any) -> str | None:
+        return None
+
+    def _matching(self, query: Query, skipped: Collection[Any]) -> list[Pair]:
+        return query.matching(pair for pair in self._rows.items() if pair[0] not in skipped)

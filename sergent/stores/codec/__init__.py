@@ -1,0 +1,1 @@
+"""Values as JSON text that gives them back exactly. This needs no database."""

@@ -1,0 +1,188 @@
+"""The classes that stored data may name: those the program declares, and never any other."""
+
+import enum
+import hashlib
+import re
+import threading
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic import BaseModel, RootModel
+from pyrsistent import CheckedPMap, CheckedPSet, CheckedPVector, PClass, PRecord
+from typing_extensions import is_typeddict
+
+import sergent.stores.forks as forks
+from sergent.scene.hints import hints_of
+from sergent.scene.records import NamedTuple
+from sergent.scene.shapes import ATOMS, shape_of
+from sergent.stores.codec.leaves import Misfit
+
+CHECKED = (CheckedPMap, CheckedPSet, CheckedPVector)
+_ROOTS = (BaseModel, RootModel, PClass, PRecord, *CHECKED)
+_REMEDY = "Give it to the store as types=[...]"
+
+
+def _is_named(cls: type) -> bool:
+    """Whether instances are stored with the name of their class."""
+    if cls in _ROOTS or cls.__module__ == "enum":
+        return False
+    shape = shape_of(cls)
+    return shape.kind == "record" or issubclass(cls, (enum.Enum, *CHECKED)) or is_named_tuple(cls)
+
+
+def is_named_tuple(cls: type) -> bool:
+    return isinstance(shape_of(cls), NamedTuple)
+
+
+def full_name(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__qualname__}"
+
+
+class Classes:
+    """All that some annotations and a sample value reach, and the subclasses of those.
+
+    A class goes by its bare name, so it can move between modules, unless two share that name.
+    Stored text also says where each such class was, in case a namesake is added later.
+    """
+
+    def __init__(self, annotations: Iterable[Any], sample: object = None) -> None:
+        self._seen: dict[int, Any] = {}
+        self._found: list[type] = []
+        self._outline: set[str] = set()
+        self._by_name: dict[str, type] = {}
+        self._names: dict[type, str] = {}
+        self._namesakes: dict[str, set[str]] = {}
+        for annotation in annotations:
+            self._outline.add(repr(annotation))
+            self._reach(annotation)
+        for cls in _classes_in(sample, {}):
+            self._reach(cls)
+        self._admit(self._found)
+        self._declared = dict(self._by_name)
+        self._new_lock()
+        forks.in_child(self, Classes._new_lock)
+        self._admit_subclasses()
+        outline = re.sub(r" at 0x[0-9a-fA-F]+", "", "\n".join(sorted(self._outline)))
+        self.layout = hashlib.sha256(outline.encode(errors="replace")).hexdigest()[:8]
+        """A digest of the declared types. Data written under another one is validated on load."""
+
+    def _new_lock(self) -> None:
+        self._admitting = threading.Lock()
+
+    def name_of(self, cls: type) -> str:
+        if cls not in self._names:
+            self._admit_subclasses()
+        if cls in self._names:
+            return self._names[cls]
+        if not _is_named(cls):
+            raise Misfit(f"the class {full_name(cls)} cannot be stored. Use a model or a dataclass")
+        if cls in self._found:
+            raise Misfit(f"other classes are called {full_name(cls)} too. Give each its own name")
+        raise Misfit(f"the store does not know the class {full_name(cls)}. {_REMEDY}")
+
+    def exact_name(self, cls: type) -> str:
+        """The full name, unless that means another class that the same function made."""
+        name = self.name_of(cls)
+        return full_name(cls) if self._by_name[full_name(cls)] is cls else name
+
+    def named(self, name: str, origin: str | None = None, *, same_layout: bool = True) -> Any:
+        """The class that was stored as `name`, by a program in which its full name was `origin`."""
+        if (origin or name) not in self._by_name:
+            self._admit_subclasses()
+        if name in self._by_name and full_name(self._by_name[name]) == origin:
+            return self._by_name[name]  # of two with that full name, the one that was meant
+        if origin in self._by_name:
+            return self._by_name[origin]
+        if same_layout and name in self._declared:  # so the writer declared it too
+            return self._declared[name]
+        if self.is_ambiguous(name):
+            choices = " or a ".join(sorted(self._namesakes[name]))
+            raise Misfit(
+                f"it is a {origin or name}, which could now be a {choices}. "
+                "Have an upgrade function put the right full name at record[type]"
+            )
+        if name not in self._by_name:
+            raise Misfit(f"it is a {name}, and no such class is declared. {_REMEDY}")
+        return self._by_name[name]
+
+    def is_ambiguous(self, name: str) -> bool:
+        return len(self._namesakes.get(name, ())) > 1
+
+    def _reach(self, annotation: Any) -> None:
+        if id(annotation) in self._seen:
+            return
+        self._seen[id(annotation)] = annotation
+        for inner in self._inside(annotation):
+            self._reach(inner)
+
+    def _inside(self, annotation: Any) -> Iterable[Any]:
+        origin = get_origin(annotation)
+        if origin is Literal:
+            return map(type, get_args(annotation))
+        if origin is not None:
+            return origin, *get_args(annotation)
+        if isinstance(annotation, list):
+            return annotation
+        if not isinstance(annotation, type):  # an alias, a NewType or a TypeVar
+            names = ("__value__", "__supertype__", "__bound__")
+            return [getattr(annotation, name, None) for name in names]
+        if is_typeddict(annotation):
+            return self._outlined(annotation, hints_of(annotation))
+        if not _is_named(annotation):
+            return ()
+        self._found.append(annotation)
+        if issubclass(annotation, enum.Enum):
+            return ()
+        if issubclass(annotation, CHECKED):
+            names = ("_checked_types", "_checked_key_types", "_checked_value_types")
+            return [kind for name in names for kind in getattr(annotation, name, ())]
+        hints = {name: field.as_declared for name, field in shape_of(annotation).fields.items()}
+        generic = getattr(annotation, "__pydantic_generic_metadata__", {})
+        return generic.get("origin"), *self._outlined(annotation, hints)
+
+    def _outlined(self, cls: type, hints: dict[str, Any]) -> Iterable[Any]:
+        self._outline.add(f"{cls.__name__} {hints!r}")
+        return hints.values()
+
+    def _admit_subclasses(self) -> None:
+        """They are looked for again on a miss, as one may be defined after the store opens."""
+        with self._admitting:
+            for cls in self._found:  # which grows as it is walked
+                for subclass in _subclasses(cls):
+                    self._reach(subclass)
+            self._admit(self._found)
+
+    def _admit(self, classes: Iterable[type]) -> None:
+        """Name the classes that have no name yet. A name once given never changes."""
+        namesakes = defaultdict(list)
+        for cls in classes:
+            if cls not in self._names:
+                namesakes[cls.__name__].append(cls)
+        for bare, group in namesakes.items():
+            self._namesakes[bare] = self._namesakes.get(bare, set()).union(map(full_name, group))
+            for cls in group:
+                name = bare if len(group) == 1 and bare not in self._by_name else full_name(cls)
+                self._by_name.setdefault(full_name(cls), cls)
+                if self._by_name.setdefault(name, cls) is cls:
+                    self._names[cls] = name
+
+
+def _subclasses(cls: type) -> list[type]:
+    """Without the class that a decorator discards when it adds slots, which may linger."""
+    found = list[type](type.__subclasses__(cls))
+    slotted = {full_name(each) for each in found if "__slots__" in vars(each)}
+    return [each for each in found if "__slots__" in vars(each) or full_name(each) not in slotted]
+
+
+def _classes_in(value: Any, found: dict[type, None]) -> dict[type, None]:
+    shape = shape_of(type(value))
+    found[type(value)] = None
+    if shape.kind != "leaf":
+        parts = shape.parts(value)
+        for part in [*parts, *parts.values()] if shape.kind in ("mapping", "record") else parts:
+            if type(part) in ATOMS:
+                found[type(part)] = None
+            else:
+                _classes_in(part, found)
+    return found

@@ -1,0 +1,141 @@
+"""Values as JSON text that gives them back exactly. This needs no database.
+
+A text is the encoded value, or a list of a commit's steps. Where 0.1.0 would have left something
+out, that is wrapped as `{"$classes": {bare name: full name}, "data": ...}`.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+from sergent.errors import Failure, InvalidScene
+from sergent.scene.paths import ABSENT, Path, describe
+from sergent.scene.steps import Change, Move, Place, SetEdit, Step
+from sergent.stores.codec.classes import Classes
+from sergent.stores.codec.decoding import Decoder, PlainDecoder
+from sergent.stores.codec.encoding import Encoder
+from sergent.stores.codec.leaves import Misfit
+
+# ASCII, so that NUL and lone surrogates are escapes, which any text column takes.
+to_text = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
+_STEP_KEYS: dict[Any, str] = {Change: "path", Move: "move", Place: "place", SetEdit: "set"}
+"""A step's first key says which kind it is, and holds its path."""
+_STEP_KINDS = {key: kind for kind, key in _STEP_KEYS.items()}
+
+
+class Codec:
+    """Stores built-in types, and the classes that `annotations` and `sample` reach.
+
+    Stored data can only choose among those classes. Nothing is imported, and no validator runs.
+    """
+
+    def __init__(self, *annotations: Any, sample: object = None) -> None:
+        self._annotations = annotations
+        self._sample = sample
+
+    @cached_property
+    def classes(self) -> Classes:
+        return Classes(self._annotations, self._sample)
+
+    def dumps(self, value: object, *, at: Path = ()) -> str:
+        """Raises `InvalidScene`, with the path below `at`, for what would not come back."""
+        encoder = Encoder(self.classes)
+        return _text(_encode(encoder, value, at), encoder)
+
+    def loads(self, text: str, decoder: Decoder | None = None, layout: str | None = None) -> Any:
+        """A sealed value. Raises a `scene_mismatch` failure if the classes no longer fit."""
+        decoder = decoder or self.decoder()
+        with _reading():
+            return decoder.decode(_data(text, decoder, layout))
+
+    def loads_or_plain(self, text: str) -> Any:
+        """For what is only shown. If a class has gone or changed, its records come as dicts."""
+        try:
+            return self.loads(text)
+        except Failure:
+            return self.loads(text, self.decoder(plain=True))
+
+    def decoder(self, *, plain: bool = False) -> Decoder:
+        return PlainDecoder(self.classes) if plain else Decoder(self.classes)
+
+    def from_plain(self, plain: object, decoder: Decoder) -> Any:
+        """The value that an upgrade function's result stands for."""
+        decoder.begin({})
+        with _reading():
+            return decoder.decode(Encoder(self.classes, plain_records=True).encode(plain))
+
+    def dump_changes(self, steps: Sequence[Step]) -> str:
+        encoder, encoded, has_places = Encoder(self.classes), [], False
+        for step in steps:
+            path, before, after = step
+            data = {_STEP_KEYS[type(step)]: [_encode(encoder, key, path) for key in path]}
+            for side, value in (("before", before), ("after", after)):
+                if value is not ABSENT:
+                    data[side] = _encode(encoder, list(value) if "set" in data else value, path)
+            encoded.append(data)
+            has_places = has_places or after is ABSENT or type(step) is not Change
+        return _text(encoded, encoder, wrap=has_places)
+
+    def load_changes(self, text: str, decoder: Decoder, layout: str) -> tuple[Step, ...]:
+        steps = []
+        try:
+            for data in _data(text, decoder, layout):
+                path: Path = ()
+                kind = _STEP_KINDS[key := next(iter(data))]
+                path = tuple(map(decoder.hashable, data[key]))
+                sides = data.get("before", ABSENT), data.get("after", ABSENT)
+                if kind is SetEdit:
+                    steps.append(kind(path, *(tuple(map(decoder.hashable, s)) for s in sides)))
+                else:
+                    read = decoder.decode if kind is Change else decoder.hashable
+                    steps.append(kind(path, *map(read, sides)))
+        except Misfit as misfit:
+            raise _unreadable(misfit, path) from None
+        return tuple(steps)
+
+
+def keeps_places(changes: str) -> bool:
+    """Whether the text of a commit that removes a key says where that key was."""
+    return changes.startswith("{")
+
+
+def _encode(encoder: Encoder, value: object, at: Path) -> Any:
+    try:
+        return encoder.encode(value, len(at))
+    except Misfit as misfit:
+        where = describe((*at, *misfit.path))
+        message = f"The value at {where} cannot be stored: {misfit.problem}."
+        raise InvalidScene(message, metadata={"verification_issues": [message]}) from None
+
+
+def _text(data: Any, encoder: Encoder, *, wrap: bool = False) -> str:
+    return to_text({"$classes": encoder.origins, "data": data} if wrap or encoder.origins else data)
+
+
+def _data(text: str, decoder: Decoder, layout: str | None) -> Any:
+    data = json.loads(text)
+    is_wrapped = type(data) is dict and "$classes" in data
+    decoder.begin(data["$classes"] if is_wrapped else {}, layout)
+    return data["data"] if is_wrapped else data
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except Misfit as misfit:
+        raise _unreadable(misfit, ()) from None
+
+
+def _unreadable(misfit: Misfit, at: Path) -> Failure:
+    return mismatch(f"At {describe((*at, *misfit.path))}: {misfit.problem}")
+
+
+def mismatch(problem: str) -> Failure:
+    return Failure(
+        f"What is stored does not fit today's classes. {problem.rstrip('.')}. Nothing stored was "
+        "changed. To convert a Scene, add a function to SqlStore(upgrades={SceneType: [...]}).",
+        kind="scene_mismatch",
+    )

@@ -1,0 +1,221 @@
+"""From stored JSON data back to a sealed value."""
+
+import enum
+import json
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Collection, Mapping, Sized
+from types import MappingProxyType
+from typing import Any
+
+import pydantic
+from pyrsistent import pdeque, pmap, pset, pvector
+
+from sergent.scene.fields import Field
+from sergent.scene.shapes import shape_of
+from sergent.scene.table import Table
+from sergent.stores.codec.classes import Classes
+from sergent.stores.codec.encoding import FACTORIES
+from sergent.stores.codec.leaves import READERS, Misfit
+
+_WRAPPERS: dict[str, Callable[[Any], Any]] = {
+    "$tuple": tuple,
+    "$PVector": pvector,
+    "$PMap": pmap,
+    "$Table": lambda rows: shape_of(Table).build(None, rows),
+    "$OrderedDict": OrderedDict,
+    "$Counter": Counter,
+    "$mappingproxy": MappingProxyType,
+    "$deque": lambda pair: deque(*pair),
+    "$PDeque": lambda pair: pdeque(*pair),
+    "$Secret": pydantic.Secret,
+}
+_SETS: dict[str, Callable[[Any], Any]] = {"$set": set, "$frozenset": frozenset, "$PSet": pset}
+
+
+class Decoder:
+    """It takes over the data that it is given, and notes which defaults it had to supply.
+
+    Any field that the data lacks is *filled*. It is *invented* if its default came from a factory
+    that may give another value each time.
+    """
+
+    def __init__(self, classes: Classes) -> None:
+        self._classes = classes
+        self.filled_fields: set[tuple[type, str]] = set()
+        self._inventions: dict[int, tuple[object, list[str]]] = {}
+        self._keys: dict[str, Any] = {}
+        self.begin({})
+
+    @property
+    def filled(self) -> bool:
+        return bool(self.filled_fields)
+
+    @property
+    def invented(self) -> bool:
+        return bool(self._inventions)
+
+    def invented_in(self, record: object) -> Collection[str]:
+        return self._inventions.get(id(record), (None, ()))[1]
+
+    def begin(self, origins: Mapping[str, str], layout: str | None = None) -> None:
+        """Start on a text, given the full names of its classes and its writer's layout."""
+        self._origins = origins
+        self._same_layout = layout in (None, self._classes.layout)
+        self._named: dict[str, Any] = {}
+
+    def _class(self, name: str) -> Any:
+        if name not in self._named:
+            origin = self._origins.get(name)
+            self._named[name] = self._classes.named(name, origin, same_layout=self._same_layout)
+        return self._named[name]
+
+    def decode(self, data: Any) -> Any:
+        if type(data) is list:
+            return self._parts(data, enumerate(data))
+        if type(data) is not dict:
+            return data
+        tag = next(iter(data), "")
+        if tag == "$class":
+            return self._instance(data)
+        if tag[:1] == "$" and tag[:2] != "$$":
+            return self._tagged(tag, data[tag])
+        if any(key[:1] == "$" for key in data):
+            data = {key.removeprefix("$"): part for key, part in data.items()}
+        return self._parts(data, data.items())
+
+    def hashable(self, data: Any) -> Any:
+        """A key or a member of a set. Later commits must find it, whatever defaults it is given."""
+        if type(data) is not dict or next(iter(data)) in READERS:
+            return self.decode(data)
+        text, count = json.dumps(data), len(self._inventions)
+        if text in self._keys:
+            return self._keys[text]
+        key = self.decode(data)
+        if len(self._inventions) > count:
+            self._keys[text] = key
+        return key
+
+    def _parts(self, holder: Any, pairs: Any) -> Any:
+        try:
+            for key, part in pairs:
+                if type(part) is dict or type(part) is list:
+                    holder[key] = self.decode(part)
+        except Misfit as misfit:
+            misfit.path = (key, *misfit.path)
+            raise
+        return holder
+
+    def _tagged(self, tag: str, body: Any) -> Any:
+        if read := READERS.get(tag):
+            try:
+                return read(body)
+            except (LookupError, ValueError, ImportError) as error:  # a time zone is missing, say
+                raise Misfit(f"this {tag[1:]} cannot be rebuilt here ({error})") from error
+        if wrap := _WRAPPERS.get(tag):
+            return wrap(self.decode(body))
+        if gather := _SETS.get(tag):
+            return gather(self._members(body))
+        if tag == "$dict":
+            parts = {self.hashable(key): part for key, part in body}
+            return self._parts(parts, parts.items())
+        if tag == "$named":
+            return Decoder._instance(self, body)
+        if tag == "$checked":
+            return self._class(body[0])(self._typed().decode(body[1]))
+        if tag == "$defaultdict":
+            name, parts = body
+            factory = self._class(name[0]) if type(name) is list else FACTORIES.get(name)
+            return defaultdict(factory, self.decode(parts))
+        raise Misfit(f"this version of Sergent does not know the tag {tag}")
+
+    def _members(self, members: list[Any]) -> list[Any]:
+        keys: list[Any] = []
+        try:
+            for member in members:
+                keys.append(self.hashable(member))
+        except Misfit as misfit:
+            misfit.path = (len(keys), *misfit.path)
+            raise
+        return keys
+
+    def _typed(self) -> "Decoder":
+        """A decoder for the same text that builds today's classes."""
+        return self
+
+    def _instance(self, data: dict[str, Any]) -> Any:
+        cls = self._class(data.pop("$class"))
+        if issubclass(cls, enum.Enum):
+            return self._member(cls, data)
+        shape = shape_of(cls)
+        fields, invented = shape.fields, []
+        unset, absent = set(data.pop("$unset", ())), data.pop("$absent", ())
+        extra = self.decode(data.pop("$extra")) if "$extra" in data else {}
+        attributes = self.decode(data.pop("$attributes")) if "$attributes" in data else {}
+        parts = self._parts(data, data.items())
+        if extra or attributes or list(parts) != list(fields):
+            closed = issubclass(cls, pydantic.BaseModel) and not shape.takes_extra
+            refused = set(extra) if closed else set()
+            extra |= attributes
+            parts |= {name: extra.pop(name) for name in fields.keys() & extra.keys()}
+            unknown = [name for name in extra if name in refused or not shape.takes_attribute(name)]
+            if unknown := [*parts.keys() - fields.keys(), *unknown]:
+                raise Misfit(f"{cls.__name__} has no such field any more", min(unknown))
+            for name in fields:
+                if name not in parts and name not in absent:
+                    self._fill(cls, name, parts)
+                    if name in parts and _may_vary(fields[name], parts[name]):
+                        invented.append(name)
+                    unset.add(name)
+            parts = {name: parts[name] for name in fields if name in parts}
+        record = shape.create(parts, extra, unset)
+        if invented:
+            self._inventions[id(record)] = record, invented
+        return record
+
+    def _fill(self, cls: type, name: str, parts: dict[str, Any]) -> None:
+        field = shape_of(cls).fields[name]
+        if field.has_default:
+            parts[name] = field.new_default(parts)
+            self.filled_fields.add((cls, name))
+        elif not field.optional:
+            raise Misfit(f"{cls.__name__} has gained this field, and it has no default", name)
+
+    def _member(self, cls: Any, data: dict[str, Any]) -> Any:
+        member = self._typed().decode(data["value"]) if "value" in data else data.get("member")
+        try:
+            return cls(member) if "value" in data or type(member) is int else cls[member]
+        except (KeyError, ValueError):
+            raise Misfit(f"{cls.__name__} has no member {member} any more") from None
+
+
+def _may_vary(field: Field, default: object) -> bool:
+    """Whether another process might have made another default, as `uuid4` would."""
+    return bool(field.factory) and not (isinstance(default, Sized) and len(default) == 0)
+
+
+class PlainDecoder(Decoder):
+    """For upgrade functions: a record or enum member is a dict, with its class's name at `type`.
+
+    What must be hashable, a key or a member of a set, is still built from today's classes.
+    """
+
+    def __init__(self, classes: Classes) -> None:
+        self._builder = Decoder(classes)
+        super().__init__(classes)
+
+    def begin(self, origins: Mapping[str, str], layout: str | None = None) -> None:
+        super().begin(origins, layout)
+        self._builder.begin(origins, layout)
+
+    def hashable(self, data: Any) -> Any:
+        return self._builder.hashable(data)
+
+    def _typed(self) -> Decoder:
+        return self._builder
+
+    def _instance(self, data: dict[str, Any]) -> Any:
+        name = data["$class"]
+        name = self._origins.get(name, name) if self._classes.is_ambiguous(name) else name
+        parts = {key: part for key, part in data.items() if key[:1] != "$"}
+        extra = self.decode(data.get("$extra") or data.get("$attributes", {}))
+        return {type: name, **self._parts(parts, parts.items()), **extra}

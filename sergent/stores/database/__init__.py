@@ -1,0 +1,1 @@
+"""Connections and transactions, for all that Sergent keeps in SQLite or PostgreSQL."""

@@ -1,0 +1,339 @@
+"""Transactions that outlast a dropped connection, and tables that carry a format version."""
+
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, NoReturn, TypeVar
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+import sergent.stores.forks as forks
+from sergent.errors import Failure
+from sergent.stores.database.engines import (
+    borrowed_engine,
+    checked_url,
+    create_engine,
+    damaged,
+    gist,
+    is_busy,
+    is_damage,
+    is_denial,
+    is_outage,
+    prepare_to_write,
+    when_free,
+)
+from sergent.stores.database.prepared import Prepared
+from sergent.stores.database.sqlite_file import BorrowedFile, SqliteFile, refresh
+
+T = TypeVar("T")
+
+_FORMATS = sa.Table(
+    "sergent_formats",
+    sa.MetaData(),
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("version", sa.Integer, nullable=False),
+)
+_BEGIN = Prepared(sa.text("BEGIN IMMEDIATE"))
+_COMMIT = Prepared(sa.text("COMMIT"))
+_LIMIT_WAITS = Prepared(sa.text("SELECT set_config('lock_timeout', :limit, true)"))
+_SCHEMA_LOCK = int.from_bytes(b"sergent")
+
+
+class Schema(NamedTuple):
+    """A group of tables that are created together and share a format version."""
+
+    name: str
+    version: int
+    tables: sa.MetaData
+    migrations: Sequence[Callable[[sa.Connection], None]] = ()
+    """The first takes the tables from version 1 to 2, and so on."""
+
+
+class _Transaction(sa.Connection):
+    """What guards are given. If one ended it, half a commit would stand."""
+
+    def commit(self) -> NoReturn:
+        raise RuntimeError("The store ends this transaction itself. To undo it, refuse or raise.")
+
+    rollback = close = commit
+
+    def __init__(self, engine: sa.Engine) -> None:
+        super().__init__(engine)
+        self.process = os.getpid()
+
+
+def _check_not_forked(transaction: sa.Connection) -> None:
+    if isinstance(transaction, _Transaction) and transaction.process != os.getpid():
+        raise RuntimeError(
+            "This process was forked in a commit, which only its parent can finish. "
+            "End the child with os._exit(), or use multiprocessing."
+        )
+
+
+def check_still_open(transaction: sa.Connection) -> None:
+    """An ORM Session can roll it back all the same, and SQLite would then commit each row alone."""
+    _check_not_forked(transaction)
+    driver = transaction.connection.driver_connection
+    if not (transaction.in_transaction() and getattr(driver, "in_transaction", True)):
+        raise RuntimeError(
+            "A guard ended the commit's transaction, so nothing was committed. To recover from "
+            "an error in a guard, use commit.transaction.begin_nested()."
+        )
+
+
+class _CommitFailed(Exception):
+    """COMMIT was sent, and no acknowledgement came."""
+
+
+class Database:
+    """Every call blocks, and may run its function again on a new connection."""
+
+    def __init__(self, given: str | sa.URL | sa.Engine, timeout: float) -> None:
+        self._borrowed = given if isinstance(given, sa.Engine) else None
+        self.is_borrowed = self._borrowed is not None
+        """Whether the connections are the application's, whose settings must stay as they are."""
+        self.url = checked_url(given)
+        self.is_sqlite = self.url.get_backend_name() == "sqlite"
+        self.timeout = timeout
+        self._file: SqliteFile | BorrowedFile | None = None
+        if self.is_sqlite:
+            self._file = BorrowedFile(self.url) if self.is_borrowed else SqliteFile(self.url)
+        self.must_exist = False
+        """Set once the application's tables are expected. SQLite would make a new, empty file."""
+        self._ready: set[str] = set()
+        self._reached = False
+        self._start_afresh()
+        forks.in_child(self, Database._start_afresh)
+
+    def _start_afresh(self) -> None:
+        """All that belongs to one process. Even an engine holds locks."""
+        self._readers = self._engine(writes=False)
+        self._writers = self._engine(writes=True)
+        # SQLite has one writer, and makes the others poll. Within a process they can queue.
+        self._file_lock = threading.Lock()
+        self._thread = threading.local()
+        self._background: list[threading.Thread] = []
+        self._starting = threading.Lock()
+
+    def _engine(self, *, writes: bool) -> sa.Engine:
+        if self._borrowed:
+            return borrowed_engine(self._borrowed, writes=writes)
+        engine = create_engine(self.url, self.timeout, writes=writes, factory=SqliteFile.factory)
+        if isinstance(self._file, SqliteFile):
+            self._file.watch(engine, self, self.timeout)
+        return engine
+
+    def close(self) -> None:
+        for thread in self._background:
+            thread.join()
+        for engine in () if self.is_borrowed else (self._readers, self._writers):
+            forks.held_off(engine.pool.dispose)
+        self._ready.clear()
+
+    def in_background(self, work: Callable[[], None]) -> None:
+        """`close`, and the end of the process, wait for it."""
+        thread = threading.Thread(target=work, name="sergent-store", daemon=False)
+        try:
+            thread.start()
+        except RuntimeError:  # the interpreter is shutting down
+            return work()
+        with self._starting:
+            self._background = [*filter(threading.Thread.is_alive, self._background), thread]
+        return None
+
+    def insert(self, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
+        return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
+
+    def read(self, work: Callable[[sa.Connection], T]) -> T:
+        """Each statement sees the latest commit. It never waits for a writer."""
+        return self.persist(partial(self._read, work), idempotent=True)
+
+    def write(
+        self,
+        work: Callable[[sa.Connection], T],
+        *,
+        idempotent: bool = False,
+        foreign_keys: bool = False,
+    ) -> T:
+        """One durable transaction. If `work` raises, nothing is kept.
+
+        After a COMMIT that went unanswered, `work` runs again only if it is `idempotent`. With
+        `foreign_keys`, SQLite enforces them.
+        """
+        if getattr(self._thread, "writing", False):
+            raise RuntimeError("This thread is in a transaction. A guard uses commit.transaction.")
+        self._thread.writing = True
+        try:
+            return self.persist(partial(self._write, work, foreign_keys), idempotent=idempotent)
+        finally:
+            self._thread.writing = False
+
+    def ensure(self, schema: Schema, transaction: sa.Connection | None = None) -> None:
+        """Create the tables if they are new, or migrate them, in `transaction` if one is open."""
+        if schema.name in self._ready:
+            return None
+        if self.read(partial(self._version, schema)) != schema.version:
+            if transaction is not None:  # which may yet be rolled back, so nothing is remembered
+                return self._create(schema, transaction)
+            self.write(partial(self._create, schema), idempotent=True)
+        self._ready.add(schema.name)
+        return None
+
+    def _version(self, schema: Schema, connection: sa.Connection) -> int | None:
+        if not sa.inspect(connection).has_table(_FORMATS.name):
+            return None
+        found: int | None = connection.scalar(
+            sa.select(_FORMATS.c.version).where(_FORMATS.c.name == schema.name)
+        )
+        if found is not None and found > schema.version:
+            raise Failure(
+                f"The {schema.name} tables in {self.where} have format {found}, and this version "
+                f"of Sergent reads up to {schema.version}. Upgrade Sergent. Nothing was changed.",
+                kind="store_format",
+            )
+        return found
+
+    def _create(self, schema: Schema, transaction: sa.Connection) -> None:
+        if not self.is_sqlite:
+            transaction.execute(sa.select(sa.func.pg_advisory_xact_lock(_SCHEMA_LOCK)))
+        _FORMATS.create(transaction, checkfirst=True)
+        found = self._version(schema, transaction)
+        if found is None:
+            schema.tables.create_all(transaction)
+            transaction.execute(_FORMATS.insert().values(name=schema.name, version=schema.version))
+        elif found < schema.version:
+            for migrate in schema.migrations[found - 1 :]:
+                migrate(transaction)
+            ours = _FORMATS.c.name == schema.name
+            transaction.execute(_FORMATS.update().where(ours).values(version=schema.version))
+
+    def _read(self, work: Callable[[sa.Connection], T]) -> T:
+        def connected() -> T:
+            modified = self._check_file()
+            with self._readers.connect() as connection:
+                self._reached = True
+                refresh(connection, modified)
+                return work(connection)
+
+        return forks.held_off(connected) if self.is_sqlite else connected()
+
+    def _write(self, work: Callable[[sa.Connection], T], foreign_keys: bool) -> T:
+        if not self.is_sqlite:
+            return self._transact(work, foreign_keys)
+        lock = self._file_lock
+        if not lock.acquire(timeout=self.timeout):
+            raise self.unavailable("another commit holds the file's lock")
+        try:
+            return forks.held_off(partial(self._transact, work, foreign_keys), writes=True)
+        finally:
+            lock.release()
+
+    def _transact(self, work: Callable[[sa.Connection], T], foreign_keys: bool) -> T:
+        modified = self._check_file()
+        connection = _Transaction(self._writers)
+        restore = None
+        try:
+            transaction = connection.begin()
+            if self.is_sqlite:
+                refresh(connection, modified)
+                restore = prepare_to_write(connection, foreign_keys, borrowed=self.is_borrowed)
+                when_free(partial(_BEGIN.run, connection, {}), self.timeout)
+            elif self.is_borrowed:
+                _LIMIT_WAITS.run(connection, {"limit": str(math.ceil(self.timeout * 1000))})
+            result = work(connection)
+            _check_not_forked(connection)
+            self._check_file()
+            try:
+                if self.is_sqlite:  # without WAL it has to wait until no program is reading
+                    when_free(partial(_COMMIT.run, connection, {}), self.timeout)
+                else:
+                    transaction.commit()
+            except sa.exc.DBAPIError as error:
+                if is_outage(error) and not is_busy(error):
+                    connection.invalidate()
+                    raise _CommitFailed from error
+                raise
+            return result
+        finally:
+            if connection.process == os.getpid():
+                if restore and not connection.invalidated:
+                    restore()
+                sa.Connection.close(connection)
+            else:
+                forks.keep_forever(connection)
+
+    def beside(self, work: Callable[[], T]) -> T:
+        """Call a library that has its own connections to this database, with a read's care."""
+
+        def checked() -> T:
+            self._check_file()
+            return work()
+
+        attempt = partial(forks.held_off, checked) if self.is_sqlite else work
+        return self.persist(attempt, idempotent=True)
+
+    def _check_file(self) -> int | None:
+        if self._file is None:
+            return None
+        modified = self._file.check()
+        if self.must_exist and not modified:
+            raise self.unavailable("there is no such file")
+        return modified
+
+    def persist(self, attempt: Callable[[], T], *, idempotent: bool) -> T:
+        """Call `attempt` until the server is back or time is up. An outage becomes a `Failure`."""
+        deadline, pause, in_doubt = None, 0.0, False
+        while True:
+            cause: Any
+            try:
+                return attempt()
+            except _CommitFailed as failed:
+                cause, again, in_doubt = failed.__cause__, idempotent, True
+            except sa.exc.DBAPIError as error:
+                if is_damage(error, was_whole=self._reached):
+                    raise damaged(f"{self.where} is not as it was ({gist(error)})") from error
+                if is_denial(error) and not in_doubt:
+                    raise self._denied(error) from None
+                if not (in_doubt or is_outage(error)):
+                    raise
+                # A server that was never reached is more likely misnamed than restarting.
+                refused = error.statement is None and self._reached and not self.is_sqlite
+                cause, again = error, error.connection_invalidated or refused
+            except sa.exc.TimeoutError as error:
+                cause, again = error, False
+            deadline = deadline or time.monotonic() + self.timeout
+            if not again or time.monotonic() + pause > deadline:
+                raise (self._unknown if in_doubt else self.unavailable)(cause) from cause
+            time.sleep(pause)
+            pause = min(0.02 + pause * 2, 0.5)
+
+    @property
+    def where(self) -> str:
+        return self.url.set(query={}).render_as_string(hide_password=True)
+
+    def unavailable(self, cause: object) -> Failure:
+        return Failure(
+            f"{self.where} is not available ({gist(cause)}), and nothing was changed. "
+            "Check the URL and the database, and try again.",
+            kind="store_unavailable",
+            metadata={"retryable": True},
+        )
+
+    def _unknown(self, cause: object) -> Failure:
+        return Failure(
+            f"{self.where} failed during a commit, and cannot say whether it stands "
+            f"({gist(cause)}). Retry with the same Run ID: it commits at most once.",
+            kind="commit_unknown",
+            metadata={"retryable": True},
+        )
+
+    def _denied(self, error: sa.exc.DBAPIError) -> Failure:
+        remedy = "Grant this role the privilege, or connect as another."
+        if "CREATE " in (error.statement or ""):
+            remedy = "Have a role that may create tables call store.create_tables() once."
+        message = f"{self.where} refused ({gist(error)}), and nothing was changed. {remedy}"
+        return Failure(message, kind="store_denied")

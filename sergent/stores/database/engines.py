@@ -1,0 +1,224 @@
+"""How SQLite and PostgreSQL are connected to, so that commits are durable and waits end."""
+
+import math
+import os
+import re
+import sqlite3
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+import sergent.stores.forks as forks
+from sergent.errors import Failure
+from sergent.stores.database.prepared import OWN_POOL, execute
+
+_EXAMPLES = '"sqlite:///app.db" or "postgresql://user@host/database"'
+_DRIVERS = ("pysqlite", "psycopg", "psycopg2")
+_OTHER_TABLES = (
+    "SELECT 1 FROM sqlite_master WHERE type = 'table'"
+    " AND name NOT GLOB 'sergent_*' AND name NOT GLOB 'sqlite_*' LIMIT 1"
+)
+_SQLITE_MISSING = re.compile(r"no such (table|column)|table \w+ has no column")
+
+
+def checked_url(given: str | sa.URL | sa.Engine) -> sa.URL:
+    if hasattr(given, "sync_engine") or isinstance(given, sa.Connection):
+        raise TypeError(
+            f"A store takes a URL or an Engine, not {type(given).__name__}. "
+            "It works on threads, so in an async application give it the URL."
+        )
+    if isinstance(given, sa.Engine):
+        if given.driver not in _DRIVERS or given.dialect.is_async:
+            raise ValueError(
+                f"A store can borrow an Engine that uses {', '.join(_DRIVERS)}, and is not async. "
+                f"This one uses {given.driver}, so give its URL, as in {_EXAMPLES}."
+            )
+        given = given.url.set(drivername=given.name)
+    try:
+        url = sa.make_url(given)
+    except (sa.exc.ArgumentError, ValueError):
+        raise ValueError(f"A store's URL looks like {_EXAMPLES}.") from None
+    if url.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
+        return url.set(drivername="postgresql+psycopg")
+    if url.drivername not in ("sqlite", "sqlite+pysqlite"):
+        raise ValueError(f"A store's URL looks like {_EXAMPLES}, and names no {url.drivername}.")
+    if url.database in (None, "", ":memory:") or url.query.get("mode") == "memory":
+        raise ValueError(
+            'A store needs a file, as in "sqlite:///app.db". For memory, use no store.'
+        )
+    if "uri" in url.query:
+        return url
+    return url.set(database=str(Path(str(url.database)).absolute()))  # the process may chdir
+
+
+def create_engine(
+    url: sa.URL, timeout: float, *, writes: bool, factory: type = sqlite3.Connection
+) -> sa.Engine:
+    """Readers have a pool of their own, so writers that queue for a lock never hold them up."""
+    options: dict[str, Any] = {"pool_timeout": timeout, "hide_parameters": True}
+    options["execution_options"] = {OWN_POOL: True}
+    if url.get_backend_name() == "sqlite":
+        arguments = {"timeout": 0.01 if writes else timeout, "isolation_level": None}
+        engine = sa.create_engine(url, connect_args={**arguments, "factory": factory}, **options)
+        sa.event.listen(engine, "connect", partial(_prepare_sqlite, timeout))
+        return engine
+    # Without these, a server that vanishes is noticed only after a quarter of an hour or more.
+    seconds = max(2, round(timeout))
+    limits = {"connect_timeout": seconds, "keepalives_idle": seconds, "keepalives_interval": 2}
+    limits["tcp_user_timeout"] = seconds * 1000
+    try:
+        engine = sa.create_engine(
+            url,
+            connect_args={name: value for name, value in limits.items() if name not in url.query},
+            isolation_level="READ COMMITTED" if writes else "AUTOCOMMIT",
+            use_native_hstore=False,
+            **options,
+        )
+    except ImportError as error:
+        raise ImportError("PostgreSQL needs psycopg: pip install 'sergent[postgres]'") from error
+    sa.event.listen(engine, "do_connect", _connect_postgres)
+    sa.event.listen(engine, "connect", partial(_prepare_postgres, timeout))
+    return engine
+
+
+def borrowed_engine(engine: sa.Engine, *, writes: bool) -> sa.Engine:
+    """The same pool. SQLAlchemy gives each connection its own isolation level back."""
+    if engine.name == "sqlite":
+        return engine
+    return engine.execution_options(isolation_level="READ COMMITTED" if writes else "AUTOCOMMIT")
+
+
+def prepare_to_write(
+    connection: sa.Connection, foreign_keys: bool, *, borrowed: bool
+) -> Callable[[], None] | None:
+    """Ready a SQLite connection for BEGIN. For a borrowed one, it returns what puts it back."""
+    driver: Any = connection.connection.driver_connection
+    was_open = driver.in_transaction  # an application may have its connections begin at once
+    if was_open:
+        execute(connection, "ROLLBACK")
+    [(enforced,)] = execute(connection, "PRAGMA foreign_keys")[0]
+    wanted = int(foreign_keys or (borrowed and enforced))
+    if wanted != enforced:
+        execute(connection, f"PRAGMA foreign_keys = {wanted}")
+
+    def restore() -> None:
+        if driver.in_transaction:
+            execute(connection, "ROLLBACK")
+        if wanted != enforced:
+            execute(connection, f"PRAGMA foreign_keys = {enforced}")
+        if was_open:
+            execute(connection, "BEGIN")
+
+    return restore if borrowed else None
+
+
+def when_free(attempt: Callable[[], object], timeout: float) -> None:
+    """Ask for SQLite's write lock, often.
+
+    Its own waiting slows to ten tries a second, at which busy processes starve the one that has
+    waited longest. It does not wait at all when two processes create the file at once.
+    """
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            attempt()
+            return
+        except (sqlite3.OperationalError, sa.exc.OperationalError) as error:
+            if not is_busy(error) or time.monotonic() > deadline:
+                raise
+        time.sleep(0.002)
+
+
+def _prepare_sqlite(timeout: float, connection: sqlite3.Connection, _: object) -> None:
+    def prepare() -> None:
+        # The journal mode is kept in the file, so it is not changed in an application's own.
+        if not connection.execute(_OTHER_TABLES).fetchall():
+            connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA synchronous = FULL")
+        connection.execute("PRAGMA fullfsync = ON")
+
+    when_free(prepare, timeout)
+
+
+def _connect_postgres(dialect: sa.Dialect, _: object, arguments: Any, options: Any) -> Any:
+    def connect() -> Any:
+        connection = dialect.connect(*arguments, **options)
+        forks.in_child(connection, _drop_socket)
+        return connection
+
+    return forks.held_off(connect)
+
+
+def _drop_socket(connection: Any) -> None:
+    """Closing would end the parent's session. Keeping it would keep a dead parent's locks."""
+    # `fileno` raises if the connection is closed already.
+    with suppress(connection.OperationalError), open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), connection.fileno(), inheritable=False)
+
+
+def _prepare_postgres(timeout: float, connection: Any, _: object) -> None:
+    # Without keepalives, a machine that dies in a commit would keep its Scene locked for hours.
+    connection.execute(
+        "SELECT set_config('lock_timeout', %s, false),"
+        " set_config('tcp_keepalives_idle', %s, false),"
+        " set_config('tcp_keepalives_interval', '2', false)",
+        [str(math.ceil(timeout * 1000)), str(math.ceil(timeout))],
+    )
+    connection.execute(
+        "SELECT set_config('synchronous_commit', 'on', false)"
+        " WHERE current_setting('synchronous_commit') = 'off'"
+    )
+    connection.commit()
+
+
+def damaged(cause: str) -> Failure:
+    return Failure(
+        f"{cause}. Nothing was changed. If the database was restored from a backup, restart this "
+        "process. Otherwise restore it: only Sergent may change its tables.",
+        kind="store_damaged",
+    )
+
+
+def is_damage(error: sa.exc.DBAPIError, *, was_whole: bool) -> bool:
+    """Whether the file is corrupt, or a table of Sergent's, or a column of one, has gone."""
+    code = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF
+    if code == sqlite3.SQLITE_CORRUPT or (was_whole and code == sqlite3.SQLITE_NOTADB):
+        return True
+    return "sergent_" in (error.statement or "") and (
+        sqlstate(error) in ("42P01", "42703") or _SQLITE_MISSING.match(str(error.orig)) is not None
+    )
+
+
+def gist(cause: object) -> str:
+    return str(getattr(cause, "orig", cause)).strip().partition("\n")[0]
+
+
+def sqlstate(error: BaseException) -> str:
+    """PostgreSQL's code for an error, or nothing if the error is not from its server."""
+    return getattr(getattr(getattr(error, "orig", None), "diag", None), "sqlstate", None) or ""
+
+
+def is_busy(error: Exception) -> bool:
+    code: int = getattr(getattr(error, "orig", error), "sqlite_errorcode", 0)
+    return code & 0xFF == sqlite3.SQLITE_BUSY
+
+
+def is_denial(error: sa.exc.DBAPIError) -> bool:
+    """Whether a privilege is missing."""
+    return sqlstate(error) == "42501"
+
+
+def is_outage(error: sa.exc.DBAPIError) -> bool:
+    """Whether the database is at fault, and not the statement."""
+    if getattr(error.orig, "sqlite_errorcode", None) == sqlite3.SQLITE_ERROR:
+        return False
+    return (
+        error.connection_invalidated
+        or isinstance(error, sa.exc.OperationalError)
+        or type(error) is sa.exc.DatabaseError  # SQLite's "file is not a database"
+    )

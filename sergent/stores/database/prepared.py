@@ -1,0 +1,46 @@
+"""Statements that every commit runs. SQLAlchemy writes them, and the driver runs them directly.
+
+Its own way to run one costs a third as much as a whole durable commit on a fast disk.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+OWN_POOL = "sergent_own_pool"
+"""An execution option of the engines that Sergent has made, and so may dispose of."""
+_DIALECTS = (sqlite.dialect(paramstyle="named"), postgresql.psycopg.dialect())  # type: ignore[no-untyped-call]
+
+
+class Prepared:
+    """Its parameters and results are only numbers and text, which need no converting."""
+
+    def __init__(self, statement: sa.ClauseElement) -> None:
+        self._texts = {each.name: str(statement.compile(dialect=each)) for each in _DIALECTS}
+
+    def run(self, connection: sa.Connection, values: Mapping[str, Any]) -> Any:
+        """The first row, if there is one. It fails as `connection.execute` would."""
+        rows, _ = execute(connection, self._texts[connection.dialect.name], values)
+        return rows[0] if rows else None
+
+
+def execute(connection: sa.Connection, text: str, values: Any = ()) -> tuple[list[Any], int]:
+    """The rows of a statement in the driver's own style, and how many it changed."""
+    dialect, driver = connection.dialect, connection.connection.driver_connection
+    assert driver
+    try:
+        cursor = driver.cursor()
+        cursor.execute(text, values)
+        # psycopg works `description` out column by column, which costs as much as the rows do.
+        has_rows = dialect.name == "sqlite" or text.startswith("SELECT") or cursor.description
+        return cursor.fetchall() if has_rows else [], cursor.rowcount
+    except dialect.loaded_dbapi.Error as error:
+        if lost := dialect.is_disconnect(error, driver, None):
+            connection.invalidate()
+            if connection.get_execution_options().get(OWN_POOL):
+                connection.engine.pool.dispose()  # the idle connections have most likely gone too
+        raise sa.exc.DBAPIError.instance(
+            text, None, error, dialect.loaded_dbapi.Error, connection_invalidated=lost
+        ) from error

@@ -1,0 +1,146 @@
+"""Whether this process's SQLite connections can still be trusted with their file.
+
+They keep what they opened, whatever is at its path by now. And SQLite counts its locks once for
+each file and process, so one connection that is left over spoils all later ones to that file.
+"""
+
+import os
+import sqlite3
+import threading
+import weakref
+from collections.abc import Callable
+from functools import partial
+from urllib.parse import unquote, urlsplit
+
+import sqlalchemy as sa
+
+import sergent.stores.forks as forks
+from sergent.errors import Failure
+from sergent.stores.database.engines import damaged, when_free
+
+_Inode = tuple[int, int] | str
+"""A file that is missing goes by its path."""
+_spoiled: dict[_Inode, Callable[[], Failure]] = {}
+
+
+class _Connection(sqlite3.Connection):
+    file: "SqliteFile | None" = None
+    abandoned = False
+    modified: int | None = None
+    """The file's time, as of the pages that this connection has cached."""
+
+    def close(self) -> None:
+        if self.file:
+            self.file.forget(self)
+        if not self.abandoned:
+            super().close()
+
+
+class SqliteFile:
+    factory = _Connection
+
+    def __init__(self, url: sa.URL) -> None:
+        self._path = _path_of(url)
+        self._log = f"{self._path}-wal"
+        self._open: weakref.WeakSet[_Connection] = weakref.WeakSet()
+        self._inodes: tuple[_Inode, _Inode] = self._path, self._log
+        """Of the file and its log. Neither changes rightly while a connection is open."""
+        self._lock = threading.RLock()
+        forks.in_child(self, SqliteFile._after_fork)
+
+    def watch(self, engine: sa.Engine, owner: object, timeout: float) -> None:
+        """No idle connection crosses a fork, or is left for Python to close unseen."""
+        sa.event.listen(engine, "connect", partial(self._opened, timeout))
+        forks.before(engine.pool, lambda pool: pool.dispose())
+        weakref.finalize(owner, forks.held_off, engine.pool.dispose)
+
+    def _opened(self, timeout: float, connection: _Connection, _: object) -> None:
+        # A read, which opens the log.
+        when_free(lambda: connection.execute("PRAGMA schema_version").fetchall(), timeout)
+        with self._lock:
+            if not self._open:
+                self._log = f"{os.path.realpath(self._path)}-wal"
+                self._inodes = _look(self._path)[0], _look(self._log)[0]
+            connection.file = self
+            self._open.add(connection)
+
+    def forget(self, connection: _Connection) -> None:
+        with self._lock:
+            self._compare()  # closing may write
+            self._open.discard(connection)
+
+    def check(self) -> int:
+        """Raise unless the file is the one that was opened. It gives the time it was modified."""
+        inode, modified = self._compare()
+        if _spoiled and (failure := _spoiled.get(self._inodes[0] if self._open else inode)):
+            raise failure()
+        return modified
+
+    def _compare(self) -> tuple[_Inode, int]:
+        with self._lock:
+            inode, modified = _look(self._path)
+            log = _look(self._log)[0]
+            if self._inodes[1] == self._log:  # it had none, and the application may turn WAL on
+                self._inodes = self._inodes[0], log
+            if (inode, log) != self._inodes:
+                self._abandon(self._replaced)
+        return inode, modified
+
+    def _abandon(self, failure: Callable[[], Failure]) -> None:
+        """Closing would roll the parent's commit back, or copy a stale log over a restored file."""
+        for connection in self._open:
+            _spoiled.setdefault(self._inodes[0], failure)
+            if not connection.abandoned:
+                connection.abandoned = True
+                forks.keep_forever(connection)
+
+    def _after_fork(self) -> None:
+        self._lock = threading.RLock()
+        self._abandon(self._inherited)
+
+    def _replaced(self) -> Failure:
+        return damaged(f"{self._path} or its -wal file was replaced or deleted while it was open")
+
+    def _inherited(self) -> Failure:
+        return Failure(
+            f"This process was forked in a transaction on {self._path}, so SQLite cannot lock "
+            "that file here, and nothing was changed. Do not fork in a guard or while one waits "
+            'for the fork, or start the process with multiprocessing\'s "spawn".',
+            kind="store_unavailable",
+        )
+
+
+class BorrowedFile:
+    """The file of an application's Engine, whose connections Sergent does not see come and go."""
+
+    def __init__(self, url: sa.URL) -> None:
+        self._path = _path_of(url)
+        self._inode: _Inode | None = None
+
+    def check(self) -> int:
+        inode, modified = _look(self._path)
+        if self._inode not in (None, inode):
+            raise damaged(f"{self._path} was replaced or deleted while it was open")
+        self._inode = inode if modified else None
+        return modified
+
+
+def _path_of(url: sa.URL) -> str:
+    path = str(url.database)
+    return os.path.abspath(unquote(urlsplit(path).path)) if "uri" in url.query else path
+
+
+def refresh(connection: sa.Connection, modified: int | None) -> None:
+    """SQLite goes by the log alone, and would keep its cache of a file that is overwritten."""
+    driver = connection.connection.driver_connection
+    if isinstance(driver, _Connection) and driver.modified != modified:
+        driver.execute("PRAGMA shrink_memory")
+        driver.modified = modified
+
+
+def _look(path: str) -> tuple[_Inode, int]:
+    try:
+        found = os.stat(path)
+    except OSError:
+        return path, 0
+    return (found.st_dev, found.st_ino), found.st_mtime_ns

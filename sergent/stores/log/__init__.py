@@ -1,0 +1,1 @@
+"""Sergent's own log of commits, with snapshots and the outbox."""

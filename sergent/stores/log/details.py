@@ -1,0 +1,44 @@
+"""A commit's details as they are stored: who wrote it and when, its Operations and its effects."""
+
+from datetime import datetime
+from typing import Any
+
+from sergent.authority.ledger import Entry
+from sergent.proposals.context import Effect
+from sergent.scene.steps import Step
+from sergent.stores.codec.codec import Codec
+from sergent.stores.log.statements import Row
+
+
+def dump_details(codec: Codec, entry: Entry) -> str:
+    details: dict[str, Any] = {
+        "writer": entry.writer,
+        "kind": entry.kind,
+        "at": entry.committed_at.isoformat(),
+    }
+    if entry.operations:
+        details["operations"] = list(entry.operations)
+    if entry.effects:
+        details["effects"] = {effect.id: effect.data for effect in entry.effects}
+    if entry.metadata:
+        details["metadata"] = dict(entry.metadata)
+    if entry.undoes is not None:
+        details["undoes"] = entry.undoes
+    return codec.dumps(details)
+
+
+def entry_of(codec: Codec, row: Row, changes: tuple[Step, ...]) -> Entry:
+    # An effect's class may be long gone. That must not cost the Scene its history.
+    details = codec.loads_or_plain(row.details)
+    return Entry(
+        revision=row.revision,
+        run_id=row.run_id,
+        writer=details["writer"],
+        kind=details["kind"],
+        committed_at=datetime.fromisoformat(details["at"]),
+        changes=changes,
+        effects=tuple(Effect(*pair) for pair in details.get("effects", {}).items()),
+        operations=details.get("operations", ()),
+        metadata=details.get("metadata", {}),
+        undoes=details.get("undoes"),
+    )

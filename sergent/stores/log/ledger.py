@@ -1,0 +1,233 @@
+"""One Scene's commits in a database. The head is kept in memory, and follows the log's tail."""
+
+import logging
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+import sergent.stores.forks as forks
+from sergent.authority.ledger import Decide, Entry, Ledger
+from sergent.authority.snapshot import Version
+from sergent.errors import Failure
+from sergent.stores.codec.codec import Codec
+from sergent.stores.database.database import Database, check_still_open
+from sergent.stores.log.details import dump_details
+from sergent.stores.log.form import Form
+from sergent.stores.log.head import Head, Loader, follow
+from sergent.stores.log.outbox import enqueue
+from sergent.stores.log.past import entries_between, value_at
+from sergent.stores.log.schema import new_stamp
+from sergent.stores.log.statements import ROW_COST, Log, expired
+
+_logger = logging.getLogger("sergent.stores")
+_LARGE_SNAPSHOT = 256 * 1024
+"""From about this size a commit would notice the wait, so a thread writes the snapshot."""
+
+
+class _Detour(Exception):
+    """Rolls the transaction back, for something that must be done outside it."""
+
+
+class _Sent(NamedTuple):
+    """A commit as it was written, for when the connection drops and the next attempt finds it."""
+
+    entry: Entry
+    head: Head
+    owes_snapshot: bool
+
+
+class _Repeat(Exception):
+    def __init__(self, revision: int, ours: _Sent | None) -> None:
+        self.revision, self.ours = revision, ours
+
+
+class SqlLedger:
+    def __init__(self, database: Database, form: Form, loader: Loader, effects: Codec) -> None:
+        self.url = database.url
+        self.codec = form.codec
+        self._effects_codec = effects
+        self._database = database
+        self._form = form
+        self._loader = loader
+        self._head: Head | None = None
+        self._token = new_stamp()
+        self._new_locks()
+        forks.in_child(self, SqlLedger._new_locks)
+
+    def _new_locks(self) -> None:
+        self._keeping = threading.Lock()
+        self._loading = threading.Lock()
+
+    def head(self) -> Version:
+        return self._version(self._latest())
+
+    def oldest(self) -> int:
+        return self._known().first_revision
+
+    def at(self, revision: int) -> Version:
+        head = self._covering(revision, revision)
+        if revision == head.version.revision:
+            return self._version(head)
+        value = value_at(self._log(head), self._form, head, revision)
+        return self._version(head)._replace(value=value, revision=revision)
+
+    def entries(self, after: int, through: int) -> Sequence[Entry]:
+        head = self._covering(after, through)
+        if after >= through:
+            return []
+        return entries_between(self._log(head), self._form, head, after, through)
+
+    def find(self, run_id: str) -> int | None:
+        return self._log(self._known()).find(run_id)
+
+    def check_base(self, base: Version) -> None:
+        """What this ledger gave out precedes its head, which every statement checks."""
+        if base.read_at and base.read_at[0] != self._token:
+            Log(self._database.read, base.read_at[1]).position()
+
+    def _version(self, head: Head) -> Version:
+        return head.version._replace(read_at=(self._token, head.mark))
+
+    def pinned(self, revision: int) -> Ledger:
+        return self
+
+    def append(self, run_id: str, decide: Decide) -> Entry | int:
+        sent: _Sent | None = None
+
+        def attempt(connection: sa.Connection) -> _Sent:
+            nonlocal sent
+            known, stamp = self._known(), new_stamp()
+            log = Log.within(connection, known.mark)
+            claim = log.claim(run_id, stamp)
+            if claim.earlier is not None:
+                # Asked here, so that an outage now still counts as one during the commit.
+                is_ours = sent and log.is_ours(claim, sent.head.mark)
+                raise _Repeat(claim.earlier, sent if is_ours else None)
+            head = follow(log, self._form, known, claim.revision, claim.epoch)
+            if head is None or head.filled or head.version.revision != claim.revision:
+                raise _Detour
+            kept = self._keep(head, known)
+            if kept.stamp != head.stamp:  # another thread has seen more than the database holds
+                raise _Detour
+            entry, version = decide(kept.version, connection)
+            check_still_open(connection)
+            changes, details = (
+                self.codec.dump_changes(entry.changes),
+                dump_details(self.codec, entry),
+            )
+            log.add_commit(
+                revision=entry.revision,
+                run_id=run_id,
+                epoch=head.epoch,
+                layout=self._form.layout,
+                stamp=stamp,
+                changes=changes,
+                details=details,
+            )
+            added = len(changes) + ROW_COST
+            head = head._replace(version=version, stamp=stamp, weight=head.weight + added)
+            if entry.effects and (claim.outbox or self._loader.outbox):
+                enqueue(connection, head.mark, self._effects_codec, entry)
+            sent = _Sent(entry, head, head.owes_snapshot(added))
+            return sent
+
+        self._known()  # loading may write, so it cannot wait for the transaction
+        while True:
+            try:
+                made = self._database.write(attempt, idempotent=True)
+                break
+            except _Repeat as repeat:
+                if repeat.ours is None:
+                    return repeat.revision
+                made = repeat.ours
+                break
+            except _Detour:
+                known = self._latest()
+                if known.filled:
+                    self._keep(self._loader.reshape(known.mark), known)
+            except Failure as failure:
+                if failure.kind == "commit_unknown":
+                    failure.metadata["run_id"] = run_id
+                raise
+        self._keep(made.head, None)
+        if made.owes_snapshot:
+            self._snapshot(made.head)
+        return made.entry
+
+    def _snapshot(self, head: Head) -> None:
+        weight = 0
+        with _only_logged(head):
+            head = self._loader.recount(head)
+            if head.weight < head.interval:  # another process has written one lately
+                weight = head.weight
+            elif head.weight < _LARGE_SNAPSHOT:
+                self._write_snapshot(head)
+            else:
+                self._database.in_background(partial(self._write_snapshot, head))
+        with self._keeping:
+            if self._head:
+                self._head = self._head._replace(interval=head.interval, weight=weight)
+
+    def _write_snapshot(self, head: Head) -> None:
+        with _only_logged(head):
+            self._loader.snapshot(head)
+
+    def _log(self, head: Head) -> Log:
+        return Log(self._database.read, head.mark)
+
+    def _known(self) -> Head:
+        return self._head or self._reload(None)
+
+    def _latest(self) -> Head:
+        known = self._head
+        if known is None:
+            return self._reload(None)
+        log = self._log(known)
+        revision, epoch = log.position()
+        if known.is_far_behind(revision):
+            return self._reload(known)
+        head = follow(log, self._form, known, revision, epoch)
+        return self._reload(known) if head is None else self._keep(head, known)
+
+    def _covering(self, earliest: int, latest: int) -> Head:
+        head = self._known()
+        if earliest < head.first_revision:
+            raise expired(earliest, head.first_revision)
+        return head if latest <= head.version.revision else self._latest()
+
+    def _reload(self, stale: Head | None) -> Head:
+        with self._loading:  # many requests may arrive at once, and one load serves them all
+            if self._head is stale:
+                return self._keep(self._loader.load(stale), stale)
+        return self._latest()
+
+    def _keep(self, head: Head, since: Head | None) -> Head:
+        """The later of the one that is kept and `head`, which is known to follow from `since`."""
+        while True:
+            with self._keeping:
+                kept = self._head
+                if kept and (kept is head or _position(kept) >= _position(head)):
+                    return kept
+                if kept is None or since is None or kept.stamp == since.stamp:
+                    self._head = head
+                    return head
+            # Another thread kept this meanwhile. If a restore has lost it, that must not be hidden.
+            self._log(kept).position()
+            since = kept
+
+
+def _position(head: Head) -> tuple[int, int, bool]:
+    return head.version.revision, head.epoch, not head.filled
+
+
+@contextmanager
+def _only_logged(head: Head) -> Iterator[None]:
+    """The commit stands already, so a snapshot that fails is only a longer tail to read."""
+    try:
+        yield
+    except Exception:
+        _logger.warning("No snapshot of %s was written.", head.version.scene_id, exc_info=True)

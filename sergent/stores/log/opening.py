@@ -1,0 +1,64 @@
+"""Finding a Scene's row by its name, and adding it if the Scene is new."""
+
+import json
+from collections.abc import Callable
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from sergent.authority.snapshot import Version
+from sergent.stores.database.database import Database
+from sergent.stores.log.schema import SCHEMA, new_stamp, scenes, snapshots
+from sergent.stores.log.statements import Mark, Row
+
+SOURCE_LAYOUT = "source"
+"""Marks a Source's only snapshot, which holds what its name is bound to and none of its rows."""
+
+_SELECT = sa.select(scenes).where(scenes.c.scene_id == sa.bindparam("wanted"))
+
+
+class FirstSnapshot(NamedTuple):
+    layout: str
+    upgrades: int
+    text: Callable[[], str]
+
+
+def open_scene(
+    database: Database, name: str, initial: Version, first: FirstSnapshot, *, outbox: bool
+) -> Row:
+    """It writes only for a new Scene, or a new outbox."""
+
+    def find(connection: sa.Connection) -> Row:
+        return connection.execute(_SELECT, {"wanted": initial.scene_id}).first()
+
+    def register(connection: sa.Connection) -> Row:
+        shared = {"revision": initial.revision, "epoch": 0, "upgrades": first.upgrades}
+        shared["stamp"] = new_stamp()
+        new = database.insert(scenes).values(
+            scene_id=initial.scene_id,
+            name=json.dumps(name),
+            origin=initial.origin,
+            first_revision=initial.revision,
+            upgraded_at=initial.revision,
+            has_outbox=outbox,
+            **shared,
+        )
+        key = connection.scalar(new.on_conflict_do_nothing().returning(scenes.c.id))
+        if key is not None:
+            text = first.text()
+            snapshot = {"scene": key, "layout": first.layout, "size": len(text), "value": text}
+            connection.execute(snapshots.insert(), snapshot | shared)
+        elif outbox:
+            ours = scenes.c.scene_id == initial.scene_id
+            connection.execute(scenes.update().where(ours).values(has_outbox=True))
+        return find(connection)
+
+    database.ensure(SCHEMA)
+    scene = database.read(find)
+    if scene is None or (outbox and not scene.has_outbox):
+        return database.write(register, idempotent=True)
+    return scene
+
+
+def mark_of(scene: Row) -> Mark:
+    return Mark(scene.id, scene.revision, scene.stamp)

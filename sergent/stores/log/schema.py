@@ -1,0 +1,98 @@
+"""The tables of stored Scenes. Rows of commits and snapshots are only ever added.
+
+A key and a revision name nothing for certain: after a restore, others take the same ones. So each
+commit, and each epoch, draws a random stamp.
+"""
+
+import secrets
+from typing import Any
+
+import sqlalchemy as sa
+
+from sergent.stores.database.database import Schema
+
+_tables = sa.MetaData()
+_Number = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+
+def _required(name: str, kind: Any) -> sa.Column[Any]:
+    return sa.Column(name, kind, nullable=False)
+
+
+# A writer locks its Scene's row, which makes the turn hold across processes.
+scenes = sa.Table(
+    "sergent_scenes",
+    _tables,
+    sa.Column("id", _Number, primary_key=True),
+    sa.Column("scene_id", sa.Text, nullable=False, unique=True),
+    _required("name", sa.Text),  # as JSON, since any text is a name
+    _required("origin", sa.Text),
+    _required("first_revision", _Number),
+    _required("revision", _Number),
+    # An epoch starts with a snapshot in the shape of new classes. Every process then reloads.
+    _required("epoch", sa.Integer),
+    _required("upgrades", sa.Integer),  # how many upgrade functions it has been through
+    _required("upgraded_at", _Number),  # commits up to this revision predate the last of them
+    _required("has_outbox", sa.Boolean),
+    _required("stamp", _Number),  # the latest, so that who is up to date reads only this row
+)
+
+commits = sa.Table(
+    "sergent_commits",
+    _tables,
+    sa.Column("scene", _Number, primary_key=True, autoincrement=False),
+    sa.Column("revision", _Number, primary_key=True, autoincrement=False),
+    _required("run_id", sa.Text),
+    _required("epoch", sa.Integer),
+    _required("layout", sa.Text),  # a digest of the writer's declared types
+    _required("stamp", _Number),
+    _required("changes", sa.Text),
+    _required("details", sa.Text),  # who wrote it and when, its Operations, effects and metadata
+    sa.UniqueConstraint("scene", "run_id"),
+    sqlite_with_rowid=False,
+)
+
+snapshots = sa.Table(
+    "sergent_snapshots",
+    _tables,
+    sa.Column("scene", _Number, primary_key=True, autoincrement=False),
+    sa.Column("revision", _Number, primary_key=True, autoincrement=False),
+    sa.Column("epoch", sa.Integer, primary_key=True, autoincrement=False),
+    _required("upgrades", sa.Integer),
+    _required("layout", sa.Text),
+    _required("size", _Number),
+    _required("stamp", _Number),
+    _required("value", sa.Text),
+)
+
+outbox = sa.Table(
+    "sergent_outbox",
+    _tables,
+    sa.Column("id", _Number, primary_key=True),
+    _required("scene", _Number),
+    _required("revision", _Number),
+    _required("stamp", _Number),
+    _required("effect_id", sa.Text),
+    _required("data", sa.Text),
+    _required("attempts", sa.Integer),
+    sa.Column("due", sa.Double),  # seconds since 1970, or NULL once it is set aside
+    sa.Column("error", sa.Text),  # as JSON
+    sa.Index("sergent_outbox_due", "due", "id"),
+    sqlite_autoincrement=True,  # a late dispatcher must not mistake a new row for its own
+)
+
+
+def new_stamp() -> int:
+    return secrets.randbits(63)
+
+
+def _add_stamps(transaction: sa.Connection) -> None:
+    """All older rows share one stamp. As it is a default, neither database rewrites them."""
+    column = f"stamp BIGINT NOT NULL DEFAULT {new_stamp()}"
+    for table in (scenes, commits, snapshots, outbox):
+        transaction.exec_driver_sql(f"ALTER TABLE {table.name} ADD COLUMN {column}")
+    # Every commit of format 1 reads this column, so a process that was left running makes no more.
+    transaction.exec_driver_sql("ALTER TABLE sergent_scenes RENAME COLUMN outbox TO has_outbox")
+
+
+SCHEMA = Schema("scenes", 2, _tables, [_add_stamps])

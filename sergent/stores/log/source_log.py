@@ -1,0 +1,138 @@
+"""The log of a Source. It has Sergent's commits, in the Source's own words, and no Scene."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from sergent.authority.ledger import Entry
+from sergent.authority.snapshot import Version
+from sergent.errors import Failure
+from sergent.stores.codec.codec import Codec
+from sergent.stores.database.database import Database, check_still_open
+from sergent.stores.log.details import dump_details
+from sergent.stores.log.opening import SOURCE_LAYOUT, FirstSnapshot, mark_of, open_scene
+from sergent.stores.log.outbox import enqueue
+from sergent.stores.log.schema import new_stamp
+from sergent.stores.log.statements import Log, Mark, Row, expired
+
+
+class Written(NamedTuple):
+    """A commit in a transaction that has yet to end."""
+
+    entry: Entry
+    mark: Mark
+
+
+class AlreadyCommitted(Exception):
+    """Rolls the transaction back. With `ours`, it was this writer's last attempt that committed."""
+
+    def __init__(self, revision: int, ours: Written | None) -> None:
+        self.revision, self.ours = revision, ours
+
+
+class _Opened(NamedTuple):
+    first: Version
+    mark: Mark
+
+
+class SourceLog:
+    """`binding` says what the name stands for, such as a scope. Another is refused under it."""
+
+    def __init__(
+        self,
+        database: Database,
+        name: str,
+        initial: Version,
+        binding: str,
+        codec: Codec,
+        effects: Codec,
+        outbox: bool,
+    ) -> None:
+        self.codec = codec
+        self._database, self._name, self._initial, self._binding = database, name, initial, binding
+        self._effects_codec, self._outbox = effects, outbox
+        self._opened: _Opened | None = None
+
+    def first(self) -> Version:
+        """The version at which the log starts, with no value. The first call opens the log."""
+        return self._open().first
+
+    def head(self) -> Version:
+        return self.first()._replace(revision=self._log().position()[0])
+
+    def find(self, run_id: str) -> int | None:
+        return self._log().find(run_id)
+
+    def commits(
+        self, after: int, through: int, within: sa.Connection | None = None
+    ) -> Sequence[Row]:
+        if after < (first := self.first().revision):
+            raise expired(after, first)
+        return self._log(within).commits(after, through, details=True)
+
+    def add(
+        self,
+        transaction: sa.Connection,
+        run_id: str,
+        decide: Callable[[Version], tuple[Entry, str]],
+        last: Written | None,
+    ) -> Written:
+        """Take the next revision, and log the entry and the changes that `decide` then gives.
+
+        `last` is what an attempt wrote whose COMMIT may have gone through.
+        """
+        log, stamp = self._log(transaction), new_stamp()
+        claim = log.claim(run_id, stamp)
+        if claim.earlier is not None:
+            raise AlreadyCommitted(
+                claim.earlier, last if last and log.is_ours(claim, last.mark) else None
+            )
+        entry, changes = decide(self.first()._replace(revision=claim.revision))
+        check_still_open(transaction)
+        log.add_commit(
+            revision=entry.revision,
+            run_id=run_id,
+            epoch=claim.epoch,
+            layout=SOURCE_LAYOUT,
+            stamp=stamp,
+            changes=changes,
+            details=dump_details(self.codec, entry),
+        )
+        mark = Mark(log.mark.key, entry.revision, stamp)
+        if entry.effects and (claim.outbox or self._outbox):
+            enqueue(transaction, mark, self._effects_codec, entry)
+        return Written(entry, mark)
+
+    def note(self, committed: Written) -> None:
+        """From now on, a database that lacks this commit counts as damaged."""
+        self._opened = self._open()._replace(mark=committed.mark)
+
+    def _log(self, within: sa.Connection | None = None) -> Log:
+        mark = self._open().mark
+        return Log(self._database.read, mark) if within is None else Log.within(within, mark)
+
+    def _open(self) -> _Opened:
+        if self._opened is None:
+            binding = FirstSnapshot(SOURCE_LAYOUT, 0, lambda: self._binding)
+            scene = open_scene(
+                self._database, self._name, self._initial, binding, outbox=self._outbox
+            )
+            self._check_binding(Log(self._database.read, mark_of(scene)), scene)
+            first = self._initial._replace(revision=scene.first_revision, origin=scene.origin)
+            self._opened = _Opened(first, mark_of(scene))
+        return self._opened
+
+    def _check_binding(self, log: Log, scene: Row) -> None:
+        snapshot = log.snapshot_before(scene.revision, scene.epoch)
+        if snapshot.layout != SOURCE_LAYOUT:
+            owner = "a Scene that is kept in the log itself"
+        elif log.value_of(snapshot) != self._binding:
+            owner = "another Source, or another scope"
+        else:
+            return
+        raise Failure(
+            f"The name {self._name!r} belongs to {owner}, whose history must not mix with this "
+            "one's. Choose another name. Nothing was changed.",
+            kind="scene_mismatch",
+        )

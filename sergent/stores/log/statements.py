@@ -1,0 +1,211 @@
+"""The statements on one Scene's rows. They are built once: that is most of what one costs."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from sergent.errors import HistoryExpired
+from sergent.stores.database.engines import damaged
+from sergent.stores.database.prepared import Prepared
+from sergent.stores.log.schema import commits, scenes, snapshots
+
+Row = Any
+ROW_COST = 400
+"""What storing or replaying a commit costs besides its changes, in bytes of snapshot."""
+
+_key, _revision, _stamp = (
+    sa.bindparam(name, type_=sa.BigInteger) for name in ("key", "known_revision", "known_stamp")
+)
+
+
+def _has_mark(table: sa.FromClause) -> sa.Exists:
+    return sa.exists().where(
+        table.c.scene == _key, table.c.revision == _revision, table.c.stamp == _stamp
+    )
+
+
+# Every statement goes through this, so none can meet another Scene or another history of this one.
+_ours = (
+    (scenes.c.id == _key)
+    & (scenes.c.revision >= _revision)
+    & ((scenes.c.stamp == _stamp) | _has_mark(commits.alias()) | _has_mark(snapshots.alias()))
+)
+_our_key = sa.select(scenes.c.id).where(_ours).scalar_subquery()
+_commits = commits.c.scene == _our_key
+_snapshots = snapshots.c.scene == _our_key
+_between = (
+    _commits
+    & (commits.c.revision > sa.bindparam("after"))
+    & (commits.c.revision <= sa.bindparam("through"))
+)
+_one = sa.literal_column("1", sa.Integer)
+
+_earlier = (
+    sa.select(commits.c.revision)
+    .where(commits.c.scene == _key, commits.c.run_id == sa.bindparam("run"))
+    .scalar_subquery()
+)
+
+_SCENE = sa.select(scenes).where(_ours)
+_FIND = Prepared(sa.select(_earlier).where(_ours))
+# Every edit runs these two. Each is tried first in the cheaper form that serves who is up to date.
+_forms = (
+    (scenes.c.id == _key) & (scenes.c.revision == _revision) & (scenes.c.stamp == _stamp),
+    _ours,
+)
+_POSITION = [Prepared(sa.select(scenes.c.revision, scenes.c.epoch).where(each)) for each in _forms]
+_CLAIM = [
+    Prepared(
+        scenes.update()
+        .where(each)
+        .values(revision=scenes.c.revision + _one, stamp=sa.bindparam("next", type_=sa.BigInteger))
+        .returning(scenes.c.revision - _one, scenes.c.epoch, scenes.c.has_outbox, _earlier)
+    )
+    for each in _forms
+]
+_CHANGES = (
+    sa.select(
+        commits.c.revision, commits.c.epoch, commits.c.layout, commits.c.stamp, commits.c.changes
+    )
+    .where(_between)
+    .order_by(commits.c.revision)
+)
+_COMMITS = _CHANGES.add_columns(commits.c.run_id, commits.c.details)
+_cost = sa.func.length(commits.c.changes) + sa.literal_column(str(ROW_COST), sa.Integer)
+_WEIGHT = Prepared(sa.select(sa.func.sum(_cost)).where(_between))
+_HEADER = sa.select(
+    *(column for column in snapshots.c if column.name not in ("stamp", "value"))
+).limit(1)
+_SNAPSHOT_BEFORE = _HEADER.where(
+    _snapshots
+    & (snapshots.c.revision <= sa.bindparam("at"))
+    & (snapshots.c.epoch <= sa.bindparam("of"))
+).order_by(snapshots.c.revision.desc(), snapshots.c.epoch.desc())
+_SNAPSHOT_AFTER = _HEADER.where(
+    _snapshots
+    & (snapshots.c.revision >= sa.bindparam("at"))
+    & (snapshots.c.upgrades == sa.bindparam("of"))
+).order_by(snapshots.c.revision, snapshots.c.epoch.desc())
+_VALUE = sa.select(snapshots.c.value).where(
+    _snapshots
+    & (snapshots.c.revision == sa.bindparam("at"))
+    & (snapshots.c.epoch == sa.bindparam("of"))
+)
+_ADD_COMMIT = Prepared(commits.insert())
+
+
+class Claim(NamedTuple):
+    """The Scene's row as a writer finds it, once it holds the lock."""
+
+    revision: int
+    epoch: int
+    outbox: bool
+    earlier: int | None
+    """The revision at which this Run ID has committed already."""
+
+
+class Mark(NamedTuple):
+    """A point in one history of one Scene."""
+
+    key: int
+    known_revision: int
+    known_stamp: int
+
+
+class Log(NamedTuple):
+    """The Scene's rows, if its history passes through `mark`. Else it fails as `store_damaged`."""
+
+    connected: Callable[[Callable[[sa.Connection], Any]], Any]
+    """`Database.read`, so that no connection is held while rows are decoded, or see `within`."""
+    mark: Mark
+
+    @classmethod
+    def within(cls, transaction: sa.Connection, mark: Mark) -> "Log":
+        return cls(lambda work: work(transaction), mark)
+
+    def _all(self, statement: sa.Executable, **values: object) -> Sequence[Row]:
+        values |= self.mark._asdict()
+        rows: Sequence[Row] = self.connected(lambda c: c.execute(statement, values).all())
+        return rows
+
+    def _first(self, statement: sa.Executable, **values: object) -> Row:
+        return next(iter(self._all(statement, **values)), None)
+
+    def _prepared(self, *statements: Prepared, **values: object) -> Row:
+        """The row of the first statement that gives one."""
+        values["key"], values["known_revision"], values["known_stamp"] = self.mark
+
+        def run(connection: sa.Connection) -> Row:
+            for statement in statements:
+                if row := statement.run(connection, values):
+                    return row
+            return None
+
+        return _present(self.connected(run))
+
+    def scene(self, *, lock: bool = False) -> Row:
+        return _present(self._first(_SCENE.with_for_update() if lock else _SCENE))
+
+    def position(self) -> Row:
+        return self._prepared(*_POSITION)
+
+    def find(self, run_id: str) -> int | None:
+        revision: int | None = self._prepared(_FIND, run=run_id)[0]
+        return revision
+
+    def claim(self, run_id: str, stamp: int) -> Claim:
+        """Lock the Scene and take its next revision."""
+        claim = Claim(*self._prepared(*_CLAIM, run=run_id, next=stamp))
+        if claim.earlier is None and claim.revision != self.mark.known_revision:
+            # PostgreSQL looked before it waited for the lock, and so missed its holder's commit.
+            return claim._replace(earlier=self.find(run_id))
+        return claim
+
+    def is_ours(self, claim: Claim, sent: Mark) -> bool:
+        """Whether the Run ID's earlier commit is the one whose COMMIT went unanswered.
+
+        Another process may have committed the same Run ID while this one was cut off.
+        """
+        revision = sent.known_revision
+        return claim.earlier == revision and (
+            self.commits(revision - 1, revision)[0].stamp == sent.known_stamp
+        )
+
+    def add_commit(self, **columns: object) -> None:
+        """Only after `claim`, which has checked the mark and holds the lock."""
+        columns["scene"] = self.mark.key
+        self.connected(lambda connection: _ADD_COMMIT.run(connection, columns))
+
+    def commits(self, after: int, through: int, *, details: bool = False) -> Sequence[Row]:
+        if after >= through:
+            return ()
+        rows = self._all(_COMMITS if details else _CHANGES, after=after, through=through)
+        _present(rows if len(rows) == through - after else None)
+        return rows
+
+    def weight(self, after: int, through: int) -> int:
+        return int(self._prepared(_WEIGHT, after=after, through=through)[0] or 0)
+
+    def snapshot_before(self, revision: int, epoch: int) -> Row:
+        """The latest snapshot up to a revision and an epoch, without its value."""
+        return _present(self._first(_SNAPSHOT_BEFORE, at=revision, of=epoch))
+
+    def snapshot_after(self, revision: int, upgrades: int) -> Row | None:
+        return self._first(_SNAPSHOT_AFTER, at=revision, of=upgrades)
+
+    def value_of(self, snapshot: Row) -> str:
+        return str(_present(self._first(_VALUE, at=snapshot.revision, of=snapshot.epoch)).value)
+
+
+def expired(revision: int, first: int) -> HistoryExpired:
+    return HistoryExpired(
+        f"Revision {revision} is older than this Scene's history, which starts at {first}. "
+        "Read the Scene again."
+    )
+
+
+def _present(found: Any) -> Any:
+    if found is None:
+        raise damaged("The database lacks rows of this Scene's history, or holds another history")
+    return found

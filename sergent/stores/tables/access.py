@@ -1,0 +1,126 @@
+"""How one authority reaches its tables: a connection for each read, or else its open commit's."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+
+from sergent.stores.database.database import Database
+from sergent.stores.database.prepared import execute
+from sergent.stores.tables.binding import bind, mismatch, tables_now
+from sergent.stores.tables.bound_table import BoundTable, Image
+from sergent.stores.tables.conditions import add_functions
+from sergent.stores.tables.declaration import Declaration
+from sergent.stores.tables.sql import Cursor, Migrated
+from sergent.waiting import on_event_loop
+
+T = TypeVar("T")
+Tables = Mapping[str, BoundTable]
+"""By the Scene's field."""
+OnBegin = Callable[[sa.Connection], object] | None
+
+_MOST_REOPENINGS = 50
+"""After a migration, each pooled connection may have to be tried once."""
+
+
+class OpenCommit:
+    """What a commit has learnt so far. Rows go by their table's field and their key."""
+
+    def __init__(self, cursor: Cursor, tables: Tables) -> None:
+        self.cursor, self.tables = cursor, tables
+        self.images: dict[tuple[str, Any], Image] = {}
+        self.locked: set[tuple[str, Any]] = set()
+        self.restored: dict[tuple[str, Any], Image] | None = None
+        """In an undo: each row as it was before the commit that is undone."""
+        self.logged = "[]"
+
+
+class Access:
+    def __init__(self, database: Database, declaration: Declaration) -> None:
+        self.database, self.declaration = database, declaration
+        self._tables: Tables | None = None
+        self._thread = threading.local()
+
+    @property
+    def commit(self) -> OpenCommit | None:
+        """The one that this thread is in."""
+        return getattr(self._thread, "commit", None)
+
+    @contextmanager
+    def committing(self, commit: OpenCommit) -> Iterator[None]:
+        self._thread.commit = commit
+        try:
+            yield
+        finally:
+            self._thread.commit = None
+
+    def tables(self) -> Tables:
+        """The first call opens them."""
+        if commit := self.commit:
+            return commit.tables
+        return self._tables or self.reopen()
+
+    def reopen(self) -> Tables:
+        """Look at the tables again. It gives the same object if they are as they were."""
+
+        def look(cursor: Cursor) -> Tables:
+            infos, known = tables_now(cursor, self.declaration), self._tables
+            if known and infos == {field: table.info for field, table in known.items()}:
+                return known
+            return bind(infos, self.declaration, cursor.connection.dialect)
+
+        self._tables = read(self.database, self.declaration.on_begin, look)
+        return self._tables
+
+    def read(self, work: Callable[[Cursor, Tables], T]) -> T:
+        if commit := self.commit:
+            return work(commit.cursor, commit.tables)
+        if on_event_loop():
+            raise RuntimeError(
+                "Fetching a row from the database would block the event loop. "
+                "Use `await authority.aquery(function)`, or a lookup in a Transaction."
+            )
+        on_begin = self.declaration.on_begin
+        return self.across_migrations(
+            lambda tables: read(self.database, on_begin, lambda cursor: work(cursor, tables))
+        )
+
+    def across_migrations(self, attempt: Callable[[Tables], T]) -> T:
+        """If the tables have changed, and the classes still fit them, `attempt` is made again."""
+        tables, left = self.tables(), _MOST_REOPENINGS
+        while True:
+            try:
+                return attempt(tables)
+            except Migrated as migrated:
+                tried, tables, left = tables, self.reopen(), left - 1
+                if not left or (tables is tried and not migrated.is_passing):
+                    raise mismatch(f"The classes do not fit the database. {migrated}") from None
+
+
+def read(database: Database, on_begin: OnBegin, work: Callable[[Cursor], T]) -> T:
+    """Do `work` on a connection that is given back at once."""
+    return database.read(partial(_read, database, on_begin, work))
+
+
+def _read(
+    database: Database, on_begin: OnBegin, work: Callable[[Cursor], T], connection: sa.Connection
+) -> T:
+    if database.is_sqlite:
+        add_functions(connection)
+    if database.is_sqlite or not (on_begin or database.is_borrowed):
+        if on_begin:
+            on_begin(connection)
+        return work(Cursor(connection))
+    # What is set in a transaction ends with it, so nothing reaches the connection's next user.
+    execute(connection, f"BEGIN; SET LOCAL lock_timeout = {max(1, round(database.timeout * 1000))}")
+    try:
+        if on_begin:
+            on_begin(connection)
+        return work(Cursor(connection))
+    finally:
+        if not connection.invalidated:
+            with suppress(sa.exc.DBAPIError):
+                execute(connection, "ROLLBACK")

@@ -1,0 +1,83 @@
+"""What a database says of its tables, in one form for SQLite and PostgreSQL."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Literal, NamedTuple
+
+Family = Literal[
+    "bool", "int", "float", "decimal", "text", "bytes", "uuid", "enum", "json", "array",
+    "datetime", "date", "time", "interval", "other", "any",
+]  # fmt: skip
+"""A column's kind of value. "other" is read and written as text, and "any" is SQLite's alone."""
+
+
+class Column(NamedTuple):
+    name: str
+    declared: str
+    """Its type, as the database writes it."""
+    family: Family
+    nullable: bool
+    has_default: bool
+    is_computed: bool
+    length: int | None = None
+    precision: int | None = None
+    scale: int | None = None
+    """The digits after the point, of a number or of a time's seconds."""
+    bits: int = 64
+    has_zone: bool = False
+    labels: tuple[str, ...] = ()
+    """Those of an enum."""
+    is_native: bool = True
+    """If not, PostgreSQL is asked for it as text."""
+    sequence: str | None = None
+
+
+class ForeignKey(NamedTuple):
+    name: str
+    child: str
+    """The table that refers, as it is written in a statement."""
+    child_name: str
+    columns: tuple[str, ...]
+    parent: str
+    referred: tuple[str, ...]
+    parent_columns: tuple[str, ...]
+    """All that the parent has, to tell whether it is within a scope."""
+
+
+class TableInfo(NamedTuple):
+    name: str
+    sql: str
+    """As it is written in a statement."""
+    columns: Mapping[str, Column]
+    key: tuple[str, ...]
+    uniques: tuple[tuple[str, ...], ...]
+    outgoing: tuple[ForeignKey, ...]
+    incoming: tuple[ForeignKey, ...]
+    may_lock: bool = False
+    has_row_security: bool = False
+    resolves_conflicts: bool = False
+    """Whether SQLite was told to replace or ignore a row that breaks a constraint."""
+    never_reuses_keys: bool = False
+
+
+class Listing(NamedTuple):
+    """Every table and view in reach."""
+
+    handles: Mapping[str, object]
+    """By name: what the database's own catalog knows it by."""
+    unusable: Mapping[str, str]
+    """By name: why it can be no Table, such as "a view"."""
+    elsewhere: Collection[str] = ()
+    """The names that had to be given a schema."""
+
+
+def matching_name(wanted: str, names: Iterable[str]) -> str | None:
+    """The same name, or the only one that differs just in case and underscores."""
+    listed = list(names)
+    if wanted in listed:
+        return wanted
+    alike = [name for name in listed if bare(name) == bare(wanted)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def bare(name: str) -> str:
+    return name.casefold().replace("_", "")

@@ -1,0 +1,78 @@
+"""Rows in the log, by table and column, so that no change of classes can cost their history.
+
+A commit's text is `{"format": 1, "rows": [{"table", "before", "after", "set", "forgot"}]}`, in the
+encoding of `stores/codec`. A member that says nothing is left out.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from sergent.errors import Failure, Reject
+from sergent.scene.paths import ABSENT
+from sergent.stores.codec.codec import Codec
+from sergent.stores.tables.bound_table import BoundTable, Image
+from sergent.stores.tables.sql import Migrated
+
+_FORMAT = 1
+_CODEC = Codec()
+
+
+class LoggedRow(NamedTuple):
+    table: str
+    before: Image | None = None
+    """With the hidden columns, if the row was deleted."""
+    after: Image | None = None
+    set: Sequence[str] = ()
+    """The columns that an update wrote. Any other difference is the database's doing."""
+    forgot: bool = False
+    """Whether it was deleted with hidden columns that were not logged."""
+
+
+def dump_rows(rows: Iterable[LoggedRow]) -> str:
+    listed = [{name: part for name, part in row._asdict().items() if part} for row in rows]
+    return _CODEC.dumps({"format": _FORMAT, "rows": listed})
+
+
+def load_rows(text: str) -> list[LoggedRow]:
+    data = _CODEC.loads(text)
+    if data["format"] > _FORMAT:
+        raise Failure(
+            f"A commit's rows have format {data['format']}, and this version of Sergent reads up "
+            f"to {_FORMAT}. Upgrade Sergent. Nothing was changed.",
+            kind="store_format",
+        )
+    return [LoggedRow(**row) for row in data["rows"]]
+
+
+def located(row: LoggedRow, tables: Mapping[str, BoundTable]) -> tuple[BoundTable, Any] | None:
+    """Its table and key, unless today's Scene lacks the table, or that has another key."""
+    table = next((each for each in tables.values() if each.info.name == row.table), None)
+    try:
+        return (table, table.key_of(row.before or row.after or {})) if table else None
+    except (KeyError, Migrated):
+        return None
+
+
+def past_row(table: BoundTable, image: Image | None) -> Any:
+    return ABSENT if image is None else table.past_row_of(image)
+
+
+def undone_images(
+    row: LoggedRow, table: BoundTable, current: Image
+) -> tuple[Image | None, Image | None]:
+    """The row as its commit left it, and as an undo would. `current` fills in any newer field."""
+    if row.forgot:
+        raise cannot_undo(f"the hidden columns of {row.table} were not logged (forget_hidden=)")
+    if row.after is None:
+        return None, row.before
+    after = {**current, **row.after}
+    if row.before is None:
+        return after, None
+    written = {f.column.name for f in table.fields.values() if not f.is_generated}
+    if lacking := [name for name in row.set if name not in written]:
+        raise cannot_undo(f"it set {lacking[0]}, which {table.row_class.__name__} no longer writes")
+    return after, {**after, **{name: row.before[name] for name in row.set}}
+
+
+def cannot_undo(reason: str) -> Reject:
+    return Reject(f"That commit cannot be undone, since {reason}. Make the change by hand.")

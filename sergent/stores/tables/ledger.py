@@ -1,0 +1,199 @@
+"""One authority's commits to an application's tables. Each is one database transaction."""
+
+import random
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import sqlalchemy as sa
+
+from sergent.authority.ledger import Decide, Entry, Ledger
+from sergent.authority.snapshot import Version
+from sergent.authority.source import PastCommit, no_past
+from sergent.errors import Failure
+from sergent.scene.diff import exact_diff
+from sergent.scene.equality import same
+from sergent.scene.fetching import Fetched, reading
+from sergent.scene.paths import child
+from sergent.scene.source_scene import source_scene, with_rows
+from sergent.scene.steps import Step
+from sergent.stores.database.database import check_still_open
+from sergent.stores.log.details import entry_of
+from sergent.stores.log.source_log import AlreadyCommitted, SourceLog, Written
+from sergent.stores.log.statements import Row
+from sergent.stores.tables.access import Access, OpenCommit, Tables
+from sergent.stores.tables.conditions import add_functions
+from sergent.stores.tables.images import (
+    cannot_undo,
+    dump_rows,
+    load_rows,
+    located,
+    past_row,
+    undone_images,
+)
+from sergent.stores.tables.locks import lost_a_wait, take_turn, turn_statement
+from sergent.stores.tables.reader import TableReader
+from sergent.stores.tables.refusals import refusal_for
+from sergent.stores.tables.sql import Cursor
+from sergent.stores.tables.writer import Writer
+
+Rows = dict[tuple[str, Any], Any]
+"""By their table's field and their key."""
+
+
+class _GaveWay(Exception):
+    """The transaction is rolled back, since another holds a row that it needs."""
+
+
+class TablesLedger:
+    """See `authority.source.SourceLedger`."""
+
+    def __init__(self, scene_type: type, access: Access, log: SourceLog) -> None:
+        self.url, self.codec = access.database.url, log.codec
+        self._scene_type, self._access, self._log = scene_type, access, log
+        self._readers = {t.field: TableReader(access, t.field) for t in access.declaration.tables}
+        self._turn: tuple[Tables, str] | None = None
+
+    def head(self) -> Version:
+        return self._opened().head()._replace(value=self._scene())
+
+    def oldest(self) -> int:
+        return self._opened().first().revision
+
+    def at(self, revision: int) -> Version:
+        raise no_past(revision)
+
+    def entries(self, after: int, through: int) -> Sequence[Entry]:
+        return [past.entry for past in self.past(after, through)]
+
+    def find(self, run_id: str) -> int | None:
+        return self._opened().find(run_id)
+
+    def check_base(self, base: Version) -> None:
+        """A restore takes the rows back with the log, and a commit compares the rows."""
+
+    def pinned(self, revision: int) -> Ledger:
+        return self
+
+    def past(self, after: int, through: int) -> Sequence[PastCommit]:
+        return [self._past(row) for row in self._opened().commits(after, through)]
+
+    def _past(self, commit: Row) -> PastCommit:
+        was: Rows = {}
+        now: Rows = {}
+        for row in load_rows(commit.changes):
+            if found := located(row, self._access.tables()):
+                table, place = found[0], (found[0].field, found[1])
+                was[place], now[place] = past_row(table, row.before), past_row(table, row.after)
+        before = self._scene(was)
+        after, steps = exact_diff(before, with_rows(before, now))
+        return PastCommit(entry_of(self.codec, commit, steps), before, after)
+
+    def undone(self, revision: int, head: Version) -> tuple[Any, Any]:
+        commit = self._access.commit
+        assert commit
+        [logged] = self._log.commits(revision - 1, revision, commit.cursor.connection)
+        made: Rows = {}
+        unmade: Rows = {}
+        commit.restored = {}
+        for row in load_rows(logged.changes):
+            if not (found := located(row, commit.tables)):
+                raise cannot_undo(f"its rows of {row.table} are not in this Scene")
+            table, place = found[0], (found[0].field, found[1])
+            child(child(head.value, table.field), place[1])  # fetches the row
+            after, before = undone_images(row, table, commit.images.get(place, {}))
+            made[place], unmade[place] = past_row(table, after), past_row(table, before)
+            commit.restored[place] = before or {}
+        scene = self._scene(made)
+        return scene, with_rows(scene, unmade)
+
+    def write(
+        self, head: Version, after: Any, steps: Sequence[Step]
+    ) -> tuple[Any, tuple[Step, ...]]:
+        commit = self._access.commit
+        assert commit
+        check_still_open(commit.cursor.connection)
+        done = Writer(commit, self._access.declaration).write(head.value, after, steps)
+        commit.logged = dump_rows(logged for _, _, logged in done)
+        filled = {(w.table.field, w.key): row for w, row, _ in done if not same(w.now, row)}
+        return exact_diff(head.value, with_rows(after, filled)) if filled else (after, tuple(steps))
+
+    def append(self, run_id: str, decide: Decide) -> Entry | int:
+        self._opened()  # opening may write, so it cannot wait for the transaction
+        database = self._access.database
+        deadline = time.monotonic() + database.timeout
+        while True:
+            try:
+                written = self._access.across_migrations(partial(self._commit, run_id, decide))
+            except AlreadyCommitted as repeat:
+                if repeat.ours is None:
+                    return repeat.revision
+                written = repeat.ours
+            except _GaveWay:
+                if time.monotonic() > deadline:
+                    raise database.unavailable("another transaction holds a lock") from None
+                time.sleep(random.uniform(0, 0.02))
+                continue
+            except Failure as failure:
+                if failure.kind == "commit_unknown":
+                    failure.metadata["run_id"] = run_id
+                raise
+            self._log.note(written)
+            return written.entry
+
+    def _commit(self, run_id: str, decide: Decide, tables: Tables) -> Written:
+        access = self._access
+        sent: Written | None = None
+        is_committing = False
+
+        def attempt(transaction: sa.Connection) -> Written:
+            nonlocal sent, is_committing
+            is_committing = False
+            commit = OpenCommit(self._begin(transaction, tables), tables)
+
+            def on_head(head: Version) -> tuple[Entry, str]:
+                with access.committing(commit), reading():
+                    entry, _ = decide(head._replace(value=self._scene()), transaction)
+                return entry, commit.logged
+
+            try:
+                sent = self._log.add(transaction, run_id, on_head, sent)
+            except Exception as error:
+                if lost_a_wait(error):
+                    raise _GaveWay from None
+                raise
+            is_committing = True
+            return sent
+
+        try:
+            return access.database.write(attempt, idempotent=True, foreign_keys=True)
+        except sa.exc.DBAPIError as error:  # a deferred constraint is checked only now
+            if is_committing and (refusal := refusal_for(error, "the commit")):
+                raise refusal from None
+            raise
+
+    def _begin(self, transaction: sa.Connection, tables: Tables) -> Cursor:
+        database, on_begin = self._access.database, self._access.declaration.on_begin
+        if database.is_sqlite:
+            add_functions(transaction)
+            cursor = Cursor(transaction)
+        else:
+            if self._turn is None or self._turn[0] is not tables:
+                self._turn = tables, turn_statement(tables, database.timeout)
+            cursor = Cursor(transaction, take_turn(transaction, self._turn[1]))
+        if on_begin:
+            on_begin(transaction)
+        return cursor
+
+    def _opened(self) -> SourceLog:
+        """The tables are looked at first, so that a wrong database gets none of Sergent's."""
+        self._access.tables()
+        self._log.first()
+        return self._log
+
+    def _scene(self, rows: Rows | None = None) -> Any:
+        known: dict[str, Fetched] = {}
+        for (field, key), row in (rows or {}).items():
+            known.setdefault(field, Fetched({}, {})).rows[key] = row
+        return source_scene(self._scene_type, self._readers, known)

@@ -1,0 +1,49 @@
+"""PostgreSQL's locks, by which authorities over the same tables and scope take turns."""
+
+import hashlib
+import math
+from collections.abc import Iterator
+
+import sqlalchemy as sa
+
+from sergent.stores.database.engines import sqlstate
+from sergent.stores.database.prepared import execute
+from sergent.stores.tables.access import Tables
+
+_LOCK_NOT_AVAILABLE, _DEADLOCK = "55P03", "40P01"
+
+
+def turn_statement(tables: Tables, timeout: float) -> str:
+    """It waits for the turn, and then makes each wait for a row a tenth of `deadlock_timeout`."""
+    locks = ", ".join(f"({number}, {is_shared})" for number, is_shared in sorted(_locks(tables)))
+    return f"""SELECT set_config('lock_timeout', '{math.ceil(timeout * 1000)}', true),
+        (SELECT count(CASE WHEN is_shared THEN pg_advisory_xact_lock_shared(number)
+            ELSE pg_advisory_xact_lock(number) END) FROM (VALUES {locks}) l(number, is_shared)),
+        set_config('lock_timeout', ceil(seconds * 100)::text, true), seconds::float8
+        FROM extract(epoch FROM current_setting('deadlock_timeout')::interval) seconds"""
+
+
+def take_turn(transaction: sa.Connection, statement: str) -> float:
+    """Returns for how many seconds the commit may still wait for rows. See `Cursor`."""
+    [(*_, deadlock_timeout)], _ = execute(transaction, statement)
+    return float(deadlock_timeout) / 2
+
+
+def _locks(tables: Tables) -> Iterator[tuple[int, bool]]:
+    """Scopes share their table, and a writer with no scope has it alone."""
+    for table in tables.values():
+        yield _number(table.info.sql), table.is_read_only or bool(table.scope)
+        if table.scope:
+            scope = sorted((name, str(raw)) for name, raw in table.scope.items())
+            yield _number(f"{table.info.sql} {scope}"), table.is_read_only
+
+
+def _number(name: str) -> int:
+    return int.from_bytes(hashlib.sha256(f"sergent {name}".encode()).digest()[:8]) >> 1
+
+
+def lost_a_wait(error: BaseException | None) -> bool:
+    """Whether an error, or its cause, is that another transaction holds a lock."""
+    return error is not None and (
+        sqlstate(error) in (_LOCK_NOT_AVAILABLE, _DEADLOCK) or lost_a_wait(error.__cause__)
+    )

@@ -1,0 +1,107 @@
+"""Pieces of statements, and running them on one connection.
+
+They are written here as text, and the driver runs them. SQLAlchemy's types would lose what SQLite
+holds, such as the last digit of 1.999, and its statements cost several times as much.
+"""
+
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from sergent.stores.database.engines import gist, sqlstate
+from sergent.stores.database.prepared import execute
+
+_SQLITE_ERROR = 1
+
+
+class Sql(NamedTuple):
+    text: str
+    values: Sequence[Any] = ()
+
+
+NOTHING, EVERYTHING = Sql("1 = 0"), Sql("1 = 1")
+
+
+def all_of(conditions: Iterable[Sql]) -> Sql:
+    listed = [each for each in conditions if each is not EVERYTHING]
+    if NOTHING in listed:
+        return NOTHING
+    text = " AND ".join(each.text for each in listed)
+    return Sql(text, [value for each in listed for value in each.values]) if text else EVERYTHING
+
+
+def negated(condition: Sql) -> Sql:
+    return EVERYTHING if condition is NOTHING else Sql(f"NOT ({condition.text})", condition.values)
+
+
+class Dialect(NamedTuple):
+    is_sqlite: bool
+
+    @property
+    def mark(self) -> str:
+        """Where a value goes in a statement."""
+        return "?" if self.is_sqlite else "%s"
+
+    def quoted(self, name: str) -> str:
+        text = name.replace('"', '""')
+        return f'"{text}"' if self.is_sqlite else f'"{text}"'.replace("%", "%%")
+
+
+class Migrated(Exception):
+    """A table is not as it was when it was opened, or may not be."""
+
+    def __init__(self, problem: str, *, is_passing: bool = False) -> None:
+        super().__init__(problem)
+        self.is_passing = is_passing
+        """Whether the same statement may work on another connection."""
+
+
+class Cursor:
+    """With `patience`, it is a PostgreSQL commit's, and locks the rows that it reads.
+
+    A transaction that waits for one of those rows looks for a deadlock once, `deadlock_timeout`
+    later, and is the victim if this one is waiting just then. So after `patience` seconds, which
+    is well before that, this one waits for nothing any more.
+    """
+
+    def __init__(self, connection: sa.Connection, patience: float | None = None) -> None:
+        self.connection = connection
+        self.locks = patience is not None
+        self._patient_until = None if patience is None else time.monotonic() + patience
+        self._is_hurried = False
+
+    def rows(self, text: str, values: Sequence[Any] = ()) -> list[Any]:
+        return self.run(text, values)[0]
+
+    def locked_rows(self, text: str, values: Sequence[Any]) -> list[Any]:
+        self._hurry_if_late()
+        return self.rows(f"{text} FOR UPDATE{' NOWAIT' * self._is_hurried}", values)
+
+    def run(self, text: str, values: Sequence[Any] = ()) -> tuple[list[Any], int]:
+        self._hurry_if_late()
+        try:
+            return execute(self.connection, text, values)
+        except sa.exc.DBAPIError as error:
+            state = sqlstate(error)
+            if is_raised_by_trigger(error):
+                raise
+            if state == "0A000":  # a prepared statement's columns have changed their type
+                self.connection.invalidate()
+                raise Migrated(gist(error), is_passing=True) from None
+            is_unknown = getattr(error.orig, "sqlite_errorcode", None) == _SQLITE_ERROR
+            if is_unknown or (state.startswith("42") and state != "42501"):
+                raise Migrated(gist(error)) from None
+            raise
+
+    def _hurry_if_late(self) -> None:
+        if self._patient_until is not None and time.monotonic() > self._patient_until:
+            self._patient_until, self._is_hurried = None, True
+            execute(self.connection, "SET LOCAL lock_timeout = 1")
+
+
+def is_raised_by_trigger(error: sa.exc.DBAPIError) -> bool:
+    """PL/pgSQL's RAISE may give any code."""
+    diagnosis = getattr(error.orig, "diag", None)
+    return getattr(diagnosis, "source_function", None) == "exec_stmt_raise"

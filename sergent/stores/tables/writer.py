@@ -1,0 +1,198 @@
+"""Writing a commit's rows, and seeing that the database has them as they were planned."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from sergent.errors import Reject
+from sergent.scene.paths import ABSENT, child, describe
+from sergent.scene.steps import Step
+from sergent.stores.tables.access import OpenCommit
+from sergent.stores.tables.binding import tables_now
+from sergent.stores.tables.bound_table import BoundTable, Image, are_equal
+from sergent.stores.tables.catalog import ForeignKey, matching_name
+from sergent.stores.tables.declaration import Declaration
+from sergent.stores.tables.fetch import hidden_columns, images_by_key
+from sergent.stores.tables.images import LoggedRow
+from sergent.stores.tables.ordering import RowWrite, in_order
+from sergent.stores.tables.refusals import broken, is_foreign_key_error, refusal_for, refused
+from sergent.stores.tables.sql import Migrated, Sql
+from sergent.stores.tables.values import array_literal
+
+
+class Writer:
+    def __init__(self, commit: OpenCommit, declaration: Declaration) -> None:
+        self._commit, self._cursor, self._declaration = commit, commit.cursor, declaration
+        self._is_deferring = False
+
+    def write(
+        self, before: Any, after: Any, steps: Sequence[Step]
+    ) -> list[tuple[RowWrite, Any, LoggedRow]]:
+        """Each write, with the row as the database now has it, and what to log of it."""
+        places = dict.fromkeys(step.path[:2] for step in steps)
+        rows = [
+            (f, key, child(child(before, f), key), child(child(after, f), key)) for f, key in places
+        ]
+        if any(now is ABSENT for *_, now in rows):
+            self._check_catalog()
+        writes = [self._planned(self._commit.tables[field], *row) for field, *row in rows]
+        ordered, has_cycle = in_order(writes) if len(writes) > 1 else (writes, False)
+        if has_cycle:
+            self._defer_constraints(writes[0].table)
+        for write in ordered:
+            self._execute(write)
+        for write in ordered:
+            self._check_references(write)
+        stored = {
+            table: images_by_key(self._cursor, table, [w.key for w in writes if w.table is table])
+            for table in dict.fromkeys(write.table for write in writes)
+        }
+        return [self._verified(write, stored[write.table].get(write.key)) for write in writes]
+
+    def _check_catalog(self) -> None:
+        """A delete would cascade through a new foreign key, and lose a new column, unnoticed."""
+        known = {field: table.info for field, table in self._commit.tables.items()}
+        if tables_now(self._cursor, self._declaration) != known:
+            raise Migrated("The tables are being changed", is_passing=True)
+
+    def _planned(self, table: BoundTable, key: Any, was: Any, now: Any) -> RowWrite:
+        before = {} if was is ABSENT else self._commit.images[table.field, key]
+        if now is ABSENT:
+            if table.hidden and not table.forgets_hidden:
+                before = {**before, **hidden_columns(self._cursor, table, key)}
+            return RowWrite(table, key, was, now, {}, before)
+        if self._commit.restored is not None:
+            return RowWrite(table, key, was, now, self._restored(table, key, was, now), before)
+        values = table.to_write(key, was, now)
+        for field in table.fields.values() if before else ():
+            name = field.column.name
+            if name in values and (lost := field.lost_key(before[name], child(was, field.name))):
+                message = (
+                    f"{describe((table.field, key, field.name))} holds the key {lost!r}, which its "
+                    'class lacks and this change would drop. Declare it, or set extra="allow".'
+                )
+                raise Reject(message, metadata={"verification_issues": [message]})
+        return RowWrite(table, key, was, now, values, before)
+
+    def _restored(self, table: BoundTable, key: Any, was: Any, now: Any) -> Image:
+        assert self._commit.restored
+        image, columns = self._commit.restored[table.field, key], table.info.columns
+        if was is not ABSENT:
+            return {f.column.name: image[f.column.name] for f, _ in table.changed_fields(was, now)}
+        own = {field.column.name for field in table.fields.values() if field.is_generated}
+        own = own.difference(table.info.key)
+        kept = {n: raw for n, raw in image.items() if n in columns and not columns[n].is_computed}
+        return {**{name: raw for name, raw in kept.items() if name not in own}, **table.scope}
+
+    def _execute(self, write: RowWrite) -> None:
+        if write.now is not ABSENT and not write.values:
+            return
+        try:
+            _, count = self._cursor.run(*_statement(write))
+        except sa.exc.DBAPIError as error:
+            if is_foreign_key_error(error.orig) and not self._is_deferring:
+                self._defer_constraints(write.table)  # so that `_check_references` can name it
+                self._execute(write)
+                return
+            if refusal := refusal_for(error, _place(write)):
+                raise refusal from None
+            raise
+        if count != 1:
+            reason = f"it reached {count} rows, because of a trigger or row-level security"
+            raise refused(_place(write), reason)
+
+    def _defer_constraints(self, table: BoundTable) -> None:
+        self._is_deferring = True
+        is_sqlite = table.dialect.is_sqlite
+        self._cursor.run(
+            "PRAGMA defer_foreign_keys = ON" if is_sqlite else "SET CONSTRAINTS ALL DEFERRED"
+        )
+
+    def _check_references(self, write: RowWrite) -> None:
+        """A row outside the scope does not exist, so it is refused just as a missing one is."""
+        table = write.table
+        for foreign in table.info.outgoing:
+            if write.now is ABSENT or not (
+                write.was is ABSENT or write.values.keys() & {*foreign.columns}
+            ):
+                continue
+            scope = self._scope_of(table, foreign)
+            if (scope or table.dialect.is_sqlite) and self._cursor.rows(
+                *_dangling(write, foreign, scope)
+            ):
+                raise broken(_place(write), "the foreign key", foreign.name)
+
+    def _scope_of(self, table: BoundTable, foreign: ForeignKey) -> Image:
+        found = ((matching_name(n, foreign.parent_columns), raw) for n, raw in table.scope.items())
+        return {name: raw for name, raw in found if name}
+
+    def _verified(self, write: RowWrite, image: Image | None) -> tuple[RowWrite, Any, LoggedRow]:
+        table, key, was, now, values, before = write
+        if (image is None) != (now is ABSENT):
+            found = "is not there afterwards" if image is None else "is still there afterwards"
+            raise refused(_place(write), f"the row {found}, because of a trigger or a cascade")
+        row = ABSENT if image is None else table.row_of(image, key)
+        # A row that is put back may be stamped again by the trigger that stamped it first.
+        is_put_back = was is ABSENT and self._commit.restored is not None
+        for name, field in () if is_put_back else table.fields.items():
+            planned = child(now, name)
+            is_set = field.column.name in values and not (was is ABSENT and planned is None)
+            if is_set and not are_equal(planned, child(row, name)):
+                reason = (
+                    f"it did not keep {name} as it was written. If a trigger sets that column, "
+                    "mark the field as sg.Generated"
+                )
+                raise refused(_place(write), reason)
+        forgot = now is ABSENT and table.forgets_hidden and bool(table.hidden)
+        changed = list(values) if before and image else []
+        return write, row, LoggedRow(table.info.name, before or None, image, changed, forgot)
+
+
+def _place(write: RowWrite) -> str:
+    return f"the change to {describe((write.table.field, write.key))}"
+
+
+def _statement(write: RowWrite) -> Sql:
+    table, quoted, mark = write.table, write.table.dialect.quoted, write.table.dialect.mark
+    target, values = f"{table.info.sql} AS t", list(_parameters(write))
+    # Or a table's own ON CONFLICT REPLACE would delete another row. It overrules triggers too.
+    strictly = " OR ABORT" * table.info.resolves_conflicts
+    if write.was is ABSENT:
+        columns, marks = ", ".join(map(quoted, write.values)), ", ".join([mark] * len(values))
+        overriding = "" if table.dialect.is_sqlite else " OVERRIDING SYSTEM VALUE"
+        return Sql(
+            f"INSERT{strictly} INTO {target} ({columns}){overriding} VALUES ({marks})", values
+        )
+    where = table.with_key(write.key)
+    if write.now is ABSENT:
+        return Sql(f"DELETE FROM {target} WHERE {where.text}", where.values)
+    settings = dict.fromkeys(write.values, mark) | dict(table.on_update)
+    listed = ", ".join(f"{quoted(name)} = {value}" for name, value in settings.items())
+    return Sql(
+        f"UPDATE{strictly} {target} SET {listed} WHERE {where.text}", [*values, *where.values]
+    )
+
+
+def _parameters(write: RowWrite) -> Iterable[Any]:
+    """An array is read as JSON, unless it was hidden, when it has PostgreSQL's own text."""
+    for name, raw in write.values.items():
+        is_array = write.table.info.columns[name].family == "array" and raw is not None
+        is_json = is_array and raw.startswith("[") and not raw.endswith("}")
+        yield array_literal(json.loads(raw)) if is_json else raw
+
+
+def _dangling(write: RowWrite, foreign: ForeignKey, scope: Image) -> Sql:
+    """Selects the row if what it refers to is not there."""
+    quoted, mark = write.table.dialect.quoted, write.table.dialect.mark
+    pairs = zip(foreign.referred, foreign.columns, strict=True)
+    joined = [f"p.{quoted(theirs)} = t.{quoted(ours)}" for theirs, ours in pairs]
+    joined += [f"p.{quoted(name)} = {mark}" for name in scope]
+    present = " AND ".join(f"t.{quoted(name)} IS NOT NULL" for name in foreign.columns)
+    where = write.table.with_key(write.key)
+    return Sql(
+        f"SELECT 1 FROM {foreign.child} t WHERE {where.text} AND {present} "
+        f"AND NOT EXISTS (SELECT 1 FROM {foreign.parent} p WHERE {' AND '.join(joined)})",
+        [*where.values, *scope.values()],
+    )
