@@ -1,4 +1,5 @@
 """A shop's support desk, over the retail data of Sierra's tau-bench (MIT licence).
 
-The data is not included. `python -m examples.retail DATA_DIR TASKS_FILE` runs its tasks.
+The data is not included. `python -m examples.retail DATA_DIR TASKS_FILE` runs its tasks in memory,
+and with `--database sqlite:///shop.db` on SQL tables, with the same Scene class and Operations.
 """
