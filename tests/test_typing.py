@@ -21,6 +21,7 @@ from typing import Any, assert_type
 from pydantic import BaseModel
 
 import sergent as sg
+from sergent.stores import SqlTables
 from sergent.testing import ScriptedModel
 
 class Board(BaseModel):
@@ -81,6 +82,10 @@ async def main(board: Board, shop: Shop, patch: sg.Patch[Board]) -> None:
     sg.invoke_run(run, sg.SharedSceneAuthority(shop), "Finish c1")  # wrong
     sg.run_blocking(run, sg.Snapshot(shop), "Finish c1")  # wrong
     await sg.commit_patch(ask, authority, patch)  # wrong
+    in_tables = sg.SharedSceneAuthority(SqlTables(Board))
+    assert_type(in_tables, sg.SharedSceneAuthority[Board])
+    assert_type(await in_tables.aquery(lambda scene: scene.cards.find(limit=1)), dict[str, str])
+    sg.invoke_run(run, sg.SharedSceneAuthority(SqlTables(Shop)), "Finish c1")  # wrong
 '''
 
 TRANSACTIONS = """

@@ -24,6 +24,7 @@ KEYS = "sergent.keys"
 
 Patches, records and commits all hold metadata, so each replay finds the keys there.
 """
+_MOST_DRAWS = 10
 
 
 @attrs.frozen
@@ -117,13 +118,7 @@ class Context(Generic[T]):
             if drawn[draw] in table:
                 raise Conflict(f"The new key {name}/{drawn[draw]} has been taken. Start again.")
             return drawn[draw]
-        key = next_integer_key(table, max(drawn.values(), default=0))
-        if key in table:  # or the Operation would overwrite that row
-            raise Failure(
-                f"The next key of {name}, {key}, is in use. If a sequence gives its keys, move "
-                "that past the largest one, with setval. Otherwise start again.",
-                kind="scene_mismatch",
-            )
+        key = _free_key(table, name, max(drawn.values(), default=0))
         metadata[KEYS] = {**tables, name: {**drawn, draw: key}}
         return key
 
@@ -143,6 +138,18 @@ class Context(Generic[T]):
         if self._effects is None:
             raise RuntimeError("Only an Operation's apply() may report a value.")
         self._reported = sealed_answer(value, "report")
+
+
+def _free_key(table: Table[int, Any], name: str, above: int) -> int:
+    """Another program may have taken a key just now, and the Operation would overwrite its row."""
+    for _ in range(_MOST_DRAWS):
+        if (above := next_integer_key(table, above)) not in table:
+            return above
+    raise Failure(
+        f"The next keys of {name}, such as {above}, are in use. Move its sequence past the "
+        "largest key, with setval.",
+        kind="scene_mismatch",
+    )
 
 
 def sealed_answer(value: object, source: str) -> Any:

@@ -45,7 +45,7 @@ class Fetched(NamedTuple):
     rows: dict[Any, Any]
     """Each as it was first seen, which may be `ABSENT`."""
     answers: dict[str, Any]
-    """By a digest of the question: a list of keys, a count, or the text of a problem."""
+    """By a digest of the question: a list of keys, a number, or the text of a problem."""
 
 
 class _Reads(NamedTuple):
@@ -94,11 +94,15 @@ class RowCache:
 
     def find(self, query: Query, written: Mapping[Any, Any]) -> list[Any]:
         most = reads.max_rows if (reads := _READS.get()) else MAX_ROWS_READ
-        keys: list[Any] | None = self.fetched.answers.get(question := _digest(query, written))
-        if keys is None:
-            keys = self._find(query, written, most)
-            keys = self.fetched.answers.setdefault(question, keys)
-        return keys
+        answers, question = self.fetched.answers, _digest(query, written)
+        # A refusal is kept as the limit that was passed, so that a replay is refused too.
+        known = answers.get(question, 0)
+        if type(known) is int and known < most:
+            found = self._find(query, written, most)
+            known = answers[question] = most if found is None else found
+        if type(known) is int:
+            raise _too_many(self.name, most)
+        return list(known)
 
     def count(self, query: Query, written: Mapping[Any, Any]) -> int:
         answers, question = self.fetched.answers, _digest("count", query, written)
@@ -121,7 +125,8 @@ class RowCache:
         if problem:
             raise Reject(problem, metadata={"verification_issues": [problem]})
 
-    def _find(self, query: Query, written: Mapping[Any, Any], most: int) -> list[Any]:
+    def _find(self, query: Query, written: Mapping[Any, Any], most: int) -> list[Any] | None:
+        """`None` if the Source has more than `most` such rows."""
         from sergent.scene.equality import same  # which is built on this module
 
         bounded = query._replace(
@@ -131,7 +136,7 @@ class RowCache:
         while True:
             found = self._ask(self.reader.find, bounded, own.keys())
             if len(found) > most:
-                raise _too_many(self.name, most)
+                return None
             # A row that has changed since its first sight is judged as it was then.
             stale = {k: was for k, row in found if not same(was := known.setdefault(k, row), row)}
             if not stale:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any, TypeVar
 
 from sergent.errors import InvalidScene
@@ -36,7 +37,9 @@ def check_classes(value: object, at: Path = ()) -> None:
 
 def path_to(part: object, root: object) -> Path | None:
     """Where in a fork this very object is. Of a Table, only the fetched rows are looked in."""
-    return next((tuple(keys) for keys, value in _walk(root) if value is part), None)
+    near = ((key,) for key, value in _parts(root) if value is part)  # which saves most walks
+    anywhere = (tuple(keys) for keys, value in _walk(root) if value is part)
+    return next(chain(near, anywhere), None)
 
 
 def _check_class(value: object, at: Path, keys: list[Any]) -> None:

@@ -39,3 +39,15 @@ class Application:
         if not self.is_sqlite:
             query = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
         return {name for (name,) in self.rows(query)}
+
+    def after_update(self, table, statement, *, of):
+        """A trigger on a change of the column `of`. `statement` may use NEW."""
+        name = f"{table}_{of}_changed"
+        self.run(
+            f"CREATE TRIGGER {name} AFTER UPDATE OF {of} ON {table} BEGIN {statement}; END",
+            postgres=f"""
+                CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                    IF pg_trigger_depth() = 1 THEN {statement}; END IF; RETURN NULL; END $$;
+                CREATE TRIGGER {name} AFTER UPDATE OF {of} ON {table}
+                    FOR EACH ROW EXECUTE FUNCTION {name}()""",
+        )

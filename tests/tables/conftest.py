@@ -28,3 +28,10 @@ def postgres_app(postgres_url):
 def shop(app, store):
     app.run(SCHEMA)
     return open_shop(store)
+
+
+@pytest.fixture
+def sqlite_app(sqlite_url):
+    application = Application(sqlite_url)
+    yield application
+    application.connection.close()

@@ -3,7 +3,7 @@
 from decimal import Decimal
 from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import BaseModel, create_model
 
 import sergent as sg
 from sergent.stores import SqlTables
@@ -124,3 +124,30 @@ def shop_in_memory():
     totals = [(1, "10.50"), (1, "20.00"), (2, "5.00")]
     invoices = {n: Invoice(customer_id=c, total=Decimal(t)) for n, (c, t) in enumerate(totals, 1)}
     return Shop(customers=customers, invoices=invoices)
+
+
+def open_table(store, name, row, key=int, *, authority="one", guards=(), **options):
+    """An authority whose Scene has just `rows`."""
+    scene_type = create_model("One", rows=(sg.Table[key, row], ...))
+    source = SqlTables(scene_type, tables={"rows": name}, **options)
+    return sg.SharedSceneAuthority(source, name=authority, store=store, guards=guards)
+
+
+def set_fields(authority, table, key, **fields):
+    with authority.edit() as draft:
+        for name, value in fields.items():
+            setattr(getattr(draft.scene, table)[key], name, value)
+    return draft.revision
+
+
+def put(authority, table, key, row):
+    with authority.edit() as draft:
+        getattr(draft.scene, table)[key] = row
+    return draft.revision
+
+
+def delete(authority, table, *keys):
+    with authority.edit() as draft:
+        for key in keys:
+            del getattr(draft.scene, table)[key]
+    return draft.revision

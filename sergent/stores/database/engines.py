@@ -209,8 +209,8 @@ def is_busy(error: Exception) -> bool:
 
 
 def is_denial(error: sa.exc.DBAPIError) -> bool:
-    """Whether a privilege is missing."""
-    return sqlstate(error) == "42501"
+    """Whether a statement lacks a privilege, or the server takes no writes."""
+    return sqlstate(error) in ("42501", "25006") and error.statement is not None
 
 
 def is_outage(error: sa.exc.DBAPIError) -> bool:

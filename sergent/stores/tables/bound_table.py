@@ -8,7 +8,7 @@ import attrs
 
 from sergent.scene.equality import same
 from sergent.scene.paths import ABSENT, describe
-from sergent.scene.query import no_such_field, plain
+from sergent.scene.query import no_such_field
 from sergent.scene.shapes import shape_of
 from sergent.stores.tables.catalog import Column, TableInfo
 from sergent.stores.tables.conditions import Incomparable, compared, equals, parameter
@@ -186,8 +186,3 @@ def _is_left_to_default(field: BoundField, row: Any, value: Any) -> bool:
         return False
     given = getattr(row, "__pydantic_fields_set__", (field.name,))
     return not (field.column.nullable and field.name in given)
-
-
-def are_equal(planned: Any, stored: Any) -> bool:
-    """Times are compared as instants, and numbers by their value."""
-    return same(planned, stored) or bool(plain(planned) == plain(stored))

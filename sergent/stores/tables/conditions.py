@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from sergent.scene.query import Contains, Range, plain
 from sergent.stores.tables.kinds import CLASSES, NUMBERS
 from sergent.stores.tables.sql import NOTHING, Sql, all_of
-from sergent.stores.tables.values import BoundField, is_integer, is_uuid
+from sergent.stores.tables.values import BoundField, is_integer, is_uuid, revealed
 
 _MOMENTS = ("datetime", "date", "time")
 _ANY_DAY = date(2000, 1, 1)
@@ -101,7 +101,7 @@ def _within(field: BoundField, low: Any, high: Any) -> Sql:
 
 def parameter(field: BoundField, wanted: Any) -> Any:
     """What to compare `compared(field)` with."""
-    value, kind, is_sqlite = plain(wanted), field.kind, field.dialect.is_sqlite
+    value, kind, is_sqlite = revealed(plain(wanted)), field.kind, field.dialect.is_sqlite
     if isinstance(value, int | float | Decimal) and (kind in NUMBERS or kind == "any"):
         return _number(field, value)
     if kind == "text" and not isinstance(value, str) and isinstance(value, field.own_class):

@@ -3,6 +3,7 @@
 import enum
 import json
 import math
+from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from functools import cached_property
@@ -12,7 +13,9 @@ from uuid import UUID
 import pydantic
 
 from sergent.scene import hints
+from sergent.scene.equality import same
 from sergent.scene.markers import is_generated
+from sergent.scene.query import plain
 from sergent.stores.tables.catalog import Column
 from sergent.stores.tables.kinds import (
     NUMBERS,
@@ -124,10 +127,8 @@ class BoundField:
                 raise Unfit("cannot be null")
             return None
         if self.kind == "json":
-            text = self._adapter.dump_json(value, by_alias=True, round_trip=True).decode()
-            return self._text(text)
-        value = value.value if isinstance(value, enum.Enum) else value
-        value = value.get_secret_value() if hasattr(value, "get_secret_value") else value
+            return self._text(self._checked_json(value))
+        value = revealed(value.value if isinstance(value, enum.Enum) else value)
         if self.kind in NUMBERS:
             return self._number(value)
         if self.kind == "text":
@@ -141,6 +142,15 @@ class BoundField:
         if isinstance(value, str):
             return self._text(value)
         return self._number(value) if isinstance(value, int | float) else value
+
+    def _json(self, value: Any) -> str:
+        return self._adapter.dump_json(value, by_alias=True, round_trip=True).decode()
+
+    def _checked_json(self, value: Any) -> str:
+        with suppress(ValueError, Unfit):
+            if are_equal(value, self.parse(text := self._json(value))):
+                return text
+        raise Unfit("has no JSON form that reads back as the same value")
 
     def as_text(self, value: Any) -> str:
         """Of a text, or of what pydantic writes as one, such as a URL."""
@@ -230,7 +240,7 @@ class BoundField:
         """A key of the stored JSON that was not read into `value`, and that a write would drop."""
         if self.kind != "json" or raw is None or value is None:
             return None
-        return _lost_key(json.loads(str(raw)), json.loads(self.write(value)))
+        return _lost_key(json.loads(str(raw)), json.loads(self._json(value)))
 
 
 def _lost_key(stored: Any, read: Any) -> str | None:
@@ -242,6 +252,15 @@ def _lost_key(stored: Any, read: Any) -> str | None:
     elif isinstance(stored, list) and isinstance(read, list):
         pairs = zip(stored, read, strict=False)
     return next(filter(None, (_lost_key(*pair) for pair in pairs)), None)
+
+
+def are_equal(planned: Any, stored: Any) -> bool:
+    """Times are compared as instants, and numbers by their value."""
+    return same(planned, stored) or bool(plain(planned) == plain(stored))
+
+
+def revealed(value: Any) -> Any:
+    return value.get_secret_value() if hasattr(value, "get_secret_value") else value
 
 
 def is_integer(number: Decimal) -> bool:

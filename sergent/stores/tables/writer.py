@@ -11,7 +11,7 @@ from sergent.scene.paths import ABSENT, child, describe
 from sergent.scene.steps import Step
 from sergent.stores.tables.access import OpenCommit
 from sergent.stores.tables.binding import tables_now
-from sergent.stores.tables.bound_table import BoundTable, Image, are_equal
+from sergent.stores.tables.bound_table import BoundTable, Image
 from sergent.stores.tables.catalog import ForeignKey, matching_name
 from sergent.stores.tables.declaration import Declaration
 from sergent.stores.tables.fetch import hidden_columns, images_by_key
@@ -19,7 +19,7 @@ from sergent.stores.tables.images import LoggedRow
 from sergent.stores.tables.ordering import RowWrite, in_order
 from sergent.stores.tables.refusals import broken, is_foreign_key_error, refusal_for, refused
 from sergent.stores.tables.sql import Migrated, Sql
-from sergent.stores.tables.values import array_literal
+from sergent.stores.tables.values import are_equal, array_literal
 
 
 class Writer:

@@ -1,0 +1,145 @@
+"""How much is read, and in what order it comes."""
+
+import pytest
+from pydantic import BaseModel
+
+import sergent as sg
+import sergent.stores.tables.sql
+from sergent.testing import ScriptedModel
+from tests.tables.shop import KIT, OPERATIONS, Customer, LivingIn, Move, Shop, open_table, put
+
+
+@pytest.fixture
+def statements(monkeypatch):
+    """Those on the application's tables."""
+    seen, execute = [], sergent.stores.tables.sql.execute
+
+    def noting(connection, text, values=()):
+        seen.append((text, values))
+        return execute(connection, text, values)
+
+    monkeypatch.setattr(sergent.stores.tables.sql, "execute", noting)
+    return seen
+
+
+@pytest.fixture
+def crowded(shop, app):
+    app.run(
+        "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 9998)"
+        " INSERT INTO customer (name, city) SELECT 'Many', 'Rome' FROM n"
+    )
+    return shop
+
+
+def test_a_whole_large_table_is_refused_and_the_message_points_to_find(crowded):
+    customers = crowded.read().scene.customers
+    for read in (list, lambda t: list(t.values()), lambda t: t.find(), lambda t: t.clear()):
+        with pytest.raises(sg.Reject, match=r"more than 10,000 rows.*customers\.find") as refusal:
+            read(customers)
+        assert refusal.value.kind == "limit_exceeded"
+    assert len(customers) == 10_001 and len(customers.find({"city": "Rome"})) == 9_998
+
+
+def test_the_default_view_is_refused_past_the_runs_own_limit(shop):
+    def run(most):
+        return sg.configure_plan_capable_run(
+            Shop,
+            model=ScriptedModel([Move(customer=1, city="Rome")]),
+            intent=sg.pass_through_intent_source(),
+            operations=OPERATIONS,
+            limits=sg.Limits(max_rows_read=most),
+        )
+
+    error = sg.run_blocking(run(2), shop, "Move").error
+    assert (error.kind, error.metadata["limit"]) == ("limit_exceeded", "max_rows_read")
+    assert sg.run_blocking(run(3), shop, "Move").committed
+
+
+class Everyone(sg.SceneLookup[Shop]):
+    """Every customer."""
+
+    def read(self, scene, context):
+        return scene.customers
+
+
+@pytest.mark.anyio
+async def test_a_lookup_that_reads_too_much_is_a_refused_step(shop):
+    kit = KIT.evolve(lookups=[LivingIn, Everyone])
+    async with sg.begin(kit, shop) as tx:
+        assert "Bergen" in (await tx.call(Everyone())).text
+    async with sg.begin(kit.evolve(limits=sg.Limits(max_rows_read=1)), shop) as tx:
+        for lookup in (LivingIn(city=""), Everyone()):
+            assert (await tx.call(lookup)).error.kind == "limit_exceeded"
+        assert (await tx.call(LivingIn(city="Oslo"))).ok
+
+
+def test_bool_and_repr_do_not_scan_and_a_query_is_one_statement(crowded, statements):
+    scene = crowded.read().scene
+    statements.clear()
+    assert "Many" not in repr(scene) and not statements
+    assert scene.customers and statements.pop()[0].endswith("LIMIT 1")
+    found = scene.customers.find({"city": sg.Contains("ROM")}, order_by="-name", limit=2)
+    assert list(found) == [4, 5] and scene.customers[4] is found[4]
+    assert scene.customers.count({"city": "Rome"}) == 9_998
+    assert len(statements) == 2
+
+
+def test_many_rows_are_written_counted_and_taken_back_in_one_commit(crowded, app):
+    with crowded.edit() as draft:
+        for key in draft.scene.customers.find({"city": "Rome"}, limit=1200):
+            del draft.scene.customers[key]
+        assert draft.scene.customers.count({"city": "Rome"}) == 8_798
+    assert app.value("SELECT count(*) FROM customer") == 8_801
+    crowded.undo(1)
+    assert app.value("SELECT count(*) FROM customer") == 10_001
+
+
+class Word(BaseModel):
+    text: str
+
+
+def test_text_is_ordered_by_the_columns_collation_and_found_exactly(app, store, statements):
+    table = (
+        "CREATE TABLE word (id {key}, text text COLLATE %s); CREATE INDEX by_text ON word (text)"
+    )
+    app.run(table % "NOCASE", postgres=table % '"en-x-icu"')
+    app.run("INSERT INTO word (text) VALUES ('a'), ('C'), ('e')")
+    words = open_table(store, "word", Word).read().scene.rows
+    assert list(words.find(order_by="text", limit=2)) == [1, 2]
+    text, values = statements[-1]
+    app.run("SELECT 1", postgres="SET enable_seqscan = off")
+    plan = app.connection.execute(f"EXPLAIN {'QUERY PLAN ' * app.is_sqlite}{text}", values)
+    assert "by_text" in str(plan.fetchall())
+    words[8], words[9] = Word(text="D"), Word(text="b")
+    assert "".join(row.text for row in words.find(order_by="text").values()) == "abCDe"
+    assert list(words.find({"text": sg.Range(min="b", max="Dz")})) == [2, 8, 9]
+    assert not words.find({"text": "c"}) and not words.find({"text": "d"})
+
+
+def test_a_key_that_only_its_collation_finds_is_another_key(sqlite_app, sqlite_store):
+    sqlite_app.run("CREATE TABLE word (id text COLLATE NOCASE PRIMARY KEY, text text)")
+    words = open_table(sqlite_store, "word", Word, str)
+    put(words, "rows", "ann", Word(text="first"))
+    assert "ANN" not in words.read().scene.rows
+    with pytest.raises(sg.Reject, match="unique"):
+        put(words, "rows", "ANN", Word(text="second"))
+
+
+@pytest.mark.parametrize(
+    ("ask", "error", "told"),
+    [
+        (lambda t: t.find({"town": "Oslo"}), ValueError, "Customer has no field 'town'"),
+        (lambda t: t.find({"password": "hunter2"}), ValueError, "no field 'password'"),
+        (lambda t: t.find(order_by="name; DROP TABLE customer"), ValueError, "no field"),
+        (lambda t: t.count({"name": sg.Range(min=1)}), TypeError, "cannot be compared"),
+    ],
+)
+def test_a_mistaken_query_says_what_is_wrong(shop, ask, error, told):
+    with pytest.raises(error, match=told):
+        ask(shop.read().scene.customers)
+
+
+def test_a_scene_from_tables_can_be_copied_into_memory(shop, app):
+    copy = sg.SharedSceneAuthority(shop.read().scene)
+    app.run("DELETE FROM invoice; DELETE FROM customer")
+    assert copy.read().scene.customers.find({"name": "Cy"}) == {3: Customer(name="Cy")}

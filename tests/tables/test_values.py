@@ -1,0 +1,196 @@
+"""Each kind of column: what is written comes back, can be found, and survives an undo."""
+
+import enum
+from datetime import UTC, date, datetime, time, timedelta, timezone
+from decimal import Decimal
+from pathlib import PurePosixPath
+from typing import Any, Literal
+from uuid import UUID
+
+import pytest
+import sqlalchemy as sa
+from pydantic import AwareDatetime, BaseModel, ConfigDict, HttpUrl, SecretStr, create_model
+
+import sergent as sg
+from tests.tables.shop import delete, open_table, put, set_fields
+
+ID = UUID("12345678-1234-5678-1234-56781234abcd")
+NOON = datetime(2030, 1, 2, 12, 0, 0, 5)
+OSLO = timezone(timedelta(hours=1))
+
+
+class Mood(enum.Enum):
+    GLAD = "glad"
+    SAD = "sad"
+
+
+class Address(BaseModel):
+    street: str
+    since: date | None = None
+
+
+# The column on SQLite, the column on PostgreSQL, the field's type, and a value.
+KINDS = [
+    ("boolean", "boolean", bool, True),
+    ("integer", "smallint", bool, False),
+    ("integer", "bigint", int, -(2**63)),
+    ("numeric(12)", "numeric(12)", int, 10**11),
+    ("real", "double precision", float, 0.1 + 0.2),
+    ("real", "real", float, 0.1),
+    ("real", "double precision", float, float("inf")),
+    ("numeric(6, 2)", "numeric(6, 2)", float, 12.34),
+    ("numeric(6, 2)", "numeric(6, 2)", Decimal, Decimal("12.30")),
+    ("text", "numeric", Decimal, Decimal("1234567890123456789.0123")),
+    ("text", "text", str, "'; DROP TABLE thing; -- %s ? :a \\ 💥"),
+    ("char(5)", "char(5)", str, "ab"),
+    ("text", "inet", str, "10.0.0.0/8"),
+    ("text", "short", str, "abc"),
+    ("text", "mood", Mood, Mood.SAD),
+    ("text", "mood", Literal["glad", "sad"], "glad"),
+    ("text", "text", HttpUrl, HttpUrl("https://a.test/b")),
+    ("text", "text", PurePosixPath, PurePosixPath("/a/b")),
+    ("text", "text", SecretStr, SecretStr("hunter2")),
+    ("blob", "bytea", bytes, b"\0\xff"),
+    ("char(32)", "uuid", UUID, ID),
+    ("blob", "text", UUID, ID),
+    ("text", "uuid", str, str(ID)),
+    ("datetime", "timestamp", datetime, NOON),
+    ("datetime", "timestamptz", datetime, NOON.replace(tzinfo=OSLO)),
+    ("datetime", "timestamp", AwareDatetime, NOON.replace(tzinfo=OSLO)),
+    ("date", "date", date, date(2030, 1, 2)),
+    ("time", "time", time, time(12, 30)),
+    (None, "interval", timedelta, timedelta(days=2, seconds=1)),
+    ("json", "jsonb", Address, Address(street="Æ", since=date(2030, 1, 2))),
+    ("text", "json", dict[str, list[int]], {"a": [1]}),
+    ("json", "jsonb", Any, {"a": [1, None]}),
+    ("json", "jsonb", Any, 5),
+    ("json", "text[]", list[str | None], ['a "b" \\', None, "NULL", "{}"]),
+    ("json", "integer[]", list[list[int]], [[1, 2], [3, 4]]),
+    ("json", "mood[]", list[Mood], [Mood.GLAD]),
+    ("", None, Any, b"any"),
+]
+
+
+class Nothing(BaseModel):
+    pass
+
+
+def thing(app, store, column, annotation):
+    types = "CREATE TYPE mood AS ENUM ('sad', 'glad'); CREATE DOMAIN short AS varchar(3);"
+    app.run(table := f"CREATE TABLE thing (id {{key}}, it {column})", postgres=types + table)
+    row = create_model("Thing", it=(annotation | None, None))
+    return open_table(store, "thing", row), row
+
+
+@pytest.mark.parametrize(
+    ("driver", "column", "annotation", "value"),
+    [
+        (driver, column, annotation, value)
+        for on_sqlite, on_postgres, annotation, value in KINDS
+        for driver, column in [
+            ("sqlite", on_sqlite),
+            ("psycopg", on_postgres),
+            ("psycopg2", on_postgres),
+        ]
+        if column is not None
+    ],
+    ids=str,
+)
+def test_a_value_comes_back_and_is_found_and_restored(
+    request, open_store, driver, column, annotation, value
+):
+    app = request.getfixturevalue("sqlite_app" if driver == "sqlite" else "postgres_app")
+    given = app.url
+    if driver == "psycopg2":
+        given = sa.create_engine(app.url.replace("postgresql", "postgresql+psycopg2"))
+        request.addfinalizer(given.dispose)
+    things, row = thing(app, store := open_store(given), column, annotation)
+    put(things, "rows", 1, row(it=value))
+    stored, rows = app.rows("SELECT * FROM thing"), things.read().scene.rows
+    assert rows[1].it == value == things.history()[0].changes[0].after.it
+    assert type(rows[1].it) is type(value) and not rows.count({"it": None})
+    if not ("json" in column or "[]" in column or isinstance(value, dict)):
+        assert list(things.read().scene.rows.find({"it": value}, order_by="it")) == [1]
+    things.undo(set_fields(things, "rows", 1, it=None))
+    things.undo(delete(things, "rows", 1))
+    hiding = open_table(store, "thing", Nothing, authority="hiding")
+    hiding.undo(delete(hiding, "rows", 1))
+    assert app.rows("SELECT * FROM thing") == stored
+
+
+@pytest.mark.parametrize(
+    ("column", "annotation", "value", "told"),
+    [
+        ("integer", int, 2**40, "is from -2,147,483,648 to 2,147,483,647"),
+        ("text", str, "a\0", "NUL"),
+        ("text", str, "\ud800", "surrogate"),
+        ("short", str, "abcd", "at most 3 characters"),
+        ("mood", str, "cross", "is one of sad, glad"),
+        ("uuid", str, "seven", "is a UUID"),
+        ("inet", str, "nowhere", "does not fit its column"),
+        ("numeric", Decimal, Decimal("1e999999"), "so many digits"),
+        ("real", float, 0.123456789012, "did not keep it"),
+        ("timestamp", datetime, NOON.replace(tzinfo=UTC), "has no time zone"),
+        ("timestamptz", datetime, NOON, "needs a time zone"),
+        ("timestamp(0)", datetime, NOON, "at most 0 decimal places"),
+        ("jsonb", dict[str, str], {"a": "\0"}, "does not fit its column"),
+        ("jsonb", dict[str, str], {"a": "\ud800"}, "has no JSON form"),
+        ("jsonb", dict[str, float], {"a": float("nan")}, "JSON"),
+    ],
+    ids=repr,
+)
+def test_what_postgresql_would_not_keep_is_refused(
+    postgres_app, postgres_store, column, annotation, value, told
+):
+    things, row = thing(postgres_app, postgres_store, column, annotation)
+    with pytest.raises(sg.Reject, match=told):
+        put(things, "rows", 1, row.model_construct(it=value))
+
+
+def test_a_number_that_sqlite_would_round_is_refused(sqlite_app, sqlite_store):
+    things, row = thing(sqlite_app, sqlite_store, "numeric", Decimal)
+    with pytest.raises(sg.Reject, match="only 15 digits"):
+        put(things, "rows", 1, row(it=Decimal("1234567890123456789.1")))
+
+
+def test_sqlites_times_are_compared_as_instants_however_they_are_written(sqlite_app, sqlite_store):
+    things, _ = thing(sqlite_app, sqlite_store, "datetime", datetime)
+    sqlite_app.run(
+        "INSERT INTO thing (it) VALUES ('2030-01-02 00:00:00'), ('2030-01-01T23:00:00-01:00'),"
+        " ('2030-01-02'), ('2030-01-02 00:00:00.000001'), ('2030-01-02T00:30:00+01:00')"
+    )
+    rows, midnight = things.read().scene.rows, datetime(2030, 1, 2)
+    assert list(rows.find({"it": midnight})) == [1, 2, 3]
+    assert list(rows.find({"it": sg.Range(max=midnight)}, order_by="it")) == [5, 1, 2, 3]
+
+
+def test_a_write_drops_no_key_of_a_json_column(app, store):
+    class Open(Address):
+        model_config = ConfigDict(extra="allow")
+
+    things, _ = thing(app, store, "json", list[Address])
+    app.run("""INSERT INTO thing (it) VALUES ('[{"street": "A", "floor": 2}]')""")
+    with pytest.raises(sg.Reject, match="holds the key 'floor'"), things.edit() as draft:
+        draft.scene.rows[1].it[0].street = "B"
+    with open_table(store, "thing", create_model("Thing", it=(list[Open], ...))).edit() as draft:
+        draft.scene.rows[1].it[0].street = "B"
+    assert '"floor":2' in app.value("SELECT CAST(it AS text) FROM thing")
+
+
+@pytest.mark.parametrize("key", ["1", 1.5, 2**40, 2**70, None, (1,), b"1", float("nan")], ids=repr)
+def test_what_could_be_no_key_finds_no_row(shop, key):
+    assert key not in shop.read().scene.customers
+
+
+def test_an_attribute_or_a_subclass_that_has_no_column_is_refused(app, store):
+    class Loose(BaseModel, extra="allow"):
+        it: int
+
+    class Richer(Loose):
+        more: int = 1
+
+    app.run("CREATE TABLE thing (id {key}, it integer)")
+    things = open_table(store, "thing", Loose)
+    for row, told in [(Loose(it=1, more=2), "no column for more"), (Richer(it=1), "no subclass")]:
+        with pytest.raises(sg.Reject, match=told):
+            put(things, "rows", 1, row)
