@@ -141,7 +141,7 @@ class Narration:
         await self._emit("".join(map(_encode, events)).encode())
 
     async def _send_snapshot(self, snapshot: Snapshot[Any]) -> None:
-        scene = (await self._viewer.scene(snapshot))["scene"]
+        scene = (await self._viewer.snapshot(snapshot))["scene"]
         await self._send(core.StateSnapshotEvent(snapshot=scene))
         self._reached(snapshot.revision)
 

@@ -15,7 +15,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from sergent.authority.shared import SharedSceneAuthority
+from sergent.authority.shared import SharedSceneAuthority, committer_of
 from sergent.flows import invoke
 from sergent.flows.result import Step
 from sergent.policy import Policy, Principal
@@ -85,6 +85,13 @@ class SceneApp:
             check_hook("target=", target, "given", "principal", may_await=True)
         elif run.targeting and run.targeting.select is None:
             raise ValueError("The Run needs a Target. Give target=, or its Targeting a select=.")
+        self._on_source = committer_of(authority).source is not None
+        self._max_rows_read = run.toolkit._rules.max_rows_read
+        if visible is not None and self._on_source:
+            raise ValueError(
+                "visible= would have to read all of a Source. Give each tenant an authority over "
+                "SqlTables(..., scope=...), and leave what is secret out of the row classes."
+            )
         if visible is not None:
             check_hook("visible=", visible, "scene", "principal")
         if explain is not None:
@@ -158,7 +165,9 @@ class SceneApp:
         await actor.read(self._authority)  # a policy refuses another tenant here
         if self._closed:
             raise closing()
-        return Viewer(principal, actor, self._visible, self._explain)
+        return Viewer(
+            principal, actor, self._visible, self._explain, self._on_source, self._max_rows_read
+        )
 
     async def _principal_of(self, request: Request) -> Principal:
         # As with a Starlette endpoint, a plain function may block, so it gets a thread.

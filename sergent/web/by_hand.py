@@ -7,15 +7,15 @@ from typing import Any
 
 import anyio
 
-from sergent.authority.rehearsal import admit, rehearse
-from sergent.authority.shared import SharedSceneAuthority, revision_of
-from sergent.authority.snapshot import Snapshot, version_of
+from sergent.authority.rehearsal import Plan, PlanRules, Rehearsal, admit, rehearse, validate_types
+from sergent.authority.shared import SharedSceneAuthority, committer_of, revision_of
+from sergent.authority.snapshot import Snapshot, Version, version_of
+from sergent.authority.source import call_hooks
 from sergent.errors import Conflict, HistoryExpired
 from sergent.ids import random_id
 from sergent.policy.grants import signature
 from sergent.proposals.context import Inputs
 from sergent.proposals.decoding import Misfit
-from sergent.proposals.hooks import in_hook
 from sergent.proposals.operation import Operation
 from sergent.run.configured import PlanCapableRun
 from sergent.scene.changes import steps_of
@@ -31,10 +31,27 @@ async def snapshot_at(authority: SharedSceneAuthority[Any], revision: int | None
     head = await authority.aread()
     if revision is None or revision == head.revision:
         return head
+    _check_exists(revision, head)
+    if committer_of(authority).source:
+        raise bad_request(
+            "Other programs write to this Scene too, so a past revision cannot be read. "
+            "Leave revision out, and see /history for what changed."
+        )
+    return await authority.aread(revision=revision)
+
+
+def _check_exists(revision: int, head: Snapshot[Any]) -> None:
     if revision > head.revision:
         message = f"There is no revision {revision}. The latest is {head.revision}."
         raise Refusal(404, "not_found", message)
-    return await authority.aread(revision=revision)
+
+
+def _rehearsed(rules: PlanRules, base: Version, plan: Plan, inputs: Inputs) -> Rehearsal:
+    admit(rules, base.value, plan, inputs)
+    rehearsal = rehearse(rules, base.value, plan, inputs, (rules.invariants,))
+    if base.fetches:  # the commit compares rows, so they must be rows before it takes its locks
+        validate_types((rules.invariants,), base.value, rehearsal.after)
+    return rehearsal
 
 
 class ByHand:
@@ -45,6 +62,7 @@ class ByHand:
         edits: Sequence[type[Operation[Any]]],
     ) -> None:
         self._authority = authority
+        self._on_source = committer_of(authority).source is not None
         self._one_at_a_time = anyio.Lock()
         # A Run's decoder and rehearsal, less what binds only the model's plans.
         self._rules = None
@@ -59,6 +77,11 @@ class ByHand:
     ) -> int:
         if (rules := self._rules) is None:
             raise Refusal(404, "not_found", "This app takes no edits. List Operations in edits=.")
+        if base is not None and self._on_source:
+            raise bad_request(
+                "Other programs write to this Scene too, so a revision does not say what the "
+                "person saw. Leave base out."
+            )
         try:
             plan = rules.decoder.decode({"operations": operations})
         except Misfit as misfit:
@@ -69,11 +92,12 @@ class ByHand:
             if run_id and (earlier := await revision_of(self._authority, run_id)):
                 return earlier
             seen = await snapshot_at(self._authority, base)
-            before, metadata = version_of(seen).value, signature(viewer.principal)
+            version, metadata = version_of(seen), signature(viewer.principal)
+            before = version.value
             inputs = Inputs(run_id or random_id("run"), "", datetime.now(UTC), metadata)
-            with in_hook:
-                admit(rules, before, plan, inputs)
-                rehearsal = rehearse(rules, before, plan, inputs, (rules.invariants,))
+            rehearsal = await call_hooks(
+                version, rules.max_rows_read, _rehearsed, rules, version, plan, inputs
+            )
             if rehearsal.effects:
                 raise TypeError("An edit carries no effects. Keep what emits out of edits=.")
             viewer.refuse_hidden(before, rehearsal.changes)
@@ -84,15 +108,16 @@ class ByHand:
             async def scenes() -> tuple[Any, Any]:
                 return before, rehearsal.after
 
-            editing = viewer.actor.edit(self._authority, base=seen, run_id=run_id)
+            editing = viewer.actor._edit(self._authority, seen, None, run_id)
             async with self._conflicts_told(viewer, scenes), editing as draft:
                 draft.scene = fork(rehearsal.after)
             return draft.revision
 
     async def undo(self, viewer: Viewer, revision: int, run_id: str | None) -> int:
-        made = await snapshot_at(self._authority, revision)
+        _check_exists(revision, await self._authority.aread())
 
         async def scenes() -> tuple[Any, Any]:
+            made = await self._authority.aread(revision=revision)
             unmade = await self._authority.aread(revision=revision - 1)
             return version_of(made).value, version_of(unmade).value
 
@@ -114,7 +139,11 @@ class ByHand:
         except HistoryExpired:
             raise
         except Conflict as conflict:
-            (base, proposed), current = await scenes(), await self._authority.aread()
-            rows = conflict.conflicts
-            told = await viewer.conflict(error_of(conflict), rows, base, current, proposed)
+            error, rows = error_of(conflict), conflict.conflicts
+            if self._on_source:
+                head = version_of(await self._authority.aread())
+                told = viewer.source_conflict(error, rows, head.value, head.revision)
+            else:
+                (base, proposed), current = await scenes(), await self._authority.aread()
+                told = await viewer.conflict(error, rows, base, current, proposed)
             raise Refusal(409, **told) from None

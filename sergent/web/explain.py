@@ -15,6 +15,10 @@ from sergent_observability import RunError
 _UNUSABLE = "The model's reply could not be used. Try again."
 _UNWILLING = "The model would not answer. Reword the request."
 _FAILED = "The request failed on the server. Try again later."
+_TOO_MANY_ROWS = (
+    "That would read too many rows of a table (max_rows_read). "
+    "The server has to ask for fewer, with find(where, limit=...)."
+)
 _SENTENCES = {
     "validation_error": "The change is not allowed.",
     "forbidden": "You are not allowed to do that.",
@@ -78,4 +82,7 @@ def sentence_for(error: RunError, *, sees_all: bool) -> str:
             return error.message
         if refusal and refusal["kind"] == "validation_error":
             return f"The change no longer holds on the current Scene. {refusal['message']}"
+    # By the message, since a refused Operation's error does not keep the limit's metadata.
+    if error.kind == "limit_exceeded" and "max_rows_read" in error.message:
+        return _TOO_MANY_ROWS
     return _SENTENCES.get(error.kind, _FAILED)

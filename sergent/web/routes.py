@@ -112,7 +112,7 @@ class Routes:
         async def produce(emit: Emit) -> None:
             async def send_snapshot(snapshot: Snapshot[Any]) -> None:
                 event_id = f"{snapshot.revision}.{line}"
-                await emit(event("snapshot", event_id, await viewer.scene(snapshot)))
+                await emit(event("snapshot", event_id, await viewer.snapshot(snapshot)))
 
             async def send_commit(step: Step) -> None:
                 key = audience, viewer.made(step.commit)

@@ -9,7 +9,7 @@ from typing import Any, cast
 import attrs
 
 from sergent.authority.patch import sides_of
-from sergent.authority.shared import SharedSceneAuthority
+from sergent.authority.shared import SharedSceneAuthority, committer_of
 from sergent.errors import Failure
 from sergent.flows.result import Step
 from sergent.ids import random_id, run_id_from
@@ -204,10 +204,8 @@ class Runs:
         if error.kind != "merge_conflict" or result.patch is None or revision is None:
             return viewer.error(error)
         base, proposed = sides_of(result.patch)
-        return await viewer.conflict(
-            error,
-            error.metadata["scene_metadata"]["conflicts"],
-            base,
-            await self._authority.aread(revision=revision),
-            proposed,
-        )
+        rows = error.metadata["scene_metadata"]["conflicts"]
+        if committer_of(self._authority).source:
+            return viewer.source_conflict(error, rows, base, revision)
+        current = await self._authority.aread(revision=revision)
+        return await viewer.conflict(error, rows, base, current, proposed)

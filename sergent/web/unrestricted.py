@@ -36,10 +36,10 @@ class Unrestricted(Caller):
         options["metadata"] = {**(options.get("metadata") or {}), **self._metadata}
         return await super().start(run, scene, request, **options)
 
-    def edit(
-        self, authority: Authority, *, base: Snapshot[Any], run_id: str | None
+    def _edit(
+        self, authority: Authority, base: Snapshot[Any], metadata: None, run_id: str | None
     ) -> AbstractAsyncContextManager[Edit[Any]]:
-        return authority.aedit(base, metadata=self._metadata, run_id=run_id)
+        return authority._aedit(base, self._metadata, run_id)
 
     async def undo(self, authority: Authority, revision: int, *, run_id: str | None) -> int:
         [commit] = await authority.ahistory(after=revision - 1, limit=1)

@@ -2,6 +2,7 @@
 
 A partial view is never a filter over what was worked out for the whole Scene. Deltas, previews and
 conflicts are worked out again from the visible Scenes, so they cannot say more than those do.
+A Source has no partial view, and all but `scene` is worked out from the rows concerned.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -13,17 +14,20 @@ import attrs
 from sergent.authority.history import Commit
 from sergent.authority.patch import Preview, sides_of
 from sergent.authority.snapshot import Snapshot, version_of
+from sergent.authority.source import call_hooks
 from sergent.errors import Reject
 from sergent.policy import Actor, Principal
 from sergent.proposals.context import Effect
 from sergent.proposals.operation import wire_form
 from sergent.run.configured import PlanCapableRun
 from sergent.scene import steps
-from sergent.scene.changes import JsonPatch, json_patch
+from sergent.scene.changes import Changes, JsonPatch, json_patch
 from sergent.scene.json_form import json_form
 from sergent.scene.paths import ABSENT, child, describe
 from sergent.scene.sealing import seal
 from sergent.scene.shapes import fork, shape_of
+from sergent.scene.source_scene import in_memory
+from sergent.web.excerpts import excerpt, patch_with_rows
 from sergent.web.explain import refusal_for, sentence_for
 from sergent.web.feed import Step
 from sergent.web.hidden import touches_hidden
@@ -42,6 +46,8 @@ class Viewer:
     actor: Actor | Unrestricted
     _visible: Visible | None
     _explain: Explain | None
+    _on_source: bool
+    _max_rows_read: int
 
     @property
     def audience(self) -> Hashable:
@@ -56,21 +62,32 @@ class Viewer:
         return made_by(commit, self.principal)
 
     async def scene(self, snapshot: Snapshot[Any]) -> Json:
-        sealed = version_of(snapshot).value
+        version = version_of(snapshot)
+        sealed = version.value
+        if self._on_source:
+            sealed = await call_hooks(version, self._max_rows_read, in_memory, sealed)
         return {
             "revision": snapshot.revision,
             "scene": await anyio.to_thread.run_sync(self._form, sealed),
         }
 
+    async def snapshot(self, snapshot: Snapshot[Any]) -> Json:
+        """What a stream's deltas apply to. Those of a Source bring their own rows."""
+        if not self._on_source:
+            return await self.scene(snapshot)
+        empty = json_form(excerpt(version_of(snapshot).value))
+        return {"revision": snapshot.revision, "scene": empty, "partial": True}
+
     def delta(self, step: Step) -> JsonPatch:
         audience = self.audience
         if audience not in step.patches:
-            step.patches[audience] = (
-                json_patch(self.part(step.before), self.part(step.after))
-                if self._visible
-                else step.commit.changes.json_patch()
-            )
+            step.patches[audience] = self._patch(step.commit.changes, step.before, step.after)
         return step.patches[audience]
+
+    def _patch(self, changes: Changes, before: Any, after: Any) -> JsonPatch:
+        if self._visible:
+            return json_patch(self.part(before), self.part(after))
+        return patch_with_rows(changes) if self._on_source else changes.json_patch()
 
     def commit(self, step: Step) -> Json:
         """Of a commit that is wholly out of sight, only that its revision has passed."""
@@ -86,7 +103,7 @@ class Viewer:
             "digest": preview.digest,
             "base_revision": preview._patch.base_revision,
             "operations": [wire_form(operation) for operation in preview.operations],
-            "patch": json_patch(*map(self.part, sides_of(preview))),
+            "patch": self._patch(preview.changes, *sides_of(preview)),
             "effects": [self._effect(effect) for effect in preview.effects],
         }
 
@@ -123,7 +140,23 @@ class Viewer:
             seen = {side: _value_in(form, path) for side, form in forms.items()}
             if seen["base"] != seen["current"]:
                 conflicts.append({"path": path} | seen)
-        told = self.error(error) | {"revision": current.revision, "conflicts": conflicts}
+        return self._with_conflicts(error, current.revision, conflicts)
+
+    def source_conflict(
+        self, error: RunError, rows: Iterable[Json], scene: Any, revision: int
+    ) -> Json:
+        """The rows are as the commit found them, which no later read of a Source could show."""
+        empty = excerpt(scene)
+        form = json_form(empty)
+        conflicts = [
+            row | {"path": _by_alias(empty, form, row["path"])}
+            for row in rows
+            if row["base"] != row["current"]
+        ]
+        return self._with_conflicts(error, revision, conflicts)
+
+    def _with_conflicts(self, error: RunError, revision: int, conflicts: list[Json]) -> Json:
+        told = self.error(error) | {"revision": revision, "conflicts": conflicts}
         if conflicts and told["message"] == sentence_for(error, sees_all=not self._visible):
             names = ", ".join(describe(tuple(each["path"])) for each in conflicts[:5])
             told["message"] = f"Someone changed {names} meanwhile. Look and try again."
