@@ -21,6 +21,7 @@ from sergent.proposals.operation import Operation
 from sergent.scene.changes import Transition
 from sergent.scene.diff import settle
 from sergent.scene.equality import same
+from sergent.scene.fetching import TooManyRows
 from sergent.scene.shapes import children, fork, shape_of
 from sergent.scene.steps import Step
 from sergent.scene.validation import SceneType
@@ -201,6 +202,8 @@ def verify(binding: Sequence[Invariants], before: Any, after: Any, changes: Sequ
         for check in checks:
             try:
                 problems += problems_from(check, Transition(before, after, changes))
+            except TooManyRows:  # no fault of the plan's
+                raise
             except Reject as refusal:
                 problems.append(refusal.message)
     if problems:
@@ -224,10 +227,12 @@ def _refuse(error: Exception, operation: Operation[Any], index: int, inputs: Inp
     if (reason := reason_for(error, operation)) is None:
         return
     call = operation.__traits__.call
+    about = {"index": index, "call": call, "operation_id": operation_id(inputs.run_id, index)}
+    limit = error.metadata if isinstance(error, TooManyRows) else {}
     raise Reject(
         f"Operation {index + 1} ({call}) was refused: {reason}",
         kind=getattr(error, "kind", None),
-        metadata={"index": index, "call": call, "operation_id": operation_id(inputs.run_id, index)},
+        metadata=about | limit,
     ) from error
 
 

@@ -13,7 +13,7 @@ from collections.abc import (
 )
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar, overload
 
 from sergent.authority.committer import Committed, Committer, PendingCommit, Repeat, Write
 from sergent.authority.edits import Edit, edit_write, undo_write, version_at
@@ -46,6 +46,37 @@ class SharedSceneAuthority(Generic[S]):
     A Source, such as `sergent.stores.SqlTables`, may stand in place of the value.
     """
 
+    # From `S | Source[S]` alone, mypy cannot tell what `S` is.
+    @overload
+    def __init__(
+        self,
+        scene: Source[S],
+        *,
+        policy: Literal["strict", "rebase"] = ...,
+        scene_type: Any = ...,
+        checks: Iterable[Callable[[Transition[S]], Problems]] = ...,
+        guards: Iterable[Callable[[PendingCommit[S]], Problems]] = ...,
+        rows: Iterable[Sequence[object]] = ...,
+        name: str | None = ...,
+        revision: int = ...,
+        history_limit: int = ...,
+        store: Store | None = ...,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self,
+        scene: S,
+        *,
+        policy: Literal["strict", "rebase"] = ...,
+        scene_type: Any = ...,
+        checks: Iterable[Callable[[Transition[S]], Problems]] = ...,
+        guards: Iterable[Callable[[PendingCommit[S]], Problems]] = ...,
+        rows: Iterable[Sequence[object]] = ...,
+        name: str | None = ...,
+        revision: int = ...,
+        history_limit: int = ...,
+        store: Store | None = ...,
+    ) -> None: ...
     def __init__(
         self,
         scene: S | Source[S],

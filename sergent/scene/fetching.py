@@ -48,6 +48,19 @@ class Fetched(NamedTuple):
     """By a digest of the question: a list of keys, a number, or the text of a problem."""
 
 
+class TooManyRows(Reject):
+    """It is a refusal, so that a model is told and can ask for fewer."""
+
+    kind = "limit_exceeded"
+
+    def __init__(self, name: str, most: int) -> None:
+        super().__init__(
+            f"This would read more than {most:,} rows of {name}. Ask for fewer, with "
+            f"{name}.find(where, limit=...), or raise sg.Limits(max_rows_read=...).",
+            metadata={"limit": "max_rows_read", "allowed": most},
+        )
+
+
 class _Reads(NamedTuple):
     max_rows: int
     failures: list[Exception]
@@ -101,7 +114,7 @@ class RowCache:
             found = self._find(query, written, most)
             known = answers[question] = most if found is None else found
         if type(known) is int:
-            raise _too_many(self.name, most)
+            raise TooManyRows(self.name, most)
         return list(known)
 
     def count(self, query: Query, written: Mapping[Any, Any]) -> int:
@@ -165,12 +178,3 @@ def _digest(*question: object) -> str:
     from sergent.scene.fingerprint import fingerprint
 
     return fingerprint(question)
-
-
-def _too_many(name: str, most: int) -> Reject:
-    return Reject(
-        f"This would read more than {most:,} rows of {name}. Ask for fewer, with "
-        f"{name}.find(where, limit=...), or raise sg.Limits(max_rows_read=...).",
-        kind="limit_exceeded",
-        metadata={"limit": "max_rows_read", "allowed": most},
-    )

@@ -271,7 +271,8 @@ def dumped_rows(table: object) -> object:
 
 def rows_on_show(table: Table[Any, Any]) -> object:
     """Something to look a dumped row up in, which costs no more than the dump did."""
-    return table if table._only is None else table._as_dict(table._only)
+    is_cheap = table._only is None and type(table._shared) is Pages  # a Source would be asked
+    return table if is_cheap else table._as_dict(table._only)
 
 
 def dump_only(table: Table[Any, Any], keys: Iterable[Any]) -> None:

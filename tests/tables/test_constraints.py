@@ -155,6 +155,9 @@ def test_generated_fields_are_filled_at_the_commit_and_never_written_even_by_und
     pages.undo(put(pages, "rows", 5, Page(text="abc")))
     assert app.rows("SELECT * FROM page") == [(5, "a", 3, 1)]
     pages.undo(delete(pages, "rows", 5))
+    assert app.rows("SELECT * FROM page") == [(5, "a", 3, 1)]
+    by_default = open_table(store, "page", Page, authority="with no on_update")
+    by_default.undo(delete(by_default, "rows", 5))
     assert app.rows("SELECT * FROM page") == [(5, "a", 1, 1)]
 
 

@@ -164,6 +164,15 @@ def test_sqlites_times_are_compared_as_instants_however_they_are_written(sqlite_
     assert list(rows.find({"it": sg.Range(max=midnight)}, order_by="it")) == [5, 1, 2, 3]
 
 
+@pytest.mark.parametrize(("column", "zeros"), [("DATETIME", ".000000"), ("datetime", "")])
+def test_sqlite_gets_a_time_as_the_applications_orm_writes_it(
+    sqlite_app, sqlite_store, column, zeros
+):
+    things, row = thing(sqlite_app, sqlite_store, column, datetime)
+    put(things, "rows", 1, row(it=datetime(2030, 1, 2)))
+    assert sqlite_app.value("SELECT it FROM thing") == f"2030-01-02 00:00:00{zeros}"
+
+
 def test_a_write_drops_no_key_of_a_json_column(app, store):
     class Open(Address):
         model_config = ConfigDict(extra="allow")

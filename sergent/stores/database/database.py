@@ -175,13 +175,16 @@ class Database:
     def ensure(self, schema: Schema, transaction: sa.Connection | None = None) -> None:
         """Create the tables if they are new, or migrate them, in `transaction` if one is open."""
         if schema.name in self._ready:
-            return None
-        if self.read(partial(self._version, schema)) != schema.version:
-            if transaction is not None:  # which may yet be rolled back, so nothing is remembered
-                return self._create(schema, transaction)
-            self.write(partial(self._create, schema), idempotent=True)
-        self._ready.add(schema.name)
-        return None
+            return
+        if transaction is None:
+            if self.read(partial(self._version, schema)) != schema.version:
+                self.write(partial(self._create, schema), idempotent=True)
+        elif self._version(schema, transaction) != schema.version:
+            self._thread.created_in = transaction
+            self._create(schema, transaction)
+        # A transaction that made tables may yet be rolled back, so what it sees is not remembered.
+        if transaction is None or getattr(self._thread, "created_in", None) is not transaction:
+            self._ready.add(schema.name)
 
     def _version(self, schema: Schema, connection: sa.Connection) -> int | None:
         if not sa.inspect(connection).has_table(_FORMATS.name):

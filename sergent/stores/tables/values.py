@@ -226,8 +226,11 @@ class BoundField:
             return value.isoformat() if self.dialect.is_sqlite else value
         if self._type is pydantic.AwareDatetime and not column.has_zone:
             value = value.astimezone(UTC).replace(tzinfo=None)
-        if self.dialect.is_sqlite:  # as SQLAlchemy writes it, which Django reads too
-            return value.isoformat(timespec="microseconds").replace("T", " ")
+        if self.dialect.is_sqlite:
+            # The application compares it as text. SQLAlchemy, which declares types in capitals,
+            # writes a whole second with six zeros. Django and Rails leave them out.
+            digits = "microseconds" if column.declared.isupper() else "auto"
+            return value.isoformat(timespec=digits).replace("T", " ")
         if column.has_zone and value.tzinfo is None:
             raise Unfit("needs a time zone")
         if value.tzinfo and not column.has_zone:

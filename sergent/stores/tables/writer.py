@@ -82,7 +82,7 @@ class Writer:
         if was is not ABSENT:
             return {f.column.name: image[f.column.name] for f, _ in table.changed_fields(was, now)}
         own = {field.column.name for field in table.fields.values() if field.is_generated}
-        own = own.difference(table.info.key)
+        own = own.difference(table.info.key, table.on_update)  # which only Sergent would fill
         kept = {n: raw for n, raw in image.items() if n in columns and not columns[n].is_computed}
         return {**{name: raw for name, raw in kept.items() if name not in own}, **table.scope}
 
