@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 from sergent.authority.committer import PendingCommit
 from sergent.authority.shared import SharedSceneAuthority
@@ -49,9 +49,29 @@ class Policy:
         self._multi_tenant = multi_tenant
         self._tenants = Tenants()
 
+    @overload
     def authority(
         self,
-        scene: S | Source[S],
+        scene: Source[S],
+        *,
+        name: str | None = ...,
+        tenant: str | None = ...,
+        guards: Iterable[Callable[[PendingCommit[S]], Problems]] = ...,
+        **options: Any,
+    ) -> SharedSceneAuthority[S]: ...
+    @overload
+    def authority(
+        self,
+        scene: S,
+        *,
+        name: str | None = ...,
+        tenant: str | None = ...,
+        guards: Iterable[Callable[[PendingCommit[S]], Problems]] = ...,
+        **options: Any,
+    ) -> SharedSceneAuthority[S]: ...
+    def authority(
+        self,
+        scene: Any,
         *,
         name: str | None = None,
         tenant: str | None = None,

@@ -82,7 +82,6 @@ def sentence_for(error: RunError, *, sees_all: bool) -> str:
             return error.message
         if refusal and refusal["kind"] == "validation_error":
             return f"The change no longer holds on the current Scene. {refusal['message']}"
-    # By the message, since a refused Operation's error does not keep the limit's metadata.
-    if error.kind == "limit_exceeded" and "max_rows_read" in error.message:
+    if error.metadata.get("limit") == "max_rows_read":
         return _TOO_MANY_ROWS
     return _SENTENCES.get(error.kind, _FAILED)
