@@ -2,21 +2,26 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
+from itertools import count
 from typing import Any
 
 from anyio.to_thread import run_sync
 
-from sergent.authority.shared import SharedSceneAuthority
+from sergent.authority.shared import SharedSceneAuthority, base_version, committer_of
+from sergent.authority.snapshot import Snapshot, snapshot_of, version_of
 from sergent.distributed.backend import Backend
+from sergent.distributed.held_rows import HeldRows
 from sergent.distributed.outages import OUTAGES, through_outages
 from sergent.distributed.recording import RecordedModel, Recording
 from sergent.errors import Failure
 from sergent.models.usage import Usage, usage_of
 from sergent.policy.caller import Caller
+from sergent.proposals.context import KEYS, sealed_metadata
 from sergent.run.handle import RunHandle
 from sergent.run.rounds import closing_message
 from sergent.session import Turn
 from sergent.session.job import Job
+from sergent.stores.codec.codec import Codec
 
 
 class Attempt(Job):
@@ -29,6 +34,7 @@ class Attempt(Job):
         backend: Backend,
         run_id: str,
         authority: SharedSceneAuthority[Any],
+        codec: Codec,
         caller: Caller,
         recording: Recording,
         first_base: int | None,
@@ -36,6 +42,7 @@ class Attempt(Job):
         """Without `first_base`, the first Run takes the latest revision, as a later one does."""
         super().__init__(run_id, authority, caller, lambda handle: setattr(self, "handle", handle))
         self._backend, self._recording, self._first_base = backend, recording, first_base
+        self._codec, self._numbers = codec, count()
         recording.begin(self.cancel)
 
     async def start(
@@ -64,16 +71,36 @@ class Attempt(Job):
     async def _start(
         self, run: Any, scene: Any, request: str, options: dict[str, Any]
     ) -> RunHandle[Any, Any]:
-        if scene is self._authority and options.get("base") is None:
-            revision, self._first_base = self._first_base, None
-            if revision is None:
-                # Read outside the step, or DBOS would keep a passing outage as its answer.
-                latest = (await scene.aread()).revision
-                revision = await self._recording.noted(["base"], partial(_given, latest))
-            options["base"] = await scene.aread(revision=revision)
-        model = RecordedModel(run.model, self._recording, run._lookup_rounds is not None)
+        held = None
+        if scene is self._authority:
+            number = next(self._numbers)
+            if options.get("base") is None:
+                options["base"] = await self._base()
+            if committer_of(scene).source:
+                held = await run_sync(self._held_rows, number, options["base"])
+        if held and held.keys:  # the model may have been told them
+            options["metadata"] = {**sealed_metadata(options.get("metadata")), KEYS: held.keys}
+        model = RecordedModel(run.model, self._recording, run._lookup_rounds is not None, held)
         run = run.evolve(model=model, _host=run._host._replace(fetch=self._recording.fetch))
-        return await super().start(run, scene, request, **options)
+        handle = await super().start(run, scene, request, **options)
+        if held:
+            held.keys_now = lambda: handle._life.facts.inputs.metadata.get(KEYS, {})
+        return handle
+
+    async def _base(self) -> Snapshot[Any]:
+        authority, revision, self._first_base = self._authority, self._first_base, None
+        if revision is None:
+            # Read outside the step, or DBOS would keep a passing outage as its answer.
+            latest = (await authority.aread()).revision
+            revision = await self._recording.noted(["base"], partial(_given, latest))
+        if committer_of(authority).source:  # the rows that it had then come from `HeldRows`
+            return snapshot_of(version_of(await authority.aread())._replace(revision=revision))
+        return await authority.aread(revision=revision)
+
+    def _held_rows(self, number: int, base: Snapshot[Any]) -> HeldRows:
+        scene = base_version(committer_of(self._authority), base).value
+        recorded = self._backend.recorded_answers(self._run_id)
+        return HeldRows(str(number), scene, self._codec, recorded)
 
 
 async def before_the_crash(backend: Backend, run_id: str) -> tuple[Usage, str | None]:

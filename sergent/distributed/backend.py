@@ -6,10 +6,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from dbos import DBOS, DBOSClient, WorkflowStatus
+from dbos import DBOSClient, WorkflowStatus
 
 import sergent.stores.forks as forks
 from sergent.distributed.messages import FORMAT, Answer, JsonSerializer, Order, Outcome, unpack
+from sergent.distributed.placement import DBOS_SCHEMA, prepared_url
 from sergent.distributed.status import StatusTable
 from sergent.errors import Failure
 from sergent.models.client import ModelReply
@@ -22,7 +23,6 @@ from sergent_observability import Progress, RunError, Status
 T = TypeVar("T")
 
 APPLICATION = "sergent"
-DBOS_SCHEMA = "sergent_dbos"
 WORKFLOW = "sergent.run"
 
 
@@ -34,7 +34,8 @@ class Backend:
         self.sessions = SqlSessionStore(store)
         self.poll_seconds = store.poll_seconds
         self.queue_name = queue_name
-        self.url = self.database.url.render_as_string(hide_password=False)
+        self.url = ""
+        """DBOS's, which `connect` finds."""
         self._client: DBOSClient | None = None
         self._connecting = threading.Lock()
         forks.in_child(self, Backend._start_afresh)
@@ -54,7 +55,7 @@ class Backend:
         with self._connecting:
             if self._client is None:
                 self.database.ensure(QUEUE)
-                DBOS.migrate(self.url, schema=DBOS_SCHEMA)
+                self.url = prepared_url(self.database)
                 self._client = DBOSClient(
                     system_database_url=self.url,
                     dbos_system_schema=DBOS_SCHEMA,
@@ -138,8 +139,11 @@ class Backend:
         return ended(status=status, stage=last.stage, revision=last.revision, error=error)
 
     def recorded_replies(self, run_id: str) -> list[ModelReply | None]:
+        return [each.reply for each in self.recorded_answers(run_id)]
+
+    def recorded_answers(self, run_id: str) -> list[Answer]:
         outputs = (step["output"] for step in self._call(lambda c: c.list_workflow_steps(run_id)))
-        return [each.reply for each in outputs if isinstance(each, Answer)]
+        return [each for each in outputs if isinstance(each, Answer)]
 
     def _workflow(self, run_id: str) -> WorkflowStatus:
         found = self._call(lambda c: c.list_workflows(workflow_ids=[run_id], load_input=False))

@@ -28,6 +28,7 @@ from sergent.run.configured import AnyRun
 from sergent.session.job import Conversation
 from sergent.stores.codec.codec import Codec
 from sergent.stores.log.ledger import SqlLedger
+from sergent.stores.tables.ledger import TablesLedger
 from sergent_observability import Progress
 
 OpenScene = Callable[[str], SharedSceneAuthority[Any]]
@@ -62,7 +63,7 @@ class Executor:
         authority, codec = await run_sync(self._scene, order.scene)
         head = await through_outages(authority.aread)
         start: Start = await DBOS.run_step_async({"name": "start"}, _start, head.revision)
-        attempt = partial(self._attempt, order, run, authority, start, Recording())
+        attempt = partial(self._attempt, order, run, authority, codec, start, Recording())
         made = await through_outages(attempt)
         outcome = outcome_of(order, made)
         if made.result.terminal_metadata.get("repeated"):  # it committed, and then its worker died
@@ -74,7 +75,8 @@ class Executor:
         authority = self._open(name)
         is_authority = isinstance(authority, SharedSceneAuthority)
         ledger = committer_of(authority).ledger if is_authority else None
-        if not (isinstance(ledger, SqlLedger) and ledger.url == self._backend.database.url):
+        url = self._backend.database.url
+        if not (isinstance(ledger, SqlLedger | TablesLedger) and ledger.url == url):
             raise TypeError("scenes= must return a SharedSceneAuthority on the queue's own store.")
         return authority, ledger.codec
 
@@ -83,6 +85,7 @@ class Executor:
         order: Order,
         run: AnyRun,
         authority: SharedSceneAuthority[Any],
+        codec: Codec,
         start: Start,
         recording: Recording,
     ) -> FlowResult[Any, Any]:
@@ -97,7 +100,9 @@ class Executor:
         options |= {} if within else {"messages": order.messages}
         # A turn must plan on what the turn before it has left, and may have to wait for that.
         first_base = None if within else start.revision
-        attempt = Attempt(self._backend, order.run_id, authority, caller, recording, first_base)
+        attempt = Attempt(
+            self._backend, order.run_id, authority, codec, caller, recording, first_base
+        )
         started = Progress(order.run_id, authority.scene_id, "started", "running", start.revision)
         if await run_sync(self._status.report, started):
             await self._cancel(attempt, started)

@@ -58,6 +58,16 @@ class Answer:
     error: RunError | None = None
 
 
+@attrs.frozen(kw_only=True)
+class SourceAnswer(Answer):
+    """On a Source. A class of its own, so that an earlier release still reads every other."""
+
+    base: str
+    """Which of the flow's Runs it was for."""
+    fetched: str
+    """See `HeldRows.news`."""
+
+
 @attrs.frozen
 class Note:
     """Something else that a recovered Run must be told again: a base, or an outside answer."""
@@ -68,7 +78,7 @@ class Note:
 
 @attrs.frozen(kw_only=True)
 class Outcome:
-    """What came of a queued Run. The Scene itself is `authority.read(revision=revision)`."""
+    """What came of a queued Run. A stored Scene is `authority.read(revision=revision)`."""
 
     run_id: str
     scene_id: str | None = None
@@ -129,7 +139,7 @@ def error_of(problem: BaseException) -> RunError:
     return RunError("internal_error", f"{type(problem).__name__}: {problem}")
 
 
-OWN_CODEC = Codec(Order, Start, Answer, Note, Outcome, CitedOutcome, Progress)
+OWN_CODEC = Codec(Order, Start, Answer, SourceAnswer, Note, Outcome, CitedOutcome, Progress)
 
 
 def pack(outcome: Outcome, codec: Codec) -> Outcome:

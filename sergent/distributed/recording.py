@@ -4,14 +4,17 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import anyio
 import attrs
+from anyio.to_thread import run_sync
 from dbos import DBOS
 from dbos._error import DBOSBaseException
 
-from sergent.distributed.messages import Answer, Note
+from sergent.distributed.held_rows import HeldRows
+from sergent.distributed.messages import Answer, Note, SourceAnswer
 from sergent.errors import Reject
 from sergent.models.client import CallListener, ModelClient, ModelError, ModelReply
 from sergent.models.request import ModelRequest
@@ -44,21 +47,27 @@ class Recording:
         self._times_asked: Counter[str] = Counter()
 
     async def reply(
-        self, model: ModelClient, request: ModelRequest, listener: CallListener, has_lookups: bool
+        self, asked: "RecordedModel", request: ModelRequest, listener: CallListener
     ) -> ModelReply:
+        held = asked.held
+
         async def ask(question: str) -> Answer:
+            new: Callable[..., Answer] = Answer
+            if held:
+                new = partial(SourceAnswer, base=held.name, fetched=await run_sync(held.news))
             try:
-                return Answer(question, await model.complete(request, listener))
+                return new(question, await asked.model.complete(request, listener))
             except ModelError as error:
                 failure = RunError(error.kind, error.message, {"retryable": error.retryable})
-                return Answer(question, error.reply, failure)
+                return new(question, error.reply, failure)
 
         # A plan answers the instructions and one Intent. After lookups, a reply answers them too.
         answered = request.messages[
-            : None if request.continues or has_lookups else request.stable_messages
+            : None if request.continues or asked.has_lookups else request.stable_messages
         ]
         texts = [message.content for message in answered]
-        answer = await self._recall([request.schema_json, texts, self._previous_reply], ask)
+        about = [request.schema_json, texts, self._previous_reply, *([held.name] if held else [])]
+        answer = await self._recall(about, ask)
         if error := answer.error:
             raise ModelError(error.kind, error.message, reply=answer.reply, **error.metadata)
         assert answer.reply
@@ -114,10 +123,12 @@ class RecordedModel:
     recording: Recording
     has_lookups: bool
     """Whether its Run is from `with_lookups`."""
+    held: HeldRows | None
+    """If its Run is on a Source."""
 
     @property
     def name(self) -> str:
         return self.model.name
 
     async def complete(self, request: ModelRequest, listener: CallListener, /) -> ModelReply:
-        return await self.recording.reply(self.model, request, listener, self.has_lookups)
+        return await self.recording.reply(self, request, listener)

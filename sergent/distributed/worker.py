@@ -7,10 +7,11 @@ from contextlib import ExitStack, contextmanager
 
 from dbos import DBOS
 
-from sergent.distributed.backend import APPLICATION, DBOS_SCHEMA, WORKFLOW, Backend
+from sergent.distributed.backend import APPLICATION, WORKFLOW, Backend
 from sergent.distributed.execution import Executor
 from sergent.distributed.identity import holding
 from sergent.distributed.messages import FORMAT, JsonSerializer, Order, Outcome
+from sergent.distributed.placement import DBOS_SCHEMA
 
 _RECOVERIES = 20
 _running = threading.Lock()

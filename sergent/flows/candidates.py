@@ -15,6 +15,7 @@ import attrs
 from sergent.authority.patch import Patch, Preview
 from sergent.authority.shared import SharedSceneAuthority
 from sergent.authority.snapshot import Snapshot
+from sergent.authority.source import call_hooks
 from sergent.flows.compose import side_by_side
 from sergent.flows.result import FlowResult, Step
 from sergent.flows.running import caller_for, invoke
@@ -27,6 +28,7 @@ from sergent.proposals.limits import check_count
 from sergent.run.configured import PlanCapableRun
 from sergent.scene.fingerprint import fingerprint
 from sergent.scene.shapes import fork
+from sergent.scene.source_scene import pages_in
 from sergent.transaction.toolkit import checked_observers
 from sergent_observability import Observer
 
@@ -86,7 +88,7 @@ async def best_of(
             if isinstance(outcome, Exception):
                 raise outcome
             tried.append(outcome)
-        winner = await _by_score(tried, score) if score else _by_vote(tried)
+        winner = await _by_score(run, tried, score) if score else _by_vote(tried)
         result = winner.result
         if commit and result.patch and not result.error:
             await anyio.lowlevel.checkpoint_if_cancelled()
@@ -120,6 +122,11 @@ def _authority_for(run: PlanCapableRun[Any, Any], scene: object) -> SharedSceneA
     if isinstance(scene, SharedSceneAuthority):
         return scene
     value, revision = (scene.scene, scene.revision) if isinstance(scene, Snapshot) else (scene, 0)
+    if pages_in(value):  # an authority of its own would read every row
+        raise TypeError(
+            "On a Source, best_of takes the authority. Give a Snapshot as base=, and "
+            "commit=False to change nothing."
+        )
     return SharedSceneAuthority(value, scene_type=run.scene_type, revision=revision)
 
 
@@ -133,11 +140,16 @@ def _by_vote(tried: Sequence[Tried]) -> Tried:
     return voters[ballots.index(favourite)]
 
 
-async def _by_score(tried: Sequence[Tried], score: Callable[[Candidate[Any]], Any]) -> Tried:
+async def _by_score(
+    run: PlanCapableRun[Any, Any], tried: Sequence[Tried], score: Callable[[Candidate[Any]], Any]
+) -> Tried:
     scored = []
     for each in tried:
-        if each.result.patch and not each.result.error:
-            points = score(Candidate(each.result.patch))
+        if (patch := each.result.patch) and not each.result.error:
+            if (base := patch._draft.base).fetches:
+                points = await call_hooks(base, run.limits.max_rows_read, score, Candidate(patch))
+            else:
+                points = score(Candidate(patch))
             points = await points if inspect.isawaitable(points) else points
             if not hasattr(points, "__float__") or math.isnan(points):
                 raise TypeError(f"score= must return a number, and returned {points!r}.")

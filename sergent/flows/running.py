@@ -11,6 +11,7 @@ from sergent.flows.result import FlowResult, decided_by
 from sergent.flows.scope import flow
 from sergent.policy import Actor
 from sergent.policy.caller import NOBODY, Caller
+from sergent.proposals.context import KEYS
 from sergent.proposals.intent import I
 from sergent.run.configured import IntentOnlyRun, PlanCapableRun
 from sergent.run.lookup_view import ASKED
@@ -33,8 +34,8 @@ async def invoke(
     """
     caller = caller_for(actor)
     if isinstance(metadata := options.get("metadata"), Mapping):
-        # Taken over from an earlier result, the key would stand in for this Run's own lookups.
-        options["metadata"] = {key: value for key, value in metadata.items() if key != ASKED}
+        # Taken over from an earlier result, these would pass for this Run's lookups and new keys.
+        options["metadata"] = {k: value for k, value in metadata.items() if k not in (ASKED, KEYS)}
     with flow() as whole:
         await anyio.lowlevel.checkpoint_if_cancelled()
         async with joined() as group:

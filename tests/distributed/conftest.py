@@ -17,7 +17,7 @@ def command(arguments, environment, output):
         identity._PATIENCE = 0.05
     with open(output, "w", buffering=1) as sys.stdout:
         sys.stderr = sys.stdout
-        app(["worker", "tests.distributed.app", *arguments])
+        app(["worker", environment.get("APP", "tests.distributed.app"), *arguments])
 
 
 class Cluster:

@@ -1,0 +1,56 @@
+"""Where DBOS keeps its tables, and making them."""
+
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import sqlalchemy as sa
+from dbos import DBOS
+
+from sergent.errors import Failure
+from sergent.stores.database.database import Database
+from sergent.stores.database.engines import create_engine, gist, is_denial
+
+DBOS_SCHEMA = "sergent_dbos"
+
+
+def prepared_url(database: Database) -> str:
+    """The URL to give DBOS, whose tables are there once this returns."""
+    place = _sqlite_file(database) if database.is_sqlite else database.url
+    url = place.render_as_string(hide_password=False)
+    try:
+        DBOS.migrate(url, schema=DBOS_SCHEMA)
+    except sa.exc.DBAPIError as error:
+        if not is_denial(error):
+            raise
+        raise Failure(
+            f"{database.where} refused ({gist(error)}). Have a role that may create a schema run "
+            f"`dbos migrate -s URL --schema {DBOS_SCHEMA} -r ROLE` once.",
+            kind="store_denied",
+        ) from None
+    return url
+
+
+def _sqlite_file(database: Database) -> sa.URL:
+    """SQLite has no schemas, and DBOS's tables have names such as `notifications`.
+
+    So beside an application's tables they get a file of their own. A queue stays where it began.
+    """
+    path, tables = database.read(_path_and_tables)
+    own = Path(f"{path}-sergent-queue")
+    is_guest = any(not name.startswith("sergent_") for name in tables)
+    if not own.exists() and ("dbos_migrations" in tables or not is_guest):
+        return database.url
+    url = sa.URL.create("sqlite", database=str(own))
+    if not own.exists():
+        engine = create_engine(url, database.timeout, writes=False)
+        engine.connect().close()  # which makes the file, with WAL
+        engine.dispose()
+        with suppress(PermissionError):  # another user's process made it first
+            shutil.copymode(path, own)  # it will hold the application's rows
+    return url
+
+
+def _path_and_tables(connection: sa.Connection) -> tuple[str, list[str]]:
+    files = connection.exec_driver_sql("PRAGMA database_list").all()
+    return files[0].file, sa.inspect(connection).get_table_names()
