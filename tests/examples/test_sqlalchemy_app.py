@@ -19,7 +19,7 @@ from sqlalchemy.orm.exc import StaleDataError
 import sergent as sg
 from examples.sqlalchemy_app.application import Invoice, set_up
 from examples.sqlalchemy_app.assistant import Billing, Discount, InvoiceRow, open_billing
-from sergent.stores import SqlStore
+from sergent.stores import SqlStore, SqlTables
 from sergent.testing import ScriptedModel
 from tests.examples.page import block
 from tests.needs import ROOT
@@ -192,3 +192,13 @@ def test_alembic_drops_sergents_tables_unless_it_has_the_manuals_filter(engine, 
     assert [word for word in script.split() if word.startswith("op.")] == [
         "op.drop_table('obsolete')"
     ]
+
+
+def test_an_undone_delete_keeps_its_version_with_no_classes_too(engine):
+    set_up(engine)
+    orm_writes(engine, total=5)
+    store = SqlStore(engine)
+    source = SqlTables.reflect(store, on_update={"invoice": {"version": "version + 1"}})
+    billing = sg.SharedSceneAuthority(source, name="billing", store=store)
+    billing.undo(delete(billing, "invoice", 1))
+    assert stored(engine) == [(5, "Pays late.", 2)]
