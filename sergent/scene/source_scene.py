@@ -7,6 +7,7 @@ from typing import Any
 
 from sergent.scene.fetching import Fetched, Reader, RowCache
 from sergent.scene.pages import Touched
+from sergent.scene.paths import describe
 from sergent.scene.query import Pair, Query
 from sergent.scene.shapes import ABSENT, shape_of
 from sergent.scene.source_pages import SourcePages
@@ -54,9 +55,15 @@ def recall(scene: object, known: Mapping[str, Fetched]) -> None:
             pages.cache.fetched.answers.update(known[name].answers)
 
 
-def offline_scene(cls: type, known: Mapping[str, Fetched]) -> Any:
-    """A Scene that has no Source any more. A new question is answered from the known rows."""
-    return source_scene(cls, {name: _AtHand(each.rows) for name, each in known.items()}, known)
+def offline_scene(cls: type, known: Mapping[str, Fetched], lacking: list[str] | None = None) -> Any:
+    """A Scene that has no Source any more.
+
+    A new question is answered from the known rows, and is added in words to `lacking`.
+    """
+    lacking = [] if lacking is None else lacking
+    return source_scene(
+        cls, {n: _AtHand(n, each.rows, lacking) for n, each in known.items()}, known
+    )
 
 
 def in_memory(scene: Any) -> Any:
@@ -67,10 +74,12 @@ def in_memory(scene: Any) -> Any:
 
 
 class _AtHand:
-    def __init__(self, rows: Mapping[Any, Any]) -> None:
+    def __init__(self, name: str, rows: Mapping[Any, Any], lacking: list[str]) -> None:
+        self._name, self._lacking = name, lacking
         self._rows = {key: row for key, row in rows.items() if row is not ABSENT}
 
     def get(self, key: Any) -> Any:
+        self._lacking.append(f"the row {describe((self._name, key))}")
         return self._rows.get(key, ABSENT)
 
     def find(self, query: Query, skipped: Collection[Any]) -> list[Pair]:
@@ -89,4 +98,6 @@ class _AtHand:
         return None
 
     def _matching(self, query: Query, skipped: Collection[Any]) -> list[Pair]:
+        by = " and ".join(field for field, _ in query.where)
+        self._lacking.append(f"a query of {self._name}{by and ' by '}{by}")
         return query.matching(pair for pair in self._rows.items() if pair[0] not in skipped)

@@ -16,13 +16,13 @@ from sergent_harness.jsonc.splice import Part, kept_parts, new_part, splice
 from sergent_harness.outside_answers import Answer
 from sergent_harness.playback import FailedReply
 from sergent_harness.records.recorded import RecordedRun
-from sergent_harness.records.shapes import ChangeShape, EarlierTurn
-from sergent_harness.replaying.reach import base_scene
+from sergent_harness.records.shapes import Asked, ChangeShape, EarlierTurn, Metadata
+from sergent_harness.replaying.reach import asked_of_source, base_scene
 from sergent_harness.written import Written
 
 FORMAT = "sergent.eval_cases.v1"
 ROUNDS_FORMAT = "sergent.eval_cases.v2"
-"""It adds `answers`, and `replies` as a list. A file has it only once a case needs it."""
+"""It adds `answers`, `fetched`, and `replies` as a list. A file has it once a case needs it."""
 _NO_CASES = f'{{\n  "format": "{FORMAT}",\n  "cases": []\n}}\n'.encode()
 
 
@@ -37,6 +37,10 @@ class Expectation(Written):
     max_cost: Annotated[Decimal, Field(ge=0)] | None = None
 
 
+class _Asked(Asked, extra="forbid"):
+    pass
+
+
 class Case(Written):
     """A request on a Scene, and what should come of it."""
 
@@ -44,13 +48,15 @@ class Case(Written):
     request: str
     scene: Any = None
     scene_file: Path | None = None
+    fetched: dict[str, _Asked] | None = None
+    """Given this, the Scene is some rows of a Source, and this is what else each Table knows."""
     target: Any = None
     target_type: str = "json"
     messages: tuple[EarlierTurn, ...] = ()
     now: AwareDatetime | None = None
     zone: str | None = None
     run_id: Annotated[str, Field(pattern=f"^{ID_PATTERN.pattern}$")] | None = None
-    metadata: dict[str, Any] = Field(default_factory=dict)
+    metadata: Metadata = Field(default_factory=dict)
     replies: dict[Literal["intent", "execution_plan"], str] | list[str | FailedReply] | None = None
     """By step, or in the order in which they are asked for. Given these, it calls no model."""
     answers: list[Answer] | None = None
@@ -108,8 +114,8 @@ def _cases(document: Any, file: Path) -> list[Case]:
             raise InputError(f"{file}, case {number}, {first_problem(error)}.") from None
         if document["format"] == FORMAT and _needs_rounds_format(written):
             raise InputError(
-                f'{file}, case {number}, has "answers" or a list of "replies", which {FORMAT!r} '
-                f'does not hold. Change the "format" to {ROUNDS_FORMAT!r}.'
+                f'{file}, case {number}, has "answers", "fetched" or a list of "replies", which '
+                f'{FORMAT!r} does not hold. Change the "format" to {ROUNDS_FORMAT!r}.'
             )
         if cases.setdefault(case.name, case) is not case:
             raise InputError(f"{file} cannot have two cases named {case.name!r}. Rename one.")
@@ -117,7 +123,7 @@ def _cases(document: Any, file: Path) -> list[Case]:
 
 
 def _needs_rounds_format(case: dict[str, Any]) -> bool:
-    return "answers" in case or isinstance(case.get("replies"), list)
+    return "answers" in case or "fetched" in case or isinstance(case.get("replies"), list)
 
 
 def add_case(
@@ -133,6 +139,9 @@ def add_case(
     file = Path(path)
     scene = base_scene(recorded) if scene_file is None else read_json(Path(scene_file))
     case = {"name": name or recorded.run_id, "request": recorded.request, "scene": scene}
+    if scene_file is None and (asked := asked_of_source(recorded)) is not None:
+        told = {name: t.model_dump(mode="json", exclude_defaults=True) for name, t in asked.items()}
+        case["fetched"] = told
     case |= drawn_from(recorded, with_replies)
     old = read_bytes(file) if file.exists() else None
     document = parse_document(_NO_CASES if old is None else old, file)

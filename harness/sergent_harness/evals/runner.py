@@ -17,6 +17,7 @@ from sergent.transaction.toolkit import checked_observers
 from sergent_harness.errors import InputError
 from sergent_harness.evals.cases import Case
 from sergent_harness.evals.judge import problems_with
+from sergent_harness.fetched_json import fetched_from_json, note_on
 from sergent_harness.files import read_json
 from sergent_harness.outside_answers import answering
 from sergent_harness.playback import Playback, in_zone, load_target
@@ -82,7 +83,8 @@ async def aevaluate(
     if concurrency < 1:
         raise ValueError(f"concurrency= is at least 1, not {concurrency!r}.")
     # Every case is read before any is paid for.
-    prepared = [(case, _arguments(run, case)) for case in cases]
+    listed = [(case, list[str]()) for case in cases]
+    prepared = [(case, _arguments(run, case, lacking), lacking) for case, lacking in listed]
     if not prepared:
         raise InputError("There are no cases to evaluate.")
     model = CachingModel(run.model, folder=cache, on_miss="fail" if offline else "call")
@@ -91,7 +93,7 @@ async def aevaluate(
     verdicts: dict[int, Verdict] = {}
 
     async def work() -> None:
-        for index, (case, arguments) in waiting:
+        for index, (case, arguments, lacking) in waiting:
             playback = [] if case.replies is None else [Playback(model.name, case.replies)]
             meter, host = _Meter(playback[0] if playback else model), run._host
             if case.answers is not None:
@@ -100,6 +102,8 @@ async def aevaluate(
             metered = run.evolve(model=meter, observers=[*playback, *watchers], _host=host)
             result = await sg.invoke_run(metered, **arguments, task_group=tasks)
             problems = tuple(problems_with(result, meter.usage, case.expect))
+            if problems and lacking:
+                problems += (note_on(lacking, "the case"),)
             verdicts[index] = Verdict(case, result, meter.usage, problems)
 
     async with anyio.create_task_group() as tasks:
@@ -108,12 +112,16 @@ async def aevaluate(
     return Evaluation(tuple(verdicts[index] for index in range(len(prepared))))
 
 
-def _arguments(run: AnyRun, case: Case) -> dict[str, Any]:
+def _arguments(run: AnyRun, case: Case, lacking: list[str]) -> dict[str, Any]:
     data = read_json(case.scene_file) if case.scene_file else case.scene
     source = case.scene_file or f"The Scene of the case {case.name!r}"
     target = None if case.target is None else TypedTarget(type=case.target_type, value=case.target)
+    if case.fetched is None:
+        scene = scene_from_json(run.scene_type, data, source)
+    else:
+        scene = fetched_from_json(run.scene_type, data, case.fetched, source, lacking)
     return {
-        "scene": scene_from_json(run.scene_type, data, source),
+        "scene": scene,
         "request": case.request,
         "target": load_target(run, target),
         "messages": [sg.Message(turn.role, turn.content) for turn in case.messages],

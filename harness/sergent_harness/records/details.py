@@ -7,9 +7,11 @@ from typing import Any
 
 from sergent import Changes, Effect, RunResult, Snapshot
 from sergent.authority.call import Call, text_of
+from sergent.authority.snapshot import version_of
 from sergent.scene.equality import same
 from sergent.scene.fingerprint import fingerprint
 from sergent.scene.json_form import json_form
+from sergent_harness.fetched_json import fetched_to_json, rows_at_hand
 from sergent_harness.scene_json import scene_to_json
 from sergent_observability.flow_path import FLOW_PATH
 from sergent_observability.redaction import Capture, Json
@@ -47,15 +49,8 @@ def content_of(
     asked_for = [call.request.schema_name for call in facts.model_calls]
     if is_lookup_round(FLOW_PATH.get(), bool(facts.model_name), asked_for, result.status):
         return None  # it has the base and the inputs of the Run that it is part of
-    if scene_reference:
-        base = {"scene": None, "fingerprint": None, "reference": str(scene_reference(result.base))}
-    else:
-        scene = result.base.scene
-        base = {"fingerprint": fingerprint(scene), "reference": None}
-        # As text, since a line sorts its keys and hooks see the order of a Scene's.
-        base["scene"] = json.dumps(scene_to_json(scene), separators=(",", ":"))
     return {
-        "base": base,
+        "base": _base(result.base, scene_reference),
         "target": _target(result),
         "messages": [{"role": each.role, "content": each.content} for each in result.messages],
         "now": result.now.isoformat(),
@@ -64,6 +59,25 @@ def content_of(
         **work_of(result),
         **_beyond_the_steps(result),
     }
+
+
+def _base(base: Snapshot[Any], scene_reference: Callable[[Snapshot[Any]], str] | None) -> Json:
+    if scene_reference:
+        return {"scene": None, "fingerprint": None, "reference": str(scene_reference(base))}
+    version = version_of(base)
+    scene = version.value if version.fetches else base.scene
+    told: Json = {"fingerprint": fingerprint_of(scene), "reference": None}
+    if version.fetches:
+        data, told["fetched"] = fetched_to_json(scene)
+    else:
+        data = scene_to_json(scene)
+    # As text, since a line sorts its keys and hooks see the order of a Scene's.
+    return told | {"scene": json.dumps(data, separators=(",", ":"))}
+
+
+def fingerprint_of(scene: object) -> str:
+    """Of a Source's Scene it covers the rows at hand, so that it fetches none."""
+    return fingerprint(rows_at_hand(scene) or scene)
 
 
 def _beyond_the_steps(result: RunResult[Any, Any]) -> Json:

@@ -8,9 +8,20 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    model_validator,
+)
+
+from sergent.proposals.context import KEYS
 
 T = TypeVar("T")
+_DRAWN = TypeAdapter(dict[str, dict[str, int]])
 
 
 class Shape(BaseModel):
@@ -246,10 +257,20 @@ class Work(Shape):
     effects: tuple[Any, ...] = ()
 
 
+class Asked(Shape):
+    """What a Table of a Source knows besides its rows. Its keys are written as the Scene's are."""
+
+    missing: tuple[str, ...] = ()
+    written: tuple[str, ...] = ()
+    """The rows that are the Scene's own, and no longer the Source's."""
+    answers: dict[str, list[str] | int | str] = Field(default_factory=dict)
+
+
 class Base(Shape):
     scene: str = "null"
     fingerprint: str | None = None
     reference: str | None = None
+    fetched: dict[str, Asked] | None = None
 
 
 class TypedTarget(Shape):
@@ -262,13 +283,27 @@ class EarlierTurn(Shape):
     content: str
 
 
+def _with_integer_keys(metadata: dict[str, Any]) -> dict[str, Any]:
+    """What `new_key` drew is handed to Operations as it is, so `4.0` must be read as 4."""
+    if KEYS not in metadata:
+        return metadata
+    try:
+        drawn = _DRAWN.validate_python(metadata[KEYS])
+    except ValueError:
+        raise ValueError(f'"{KEYS}" must look like {{"invoices": {{"0/1": 4}}}}') from None
+    return metadata | {KEYS: drawn}
+
+
+Metadata = Annotated[dict[str, Any], AfterValidator(_with_integer_keys)]
+
+
 class Content(Shape):
     base: Base
     target: TypedTarget | None = None
     messages: tuple[EarlierTurn, ...] = ()
     now: AwareDatetime
     zone: str | None = None
-    metadata: dict[str, Any] = Field(default_factory=dict)
+    metadata: Metadata = Field(default_factory=dict)
     rehearsed: Work | None = None
     committed: Work | None = None
     intent: Any = None

@@ -11,9 +11,10 @@ from sergent.lifecycle.blocking import block_on
 from sergent.run.configured import AnyRun
 from sergent_harness.differences import contrast
 from sergent_harness.errors import InputError
+from sergent_harness.fetched_json import fetched_from_json, note_on
 from sergent_harness.playback import in_zone, load_target
 from sergent_harness.records.recorded import RecordedRun
-from sergent_harness.replaying.reach import base_scene, check_replayable, notes_on
+from sergent_harness.replaying.reach import asked_of_source, base_scene, check_replayable, notes_on
 from sergent_harness.replaying.runs import replay_run
 from sergent_harness.replaying.transactions import replay_plan, replay_transaction
 from sergent_harness.scene_json import scene_from_json
@@ -78,11 +79,11 @@ async def areplay(
     """`replay`, for async code."""
     check_replayable(recorded)
     record, run = recorded._record, _fitted_to(recorded, run)
+    lacking: list[str] = []
     if scene is None:
-        source = f"The base Scene of {recorded.run_id}"
-        scene = scene_from_json(run.scene_type, base_scene(recorded), source)
+        scene = _recorded_scene(run.scene_type, recorded, lacking)
     base = sg.Snapshot(scene, revision=record.scene.revision_before, scene_id=recorded.scene_id)
-    given = _given(run, recorded)
+    given, notes = _given(run, recorded), [*notes_on(recorded, base.scene)]
     if not isinstance(run, sg.Toolkit):
         again = await replay_run(run, recorded, base, given)
     elif record.rounds:
@@ -96,7 +97,17 @@ async def areplay(
         counts[aspect] += 1
         if counts[aspect] <= _PER_ASPECT and not (ignore_prompts and aspect.endswith("prompt")):
             differences.append(Difference(aspect, *parting))
-    return Replay(again.result, tuple(differences), (*notes_on(recorded, base.scene), *again.notes))
+    notes += again.notes
+    if lacking:
+        notes.append(note_on(lacking, "the record"))
+    return Replay(again.result, tuple(differences), tuple(notes))
+
+
+def _recorded_scene(scene_type: Any, recorded: RecordedRun, lacking: list[str]) -> Any:
+    data, source = base_scene(recorded), f"The base Scene of {recorded.run_id}"
+    if (asked := asked_of_source(recorded)) is None:
+        return scene_from_json(scene_type, data, source)
+    return fetched_from_json(scene_type, data, asked, source, lacking)
 
 
 def _fitted_to(recorded: RecordedRun, run: object) -> AnyRun | sg.Toolkit[Any]:

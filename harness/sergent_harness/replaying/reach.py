@@ -5,10 +5,13 @@ from typing import Any
 
 from sergent.ids import ID_PATTERN
 from sergent.run.lookup_view import ASKED
-from sergent.scene.fingerprint import fingerprint
 from sergent_harness.errors import InputError
 from sergent_harness.files import parse_json
+from sergent_harness.records.details import fingerprint_of
 from sergent_harness.records.recorded import RecordedRun
+from sergent_harness.records.shapes import Asked
+
+_SOURCE_FAILURES = ("store_unavailable", "store_denied", "store_damaged", "scene_mismatch")
 
 
 def check_replayable(recorded: RecordedRun) -> None:
@@ -42,6 +45,9 @@ def _obstacle(recorded: RecordedRun) -> str | None:
             "was for a principal who saw only a part of the Scene, and the file does not say which"
         )
     ended = f"ended with {error.kind}" if error else "ended"
+    source_failed = error and error.kind in _SOURCE_FAILURES and not was_rehearsed(recorded)
+    if source_failed and asked_of_source(recorded) is not None:
+        return f"{ended} while it read its Source, so the record lacks what it asked for"
     if record.has_model and not planned and content and ASKED in content.metadata:
         return f"{ended} during its lookups, whose rounds are recorded as Runs of their own"
     if not record.has_model and not (record.calls if record.rounds else recorded.operations):
@@ -70,6 +76,11 @@ def base_scene(recorded: RecordedRun) -> Any:
     return parse_json(base.scene.encode(), recorded.place)
 
 
+def asked_of_source(recorded: RecordedRun) -> dict[str, Asked] | None:
+    """It is `None` unless the base Scene is only the rows that were fetched from a Source."""
+    return recorded._content.base.fetched if recorded._content else None
+
+
 def was_interrupted(recorded: RecordedRun) -> bool:
     """Whether a cancellation or the Run's deadline ended it, which no replay brings back."""
     attempts = [call.attempts[-1] for call in recorded._record.model_calls if call.attempts]
@@ -89,7 +100,7 @@ def notes_on(recorded: RecordedRun, scene: object) -> Iterator[str]:
     it = "The Run" if recorded._record.has_model else "The Transaction"
     if content is None:
         yield "The file has no changes, Target, messages or metadata, and `now` is the Run's start."
-    elif content.base.fingerprint not in (None, fingerprint(scene)):
+    elif content.base.fingerprint not in (None, fingerprint_of(scene)):
         yield (
             "The Scene is not exactly the recorded one: its type has changed, another was given, "
             "or it held secrets, private fields or other values that JSON does not keep."
