@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
@@ -33,6 +33,7 @@ from sergent.scene.json_keys import path_from_json
 from sergent.scene.paths import value_at
 from sergent.scene.sealing import seal
 from sergent.scene.shapes import fork
+from sergent.scene.steps import Step
 from sergent.tuples import new_tuple
 
 
@@ -56,8 +57,15 @@ def check_patch(
         with reading(rules.max_rows_read) if committer.source else nullcontext():
             draft, replay = _rebase(committer, rules, patch, head, stored, stored or approved)
     if committer.source and not (moved or stored):
-        moved = not same(patch._rehearsal.changes, replay.changes)
+        moved = not _are_same_steps(patch._rehearsal.changes, replay.changes)
     return Checked("rebased" if moved else "exact", *replay[:3], draft.plan, draft.wire)
+
+
+def _are_same_steps(rehearsed: Sequence[Step], replayed: Sequence[Step]) -> bool:
+    return len(rehearsed) == len(replayed) and all(
+        old.path == new.path and same(old.after, new.after)
+        for old, new in zip(rehearsed, replayed, strict=True)
+    )
 
 
 def _as_strict_as(committer: Committer | None, rules: PlanRules) -> PlanRules:

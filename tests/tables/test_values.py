@@ -173,6 +173,21 @@ def test_sqlite_gets_a_time_as_the_applications_orm_writes_it(
     assert sqlite_app.value("SELECT it FROM thing") == f"2030-01-02 00:00:00{zeros}"
 
 
+@pytest.mark.parametrize("form", ["2030-01-0{} 00:00:00", "2030-01-0{}T00:00:00.000000"])
+def test_sqlite_gets_a_time_in_the_form_of_those_that_it_has(sqlite_app, sqlite_store, form):
+    things, row = thing(sqlite_app, sqlite_store, "DATETIME", datetime)
+    sqlite_app.run(f"INSERT INTO thing (it) VALUES (NULL), ('{form.format(1)}')")
+    put(things, "rows", 3, row(it=datetime(2030, 1, 2)))
+    assert sqlite_app.value("SELECT it FROM thing WHERE id = 3") == form.format(2)
+
+
+def test_an_enum_gets_no_value_into_a_column_of_its_names(sqlite_app, sqlite_store):
+    things, row = thing(sqlite_app, sqlite_store, "text", Mood)
+    sqlite_app.run("INSERT INTO thing (it) VALUES ('GLAD')")
+    with pytest.raises(sg.Failure, match="it holds names"):
+        put(things, "rows", 2, row(it=Mood.SAD))
+
+
 def test_a_write_drops_no_key_of_a_json_column(app, store):
     class Open(Address):
         model_config = ConfigDict(extra="allow")

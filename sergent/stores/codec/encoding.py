@@ -160,7 +160,8 @@ class Encoder:
     def _values(self, parts: Mapping[Any, Any], data: dict[Any, Any], depth: int) -> dict[Any, Any]:
         try:
             for key, part in parts.items():
-                is_plain = type(part) is str and part.isascii()  # most are, so they save a call
+                cls = type(part)  # most parts are plain, so they save a call
+                is_plain = part.isascii() if cls is str else cls is int and part.bit_length() < 64
                 data[key] = part if is_plain else self.encode(part, depth)
         except Misfit as misfit:
             misfit.path = (key, *misfit.path)

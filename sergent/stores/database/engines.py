@@ -101,8 +101,12 @@ def prepare_to_write(
     was_open = driver.in_transaction  # an application may have its connections begin at once
     if was_open:
         execute(connection, "ROLLBACK")
-    [(enforced,)] = execute(connection, "PRAGMA foreign_keys")[0]
-    wanted = int(foreign_keys or (borrowed and enforced))
+    if borrowed:
+        [(enforced,)] = execute(connection, "PRAGMA foreign_keys")[0]
+        wanted = int(foreign_keys or enforced)
+    else:  # nobody else changes it
+        enforced, wanted = connection.info.get("foreign_keys"), int(foreign_keys)
+        connection.info["foreign_keys"] = wanted
     if wanted != enforced:
         execute(connection, f"PRAGMA foreign_keys = {wanted}")
 

@@ -70,7 +70,7 @@ class Access:
             infos, known = tables_now(cursor, self.declaration), self._tables
             if known and infos == {field: table.info for field, table in known.items()}:
                 return known
-            return bind(infos, self.declaration, cursor.connection.dialect)
+            return bind(infos, self.declaration, cursor)
 
         self._tables = read(self.database, self.declaration.on_begin, look)
         return self._tables
@@ -122,5 +122,5 @@ def _read(
         return work(Cursor(connection))
     finally:
         if not connection.invalidated:
-            with suppress(sa.exc.DBAPIError):
-                execute(connection, "ROLLBACK")
+            with suppress(sa.exc.DBAPIError):  # at a ROLLBACK psycopg drops what it has prepared
+                execute(connection, "COMMIT")

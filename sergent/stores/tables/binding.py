@@ -78,24 +78,25 @@ def tables_now(cursor: Cursor, declaration: Declaration) -> dict[str, TableInfo]
 
 
 def bind(
-    infos: Mapping[str, TableInfo], declaration: Declaration, engine_dialect: sa.Dialect
+    infos: Mapping[str, TableInfo], declaration: Declaration, cursor: Cursor
 ) -> dict[str, BoundTable]:
     fields_by_table: dict[str, str] = {}
     for field, info in infos.items():
         if (other := fields_by_table.setdefault(info.sql, field)) != field:
             raise mismatch(f"{other} and {field} are both the table {info.name}. Keep one")
     return {
-        table.field: _Binder(table, infos[table.field], declaration, engine_dialect).bound()
+        table.field: _Binder(table, infos[table.field], declaration, cursor).bound()
         for table in declaration.tables
     }
 
 
 class _Binder:
     def __init__(
-        self, table: DeclaredTable, info: TableInfo, declaration: Declaration, engine: sa.Dialect
+        self, table: DeclaredTable, info: TableInfo, declaration: Declaration, cursor: Cursor
     ) -> None:
-        self._table, self._info, self._declaration, self._engine = table, info, declaration, engine
-        self._dialect = Dialect(engine.name == "sqlite")
+        self._table, self._info, self._declaration, self._cursor = table, info, declaration, cursor
+        self._engine = cursor.connection.dialect
+        self._dialect = Dialect(self._engine.name == "sqlite")
 
     def bound(self) -> BoundTable:
         table, info, declaration = self._table, self._info, self._declaration
@@ -150,9 +151,13 @@ class _Binder:
 
     def _bound(self, place: str, name: str, annotation: Any, column: str) -> BoundField:
         try:
-            return BoundField(name, annotation, self._info.columns[column], self._dialect)
+            field = BoundField(name, annotation, self._info.columns[column], self._dialect)
+            if self._dialect.is_sqlite and field.kind in ("datetime", "time", "text"):
+                first = self._cursor.rows(f"SELECT {field.sql} FROM {self._info.sql} t LIMIT 20")
+                field.follow(next((raw for (raw,) in first if raw is not None), None))
         except Unfit as unfit:
             raise mismatch(f"{place} {unfit}") from None
+        return field
 
     def _key(self, scope: Mapping[str, Any]) -> tuple[list[BoundField], bool]:
         """A key may leave out the columns that the scope fixes."""

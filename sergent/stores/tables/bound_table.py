@@ -139,7 +139,7 @@ class BoundTable:
         return [
             (field, new.get(name))
             for name, field in self.fields.items()
-            if not same(old.get(name, ABSENT), new.get(name))
+            if name not in old or not same(old[name], new.get(name))
         ]
 
     def fixed_columns(self, key: Any) -> Image:

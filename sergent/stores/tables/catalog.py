@@ -57,6 +57,8 @@ class TableInfo(NamedTuple):
     resolves_conflicts: bool = False
     """Whether SQLite was told to replace or ignore a row that breaks a constraint."""
     never_reuses_keys: bool = False
+    defers_keys: bool = False
+    """Whether SQLite checks some of its foreign keys only at COMMIT."""
 
 
 class Listing(NamedTuple):

@@ -62,10 +62,14 @@ def condition(field: BoundField, wanted: Any) -> Sql:
 
 
 def equals(field: BoundField, wanted: Any) -> Sql:
+    if field.is_plain_integer(wanted):
+        return Sql(f"{field.sql} = {field.dialect.mark}", [wanted])
     expression, mark, column = compared(field), field.dialect.mark, field.column
     try:
         value = parameter(field, wanted)
     except Incomparable:
+        return NOTHING
+    if _rounding(field, wanted, value):
         return NOTHING
     if field.dialect.is_sqlite:
         if field.kind in _MOMENTS:
@@ -91,16 +95,20 @@ def _within(field: BoundField, low: Any, high: Any) -> Sql:
             continue
         if bound != bound:
             return NOTHING
-        parts.append(Sql(f"{expression} {sign} {mark}", [parameter(field, bound)]))
+        value = parameter(field, bound)
+        is_widened = _rounding(field, bound, value) * days > 0
+        parts.append(Sql(f"{expression} {sign[0] if is_widened else sign} {mark}", [value]))
         if field.dialect.is_sqlite and field.kind in ("datetime", "date"):
             with suppress(OverflowError):  # its text starts with a day near that, which is indexed
-                day = date.fromisoformat(parameter(field, bound)[:10]) + timedelta(days)
+                day = date.fromisoformat(value[:10]) + timedelta(days)
                 parts.append(Sql(f"{field.sql} {sign} ?", [day.isoformat()]))
     return all_of(parts)
 
 
 def parameter(field: BoundField, wanted: Any) -> Any:
     """What to compare `compared(field)` with."""
+    if field.is_plain_integer(wanted):
+        return wanted
     value, kind, is_sqlite = revealed(plain(wanted)), field.kind, field.dialect.is_sqlite
     if isinstance(value, int | float | Decimal) and (kind in NUMBERS or kind == "any"):
         return _number(field, value)
@@ -123,12 +131,22 @@ def _number(field: BoundField, value: int | float | Decimal) -> Any:
     exact = Decimal(repr(value)) if isinstance(value, float) else Decimal(value)
     if exact.is_nan():
         raise Incomparable(f"{field.name} cannot be compared with NaN.")
-    if is_integer(exact):
+    if is_integer(exact) and field.column.family != "float":
         return int(value)
     is_exact = field.column.family != "float" and not field.dialect.is_sqlite
     return (
         exact if is_exact and abs(exact.adjusted()) < 1000 and exact.is_finite() else float(exact)
     )
+
+
+def _rounding(field: BoundField, wanted: Any, value: Any) -> int:
+    """1 if a number was rounded up to make the float `value`, -1 if down, and otherwise 0."""
+    if type(value) is not float or type(wanted) not in (int, Decimal):
+        return 0
+    if field.kind == "float" and type(wanted) is Decimal:  # which is rounded in memory too
+        return 0
+    near = Decimal(repr(value)) if field.kind == "decimal" else value
+    return int(near > wanted) - int(near < wanted)
 
 
 def _contains(field: BoundField, folded: str) -> Sql:

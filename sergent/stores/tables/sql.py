@@ -26,6 +26,8 @@ NOTHING, EVERYTHING = Sql("1 = 0"), Sql("1 = 1")
 
 def all_of(conditions: Iterable[Sql]) -> Sql:
     listed = [each for each in conditions if each is not EVERYTHING]
+    if len(listed) == 1:
+        return listed[0]
     if NOTHING in listed:
         return NOTHING
     text = " AND ".join(each.text for each in listed)

@@ -80,6 +80,7 @@ def describe(cursor: Cursor, known: Listing, names: Iterable[str]) -> dict[str, 
             incoming=tuple(key for key in keys if key.parent == _quoted(name)),
             resolves_conflicts=bool(re.search(r"(?i)ON\s+CONFLICT", str(known.handles[name]))),
             never_reuses_keys="AUTOINCREMENT" in str(known.handles[name]).upper(),
+            defers_keys="DEFERRED" in str(known.handles[name]).upper(),
         )
         for name in wanted
     }

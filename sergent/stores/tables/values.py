@@ -72,6 +72,9 @@ class BoundField:
         self._as_is = self._type if self._type in (int, str, bool, float, bytes) else None
         if kind == "json":
             self._as_is = None
+        # An application compares SQLite's times as text. SQLAlchemy, which declares types in
+        # capitals, writes a whole second with six zeros. Django and Rails leave them out.
+        self._pads_seconds, self._separator = column.declared.isupper(), " "
 
     @property
     def selected(self) -> str:
@@ -122,6 +125,8 @@ class BoundField:
 
     def write(self, value: Any) -> Any:
         """What the driver would give for `value`. Raises `Unfit` if it would not be kept."""
+        if self.is_plain_integer(value):
+            return value
         if value is None:
             if not self.column.nullable:
                 raise Unfit("cannot be null")
@@ -142,6 +147,24 @@ class BoundField:
         if isinstance(value, str):
             return self._text(value)
         return self._number(value) if isinstance(value, int | float) else value
+
+    def is_plain_integer(self, value: Any) -> bool:
+        """Most keys and values are, and need no converting."""
+        return (
+            type(value) is int
+            and self._as_is is int
+            and self.column.family == "int"
+            and value.bit_length() < self.column.bits
+        )
+
+    def follow(self, example: object) -> None:
+        """Learn from a value in a SQLite column, whose type does not say how it is written."""
+        if self.kind in ("datetime", "time") and isinstance(example, str):
+            self._separator = "T" if "T" in example else " "
+            self._pads_seconds = self._pads_seconds and "." in example
+        names = getattr(self._type, "__members__", {})
+        if example in names and example not in [member.value for member in names.values()]:
+            raise Unfit(f"is kept by its values, and {self.column.name} holds names. Use a Literal")
 
     def _json(self, value: Any) -> str:
         return self._adapter.dump_json(value, by_alias=True, round_trip=True).decode()
@@ -227,10 +250,8 @@ class BoundField:
         if self._type is pydantic.AwareDatetime and not column.has_zone:
             value = value.astimezone(UTC).replace(tzinfo=None)
         if self.dialect.is_sqlite:
-            # The application compares it as text. SQLAlchemy, which declares types in capitals,
-            # writes a whole second with six zeros. Django and Rails leave them out.
-            digits = "microseconds" if column.declared.isupper() else "auto"
-            return value.isoformat(timespec=digits).replace("T", " ")
+            text = value.isoformat(timespec="microseconds" if self._pads_seconds else "auto")
+            return text.replace("T", self._separator)
         if column.has_zone and value.tzinfo is None:
             raise Unfit("needs a time zone")
         if value.tzinfo and not column.has_zone:

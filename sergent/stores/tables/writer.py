@@ -113,15 +113,14 @@ class Writer:
     def _check_references(self, write: RowWrite) -> None:
         """A row outside the scope does not exist, so it is refused just as a missing one is."""
         table = write.table
+        would_be_unnamed = table.dialect.is_sqlite and (
+            self._is_deferring or table.info.defers_keys
+        )
         for foreign in table.info.outgoing:
-            if write.now is ABSENT or not (
-                write.was is ABSENT or write.values.keys() & {*foreign.columns}
-            ):
-                continue
+            is_written = write.was is ABSENT or not write.values.keys().isdisjoint(foreign.columns)
             scope = self._scope_of(table, foreign)
-            if (scope or table.dialect.is_sqlite) and self._cursor.rows(
-                *_dangling(write, foreign, scope)
-            ):
+            must_look = is_written and (scope or would_be_unnamed)
+            if must_look and self._cursor.rows(*_dangling(write, foreign, scope)):
                 raise broken(_place(write), "the foreign key", foreign.name)
 
     def _scope_of(self, table: BoundTable, foreign: ForeignKey) -> Image:
