@@ -153,6 +153,13 @@ def test_a_number_that_sqlite_would_round_is_refused(sqlite_app, sqlite_store):
         put(things, "rows", 1, row(it=Decimal("1234567890123456789.1")))
 
 
+def test_decimals_that_sqlite_keeps_as_text_are_compared_as_numbers(sqlite_app, sqlite_store):
+    things, _ = thing(sqlite_app, sqlite_store, "text", Decimal)
+    sqlite_app.run("INSERT INTO thing (it) VALUES ('10'), ('9.000000000000000001'), ('9.0'), ('1')")
+    assert list(things.read().scene.rows.find({"it": sg.Range(min=9)}, order_by="it")) == [3, 2, 1]
+    assert list(things.read().scene.rows.find({"it": 9})) == [3]
+
+
 def test_sqlites_times_are_compared_as_instants_however_they_are_written(sqlite_app, sqlite_store):
     things, _ = thing(sqlite_app, sqlite_store, "datetime", datetime)
     sqlite_app.run(

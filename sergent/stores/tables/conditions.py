@@ -35,7 +35,7 @@ def compared(field: BoundField) -> str:
             text = f"'{_ANY_DAY} ' || {field.sql}" if kind == "time" else field.sql
             return f"sg_instant({text})"
         is_text = kind in NUMBERS and column.family == "text"
-        return f"CAST({field.sql} AS NUMERIC)" if is_text else field.sql
+        return f"{field.sql} COLLATE sg_number" if is_text else field.sql
     if column.family == "bool":
         return f"{field.sql}::int"
     if column.family == "float" and column.bits == 32:  # or 0.1 would not be 0.1
@@ -131,6 +131,8 @@ def _number(field: BoundField, value: int | float | Decimal) -> Any:
     exact = Decimal(repr(value)) if isinstance(value, float) else Decimal(value)
     if exact.is_nan():
         raise Incomparable(f"{field.name} cannot be compared with NaN.")
+    if field.column.family == "text":
+        return str(exact)
     if is_integer(exact) and field.column.family != "float":
         return int(value)
     is_exact = field.column.family != "float" and not field.dialect.is_sqlite
@@ -184,6 +186,7 @@ def add_functions(connection: sa.Connection) -> None:
     if not pooled.info.get(__name__):
         pooled.create_function("sg_instant", 1, _instant, deterministic=True)
         pooled.create_function("sg_contains", 2, _holds, deterministic=True)
+        pooled.create_collation("sg_number", _compare_numbers)
         pooled.info[__name__] = True
 
 
@@ -193,6 +196,14 @@ def _instant(text: Any) -> Any:
     except (TypeError, ValueError, OverflowError):
         return text
     return moment.isoformat(timespec="microseconds")
+
+
+def _compare_numbers(left: str, right: str) -> int:
+    """Text keeps a Decimal exactly, which a cast to a number would not."""
+    try:
+        return int(Decimal(left).compare(Decimal(right)))
+    except (ArithmeticError, ValueError):
+        return (left > right) - (left < right)
 
 
 def _holds(text: object, folded: str) -> bool:
