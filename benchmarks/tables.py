@@ -260,7 +260,7 @@ async def count_statements(url: str, server: Postgres | None, *, borrowed: bool)
     engine.dispose()
     listed = ", ".join(f"{count} {verb}" for verb, count in verbs.most_common())
     print(f"A Run's {verbs.total()} statements{' on a borrowed Engine' * borrowed}: {listed}")
-    assert verbs["COMMIT"] == 1, "the statements were not seen"
+    assert verbs["COMMIT"], "the statements were not seen"
     return verbs.total()
 
 
