@@ -55,7 +55,9 @@ def check_patch(
     with _moving_on(committer, draft.base, head):
         rules = _as_strict_as(committer, rules)
         with reading(rules.max_rows_read) if committer.source else nullcontext():
-            draft, replay = _rebase(committer, rules, patch, head, stored, stored or approved)
+            draft, replay = _rebase(
+                committer, rules, patch, head, stored=stored, shown=stored or approved
+            )
     if committer.source and not (moved or stored):
         moved = not _are_same_steps(patch._rehearsal.changes, replay.changes)
     return Checked("rebased" if moved else "exact", *replay[:3], draft.plan, draft.wire)
@@ -129,6 +131,7 @@ def _rebase(
     rules: PlanRules,
     patch: Patch[Any],
     head: Version,
+    *,
     stored: bool,
     shown: bool,
 ) -> tuple[Draft, Rehearsal]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -107,7 +108,7 @@ class RowCache:
 
     def find(self, query: Query, written: Mapping[Any, Any]) -> list[Any]:
         most = reads.max_rows if (reads := _READS.get()) else MAX_ROWS_READ
-        answers, question = self.fetched.answers, _digest(query, written)
+        answers, question = self.fetched.answers, _question("find", query, written)
         # A refusal is kept as the limit that was passed, so that a replay is refused too.
         known = answers.get(question, 0)
         if type(known) is int and known < most:
@@ -118,10 +119,11 @@ class RowCache:
         return list(known)
 
     def count(self, query: Query, written: Mapping[Any, Any]) -> int:
-        answers, question = self.fetched.answers, _digest("count", query, written)
+        answers, question = self.fetched.answers, _question("count", query, written)
         if question not in answers:
-            theirs = self._ask(self.reader.count, query, written.keys())
-            answers.setdefault(question, theirs + len(self._matching(query, written)))
+            own = query.affected_by(self.fetched.rows, written)
+            others = self._ask(self.reader.count, query, own.keys())
+            answers.setdefault(question, others + len(self._matching(query, own)))
         return int(answers[question])
 
     def new_key(self, above: int) -> int:
@@ -145,16 +147,17 @@ class RowCache:
         bounded = query._replace(
             limit=min(most + 1, most + 1 if query.limit is None else query.limit)
         )
-        known, own = self.fetched.rows, dict(written)
+        known = self.fetched.rows
+        own = query.affected_by(known, written)
         while True:
             found = self._ask(self.reader.find, bounded, own.keys())
             if len(found) > most:
                 return None
-            # A row that has changed since its first sight is judged as it was then.
-            stale = {k: was for k, row in found if not same(was := known.setdefault(k, row), row)}
+            # A row that has changed since its first sight is judged as this version has it.
+            stale = [key for key, row in found if not same(known.setdefault(key, row), row)]
             if not stale:
                 break
-            own |= stale
+            own |= {key: written.get(key, known[key]) for key in stale}
         if not (matches := self._matching(query, own)):
             return [key for key, _ in found]
         return query.first_keys(found + matches, partial(self._ask, self.reader.collate))
@@ -172,6 +175,12 @@ class RowCache:
             if reads := _READS.get():
                 reads.failures.append(failure)
             raise
+
+
+def _question(verb: str, query: Query, written: Mapping[Any, Any]) -> str:
+    """It leaves out what the written rows were before, which a record may not hold."""
+    keys = json.dumps([*written], default=_digest)  # far quicker than a digest of each
+    return _digest(verb, query, keys, query.asked_values(written))
 
 
 def _digest(*question: object) -> str:

@@ -165,6 +165,12 @@ class Pages(Mapping[Any, Any]):
                 result.converted = self.converted[0], (*self.converted[1], *edits)
         return result
 
+    def emptied(self) -> Pages:
+        """No rows, but it still knows the largest key."""
+        result = NO_PAGES.updated({})
+        result.largest = self.largest
+        return result
+
     def moved(self, moves: Moves) -> Pages:
         """The same rows in another order. A key whose neighbour has gone goes last."""
         pages, index, order = self._pages.evolver(), self._index.evolver(), list(self._order)

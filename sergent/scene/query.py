@@ -7,11 +7,13 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
+from itertools import compress, repeat
+from operator import eq, itemgetter
 from typing import Any, NamedTuple
 
 import attrs
 
-from sergent.scene.shapes import shape_of
+from sergent.scene.shapes import ABSENT, shape_of
 
 Pair = tuple[Any, Any]
 """A key and its row."""
@@ -51,9 +53,22 @@ class Query(NamedTuple):
                     [*values, plain(wanted.min), plain(wanted.max)], field, collate
                 )
                 wanted = Range(min=low, max=high)
-            test = _test(wanted, field)
-            found = [pair for pair, value in zip(found, values, strict=True) if test(value)]
+            found = list(compress(found, _tested(values, wanted, field)))
         return found
+
+    def affected_by(self, before: Mapping[Any, Any], after: Mapping[Any, Any]) -> dict[Any, Any]:
+        """Those of the rows `after`, which may be `ABSENT`, whose change can change the answer."""
+        old = self.asked_values({key: before.get(key, ABSENT) for key in after})
+        new = self.asked_values(after)
+        return {key: after[key] for key in old | new if old.get(key) != new.get(key)}
+
+    def asked_values(self, rows: Mapping[Any, Any]) -> dict[Any, list[Any]]:
+        """For each row that may match, what it has in the fields that the query names."""
+        fields = [name for name, _ in (*self.where, *self.order)]
+        # A Source has its own order for text, so a Range rules no row out.
+        loose = Query(tuple(each for each in self.where if type(each[1]) is not Range))
+        found = loose.matching(pair for pair in rows.items() if pair[1] is not ABSENT)
+        return {key: [field_of(row, name) for name in fields] for key, row in found}
 
     def first_keys(self, rows: list[Pair], collate: Collate | None = None) -> list[Any]:
         """The keys of `rows` in order, up to the limit."""
@@ -114,9 +129,11 @@ def field_of(row: Any, field: str) -> Any:
 
 
 def _values(rows: list[Pair], field: str) -> list[Any]:
-    shapes = [shape_of(cls) for cls in {type(row) for _, row in rows}]
+    records = list(map(itemgetter(1), rows))
+    shapes = [shape_of(cls) for cls in set(map(type, records))]
     if all(field in shape.fields and shape.kind == "record" for shape in shapes):  # most are
-        return [plain(getattr(row, field, None)) for _, row in rows]
+        values = list(map(getattr, records, repeat(field), repeat(None)))
+        return values if _ALREADY_PLAIN.issuperset(map(type, values)) else list(map(plain, values))
     if not any(shape.kind == "mapping" or field in shape.fields for shape in shapes):
         raise no_such_field(shapes[0].cls, field)
     return [field_of(row, field) for _, row in rows]
@@ -131,6 +148,12 @@ def _ranked(values: list[Any], name: str | int, collate: Collate) -> list[Any]:
     texts = {value for value in values if isinstance(value, str)}
     ranks = collate(name, texts) if texts else {}
     return [ranks[value] if isinstance(value, str) else value for value in values]
+
+
+def _tested(values: list[Any], wanted: Any, field: str) -> Iterable[bool]:
+    if type(wanted) in (str, int):  # by far the most usual, and Python's own equality is right
+        return map(eq, values, repeat(wanted))
+    return map(_test(wanted, field), values)
 
 
 def _test(wanted: Any, field: str) -> Callable[[Any], bool]:

@@ -136,20 +136,14 @@ class Table(MutableMapping[K, V]):
 
     def _matching(self, pages: Pages, query: Query) -> list[Pair]:
         own, removed, rows = self._own, self._removed, candidates(pages, query)
-        if own or removed:
-            rows = [
-                *(row for row in rows if row[0] not in own and row[0] not in removed),
-                *own.items(),
-            ]
-        return query.matching(rows)
+        if not (own or removed):
+            return query.matching(rows)
+        shared = [row for row in rows if row[0] not in own and row[0] not in removed]
+        return query.matching([*shared, *own.items()])
 
     def _written(self, pages: SourcePages) -> dict[K, Any]:
-        """Each row that is no longer the Source's, or `ABSENT`."""
-        from sergent.scene.equality import same  # which is built on this module
-
-        changed = {k: row for k, was, row in pages.beside(self._own) if not same(was, row)}
-        removed = {key: ABSENT for key in self._removed if key not in self._own}
-        return {**pages.written, **removed, **changed}
+        """Each row that may no longer be the Source's, or `ABSENT`."""
+        return {**pages.written, **dict.fromkeys(self._removed, ABSENT), **self._own}
 
     def __eq__(self, other: object) -> bool:
         # A foreign row's __eq__ is given copies, like any other code of the user's.
@@ -203,7 +197,7 @@ class Table(MutableMapping[K, V]):
         if isinstance(self._shared, SourcePages):
             self._removed = dict.fromkeys(self._shared)
         else:
-            self._shared, self._removed = NO_PAGES, {}
+            self._shared, self._removed = self._shared.emptied(), {}
         self._own, self._added, self._backwards = {}, {}, None
 
     def popitem(self) -> tuple[K, V]:
@@ -347,7 +341,14 @@ def next_integer_key(table: Table[Any, Any], above: int) -> int:
     """A key that no row has or had, and that is larger than `above` unless a sequence gives it."""
     pages = table._shared
     written = pages.written if isinstance(pages, SourcePages) else (pages.largest,)
-    above = max([above, *(key for key in (*written, *table._own) if type(key) is int)])
+    sample = (
+        *islice(written, 1),
+        *islice(table._added, 1),
+        *(some_keys(table, 1) if type(pages) is Pages else ()),
+    )
+    if any(type(key) is not int for key in sample):
+        raise TypeError("new_key gives an int, and this Table has other keys. Use new_id.")
+    above = max([above, *written, *table._added])
     return pages.cache.new_key(above) if isinstance(pages, SourcePages) else above + 1
 
 

@@ -147,6 +147,28 @@ async def test_new_keys_follow_the_largest_of_their_own_table_in_a_plan_and_in_s
         assert tx.scene == at_once and list(at_once.notes) == [1, 2]
 
 
+def test_a_cleared_table_gives_no_key_again():
+    board = sg.SharedSceneAuthority(Board(cards={5: Card()}))
+    with board.edit() as draft:
+        draft.scene.cards.clear()
+    assert list(sg.apply_blocking(KIT, board, [Add()]).unwrap().cards) == [6]
+
+
+def test_a_table_with_other_keys_gets_no_integer():
+    class Named(BaseModel):
+        cards: sg.Table[str, Card]
+
+    class AddNamed(sg.Operation[Named]):
+        """Add a card."""
+
+        def apply(self, scene, context):
+            scene.cards[context.new_key(scene.cards)] = Card()
+
+    kit = sg.configure_toolkit(Named, operations=[AddNamed])
+    error = sg.apply_blocking(kit, Named(cards={"a": Card()}), [AddNamed()]).error
+    assert "Use new_id" in error.message
+
+
 @pytest.mark.anyio
 async def test_a_key_that_another_takes_first_conflicts_and_overwrites_nothing():
     board = sg.SharedSceneAuthority(Board(), policy="rebase")

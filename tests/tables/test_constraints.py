@@ -253,3 +253,41 @@ def test_a_sequence_that_is_behind_overwrites_nothing(postgres_app, postgres_sto
     postgres_app.run("ALTER TABLE invoice ALTER id RESTART")
     result = sg.apply_blocking(KIT, open_shop(postgres_store), [Bill(customer=3, cents=1)])
     assert result.error.kind == "scene_mismatch" and "setval" in result.error.message
+
+
+class Nothing(BaseModel):
+    pass
+
+
+def test_nothing_cascades_by_the_parents_collation(sqlite_app, sqlite_store):
+    sqlite_app.run("""CREATE TABLE tag (id text COLLATE NOCASE PRIMARY KEY);
+        CREATE TABLE post (id {key}, tag text REFERENCES tag ON DELETE CASCADE);
+        INSERT INTO tag VALUES ('news'); INSERT INTO post (tag) VALUES ('NEWS')""")
+    with pytest.raises(sg.Reject, match="Rows of post, outside this Scene"):
+        delete(open_table(sqlite_store, "tag", Nothing, str), "rows", "news")
+
+
+def test_nothing_cascades_from_a_partition(postgres_app, postgres_store):
+    postgres_app.run("""CREATE TABLE event (id integer PRIMARY KEY) PARTITION BY RANGE (id);
+        CREATE TABLE early PARTITION OF event FOR VALUES FROM (0) TO (10);
+        CREATE TABLE note (id {key}, event integer REFERENCES early ON DELETE CASCADE);
+        INSERT INTO event VALUES (1); INSERT INTO note (event) VALUES (1)""")
+    with pytest.raises(sg.Reject, match="Rows of note, outside this Scene"):
+        delete(open_table(postgres_store, "event", Nothing), "rows", 1)
+
+
+@pytest.mark.parametrize("order", [(1, 2), (2, 1)])
+def test_writes_go_in_an_order_that_a_partial_unique_index_allows(app, store, order):
+    class Address(BaseModel):
+        is_main: bool
+
+    app.run("""CREATE TABLE address (id {key}, owner integer DEFAULT 1, is_main boolean);
+        CREATE UNIQUE INDEX one_main ON address (owner) WHERE is_main;
+        INSERT INTO address (is_main) VALUES (true), (false), (false)""")
+    addresses = open_table(store, "address", Address)
+    with addresses.edit() as draft:
+        for key in order:
+            draft.scene.rows[key].is_main = key == 2
+    with pytest.raises(sg.Reject, match="unique"), addresses.edit() as draft:
+        draft.scene.rows[1].is_main = draft.scene.rows[3].is_main = True
+    assert app.value("SELECT id FROM address WHERE is_main") == 2

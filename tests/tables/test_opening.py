@@ -231,3 +231,16 @@ def test_reflect_makes_classes_and_lists_what_it_skipped(app, store):
     assert sorted(SqlTables.reflect(store).row_types) == ["customer", "invoice", "odd__s_one"]
     assert list(SqlTables.reflect(store, only=["invoice"]).row_types) == ["invoice"]
     assert "is a view" in failure_of(lambda: SqlTables.reflect(store, only=["towns"])).message
+
+
+def test_a_table_on_the_search_path_may_be_named_with_its_schema(postgres_app, postgres_store):
+    postgres_app.run(SCHEMA)
+    name = f"{postgres_app.value('SELECT current_schema()')}.customer"
+    customers = open_table(postgres_store, name, Customer).read().scene.rows
+    assert customers[1].name == "Ann"
+
+
+def test_a_table_that_others_inherit_from_is_refused(postgres_app, postgres_store):
+    postgres_app.run(SCHEMA + "CREATE TABLE regular (discount integer) INHERITS (customer)")
+    with pytest.raises(sg.Failure, match="a table that others inherit from"):
+        open_shop(postgres_store).read()

@@ -1,5 +1,7 @@
 """How much is read, and in what order it comes."""
 
+from uuid import UUID
+
 import pytest
 from pydantic import BaseModel
 
@@ -94,8 +96,46 @@ def test_many_rows_are_written_counted_and_taken_back_in_one_commit(crowded, app
     assert app.value("SELECT count(*) FROM customer") == 10_001
 
 
+def test_a_query_leaves_out_only_the_written_rows_that_could_change_its_answer(crowded, statements):
+    customers = crowded.read().scene.customers
+    for key, row in customers.find({"city": "Rome"}, limit=500).items():
+        row.name = str(key)
+    customers[4].city = "Oslo"
+    assert list(customers.find({"city": "Oslo"})) == [1, 4]
+    assert customers.count({"city": "Rome"}) == 9_997
+    assert [{*values} for _, values in statements[-2:]] == [{"Oslo", 4}, {"Rome", 4}]
+
+
 class Word(BaseModel):
     text: str
+
+
+def plan_of(app, text, values):
+    app.run("SELECT 1", postgres="SET enable_seqscan = off")
+    found = app.connection.execute(f"EXPLAIN {'QUERY PLAN ' * app.is_sqlite}{text}", values)
+    return str(found.fetchall())
+
+
+def test_many_rows_with_composite_keys_are_reached_by_their_index(app, store, statements):
+    app.run("""CREATE TABLE word (a integer, b integer, text text, PRIMARY KEY (a, b));
+        WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 9000)
+        INSERT INTO word SELECT i, i, 'old' FROM n""")
+    words = open_table(store, "word", Word, tuple[int, int])
+    rows = words.read().scene.rows
+    rows.clear()
+    assert rows.count({"text": "old"}) == 0
+    with words.edit() as draft:
+        draft.scene.rows[1, 1].text = draft.scene.rows[2, 2].text = "new"
+    plan = plan_of(app, *statements[-1])
+    assert ("SEARCH t USING INDEX" if app.is_sqlite else "Index Cond") in plan
+
+
+def test_a_uuid_that_is_declared_as_text_is_found_by_its_index(
+    postgres_app, postgres_store, statements
+):
+    postgres_app.run("CREATE TABLE word (id uuid PRIMARY KEY, text text)")
+    assert str(UUID(int=1)) not in open_table(postgres_store, "word", Word, str).read().scene.rows
+    assert "Index Cond" in plan_of(postgres_app, *statements[-1])
 
 
 def test_text_is_ordered_by_the_columns_collation_and_found_exactly(app, store, statements):
@@ -106,10 +146,7 @@ def test_text_is_ordered_by_the_columns_collation_and_found_exactly(app, store, 
     app.run("INSERT INTO word (text) VALUES ('a'), ('C'), ('e')")
     words = open_table(store, "word", Word).read().scene.rows
     assert list(words.find(order_by="text", limit=2)) == [1, 2]
-    text, values = statements[-1]
-    app.run("SELECT 1", postgres="SET enable_seqscan = off")
-    plan = app.connection.execute(f"EXPLAIN {'QUERY PLAN ' * app.is_sqlite}{text}", values)
-    assert "by_text" in str(plan.fetchall())
+    assert "by_text" in plan_of(app, *statements[-1])
     words[8], words[9] = Word(text="D"), Word(text="b")
     assert "".join(row.text for row in words.find(order_by="text").values()) == "abCDe"
     assert list(words.find({"text": sg.Range(min="b", max="Dz")})) == [2, 8, 9]

@@ -96,6 +96,16 @@ def test_a_foreign_key_is_kept_in_the_scope_although_its_table_is_not_in_the_sce
         put(notes, "rows", 9, Note(folder=2))
 
 
+def test_a_foreign_key_that_was_added_after_the_opening_is_kept_in_the_scope(
+    postgres_app, postgres_store
+):
+    postgres_app.run(SCHEMA + "ALTER TABLE note DROP CONSTRAINT note_folder_fkey")
+    set_fields(desk := open_desk(postgres_store), "note", 1, colour=1)
+    postgres_app.run("ALTER TABLE note ADD FOREIGN KEY (folder) REFERENCES folder")
+    with pytest.raises(sg.Reject, match="foreign key"):
+        set_fields(desk, "note", 1, folder=2)
+
+
 def test_a_delete_cascades_to_no_other_scope(desk, app):
     app.run("UPDATE note SET folder = 1")
     with pytest.raises(sg.Reject, match="refer to folder/1"), desk.edit() as draft:

@@ -1,3 +1,4 @@
+from datetime import timedelta
 from decimal import Decimal
 
 import pytest
@@ -18,6 +19,7 @@ from tests.tables.shop import (
     delete,
     open_shop,
     open_table,
+    put,
     set_fields,
 )
 
@@ -135,3 +137,49 @@ def test_the_logs_format_is_pinned_and_a_newer_one_is_refused(shop, app):
     app.run("""UPDATE sergent_commits SET changes = '{"format":2}'""")
     with pytest.raises(sg.Failure, match="Upgrade Sergent"):
         shop.undo(1)
+
+
+def test_undo_conflicts_over_a_json_key_that_the_class_does_not_read(app, store):
+    class Settings(BaseModel):
+        theme: str
+
+    class User(BaseModel):
+        settings: Settings
+
+    app.run("""CREATE TABLE users (id {key}, settings json);
+        INSERT INTO users (settings) VALUES ('{"theme": "dark"}')""")
+    users = open_table(store, "users", User)
+    set_fields(users, "rows", 1, settings=Settings(theme="light"))
+    app.run("""UPDATE users SET settings = '{"theme": "light", "font": 12}'""")
+    with pytest.raises(sg.Conflict):
+        users.undo(1)
+    assert "font" in app.value("SELECT CAST(settings AS text) FROM users")
+
+
+def test_undoing_an_insert_logs_a_column_that_was_added_since(shop, app):
+    put(shop, "customers", 9, Customer(name="Di"))
+    app.run("ALTER TABLE customer ADD phone text; UPDATE customer SET phone = '555' WHERE id = 9")
+    shop.undo(shop.undo(1))
+    assert app.value("SELECT phone FROM customer WHERE id = 9") == "555"
+
+
+def test_a_deleted_row_is_not_put_back_without_a_column_that_was_renamed(shop, app):
+    delete(shop, "customers", 3)
+    app.run("ALTER TABLE customer RENAME password TO secret")
+    with pytest.raises(sg.Reject, match="no longer has the column password"):
+        shop.undo(1)
+    assert not app.rows("SELECT * FROM customer WHERE id = 3")
+
+
+def test_undo_puts_a_month_back_as_a_month(postgres_app, postgres_store):
+    class Plan(BaseModel):
+        term: timedelta
+
+    postgres_app.run("CREATE TABLE plan (id {key}, term interval)")
+    postgres_app.run("INSERT INTO plan (term) VALUES ('1 year 1 mon -2 days 25:00:00.5')")
+    plans = open_table(postgres_store, "plan", Plan)
+    assert plans.read().scene.rows[1].term == timedelta(days=388, hours=25, seconds=0.5)
+    plans.undo(set_fields(plans, "rows", 1, term=timedelta(days=1)))
+    plans.undo(delete(plans, "rows", 1))
+    stored = postgres_app.value("SELECT term::text FROM plan")
+    assert stored == "1 year 1 mon -2 days +25:00:00.5"

@@ -1,6 +1,7 @@
 """Each kind of column: what is written comes back, can be found, and survives an undo."""
 
 import enum
+import json
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from pathlib import PurePosixPath
@@ -9,7 +10,7 @@ from uuid import UUID
 
 import pytest
 import sqlalchemy as sa
-from pydantic import AwareDatetime, BaseModel, ConfigDict, HttpUrl, SecretStr, create_model
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, HttpUrl, SecretStr, create_model
 
 import sergent as sg
 from tests.tables.shop import delete, open_table, put, set_fields
@@ -44,6 +45,7 @@ KINDS = [
     ("text", "text", str, "'; DROP TABLE thing; -- %s ? :a \\ 💥"),
     ("char(5)", "char(5)", str, "ab"),
     ("text", "inet", str, "10.0.0.0/8"),
+    ("text", "inet", str, "10.0.0.1"),
     ("text", "short", str, "abc"),
     ("text", "mood", Mood, Mood.SAD),
     ("text", "mood", Literal["glad", "sad"], "glad"),
@@ -66,6 +68,7 @@ KINDS = [
     ("json", "jsonb", Any, 5),
     ("json", "text[]", list[str | None], ['a "b" \\', None, "NULL", "{}"]),
     ("json", "integer[]", list[list[int]], [[1, 2], [3, 4]]),
+    ("json", "numeric[]", list[Decimal], [Decimal("1234567890123456789.0123")]),
     ("json", "mood[]", list[Mood], [Mood.GLAD]),
     ("", None, Any, b"any"),
 ]
@@ -206,6 +209,57 @@ def test_a_write_drops_no_key_of_a_json_column(app, store):
     with open_table(store, "thing", create_model("Thing", it=(list[Open], ...))).edit() as draft:
         draft.scene.rows[1].it[0].street = "B"
     assert '"floor":2' in app.value("SELECT CAST(it AS text) FROM thing")
+
+
+def test_a_write_leaves_the_rest_of_a_json_column_as_it_is_stored(app, store):
+    class Entry(BaseModel):
+        at: datetime
+        price: float
+        seen: bool = False
+
+    stored = '{"at": "2030-01-02 12:00:00+00:00", "price": 1.10000000000000000001}'
+    things, _ = thing(app, store, "json", list[Entry])
+    app.run(f"INSERT INTO thing (it) VALUES ('[{stored}, {stored}]')")
+    with things.edit() as draft:
+        draft.scene.rows[1].it[1].seen = True
+    now = json.loads(app.value("SELECT CAST(it AS text) FROM thing"), parse_float=Decimal)
+    entry = json.loads(stored, parse_float=Decimal)
+    assert now == [entry, {**entry, "seen": True}]
+
+
+@pytest.mark.parametrize("spell", [str, lambda id: id.hex, lambda id: str(id).upper()])
+def test_sqlite_finds_and_writes_a_uuid_as_its_column_spells_it(sqlite_app, sqlite_store, spell):
+    other = UUID(int=ID.int + 1)
+    sqlite_app.run(f"CREATE TABLE it (id text PRIMARY KEY); INSERT INTO it VALUES ('{spell(ID)}')")
+    things = open_table(sqlite_store, "it", Nothing, UUID)
+    assert ID in things.read().scene.rows
+    put(things, "rows", other, Nothing())
+    assert sqlite_app.rows("SELECT id FROM it ORDER BY id") == [(spell(ID),), (spell(other),)]
+
+
+def test_uuid_keys_that_are_spelt_in_several_ways_are_refused(sqlite_app, sqlite_store):
+    sqlite_app.run(
+        f"CREATE TABLE it (id text PRIMARY KEY); INSERT INTO it VALUES ('{ID}'), ('{ID.hex}')"
+    )
+    with pytest.raises(sg.Failure, match="Declare the key as str"):
+        open_table(sqlite_store, "it", Nothing, UUID).read().scene.rows.find()
+
+
+@pytest.mark.parametrize(("column", "annotation"), [("date", date), ("timestamptz", datetime)])
+def test_a_time_that_python_lacks_is_a_mismatch(postgres_app, postgres_store, column, annotation):
+    things, _ = thing(postgres_app, postgres_store, column, annotation)
+    postgres_app.run("INSERT INTO thing (it) VALUES ('infinity')")
+    with pytest.raises(sg.Failure, match="no form in Python") as failure:
+        things.read().scene.rows[1]
+    assert failure.value.kind == "scene_mismatch"
+
+
+def test_a_row_is_read_as_its_class_is_configured(app, store):
+    class Person(BaseModel, use_enum_values=True):
+        feeling: Mood = Field(validation_alias="mood")
+
+    app.run("CREATE TABLE person (id {key}, mood text); INSERT INTO person (mood) VALUES ('sad')")
+    assert open_table(store, "person", Person).read().scene.rows[1] == Person(mood=Mood.SAD)
 
 
 @pytest.mark.parametrize("key", ["1", 1.5, 2**40, 2**70, None, (1,), b"1", float("nan")], ids=repr)

@@ -12,8 +12,8 @@ from sergent.stores.database.database import Database
 from sergent.stores.database.prepared import execute
 from sergent.stores.tables.binding import bind, mismatch, tables_now
 from sergent.stores.tables.bound_table import BoundTable, Image
-from sergent.stores.tables.conditions import add_functions
 from sergent.stores.tables.declaration import Declaration
+from sergent.stores.tables.fields.sqlite_functions import add_functions
 from sergent.stores.tables.sql import Cursor, Migrated
 from sergent.waiting import on_event_loop
 
@@ -63,12 +63,16 @@ class Access:
             return commit.tables
         return self._tables or self.reopen()
 
-    def reopen(self) -> Tables:
-        """Look at the tables again. It gives the same object if they are as they were."""
+    def reopen(self, *, afresh: bool = False) -> Tables:
+        """Look at the tables again. Unless `afresh`, unchanged ones are the same object."""
 
         def look(cursor: Cursor) -> Tables:
             infos, known = tables_now(cursor, self.declaration), self._tables
-            if known and infos == {field: table.info for field, table in known.items()}:
+            if (
+                known
+                and not afresh
+                and infos == {field: table.info for field, table in known.items()}
+            ):
                 return known
             return bind(infos, self.declaration, cursor)
 
@@ -90,13 +94,13 @@ class Access:
 
     def across_migrations(self, attempt: Callable[[Tables], T]) -> T:
         """If the tables have changed, and the classes still fit them, `attempt` is made again."""
-        tables, left = self.tables(), _MOST_REOPENINGS
+        tables, failures = self.tables(), 0
         while True:
             try:
                 return attempt(tables)
             except Migrated as migrated:
-                tried, tables, left = tables, self.reopen(), left - 1
-                if not left or (tables is tried and not migrated.is_passing):
+                tables, failures = self.reopen(afresh=True), failures + 1
+                if failures > (_MOST_REOPENINGS if migrated.is_passing else 1):
                     raise mismatch(f"The classes do not fit the database. {migrated}") from None
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any, NamedTuple, get_args
 
 import sqlalchemy as sa
@@ -12,11 +13,12 @@ from sergent.scene.shapes import shape_of
 from sergent.stores.tables import postgres_catalog, sqlite_catalog
 from sergent.stores.tables.bound_table import BoundTable
 from sergent.stores.tables.catalog import Listing, TableInfo, bare, matching_name
-from sergent.stores.tables.conditions import equals
 from sergent.stores.tables.declaration import Declaration, DeclaredTable
-from sergent.stores.tables.kinds import bare_type
+from sergent.stores.tables.fields.base import BoundField, Unfit
+from sergent.stores.tables.fields.choosing import bound_field
+from sergent.stores.tables.fields.documents import DocumentField
+from sergent.stores.tables.fields.kinds import bare_type
 from sergent.stores.tables.sql import Cursor, Dialect, all_of
-from sergent.stores.tables.values import BoundField, Unfit
 
 _OWN_TABLES = re.compile(r"(?i)(.*\.)?sergent_")
 
@@ -54,7 +56,7 @@ class Catalog(NamedTuple):
         return found
 
     def _real_name(self, wanted: str) -> str:
-        name = matching_name(wanted, self.listing.handles)
+        name = matching_name(self.listing.short_names.get(wanted, wanted), self.listing.handles)
         if name is None or _OWN_TABLES.match(name):
             known = ", ".join(self.names()[:50]) or "none"
             raise mismatch(f"There is no table {wanted!r}. The database has: {known}")
@@ -75,6 +77,12 @@ def tables_now(cursor: Cursor, declaration: Declaration) -> dict[str, TableInfo]
     """By the Scene's field."""
     found = Catalog.read(cursor).describe(table.name for table in declaration.tables)
     return {table.field: found[table.name] for table in declaration.tables}
+
+
+def has_other_foreign_keys(cursor: Cursor, table: BoundTable) -> bool:
+    """A quick look, which sees whether one has been added or dropped since the opening."""
+    count = _reader(table.dialect).foreign_key_count(cursor, table.info)
+    return bool(count != len(table.info.outgoing))
 
 
 def bind(
@@ -114,7 +122,7 @@ class _Binder:
             key=key,
             has_tuple_key=has_tuple_key,
             scope=in_scope,
-            in_scope=all_of(equals(field, value) for field, value in scope),
+            in_scope=all_of(field.equals(value) for field, value in scope),
             selected=list(selected),
             select=f"SELECT {', '.join(selected.values())} FROM {info.sql} t",
             hidden=[
@@ -137,7 +145,8 @@ class _Binder:
             if field.private:
                 continue
             place = f"{cls.__name__}.{name}"
-            spellings = filter(None, (self._table.columns.get(name), field.alias, name))
+            aliases = (field.alias, *(str(path[0]) for path in field.read_from))
+            spellings = filter(None, (self._table.columns.get(name), *aliases, name))
             column = next(filter(None, (matching_name(s, info.columns) for s in spellings)), None)
             if column is None:
                 known = ", ".join(info.columns)
@@ -150,14 +159,24 @@ class _Binder:
         return fields
 
     def _bound(self, place: str, name: str, annotation: Any, column: str) -> BoundField:
+        as_values = hints.config_of(self._table.row_class).get("use_enum_values", False)
         try:
-            field = BoundField(name, annotation, self._info.columns[column], self._dialect)
-            if self._dialect.is_sqlite and field.kind in ("datetime", "time", "text"):
-                first = self._cursor.rows(f"SELECT {field.sql} FROM {self._info.sql} t LIMIT 20")
-                field.follow(next((raw for (raw,) in first if raw is not None), None))
+            field = bound_field(
+                name,
+                annotation,
+                self._info.columns[column],
+                self._dialect,
+                holds_enum_values=as_values,
+            )
+            if self._dialect.is_sqlite:
+                field.follow(partial(self._example_of, field))
         except Unfit as unfit:
             raise mismatch(f"{place} {unfit}") from None
         return field
+
+    def _example_of(self, field: BoundField) -> Any:
+        first = self._cursor.rows(f"SELECT {field.sql} FROM {self._info.sql} t LIMIT 20")
+        return next((raw for (raw,) in first if raw is not None), None)
 
     def _key(self, scope: Mapping[str, Any]) -> tuple[list[BoundField], bool]:
         """A key may leave out the columns that the scope fixes."""
@@ -173,7 +192,7 @@ class _Binder:
                 f"{self._info.name}, as a tuple if that has several columns"
             )
         key = [self._bound(place, c, part, c) for part, c in zip(parts, columns, strict=True)]
-        if any(part.kind == "json" for part in key):
+        if any(isinstance(part, DocumentField) for part in key):
             raise mismatch(f"{place} must be made of plain values, such as numbers and text")
         return key, is_tuple
 

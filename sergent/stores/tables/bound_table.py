@@ -1,6 +1,6 @@
 """A row class with the table that holds it: rows from what is selected, and what to write."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,9 +11,8 @@ from sergent.scene.paths import ABSENT, describe
 from sergent.scene.query import no_such_field
 from sergent.scene.shapes import shape_of
 from sergent.stores.tables.catalog import Column, TableInfo
-from sergent.stores.tables.conditions import Incomparable, compared, equals, parameter
+from sergent.stores.tables.fields.base import BoundField, Incomparable, Unfit, comparable
 from sergent.stores.tables.sql import NOTHING, Dialect, Migrated, Sql, all_of
-from sergent.stores.tables.values import BoundField, Unfit
 
 Image = Mapping[str, Any]
 """A row as the driver gives it, by column."""
@@ -49,7 +48,8 @@ class BoundTable:
         parts = self._parts_of(key)
         if parts is None:
             return NOTHING
-        return all_of([*map(equals, self.key, parts), self.in_scope])
+        pairs = zip(self.key, parts, strict=True)
+        return all_of([*(field.equals(part) for field, part in pairs), self.in_scope])
 
     def with_keys(self, keys: Collection[Any]) -> Sql:
         if len(keys) == 1:
@@ -57,15 +57,16 @@ class BoundTable:
         rows = []
         for parts in filter(None, map(self._parts_of, keys)):
             with suppress(Incomparable):
-                rows.append([*map(parameter, self.key, parts)])
+                pairs = zip(self.key, map(comparable, parts), strict=True)
+                rows.append([field.parameter(part) for field, part in pairs])
         if not rows:
             return NOTHING
-        columns, marks = (
-            ", ".join(map(compared, self.key)),
-            ", ".join([self.dialect.mark] * len(self.key)),
-        )
-        listed = ", ".join([f"({marks})"] * len(rows))
-        listed = f"VALUES {listed}" if self.dialect.is_sqlite and len(self.key) > 1 else listed
+        columns = ", ".join(field.compared for field in self.key)
+        if len(self.key) == 1:
+            listed = ", ".join([self.dialect.mark] * len(rows))
+        else:  # as a plain list, SQLite would scan the table and PostgreSQL would nest each row
+            row = ", ".join(self.dialect.typed_mark(field.column) for field in self.key)
+            listed = f"SELECT * FROM (VALUES {', '.join([f'({row})'] * len(rows))}) v"
         among = Sql(f"({columns}) IN ({listed})", [value for row in rows for value in row])
         return all_of([among, self.in_scope])
 
@@ -79,11 +80,11 @@ class BoundTable:
         return dict(zip(self.selected, values, strict=True))
 
     def key_of(self, image: Image) -> Any:
-        parts = tuple(self._read(part, image, ()) for part in self.key)
+        parts = tuple(self._read(part, part.read_key, image, ()) for part in self.key)
         return parts if self.has_tuple_key else parts[0]
 
     def row_of(self, image: Image, key: Any) -> Any:
-        return self._row({n: self._read(f, image, (key,)) for n, f in self.fields.items()})
+        return self._row({n: self._read(f, f.read, image, (key,)) for n, f in self.fields.items()})
 
     def past_row_of(self, image: Image) -> Any:
         """From the log, where the class or the columns may have been others. It never fails."""
@@ -104,9 +105,11 @@ class BoundTable:
             parts = {name: parts[name] for name in shape.fields if name in parts}
         return shape.create(parts, {})
 
-    def _read(self, field: BoundField, image: Image, key: tuple[Any, ...]) -> Any:
+    def _read(
+        self, field: BoundField, read: Callable[[Any], Any], image: Image, key: tuple[Any, ...]
+    ) -> Any:
         try:
-            return field.read(image[field.column.name])
+            return read(image[field.column.name])
         except Unfit as unfit:
             place = describe((self.field, *key))
             raise Migrated(f"In {place}, the column {field.column.name} {unfit}") from None

@@ -50,6 +50,8 @@ class TableInfo(NamedTuple):
     columns: Mapping[str, Column]
     key: tuple[str, ...]
     uniques: tuple[tuple[str, ...], ...]
+    has_other_uniques: bool
+    """Whether a unique index is partial or has an expression, so that only the database knows."""
     outgoing: tuple[ForeignKey, ...]
     incoming: tuple[ForeignKey, ...]
     may_lock: bool = False
@@ -70,6 +72,8 @@ class Listing(NamedTuple):
     """By name: why it can be no Table, such as "a view"."""
     elsewhere: Collection[str] = ()
     """The names that had to be given a schema."""
+    short_names: Mapping[str, str] = {}
+    """The others, by the name that they would have with their schema."""
 
 
 def matching_name(wanted: str, names: Iterable[str]) -> str | None:

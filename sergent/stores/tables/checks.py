@@ -12,8 +12,8 @@ from sergent.stores.tables.access import Access, Tables
 from sergent.stores.tables.bound_table import BoundTable
 from sergent.stores.tables.catalog import ForeignKey
 from sergent.stores.tables.fetch import batches
-from sergent.stores.tables.sql import EVERYTHING, Cursor, Sql, negated
-from sergent.stores.tables.values import Unfit
+from sergent.stores.tables.fields.base import Unfit
+from sergent.stores.tables.sql import EVERYTHING, Cursor, Sql, joined, negated
 
 
 def problem_with(access: Access, field: str, rows: Sequence[Touched], scene: Any) -> str | None:
@@ -81,16 +81,13 @@ def _is_referred_to(
     cursor: Cursor, parent: BoundTable, foreign: ForeignKey, stays: Sql, keys: Sequence[Any]
 ) -> bool:
     """Rows of every scope count, since a cascade would reach them."""
-    ours, theirs = (
-        ", ".join(f"t.{parent.dialect.quoted(name)}" for name in names)
-        for names in (foreign.columns, foreign.referred)
-    )
-    chosen = parent.with_keys(keys)
+    quoted, chosen = parent.dialect.quoted, parent.with_keys(keys)
+    referred = ", ".join(f"t.{quoted(name)}" for name in foreign.referred)
     return bool(
         cursor.rows(
-            f"SELECT 1 FROM {foreign.child} t WHERE ({ours}) IN "
-            f"(SELECT {theirs} FROM {foreign.parent} t WHERE {chosen.text}) "
-            f"AND {stays.text} LIMIT 1",
+            f"SELECT 1 FROM (SELECT {referred} FROM {foreign.parent} t WHERE {chosen.text}) p "
+            f"JOIN {foreign.child} t ON {joined(foreign, parent.dialect)} "
+            f"WHERE {stays.text} LIMIT 1",
             [*chosen.values, *stays.values],
         )
     )

@@ -9,7 +9,7 @@ from sergent.scene import hints
 from sergent.scene.shapes import REFUSED, shape_of
 from sergent.scene.table import Table
 from sergent.stores.tables.catalog import matching_name
-from sergent.stores.tables.kinds import bare_type, takes_none
+from sergent.stores.tables.fields.kinds import bare_type, takes_none
 
 
 class DeclaredTable(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from sergent.stores.tables.bound_table import BoundTable, Image
-from sergent.stores.tables.sql import Cursor, Sql
+from sergent.stores.tables.sql import Cursor, Migrated, Sql
 
 _KEYS_AT_ONCE = 500
 
@@ -13,7 +13,10 @@ def select(
     cursor: Cursor, table: BoundTable, where: Sql, tail: str = "", *, lock: bool = False
 ) -> dict[Any, Image]:
     run = cursor.locked_rows if lock else cursor.rows
-    images = map(table.image_of, run(f"{table.select} WHERE {where.text}{tail}", where.values))
+    try:
+        images = map(table.image_of, run(f"{table.select} WHERE {where.text}{tail}", where.values))
+    except Migrated as migrated:
+        raise Migrated(f"In {table.field}: {migrated}", is_passing=migrated.is_passing) from None
     return {table.key_of(image): image for image in images}
 
 

@@ -9,13 +9,14 @@ from typing import Any
 import sqlalchemy as sa
 
 from sergent.authority.ledger import Decide, Entry, Ledger
+from sergent.authority.rows import conflict_over, row_conflict
 from sergent.authority.snapshot import Version
 from sergent.authority.source import PastCommit, no_past
 from sergent.errors import Failure
 from sergent.scene.diff import exact_diff
 from sergent.scene.equality import same
 from sergent.scene.fetching import Fetched, reading
-from sergent.scene.paths import child
+from sergent.scene.paths import value_at
 from sergent.scene.source_scene import source_scene, with_rows
 from sergent.scene.steps import Step
 from sergent.stores.database.database import check_still_open
@@ -23,7 +24,7 @@ from sergent.stores.log.details import entry_of
 from sergent.stores.log.source_log import AlreadyCommitted, SourceLog, Written
 from sergent.stores.log.statements import Row
 from sergent.stores.tables.access import Access, OpenCommit, Tables
-from sergent.stores.tables.conditions import add_functions
+from sergent.stores.tables.fields.sqlite_functions import add_functions
 from sergent.stores.tables.images import (
     cannot_undo,
     dump_rows,
@@ -101,9 +102,20 @@ class TablesLedger:
             if not (found := located(row, commit.tables)):
                 raise cannot_undo(f"its rows of {row.table} are not in this Scene")
             table, place = found[0], (found[0].field, found[1])
-            child(child(head.value, table.field), place[1])  # fetches the row
-            after, before = undone_images(row, table, commit.images.get(place, {}))
+            now = value_at(head.value, place)  # which fetches its image too
+            current = commit.images.get(place, {})
+            after, before = undone_images(row, table, current)
             made[place], unmade[place] = past_row(table, after), past_row(table, before)
+            # What its class does not read, such as a key in a JSON column, must be unchanged too.
+            if (
+                after
+                and same(now, made[place])
+                and not all(same(after[c], v) for c, v in current.items())
+            ):
+                conflict = row_conflict(
+                    place, head.value, head.value, with_rows(head.value, unmade)
+                )
+                raise conflict_over([conflict], revision)
             commit.restored[place] = before or {}
         scene = self._scene(made)
         return scene, with_rows(scene, unmade)

@@ -1,7 +1,7 @@
 """Reading PostgreSQL's catalog."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from sergent.stores.tables.catalog import Column, Family, ForeignKey, Listing, TableInfo
@@ -27,7 +27,8 @@ _BITS = {"int2": 16, "int4": 32, "float4": 32}
 _UNUSABLE = {"v": "a view", "m": "a materialized view", "f": "a foreign table"}
 
 _LISTING = """SELECT c.oid::bigint, n.nspname::text, c.relname::text, c.relkind::text,
-        pg_table_is_visible(c.oid), c.relispartition
+        pg_table_is_visible(c.oid), c.relispartition,
+        c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid)
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f')
         AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'
@@ -35,13 +36,19 @@ _LISTING = """SELECT c.oid::bigint, n.nspname::text, c.relname::text, c.relkind:
 _TABLES = """SELECT c.oid::bigint, n.nspname::text, c.relname::text,
         has_any_column_privilege(c.oid, 'UPDATE'), c.relrowsecurity
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = ANY(%s::oid[])"""
-_FOREIGN_KEYS = """SELECT conname::text, conrelid::bigint, conkey, confrelid::bigint, confkey
-    FROM pg_constraint
+# A key that refers to a partition refers to rows of the whole table.
+_FOREIGN_KEYS = """SELECT conname::text, conrelid::bigint, conkey, confrelid::bigint, confkey,
+        whole::bigint
+    FROM pg_constraint, coalesce(pg_partition_root(confrelid)::oid, confrelid) whole
     WHERE contype = 'f' AND conparentid = 0
-        AND (conrelid = ANY(%s::oid[]) OR confrelid = ANY(%s::oid[]))
+        AND (conrelid = ANY(%s::oid[]) OR whole = ANY(%s::oid[]))
     ORDER BY conname, conrelid"""
-_UNIQUES = """SELECT indrelid::bigint, indisprimary, (indkey::int2[])[0:indnkeyatts - 1]
-    FROM pg_index WHERE indisunique AND indexprs IS NULL AND indrelid = ANY(%s::oid[])
+_FOREIGN_KEY_COUNT = """SELECT count(*) FROM pg_constraint
+    WHERE conrelid = %s::regclass AND contype = 'f' AND conparentid = 0"""
+_UNIQUES = """SELECT indrelid::bigint, indisprimary,
+        CASE WHEN indexprs IS NULL AND indpred IS NULL AND indisunique
+            THEN (indkey::int2[])[0:indnkeyatts - 1] END
+    FROM pg_index WHERE (indisunique OR indisexclusion) AND indrelid = ANY(%s::oid[])
     ORDER BY indexrelid"""
 # A domain counts as the type that it is over.
 _COLUMNS = """SELECT a.attrelid::bigint, a.attnum, a.attname::text,
@@ -62,36 +69,45 @@ _COLUMNS = """SELECT a.attrelid::bigint, a.attnum, a.attname::text,
 
 
 def listing(cursor: Cursor) -> Listing:
-    handles, unusable, elsewhere = {}, {}, set()
-    for oid, schema, name, kind, is_visible, is_partition in cursor.rows(_LISTING):
-        if not is_visible:
+    handles, unusable, elsewhere, short_names = {}, {}, set(), {}
+    for oid, schema, name, kind, is_visible, is_partition, has_heirs in cursor.rows(_LISTING):
+        if is_visible:
+            short_names[f"{schema}.{name}"] = name
+        else:
             elsewhere.add(name := f"{schema}.{name}")
         handles[name] = oid
         if is_partition or kind in _UNUSABLE:
             unusable[name] = _UNUSABLE.get(kind, "a partition of another table")
-    return Listing(handles, unusable, elsewhere)
+        elif has_heirs:  # its rows may be theirs, with columns that no undo would bring back
+            unusable[name] = "a table that others inherit from"
+    return Listing(handles, unusable, elsewhere, short_names)
 
 
 def describe(cursor: Cursor, known: Listing, names: Iterable[str]) -> dict[str, TableInfo]:
     wanted = {name: known.handles[name] for name in names}
     oids = list(wanted.values())
     references = cursor.rows(_FOREIGN_KEYS, [oids, oids])
-    related = [*oids, *(oid for row in references for oid in (row[1], row[3]))]
+    related = [*oids, *(oid for row in references for oid in (row[1], row[3], row[5]))]
     tables = {row[0]: row for row in cursor.rows(_TABLES, [related])}
     sql = {oid: f"{_quoted(row[1])}.{_quoted(row[2])}" for oid, row in tables.items()}
     columns: dict[object, dict[int, Column]] = defaultdict(dict)
     for oid, number, *facts in cursor.rows(_COLUMNS, [related]):
-        columns[oid][number] = _column(*facts)
+        columns[oid][number] = _column(facts)
 
     def named(oid: object, numbers: Iterable[int]) -> tuple[str, ...]:
         return tuple(columns[oid][number].name for number in numbers)
 
     keys = [
         ForeignKey(
-            *(name, sql[child], tables[child][2], named(child, own)),
-            *(sql[parent], named(parent, theirs), named(parent, columns[parent])),
+            name=name,
+            child=sql[child],
+            child_name=tables[child][2],
+            columns=named(child, own),
+            parent=sql[whole],
+            referred=named(parent, theirs),
+            parent_columns=named(parent, columns[parent]),
         )
-        for name, child, own, parent, theirs in references
+        for name, child, own, parent, theirs, whole in references
     ]
     uniques = cursor.rows(_UNIQUES, [oids])
     return {
@@ -100,7 +116,10 @@ def describe(cursor: Cursor, known: Listing, names: Iterable[str]) -> dict[str, 
             sql[oid],
             {column.name: column for column in columns[oid].values()},
             key=next((named(oid, n) for of, is_key, n in uniques if of == oid and is_key), ()),
-            uniques=tuple(named(oid, numbers) for of, _, numbers in uniques if of == oid),
+            uniques=tuple(
+                named(oid, numbers) for of, _, numbers in uniques if of == oid and numbers
+            ),
+            has_other_uniques=any(of == oid and not numbers for of, _, numbers in uniques),
             outgoing=tuple(key for key in keys if key.child == sql[oid]),
             incoming=tuple(key for key in keys if key.parent == sql[oid]),
             may_lock=tables[oid][3],
@@ -110,16 +129,26 @@ def describe(cursor: Cursor, known: Listing, names: Iterable[str]) -> dict[str, 
     }
 
 
-def _column(*facts: Any) -> Column:
-    name, declared, base, category, modifier, required, has_default, is_computed, *rest = facts
+def foreign_key_count(cursor: Cursor, table: TableInfo) -> int:
+    return int(cursor.rows(_FOREIGN_KEY_COUNT, [table.sql.replace("%%", "%")])[0][0])
+
+
+def _column(facts: Sequence[Any]) -> Column:
+    name, declared, base, category, modifier = facts[:5]
+    required, has_default, is_computed, labels, sequence = facts[5:]
     family = _NATIVE.get(base) or _BY_NAME.get(base) or _BY_CATEGORY.get(category, "other")
     column = Column(
-        *(name, declared, family, not required, has_default, is_computed),
+        name,
+        declared,
+        family,
+        nullable=not required,
+        has_default=has_default,
+        is_computed=is_computed,
         bits=_BITS.get(base, 64),
         has_zone=base == "timestamptz",
-        labels=tuple(rest[0]),
+        labels=tuple(labels),
         is_native=base in _NATIVE,
-        sequence=rest[1],
+        sequence=sequence,
     )
     # The modifier is what stands in brackets after the type, packed as each type sees fit.
     if modifier < 0:

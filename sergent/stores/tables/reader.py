@@ -10,8 +10,8 @@ from sergent.scene.query import Pair, Query
 from sergent.stores.tables.access import Access, Tables
 from sergent.stores.tables.bound_table import BoundTable, Image
 from sergent.stores.tables.checks import problem_with
-from sergent.stores.tables.conditions import compared, condition, ordering
 from sergent.stores.tables.fetch import images_by_key, select
+from sergent.stores.tables.fields.numbers import IntegerField
 from sergent.stores.tables.sql import NOTHING, Cursor, Sql, all_of, negated
 
 
@@ -37,8 +37,8 @@ class TableReader:
     def find(self, query: Query, skipped: Collection[Any]) -> list[Pair]:
         def fetch(cursor: Cursor, tables: Tables) -> list[Pair]:
             table = tables[self._field]
-            order = [ordering(table.named(name), descends=down) for name, down in query.order]
-            order += [ordering(part, descends=False) for part in table.key]
+            order = [table.named(name).ordering(descends=down) for name, down in query.order]
+            order += [part.ordering(descends=False) for part in table.key]
             tail = f" ORDER BY {', '.join(order)} LIMIT {query.limit}"
             return self._rows(
                 table, self._select(cursor, table, _where(table, query, skipped), tail)
@@ -60,15 +60,15 @@ class TableReader:
         def fetch(cursor: Cursor, tables: Tables) -> Mapping[str, int]:
             table, listed = tables[self._field], list(texts)
             field = table.key[name] if isinstance(name, int) else table.named(name)
+            if field.column.family == "uuid":  # which is in the order of its text
+                return {text: rank for rank, text in enumerate(sorted(listed))}
             storable = [text.encode(errors="replace").decode().replace("\0", "") for text in listed]
             if table.dialect.is_sqlite:
                 given = "SELECT value, key FROM json_each(?)"
             else:
                 given = "SELECT v, n - 1 FROM json_array_elements_text(%s) WITH ORDINALITY j(v, n)"
             # A union takes its collation from the column, of which no row is read.
-            column = (
-                f"SELECT {compared(field)} AS value, 0 AS n FROM {table.info.sql} t WHERE 1 = 0"
-            )
+            column = f"SELECT {field.compared} AS value, 0 AS n FROM {table.info.sql} t WHERE 1 = 0"
             ranks = cursor.rows(
                 f"SELECT n, dense_rank() OVER (ORDER BY value) FROM ({column} UNION ALL {given}) u",
                 [json.dumps(storable)],
@@ -81,7 +81,7 @@ class TableReader:
         def fetch(cursor: Cursor, tables: Tables) -> int:
             table = tables[self._field]
             info, [part, *_] = table.info, table.key
-            if table.has_tuple_key or part.kind != "int":
+            if table.has_tuple_key or type(part) is not IntegerField:
                 raise TypeError(f"new_key gives an int, and the key of {self._field} is none.")
             if part.column.sequence:
                 return int(cursor.rows("SELECT nextval(%s::oid)", [part.column.sequence])[0][0])
@@ -126,5 +126,5 @@ class TableReader:
 
 
 def _where(table: BoundTable, query: Query, skipped: Collection[Any]) -> Sql:
-    conditions = [condition(table.named(name), wanted) for name, wanted in query.where]
+    conditions = [table.named(name).condition(wanted) for name, wanted in query.where]
     return all_of([*conditions, table.in_scope, negated(table.with_keys(skipped))])

@@ -11,7 +11,7 @@ from sergent.scene.markers import Generated
 from sergent.scene.table import Table
 from sergent.stores.tables.binding import Catalog, mismatch
 from sergent.stores.tables.catalog import Column, TableInfo, bare, matching_name
-from sergent.stores.tables.kinds import natural_type
+from sergent.stores.tables.fields.kinds import natural_type
 from sergent.stores.tables.sql import Cursor
 
 

@@ -12,6 +12,7 @@ import sqlalchemy as sa
 
 from sergent.stores.database.engines import gist, sqlstate
 from sergent.stores.database.prepared import execute
+from sergent.stores.tables.catalog import Column, ForeignKey
 
 _SQLITE_ERROR = 1
 
@@ -46,13 +47,23 @@ class Dialect(NamedTuple):
         """Where a value goes in a statement."""
         return "?" if self.is_sqlite else "%s"
 
+    def typed_mark(self, column: Column) -> str:
+        """As `mark`, where no column says what the value is. A UUID is sent as text."""
+        return f"{self.mark}::uuid" if column.family == "uuid" else self.mark
+
     def quoted(self, name: str) -> str:
         text = name.replace('"', '""')
         return f'"{text}"' if self.is_sqlite else f'"{text}"'.replace("%", "%%")
 
 
+def joined(foreign: ForeignKey, dialect: Dialect) -> str:
+    """That the row `t` refers to the row `p`. SQLite compares by the left side's collation."""
+    pairs = zip(foreign.referred, foreign.columns, strict=True)
+    return " AND ".join(f"p.{dialect.quoted(a)} = t.{dialect.quoted(b)}" for a, b in pairs)
+
+
 class Migrated(Exception):
-    """A table is not as it was when it was opened, or may not be."""
+    """A table, or a value in it, is not as the classes expect. A migration may be the cause."""
 
     def __init__(self, problem: str, *, is_passing: bool = False) -> None:
         super().__init__(problem)
@@ -92,6 +103,8 @@ class Cursor:
             if state == "0A000":  # a prepared statement's columns have changed their type
                 self.connection.invalidate()
                 raise Migrated(gist(error), is_passing=True) from None
+            if isinstance(error, sa.exc.DataError) and text.startswith("SELECT") and not state:
+                raise Migrated(f"A value has no form in Python ({gist(error)})") from None
             is_unknown = getattr(error.orig, "sqlite_errorcode", None) == _SQLITE_ERROR
             if is_unknown or (state.startswith("42") and state != "42501"):
                 raise Migrated(gist(error)) from None

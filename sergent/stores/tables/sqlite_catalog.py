@@ -30,7 +30,8 @@ _FOREIGN_KEYS = """
     WHERE m.type = 'table' ORDER BY m.name, f.id, f.seq
 """
 _UNIQUES = """
-    SELECT l.name, i.name FROM pragma_index_list(?) l, pragma_index_info(l.name) i
+    SELECT l.name, i.name, l.partial OR i.name IS NULL
+    FROM pragma_index_list(?) l, pragma_index_info(l.name) i
     WHERE l."unique" ORDER BY l.name, i.seqno
 """
 
@@ -72,10 +73,7 @@ def describe(cursor: Cursor, known: Listing, names: Iterable[str]) -> dict[str, 
             name,
             _quoted(name),
             *columns_of(name),
-            uniques=tuple(
-                tuple(row[1] for row in group)
-                for _, group in groupby(cursor.rows(_UNIQUES, [name]), itemgetter(0))
-            ),
+            *_uniques(cursor, name),
             outgoing=tuple(key for key in keys if key.child == _quoted(name)),
             incoming=tuple(key for key in keys if key.parent == _quoted(name)),
             resolves_conflicts=bool(re.search(r"(?i)ON\s+CONFLICT", str(known.handles[name]))),
@@ -84,6 +82,19 @@ def describe(cursor: Cursor, known: Listing, names: Iterable[str]) -> dict[str, 
         )
         for name in wanted
     }
+
+
+def foreign_key_count(cursor: Cursor, table: TableInfo) -> int:
+    return int(
+        cursor.rows("SELECT count(DISTINCT id) FROM pragma_foreign_key_list(?)", [table.name])[0][0]
+    )
+
+
+def _uniques(cursor: Cursor, table: str) -> tuple[tuple[tuple[str, ...], ...], bool]:
+    """The columns of each plain unique index, and whether there are others."""
+    indexes = [list(rows) for _, rows in groupby(cursor.rows(_UNIQUES, [table]), itemgetter(0))]
+    plain = [rows for rows in indexes if not any(row[2] for row in rows)]
+    return tuple(tuple(row[1] for row in rows) for rows in plain), len(plain) < len(indexes)
 
 
 def _columns(cursor: Cursor, table: str) -> tuple[dict[str, Column], tuple[str, ...]]:

@@ -1,6 +1,5 @@
 """Writing a commit's rows, and seeing that the database has them as they were planned."""
 
-import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,16 +9,17 @@ from sergent.errors import Reject
 from sergent.scene.paths import ABSENT, child, describe
 from sergent.scene.steps import Step
 from sergent.stores.tables.access import OpenCommit
-from sergent.stores.tables.binding import tables_now
+from sergent.stores.tables.binding import has_other_foreign_keys, tables_now
 from sergent.stores.tables.bound_table import BoundTable, Image
 from sergent.stores.tables.catalog import ForeignKey, matching_name
 from sergent.stores.tables.declaration import Declaration
 from sergent.stores.tables.fetch import hidden_columns, images_by_key
-from sergent.stores.tables.images import LoggedRow
+from sergent.stores.tables.fields.base import Unfit, are_equal
+from sergent.stores.tables.fields.documents import array_literal
+from sergent.stores.tables.images import LoggedRow, cannot_undo
 from sergent.stores.tables.ordering import RowWrite, in_order
 from sergent.stores.tables.refusals import broken, is_foreign_key_error, refusal_for, refused
-from sergent.stores.tables.sql import Migrated, Sql
-from sergent.stores.tables.values import are_equal, array_literal
+from sergent.stores.tables.sql import Migrated, Sql, joined
 
 
 class Writer:
@@ -35,24 +35,32 @@ class Writer:
         rows = [
             (f, key, child(child(before, f), key), child(child(after, f), key)) for f, key in places
         ]
-        if any(now is ABSENT for *_, now in rows):
-            self._check_catalog()
+        touched = [self._commit.tables[field] for field in dict.fromkeys(row[0] for row in rows)]
+        self._check_catalog(touched, deletes=any(now is ABSENT for *_, now in rows))
         writes = [self._planned(self._commit.tables[field], *row) for field, *row in rows]
         ordered, has_cycle = in_order(writes) if len(writes) > 1 else (writes, False)
         if has_cycle:
             self._defer_constraints(writes[0].table)
-        for write in ordered:
-            self._execute(write)
+        if len(writes) > 1 and any(table.info.has_other_uniques for table in touched):
+            self._execute_by_trial(ordered)
+        else:
+            for write in ordered:
+                self._execute(write)
         for write in ordered:
             self._check_references(write)
         stored = {
             table: images_by_key(self._cursor, table, [w.key for w in writes if w.table is table])
-            for table in dict.fromkeys(write.table for write in writes)
+            for table in touched
         }
         return [self._verified(write, stored[write.table].get(write.key)) for write in writes]
 
-    def _check_catalog(self) -> None:
-        """A delete would cascade through a new foreign key, and lose a new column, unnoticed."""
+    def _check_catalog(self, touched: Sequence[BoundTable], *, deletes: bool) -> None:
+        """Some migrations break no statement. A delete would then cascade through a new foreign
+        key, an undo would lose a new column, and a new foreign key could leave the scope."""
+        if not (deletes or self._commit.restored is not None):
+            scoped = (table for table in touched if table.scope)
+            if not any(has_other_foreign_keys(self._cursor, table) for table in scoped):
+                return
         known = {field: table.info for field, table in self._commit.tables.items()}
         if tables_now(self._cursor, self._declaration) != known:
             raise Migrated("The tables are being changed", is_passing=True)
@@ -67,13 +75,14 @@ class Writer:
             return RowWrite(table, key, was, now, self._restored(table, key, was, now), before)
         values = table.to_write(key, was, now)
         for field in table.fields.values() if before else ():
-            name = field.column.name
-            if name in values and (lost := field.lost_key(before[name], child(was, field.name))):
-                message = (
-                    f"{describe((table.field, key, field.name))} holds the key {lost!r}, which its "
-                    'class lacks and this change would drop. Declare it, or set extra="allow".'
-                )
-                raise Reject(message, metadata={"verification_issues": [message]})
+            if (name := field.column.name) in values:
+                try:
+                    values[name] = field.overwrite(
+                        before[name], child(was, field.name), values[name]
+                    )
+                except Unfit as unfit:
+                    message = f"{describe((table.field, key, field.name))} {unfit}."
+                    raise Reject(message, metadata={"verification_issues": [message]}) from None
         return RowWrite(table, key, was, now, values, before)
 
     def _restored(self, table: BoundTable, key: Any, was: Any, now: Any) -> Image:
@@ -83,8 +92,28 @@ class Writer:
             return {f.column.name: image[f.column.name] for f, _ in table.changed_fields(was, now)}
         own = {field.column.name for field in table.fields.values() if field.is_generated}
         own = own.difference(table.info.key, table.on_update)  # which only Sergent would fill
+        if gone := [name for name, raw in image.items() if name not in columns and raw is not None]:
+            raise cannot_undo(f"{table.info.name} no longer has the column {gone[0]}")
         kept = {n: raw for n, raw in image.items() if n in columns and not columns[n].is_computed}
         return {**{name: raw for name, raw in kept.items() if name not in own}, **table.scope}
+
+    def _execute_by_trial(self, writes: list[RowWrite]) -> None:
+        """A write that is refused waits for the others, since one may free the value it needs."""
+        while writes:
+            refusals = []
+            for write in writes:
+                self._cursor.run("SAVEPOINT sergent_write")
+                try:
+                    self._execute(write)
+                except Reject as refusal:
+                    if "constraint" not in refusal.metadata:
+                        raise
+                    refusals.append((write, refusal))
+                    self._cursor.run("ROLLBACK TO sergent_write")
+                self._cursor.run("RELEASE sergent_write")
+            if len(refusals) == len(writes):
+                raise refusals[0][1]
+            writes = [write for write, _ in refusals]
 
     def _execute(self, write: RowWrite) -> None:
         if write.now is not ABSENT and not write.values:
@@ -140,8 +169,8 @@ class Writer:
             is_set = field.column.name in values and not (was is ABSENT and planned is None)
             if is_set and not are_equal(planned, child(row, name)):
                 reason = (
-                    f"it did not keep {name} as it was written. If a trigger sets that column, "
-                    "mark the field as sg.Generated"
+                    f"it did not keep {name} as it was written. Its type may round it. If a "
+                    "trigger sets that column, mark the field as sg.Generated"
                 )
                 raise refused(_place(write), reason)
         forgot = now is ABSENT and table.forgets_hidden and bool(table.hidden)
@@ -175,23 +204,19 @@ def _statement(write: RowWrite) -> Sql:
 
 
 def _parameters(write: RowWrite) -> Iterable[Any]:
-    """An array is read as JSON, unless it was hidden, when it has PostgreSQL's own text."""
     for name, raw in write.values.items():
         is_array = write.table.info.columns[name].family == "array" and raw is not None
-        is_json = is_array and raw.startswith("[") and not raw.endswith("}")
-        yield array_literal(json.loads(raw)) if is_json else raw
+        yield array_literal(raw) if is_array else raw
 
 
 def _dangling(write: RowWrite, foreign: ForeignKey, scope: Image) -> Sql:
     """Selects the row if what it refers to is not there."""
     quoted, mark = write.table.dialect.quoted, write.table.dialect.mark
-    pairs = zip(foreign.referred, foreign.columns, strict=True)
-    joined = [f"p.{quoted(theirs)} = t.{quoted(ours)}" for theirs, ours in pairs]
-    joined += [f"p.{quoted(name)} = {mark}" for name in scope]
+    parent = [joined(foreign, write.table.dialect), *(f"p.{quoted(n)} = {mark}" for n in scope)]
     present = " AND ".join(f"t.{quoted(name)} IS NOT NULL" for name in foreign.columns)
     where = write.table.with_key(write.key)
     return Sql(
         f"SELECT 1 FROM {foreign.child} t WHERE {where.text} AND {present} "
-        f"AND NOT EXISTS (SELECT 1 FROM {foreign.parent} p WHERE {' AND '.join(joined)})",
+        f"AND NOT EXISTS (SELECT 1 FROM {foreign.parent} p WHERE {' AND '.join(parent)})",
         [*where.values, *scope.values()],
     )

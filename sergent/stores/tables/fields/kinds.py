@@ -19,10 +19,9 @@ Kind = Literal[
     "bool", "int", "float", "decimal", "text", "bytes", "uuid",
     "datetime", "date", "time", "interval", "json", "any",
 ]  # fmt: skip
-NUMBERS = ("bool", "int", "float", "decimal")
 
 # A subclass comes before its base.
-CLASSES: dict[Kind, type] = {
+_CLASSES: dict[Kind, type] = {
     "bool": bool,
     "int": int,
     "float": float,
@@ -75,7 +74,7 @@ def natural_type(column: Column) -> Any:
         return list[Any]
     if column.family in ("json", "any"):
         return Any
-    return CLASSES.get(column.family, str)  # type: ignore[arg-type]
+    return _CLASSES.get(column.family, str)  # type: ignore[arg-type]
 
 
 def bare_type(annotation: Any) -> Any:
@@ -141,4 +140,4 @@ def _kind_of(bare: Any) -> Kind:
     if cls.__module__.startswith("pydantic") and cls.__name__ in _PYDANTIC:
         return _PYDANTIC[cls.__name__]
     # What is left, such as a URL or a path, is text to pydantic.
-    return next((kind for kind, base in CLASSES.items() if issubclass(cls, base)), "text")
+    return next((kind for kind, base in _CLASSES.items() if issubclass(cls, base)), "text")
