@@ -13,6 +13,7 @@ from sergent.authority.snapshot import Version, check_revision
 from sergent.errors import Conflict, Reject
 from sergent.scene.diff import exact_diff, settle
 from sergent.scene.shapes import fork
+from sergent.scene.source_scene import prefetch
 from sergent.scene.steps import Step, apply_changes, inverse
 
 S = TypeVar("S")
@@ -87,6 +88,8 @@ def _merge(
     moved = head.revision != base.revision
     if moved or committer.source:  # another program's writes move no revision
         rows = rows_changed(committer.rows, base.value, after, changes)
+        if committer.source:
+            prefetch(head.value, rows)
         if conflicts := conflicts_in(rows, base.value, head.value):
             raise conflict_over(conflicts, base.revision)
         try:

@@ -33,6 +33,7 @@ from sergent.scene.json_keys import path_from_json
 from sergent.scene.paths import value_at
 from sergent.scene.sealing import seal
 from sergent.scene.shapes import fork
+from sergent.scene.source_scene import prefetch
 from sergent.scene.steps import Step
 from sergent.tuples import new_tuple
 
@@ -138,6 +139,9 @@ def _rebase(
     draft, current, replay = patch._draft, head.value, None
     refusal: Exception | None = None
     by_function = callable(rules.rebase) and not shown
+    rehearsed_rows = {} if stored else bound_rows(committer.rows, patch._rehearsal)
+    if committer.source:
+        prefetch(current, rehearsed_rows)
     try:
         check_target(rules.target_exists, current, draft.inputs)
         if by_function:
@@ -155,8 +159,7 @@ def _rebase(
         conflicts = _conflicts_with_shown(patch, current, replay)
     elif not by_function:
         rows = bound_rows(committer.rows, replay) if replay else {}
-        rows |= bound_rows(committer.rows, patch._rehearsal)
-        conflicts = conflicts_in(rows, draft.base.value, current)
+        conflicts = conflicts_in(rows | rehearsed_rows, draft.base.value, current)
     # A Transaction's stored Patch may never have passed what waits for the end.
     is_unjudged = stored and draft.calls is not None and head.revision == draft.base.revision
     if refusal and is_unjudged and not conflicts:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -24,6 +24,9 @@ class Reader(Protocol):
 
     def get(self, key: Any) -> Any:
         """The row, or `ABSENT`, which it also is for what could be no key of this Table."""
+
+    def prefetch(self, keys: Sequence[Any]) -> list[Pair]:
+        """Those of the rows that are quicker to get together. Any may be left out."""
 
     def find(self, query: Query, skipped: Collection[Any]) -> list[Pair]:
         """The rows that match, less those whose keys are `skipped`, in order."""
@@ -105,6 +108,12 @@ class RowCache:
         if key in rows:
             return rows[key]
         return rows.setdefault(key, self._ask(self.reader.get, key))
+
+    def prefetch(self, keys: Iterable[Any]) -> None:
+        rows = self.fetched.rows
+        if len(wanted := [key for key in keys if key not in rows]) > 1:
+            for key, row in self._ask(self.reader.prefetch, wanted):
+                rows.setdefault(key, row)
 
     def find(self, query: Query, written: Mapping[Any, Any]) -> list[Any]:
         most = reads.max_rows if (reads := _READS.get()) else MAX_ROWS_READ

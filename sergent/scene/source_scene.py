@@ -7,7 +7,7 @@ from typing import Any
 
 from sergent.scene.fetching import Fetched, Reader, RowCache
 from sergent.scene.pages import Touched
-from sergent.scene.paths import describe
+from sergent.scene.paths import Path, describe
 from sergent.scene.query import Pair, Query
 from sergent.scene.shapes import ABSENT, shape_of
 from sergent.scene.source_pages import SourcePages
@@ -39,6 +39,12 @@ def pages_in(scene: object) -> dict[str, SourcePages]:
         return {}
     found = ((name, source_pages(part)) for name, part in shape.parts(scene).items())
     return {name: pages for name, pages in found if pages is not None}
+
+
+def prefetch(scene: object, rows: Collection[Path]) -> None:
+    """Fetch together the rows at these paths, which are about to be read one by one."""
+    for name, pages in pages_in(scene).items():
+        pages.cache.prefetch(path[1] for path in rows if path[1:] and path[0] == name)
 
 
 def fetched_by(scene: object) -> dict[str, Fetched]:
@@ -81,6 +87,9 @@ class _AtHand:
     def get(self, key: Any) -> Any:
         self._lacking.append(f"the row {describe((self._name, key))}")
         return self._rows.get(key, ABSENT)
+
+    def prefetch(self, keys: Sequence[Any]) -> list[Pair]:
+        return []
 
     def find(self, query: Query, skipped: Collection[Any]) -> list[Pair]:
         return [(key, self._rows[key]) for key in query.first_keys(self._matching(query, skipped))]

@@ -96,6 +96,20 @@ def test_many_rows_are_written_counted_and_taken_back_in_one_commit(crowded, app
     assert app.value("SELECT count(*) FROM customer") == 10_001
 
 
+def test_a_commit_reads_the_rows_of_its_plan_together(crowded, statements):
+    plan = [Move(customer=key, city="Bodø") for key in range(1, 31)]
+    with crowded.edit() as draft:
+        for row in draft.scene.customers.find(limit=30).values():
+            row.name = "Few"
+        statements.clear()
+    assert [text.split()[0] for text, _ in statements] == ["SELECT", *["UPDATE"] * 30, "SELECT"]
+    base = crowded.read()
+    base.scene.customers.find(limit=30)
+    statements.clear()
+    sg.apply_blocking(KIT, crowded, plan, base=base).unwrap()
+    assert len(statements) == 32
+
+
 def test_a_query_leaves_out_only_the_written_rows_that_could_change_its_answer(crowded, statements):
     customers = crowded.read().scene.customers
     for key, row in customers.find({"city": "Rome"}, limit=500).items():

@@ -10,7 +10,7 @@ from sergent.scene.query import Pair, Query
 from sergent.stores.tables.access import Access, Tables
 from sergent.stores.tables.bound_table import BoundTable, Image
 from sergent.stores.tables.checks import problem_with
-from sergent.stores.tables.fetch import images_by_key, select
+from sergent.stores.tables.fetch import batches, images_by_key, select
 from sergent.stores.tables.fields.numbers import IntegerField
 from sergent.stores.tables.sql import NOTHING, Cursor, Sql, all_of, negated
 
@@ -31,6 +31,16 @@ class TableReader:
             else:
                 found = self._select(cursor, table, where, "")
             return dict(self._rows(table, found)).get(key, ABSENT)
+
+        return self._access.read(fetch)
+
+    def prefetch(self, keys: Sequence[Any]) -> list[Pair]:
+        def fetch(cursor: Cursor, tables: Tables) -> list[Pair]:
+            table = tables[self._field]
+            # `get` then waits for each row that is skipped, so one statement never waits twice.
+            tail = " FOR UPDATE SKIP LOCKED" * self._must_lock(cursor, table)
+            found = (select(cursor, table, table.with_keys(some), tail) for some in batches(keys))
+            return [pair for images in found for pair in self._rows(table, images)]
 
         return self._access.read(fetch)
 
