@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -130,9 +129,8 @@ class RowCache:
     def count(self, query: Query, written: Mapping[Any, Any]) -> int:
         answers, question = self.fetched.answers, _question("count", query, written)
         if question not in answers:
-            own = query.affected_by(self.fetched.rows, written)
-            others = self._ask(self.reader.count, query, own.keys())
-            answers.setdefault(question, others + len(self._matching(query, own)))
+            others = self._ask(self.reader.count, query, written.keys())
+            answers.setdefault(question, others + len(self._matching(query, written)))
         return int(answers[question])
 
     def new_key(self, above: int) -> int:
@@ -157,16 +155,20 @@ class RowCache:
             limit=min(most + 1, most + 1 if query.limit is None else query.limit)
         )
         known = self.fetched.rows
-        own = query.affected_by(known, written)
+        # The Source is told to skip only the written rows that may match, or that it may give.
+        before = {key: known.get(key, ABSENT) for key in written}
+        own = {k: written[k] for k in query.asked_values(before) | query.asked_values(written)}
         while True:
             found = self._ask(self.reader.find, bounded, own.keys())
             if len(found) > most:
                 return None
             # A row that has changed since its first sight is judged as this version has it.
-            stale = [key for key, row in found if not same(known.setdefault(key, row), row)]
+            stale = [
+                k for k, row in found if k in written or not same(known.setdefault(k, row), row)
+            ]
             if not stale:
                 break
-            own |= {key: written.get(key, known[key]) for key in stale}
+            own |= {key: written[key] if key in written else known[key] for key in stale}
         if not (matches := self._matching(query, own)):
             return [key for key, _ in found]
         return query.first_keys(found + matches, partial(self._ask, self.reader.collate))
@@ -188,8 +190,7 @@ class RowCache:
 
 def _question(verb: str, query: Query, written: Mapping[Any, Any]) -> str:
     """It leaves out what the written rows were before, which a record may not hold."""
-    keys = json.dumps([*written], default=_digest)  # far quicker than a digest of each
-    return _digest(verb, query, keys, query.asked_values(written))
+    return _digest(verb, query, frozenset(written), query.asked_values(written))
 
 
 def _digest(*question: object) -> str:

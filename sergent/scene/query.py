@@ -56,12 +56,6 @@ class Query(NamedTuple):
             found = list(compress(found, _tested(values, wanted, field)))
         return found
 
-    def affected_by(self, before: Mapping[Any, Any], after: Mapping[Any, Any]) -> dict[Any, Any]:
-        """Those of the rows `after`, which may be `ABSENT`, whose change can change the answer."""
-        old = self.asked_values({key: before.get(key, ABSENT) for key in after})
-        new = self.asked_values(after)
-        return {key: after[key] for key in old | new if old.get(key) != new.get(key)}
-
     def asked_values(self, rows: Mapping[Any, Any]) -> dict[Any, list[Any]]:
         """For each row that may match, what it has in the fields that the query names."""
         fields = [name for name, _ in (*self.where, *self.order)]

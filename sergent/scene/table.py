@@ -142,8 +142,12 @@ class Table(MutableMapping[K, V]):
         return query.matching([*shared, *own.items()])
 
     def _written(self, pages: SourcePages) -> dict[K, Any]:
-        """Each row that may no longer be the Source's, or `ABSENT`."""
-        return {**pages.written, **dict.fromkeys(self._removed, ABSENT), **self._own}
+        """Each row that is no longer the Source's, or `ABSENT`."""
+        from sergent.scene.equality import same  # which is built on this module
+
+        changed = {k: row for k, was, row in pages.beside(self._own) if not same(was, row)}
+        removed = {key: ABSENT for key in self._removed if key not in self._own}
+        return {**pages.written, **removed, **changed}
 
     def __eq__(self, other: object) -> bool:
         # A foreign row's __eq__ is given copies, like any other code of the user's.

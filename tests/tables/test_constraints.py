@@ -2,12 +2,15 @@
 
 import traceback
 from decimal import Decimal
+from types import SimpleNamespace
 from typing import Annotated
 
 import pytest
 from pydantic import BaseModel
 
 import sergent as sg
+from sergent.stores import SqlTables
+from sergent.stores.tables import sql, writer
 from tests.tables.shop import (
     KIT,
     SCHEMA,
@@ -291,3 +294,41 @@ def test_writes_go_in_an_order_that_a_partial_unique_index_allows(app, store, or
     with pytest.raises(sg.Reject, match="unique"), addresses.edit() as draft:
         draft.scene.rows[1].is_main = draft.scene.rows[3].is_main = True
     assert app.value("SELECT id FROM address WHERE is_main") == 2
+
+
+def test_a_delete_waits_for_a_repointing_that_a_partial_index_has_put_off(app, store):
+    class Address(BaseModel):
+        owner: int
+        is_main: bool
+
+    class Book(BaseModel):
+        person: sg.Table[int, Nothing]
+        address: sg.Table[int, Address]
+
+    app.run("""CREATE TABLE person (id integer PRIMARY KEY); INSERT INTO person VALUES (1), (2);
+        CREATE TABLE address (
+            id {key}, owner integer REFERENCES person ON DELETE CASCADE, is_main boolean);
+        CREATE UNIQUE INDEX one_main ON address (owner) WHERE is_main;
+        INSERT INTO address (owner, is_main) VALUES (1, true), (2, true)""")
+    with open_shop(store, source=SqlTables(Book)).edit() as draft:
+        draft.scene.address[1].owner = 2
+        draft.scene.address[2].is_main = False
+        del draft.scene.person[1]
+    assert app.rows("SELECT owner, is_main FROM address ORDER BY id") == [(2, True), (2, False)]
+
+
+def test_a_write_that_is_refused_as_the_commits_patience_ends_is_tried_again(
+    postgres_app, postgres_store, monkeypatch
+):
+    class Tag(BaseModel):
+        name: str
+
+    postgres_app.run("""CREATE TABLE tag (id {key}, name text);
+        CREATE UNIQUE INDEX ON tag (lower(name)); INSERT INTO tag (name) VALUES ('a'), ('b')""")
+    now, refusal_for = [0], writer.refusal_for
+    monkeypatch.setattr(sql, "time", SimpleNamespace(monotonic=lambda: now[-1]))
+    monkeypatch.setattr(writer, "refusal_for", lambda *why: now.append(60) or refusal_for(*why))
+    with open_table(postgres_store, "tag", Tag).edit() as draft:
+        draft.scene.rows[1].name, draft.scene.rows[2].name = "B", "c"
+    assert now == [0, 60]
+    assert postgres_app.rows("SELECT name FROM tag ORDER BY id") == [("B",), ("c",)]

@@ -110,14 +110,29 @@ def test_a_commit_reads_the_rows_of_its_plan_together(crowded, statements):
     assert len(statements) == 32
 
 
-def test_a_query_leaves_out_only_the_written_rows_that_could_change_its_answer(crowded, statements):
+def test_a_find_tells_the_database_of_no_written_row_that_cannot_match(crowded, statements):
     customers = crowded.read().scene.customers
     for key, row in customers.find({"city": "Rome"}, limit=500).items():
         row.name = str(key)
     customers[4].city = "Oslo"
     assert list(customers.find({"city": "Oslo"})) == [1, 4]
-    assert customers.count({"city": "Rome"}) == 9_997
-    assert [{*values} for _, values in statements[-2:]] == [{"Oslo", 4}, {"Rome", 4}]
+    assert {*statements[-1][1]} == {"Oslo", 4}
+
+
+def test_a_query_sees_the_forks_own_writes_whatever_another_does_to_those_rows(shop, app):
+    customers = shop.read().scene.customers
+    customers[1].name = "Anne"
+    del customers[2]
+    app.run("UPDATE customer SET city = 'Rome'")
+    for city, keys in [("Oslo", [1]), ("Rome", [3])]:
+        assert (list(customers.find({"city": city})), customers.count({"city": city})) == (keys, 1)
+
+
+def test_a_query_is_asked_once_whatever_is_read_in_between(shop, app):
+    customers = shop.read().scene.customers
+    assert list(customers.find({"city": "Oslo"})) == [1]
+    app.run("UPDATE customer SET city = 'Rome'")
+    assert customers[2].city == "Rome" and list(customers.find({"city": "Oslo"})) == [1]
 
 
 class Word(BaseModel):

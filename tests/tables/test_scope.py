@@ -101,6 +101,7 @@ def test_a_foreign_key_that_was_added_after_the_opening_is_kept_in_the_scope(
 ):
     postgres_app.run(SCHEMA + "ALTER TABLE note DROP CONSTRAINT note_folder_fkey")
     set_fields(desk := open_desk(postgres_store), "note", 1, colour=1)
+    postgres_app.run("ALTER TABLE note DROP CONSTRAINT note_colour_fkey")
     postgres_app.run("ALTER TABLE note ADD FOREIGN KEY (folder) REFERENCES folder")
     with pytest.raises(sg.Reject, match="foreign key"):
         set_fields(desk, "note", 1, folder=2)

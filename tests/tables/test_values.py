@@ -227,14 +227,67 @@ def test_a_write_leaves_the_rest_of_a_json_column_as_it_is_stored(app, store):
     assert now == [entry, {**entry, "seen": True}]
 
 
+class Item(BaseModel):
+    qty: int
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda it: it["todo"].pop(0),
+        lambda it: it["done"].append(it["todo"].pop()),
+        lambda it: it.update(later=it.pop("todo")),
+    ],
+)
+def test_json_items_with_unread_keys_are_neither_confused_nor_moved(app, store, change):
+    things, _ = thing(app, store, "json", dict[str, list[Item]])
+    stored = {"todo": [{"qty": 1, "sku": "A"}, {"qty": 1, "sku": "B"}], "done": []}
+    app.run(f"INSERT INTO thing (it) VALUES ('{json.dumps(stored)}')")
+    with pytest.raises(sg.Reject, match="holds the key 'sku'"), things.edit() as draft:
+        change(draft.scene.rows[1].it)
+
+
+class Cat(BaseModel):
+    kind: Literal["cat"] = "cat"
+    legs: int = 4
+
+
+class Bird(BaseModel):
+    kind: Literal["bird"] = "bird"
+    legs: int = 2
+
+
+@pytest.mark.parametrize(
+    ("annotation", "stored", "value"),
+    [
+        (set[int], "[3, 1, 2]", {2, 3}),
+        (Cat | Bird, '{"kind": "cat"}', Bird(legs=4)),
+        (dict[str, int], '{"a": 1, "b": 2}', {"b": 2, "a": 3}),
+    ],
+)
+def test_json_reads_back_as_the_plan_left_it(app, store, annotation, stored, value):
+    things, _ = thing(app, store, "json", annotation)
+    app.run(f"INSERT INTO thing (it) VALUES ('{stored}')")
+    set_fields(things, "rows", 1, it=value)
+    assert repr(things.read().scene.rows[1].it) == repr(value)
+
+
 @pytest.mark.parametrize("spell", [str, lambda id: id.hex, lambda id: str(id).upper()])
-def test_sqlite_finds_and_writes_a_uuid_as_its_column_spells_it(sqlite_app, sqlite_store, spell):
-    other = UUID(int=ID.int + 1)
-    sqlite_app.run(f"CREATE TABLE it (id text PRIMARY KEY); INSERT INTO it VALUES ('{spell(ID)}')")
-    things = open_table(sqlite_store, "it", Nothing, UUID)
+def test_a_uuid_is_found_and_written_as_its_column_spells_it(app, store, spell):
+    ids = [UUID(int=1), ID, UUID(int=ID.int + 1)]
+    app.run("CREATE TABLE it (id text PRIMARY KEY)")
+    app.run(f"INSERT INTO it VALUES ('{spell(ids[0])}'), ('{spell(ID)}')")
+    things = open_table(store, "it", Nothing, UUID)
     assert ID in things.read().scene.rows
-    put(things, "rows", other, Nothing())
-    assert sqlite_app.rows("SELECT id FROM it ORDER BY id") == [(spell(ID),), (spell(other),)]
+    put(things, "rows", ids[2], Nothing())
+    assert app.rows("SELECT id FROM it ORDER BY id") == [(spell(each),) for each in ids]
+
+
+def test_an_empty_column_spells_a_uuid_like_the_one_that_it_refers_to(sqlite_app, sqlite_store):
+    sqlite_app.run(f"CREATE TABLE a (id text PRIMARY KEY); INSERT INTO a VALUES ('{ID.hex}')")
+    things, row = thing(sqlite_app, sqlite_store, "text REFERENCES a", UUID)
+    put(things, "rows", 1, row(it=ID))
+    assert sqlite_app.value("SELECT it FROM thing") == ID.hex
 
 
 def test_uuid_keys_that_are_spelt_in_several_ways_are_refused(sqlite_app, sqlite_store):

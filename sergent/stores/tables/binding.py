@@ -80,9 +80,9 @@ def tables_now(cursor: Cursor, declaration: Declaration) -> dict[str, TableInfo]
 
 
 def has_other_foreign_keys(cursor: Cursor, table: BoundTable) -> bool:
-    """A quick look, which sees whether one has been added or dropped since the opening."""
-    count = _reader(table.dialect).foreign_key_count(cursor, table.info)
-    return bool(count != len(table.info.outgoing))
+    """A quick look, which sees whether they may have changed since the opening."""
+    mark = _reader(table.dialect).foreign_keys_mark(cursor, table.info)
+    return bool(mark != table.info.foreign_keys_mark)
 
 
 def bind(
@@ -168,15 +168,22 @@ class _Binder:
                 self._dialect,
                 holds_enum_values=as_values,
             )
-            if self._dialect.is_sqlite:
-                field.follow(partial(self._example_of, field))
+            field.follow(partial(self._examples_of, column))
         except Unfit as unfit:
             raise mismatch(f"{place} {unfit}") from None
         return field
 
-    def _example_of(self, field: BoundField) -> Any:
-        first = self._cursor.rows(f"SELECT {field.sql} FROM {self._info.sql} t LIMIT 20")
-        return next((raw for (raw,) in first if raw is not None), None)
+    def _examples_of(self, column: str) -> list[Any]:
+        """Some of its first values, or else some of those that it refers to."""
+        places = [(self._info.sql, column)]
+        for key in self._info.outgoing if self._dialect.is_sqlite else ():  # which needs no grant
+            if column in key.columns:
+                places.append((key.parent, key.referred[key.columns.index(column)]))
+        for table, name in places:
+            first = f"SELECT t.{self._dialect.quoted(name)} AS v FROM {table} t LIMIT 1000"
+            if rows := self._cursor.rows(f"SELECT v FROM ({first}) f WHERE v IS NOT NULL LIMIT 20"):
+                return [raw for (raw,) in rows]
+        return []
 
     def _key(self, scope: Mapping[str, Any]) -> tuple[list[BoundField], bool]:
         """A key may leave out the columns that the scope fixes."""

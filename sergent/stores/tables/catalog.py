@@ -50,10 +50,13 @@ class TableInfo(NamedTuple):
     columns: Mapping[str, Column]
     key: tuple[str, ...]
     uniques: tuple[tuple[str, ...], ...]
+    """The columns of each unique index that has no expression."""
     has_other_uniques: bool
     """Whether a unique index is partial or has an expression, so that only the database knows."""
     outgoing: tuple[ForeignKey, ...]
     incoming: tuple[ForeignKey, ...]
+    foreign_keys_mark: object
+    """It changes whenever the outgoing ones do, and is quick to read again."""
     may_lock: bool = False
     has_row_security: bool = False
     resolves_conflicts: bool = False

@@ -18,6 +18,12 @@ class RowWrite(NamedTuple):
     """The columns to write."""
     before: Image
     """It is empty for a new row, and has the hidden columns of one that is deleted."""
+    needs: Sequence[tuple[str, Any]] = ()
+    """The places of the writes that must come before it."""
+
+    @property
+    def place(self) -> tuple[str, Any]:
+        return self.table.field, self.key
 
 
 def in_order(writes: Sequence[RowWrite]) -> tuple[list[RowWrite], bool]:
@@ -42,7 +48,7 @@ def in_order(writes: Sequence[RowWrite]) -> tuple[list[RowWrite], bool]:
         for place in sorter.get_ready():
             heapq.heappush(ready, place)
         sorter.done(place := heapq.heappop(ready))
-        ordered.append(ranked[place])
+        ordered.append(ranked[place]._replace(needs=[ranked[n].place for n in needs[place]]))
     return ordered, has_cycle
 
 

@@ -33,8 +33,11 @@ _LISTING = """SELECT c.oid::bigint, n.nspname::text, c.relname::text, c.relkind:
     WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f')
         AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'
     ORDER BY c.relname"""
-_TABLES = """SELECT c.oid::bigint, n.nspname::text, c.relname::text,
-        has_any_column_privilege(c.oid, 'UPDATE'), c.relrowsecurity
+_FOREIGN_KEYS_MARK = """SELECT string_agg(oid::text, ' ' ORDER BY oid) FROM pg_constraint
+    WHERE conrelid = {} AND contype = 'f'"""
+_TABLES = f"""SELECT c.oid::bigint, n.nspname::text, c.relname::text,
+        has_any_column_privilege(c.oid, 'UPDATE'), c.relrowsecurity,
+        ({_FOREIGN_KEYS_MARK.format("c.oid")})
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = ANY(%s::oid[])"""
 # A key that refers to a partition refers to rows of the whole table.
 _FOREIGN_KEYS = """SELECT conname::text, conrelid::bigint, conkey, confrelid::bigint, confkey,
@@ -43,11 +46,9 @@ _FOREIGN_KEYS = """SELECT conname::text, conrelid::bigint, conkey, confrelid::bi
     WHERE contype = 'f' AND conparentid = 0
         AND (conrelid = ANY(%s::oid[]) OR whole = ANY(%s::oid[]))
     ORDER BY conname, conrelid"""
-_FOREIGN_KEY_COUNT = """SELECT count(*) FROM pg_constraint
-    WHERE conrelid = %s::regclass AND contype = 'f' AND conparentid = 0"""
 _UNIQUES = """SELECT indrelid::bigint, indisprimary,
-        CASE WHEN indexprs IS NULL AND indpred IS NULL AND indisunique
-            THEN (indkey::int2[])[0:indnkeyatts - 1] END
+        CASE WHEN indexprs IS NULL AND indisunique THEN (indkey::int2[])[0:indnkeyatts - 1] END,
+        indpred IS NOT NULL
     FROM pg_index WHERE (indisunique OR indisexclusion) AND indrelid = ANY(%s::oid[])
     ORDER BY indexrelid"""
 # A domain counts as the type that it is over.
@@ -109,19 +110,20 @@ def describe(cursor: Cursor, known: Listing, names: Iterable[str]) -> dict[str, 
         )
         for name, child, own, parent, theirs, whole in references
     ]
-    uniques = cursor.rows(_UNIQUES, [oids])
+    uniques: dict[object, list[Any]] = defaultdict(list)
+    for oid, *facts in cursor.rows(_UNIQUES, [oids]):
+        uniques[oid].append(facts)
     return {
         name: TableInfo(
             name,
             sql[oid],
             {column.name: column for column in columns[oid].values()},
-            key=next((named(oid, n) for of, is_key, n in uniques if of == oid and is_key), ()),
-            uniques=tuple(
-                named(oid, numbers) for of, _, numbers in uniques if of == oid and numbers
-            ),
-            has_other_uniques=any(of == oid and not numbers for of, _, numbers in uniques),
+            key=next((named(oid, numbers) for is_key, numbers, _ in uniques[oid] if is_key), ()),
+            uniques=tuple(named(oid, numbers) for _, numbers, _ in uniques[oid] if numbers),
+            has_other_uniques=any(partial or not numbers for _, numbers, partial in uniques[oid]),
             outgoing=tuple(key for key in keys if key.child == sql[oid]),
             incoming=tuple(key for key in keys if key.parent == sql[oid]),
+            foreign_keys_mark=tables[oid][5],
             may_lock=tables[oid][3],
             has_row_security=tables[oid][4],
         )
@@ -129,8 +131,9 @@ def describe(cursor: Cursor, known: Listing, names: Iterable[str]) -> dict[str, 
     }
 
 
-def foreign_key_count(cursor: Cursor, table: TableInfo) -> int:
-    return int(cursor.rows(_FOREIGN_KEY_COUNT, [table.sql.replace("%%", "%")])[0][0])
+def foreign_keys_mark(cursor: Cursor, table: TableInfo) -> object:
+    name = table.sql.replace("%%", "%")
+    return cursor.rows(_FOREIGN_KEYS_MARK.format("%s::regclass"), [name])[0][0]
 
 
 def _column(facts: Sequence[Any]) -> Column:

@@ -15,6 +15,7 @@ from sergent.stores.database.prepared import execute
 from sergent.stores.tables.catalog import Column, ForeignKey
 
 _SQLITE_ERROR = 1
+_HURRY = "SET LOCAL lock_timeout = 1"
 
 
 class Sql(NamedTuple):
@@ -110,10 +111,15 @@ class Cursor:
                 raise Migrated(gist(error)) from None
             raise
 
+    def take_back(self, savepoint: str) -> None:
+        execute(self.connection, f"ROLLBACK TO {savepoint}")
+        if self._is_hurried:  # which may have been set since the savepoint
+            execute(self.connection, _HURRY)
+
     def _hurry_if_late(self) -> None:
         if self._patient_until is not None and time.monotonic() > self._patient_until:
             self._patient_until, self._is_hurried = None, True
-            execute(self.connection, "SET LOCAL lock_timeout = 1")
+            execute(self.connection, _HURRY)
 
 
 def is_raised_by_trigger(error: sa.exc.DBAPIError) -> bool:

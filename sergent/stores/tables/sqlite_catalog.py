@@ -76,6 +76,7 @@ def describe(cursor: Cursor, known: Listing, names: Iterable[str]) -> dict[str, 
             *_uniques(cursor, name),
             outgoing=tuple(key for key in keys if key.child == _quoted(name)),
             incoming=tuple(key for key in keys if key.parent == _quoted(name)),
+            foreign_keys_mark=known.handles[name],
             resolves_conflicts=bool(re.search(r"(?i)ON\s+CONFLICT", str(known.handles[name]))),
             never_reuses_keys="AUTOINCREMENT" in str(known.handles[name]).upper(),
             defers_keys="DEFERRED" in str(known.handles[name]).upper(),
@@ -84,17 +85,18 @@ def describe(cursor: Cursor, known: Listing, names: Iterable[str]) -> dict[str, 
     }
 
 
-def foreign_key_count(cursor: Cursor, table: TableInfo) -> int:
-    return int(
-        cursor.rows("SELECT count(DISTINCT id) FROM pragma_foreign_key_list(?)", [table.name])[0][0]
+def foreign_keys_mark(cursor: Cursor, table: TableInfo) -> object:
+    found = cursor.rows(
+        "SELECT sql FROM sqlite_master WHERE type = 'table' AND name = ?", [table.name]
     )
+    return found and found[0][0]
 
 
 def _uniques(cursor: Cursor, table: str) -> tuple[tuple[tuple[str, ...], ...], bool]:
-    """The columns of each plain unique index, and whether there are others."""
-    indexes = [list(rows) for _, rows in groupby(cursor.rows(_UNIQUES, [table]), itemgetter(0))]
-    plain = [rows for rows in indexes if not any(row[2] for row in rows)]
-    return tuple(tuple(row[1] for row in rows) for rows in plain), len(plain) < len(indexes)
+    """See `TableInfo.uniques` and `has_other_uniques`."""
+    rows = cursor.rows(_UNIQUES, [table])
+    indexes = (tuple(row[1] for row in group) for _, group in groupby(rows, itemgetter(0)))
+    return tuple(each for each in indexes if None not in each), any(row[2] for row in rows)
 
 
 def _columns(cursor: Cursor, table: str) -> tuple[dict[str, Column], tuple[str, ...]]:

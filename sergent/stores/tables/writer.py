@@ -100,20 +100,30 @@ class Writer:
     def _execute_by_trial(self, writes: list[RowWrite]) -> None:
         """A write that is refused waits for the others, since one may free the value it needs."""
         while writes:
+            waiting: dict[tuple[str, Any], RowWrite] = {}
             refusals = []
             for write in writes:
-                self._cursor.run("SAVEPOINT sergent_write")
-                try:
-                    self._execute(write)
-                except Reject as refusal:
-                    if "constraint" not in refusal.metadata:
-                        raise
-                    refusals.append((write, refusal))
-                    self._cursor.run("ROLLBACK TO sergent_write")
-                self._cursor.run("RELEASE sergent_write")
-            if len(refusals) == len(writes):
-                raise refusals[0][1]
-            writes = [write for write, _ in refusals]
+                if waiting.keys().isdisjoint(write.needs):
+                    if not (refusal := self._try(write)):
+                        continue
+                    refusals.append(refusal)
+                waiting[write.place] = write
+            if len(waiting) == len(writes):
+                raise refusals[0]
+            writes = list(waiting.values())
+
+    def _try(self, write: RowWrite) -> Reject | None:
+        refused_by = None
+        self._cursor.run("SAVEPOINT sergent_write")
+        try:
+            self._execute(write)
+        except Reject as refusal:
+            if "constraint" not in refusal.metadata:
+                raise
+            refused_by = refusal
+            self._cursor.take_back("sergent_write")
+        self._cursor.run("RELEASE sergent_write")
+        return refused_by
 
     def _execute(self, write: RowWrite) -> None:
         if write.now is not ABSENT and not write.values:
@@ -157,7 +167,7 @@ class Writer:
         return {name: raw for name, raw in found if name}
 
     def _verified(self, write: RowWrite, image: Image | None) -> tuple[RowWrite, Any, LoggedRow]:
-        table, key, was, now, values, before = write
+        table, key, was, now, values, before, _ = write
         if (image is None) != (now is ABSENT):
             found = "is not there afterwards" if image is None else "is still there afterwards"
             raise refused(_place(write), f"the row {found}, because of a trigger or a cascade")
@@ -179,7 +189,7 @@ class Writer:
 
 
 def _place(write: RowWrite) -> str:
-    return f"the change to {describe((write.table.field, write.key))}"
+    return f"the change to {describe(write.place)}"
 
 
 def _statement(write: RowWrite) -> Sql:

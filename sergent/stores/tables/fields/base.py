@@ -43,10 +43,10 @@ class BoundField:
         self.sql = f"t.{dialect.quoted(column.name)}"
         self._as_is = declared.type if declared.type in (int, str, bool, float, bytes) else None
 
-    def follow(self, example: Callable[[], Any]) -> None:
-        """On SQLite, whose types say little, learn from a value that the application has written.
+    def follow(self, examples: Callable[[], list[Any]]) -> None:
+        """Where the column's type says too little, learn from what the application has written.
 
-        `example` fetches one, or gives `None`. This may raise `Unfit`.
+        `examples` fetches a few values, none of them NULL. This may raise `Unfit`.
         """
 
     # Reading

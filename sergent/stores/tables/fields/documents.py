@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property, partial
@@ -47,7 +48,17 @@ class DocumentField(BoundField):
         """What the plan has not changed stays as it is stored, however the class would write it."""
         if stored is None or raw is None:
             return raw
-        return _text(_merged(_load(str(stored)), _load(self._dump(was)), _load(raw)))
+        kept, old = _load(str(stored)), _load(self._dump(was))
+        if (lost := next(_unread_keys(kept, old), None)) is not None:
+            raise Unfit(
+                f"holds the key {lost!r}, which its class lacks and this change might drop. "
+                'Declare it, or set extra="allow"'
+            )
+        merged = _text(_merged(kept, old, _load(raw)))
+        with suppress(ValueError):  # a set's order, or a union's defaults, can mislead the merge
+            if self._dump(self._parse(merged)) == raw:
+                return merged
+        return raw
 
     @cached_property
     def compared(self) -> str:
@@ -59,23 +70,28 @@ class DocumentField(BoundField):
         return Sql(self.compared)  # which raises
 
 
+def _unread_keys(stored: Any, read: Any) -> Iterator[str]:
+    """Those, at any depth, that are gone once the class has read the value and written it."""
+    if type(stored) is type(read) is dict:
+        for key, part in stored.items():
+            yield from _unread_keys(part, read[key]) if key in read else [key]
+    elif type(stored) is type(read) is list:
+        for pair in zip(stored, read, strict=False):
+            yield from _unread_keys(*pair)
+
+
 def _merged(stored: Any, old: Any, new: Any) -> Any:
     """`new`, with `stored` wherever it equals `old`, which is how the class writes `stored`."""
     if _text(old) == _text(new):
         return stored
-    if all(type(each) is dict for each in (stored, old, new)):
-        if lost := stored.keys() - old.keys():
-            raise Unfit(
-                f"holds the key {min(lost)!r}, which its class lacks and this change might drop. "
-                'Declare it, or set extra="allow"'
-            )
-        merged = {k: _merged(stored[k], old[k], new[k]) for k in stored if k in old and k in new}
+    if type(stored) is type(old) is type(new) is dict:
         # A default that the class has filled in, and that is unchanged, need not be stored.
-        added = (
-            k for k in new if k not in stored and (k not in old or _text(old[k]) != _text(new[k]))
-        )
-        return merged | {key: new[key] for key in added}
-    if all(type(each) is list for each in (stored, old, new)) and len(stored) == len(old):
+        return {
+            key: _merged(stored[key], old[key], part) if key in stored else part
+            for key, part in new.items()
+            if key in stored or key not in old or _text(old[key]) != _text(part)
+        }
+    if type(stored) is type(old) is type(new) is list and len(stored) == len(old):
         return _merged_items(stored, old, new)
     return new
 

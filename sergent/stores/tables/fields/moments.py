@@ -26,8 +26,9 @@ class _MomentField(BoundField):
     """What makes a whole moment of the column's text."""
     _example: str | None = None
 
-    def follow(self, example: Callable[[], Any]) -> None:
-        self._example = found if isinstance(found := example(), str) else None
+    def follow(self, examples: Callable[[], list[Any]]) -> None:
+        if self.dialect.is_sqlite:
+            self._example = next((raw for raw in examples() if isinstance(raw, str)), None)
 
     def _write(self, value: Any) -> Any:
         column, example = self.column, self._example

@@ -18,10 +18,10 @@ class TextField(BoundField):
 
     raw_types = (str,)
 
-    def follow(self, example: Callable[[], Any]) -> None:
+    def follow(self, examples: Callable[[], list[Any]]) -> None:
         members = getattr(self.declared.type, "__members__", {})
         names = members.keys() - {member.value for member in members.values()}
-        if names and example() in names:
+        if names and self.dialect.is_sqlite and names.intersection(examples()):
             raise Unfit(f"is kept by its values, and {self.column.name} holds names. Use a Literal")
 
     @property
@@ -95,9 +95,11 @@ class UuidField(BoundField):
         is_bare = self.dialect.is_sqlite and self.column.declared.upper() == "UUID"
         return "" if is_bare or self.column.length == 32 else "-"
 
-    def follow(self, example: Callable[[], Any]) -> None:
-        if isinstance(found := example(), str | bytes):
-            self._example = found
+    def follow(self, examples: Callable[[], list[Any]]) -> None:
+        found = [] if self.column.family == "uuid" else examples()
+        spelt = [raw for raw in found if isinstance(raw, str | bytes)]
+        if spelt:  # one with no letters does not show its case
+            self._example = next((raw for raw in spelt if raw.upper() != raw.lower()), spelt[0])
 
     def read_key(self, raw: Any) -> Any:
         """Or the same UUID could be the key of two rows."""
