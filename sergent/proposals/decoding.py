@@ -6,7 +6,6 @@ import inspect
 import json
 import re
 import reprlib
-import sys
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import count
@@ -16,50 +15,16 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 
 from sergent.errors import Failure
+from sergent.proposals.fitting import Schema, as_objects, as_pairs, has_maps, mismatch
 from sergent.proposals.limits import Limits, exceeded
 from sergent.proposals.lookup import Lookup, check_lookup
 from sergent.proposals.operation import Operation
-from sergent.proposals.schema import Schema, closed_object, outline, schema_of
+from sergent.proposals.schema import closed_object, outline, schema_of
 from sergent.scene.sealing import seal
 
 M = TypeVar("M", bound=BaseModel)
 
 _REPHRASE = "Try again, or describe the field better to the model"
-_CLASSES: dict[str, tuple[type, ...]] = {
-    "object": (dict,),
-    "array": (list,),
-    "string": (str,),
-    "integer": (int,),
-    "number": (int, float),
-    "boolean": (bool,),
-    "null": (type(None),),
-}
-
-
-def _mismatch(schema: Schema, value: Any) -> str | None:
-    """The first place where `value` has the wrong JSON type or an unknown field, and why."""
-    if "anyOf" in schema:
-        found = [_mismatch(member, value) for member in schema["anyOf"]]
-        return None if None in found else max(map(str, found), key=lambda text: text[0] == ".")
-    kind = schema["type"]
-    if type(value) not in _CLASSES[kind] or (
-        kind == "number" and not abs(value) <= sys.float_info.max
-    ):
-        return f": expected {kind}, got {reprlib.repr(value)}"
-    if "enum" in schema and value not in schema["enum"]:
-        return f": expected one of {schema['enum']}, got {reprlib.repr(value)}"
-    if kind == "object":
-        properties = schema["properties"]
-        for name, member in value.items():
-            if name not in properties:
-                return f".{name[:80]}: there is no such field"
-            if problem := _mismatch(properties[name], member):
-                return f".{name}{problem}"
-    elif kind == "array":
-        for index, item in enumerate(value):
-            if problem := _mismatch(schema["items"], item):
-                return f".{index}{problem}"
-    return None
 
 
 def _preprocesses(core: object) -> bool:
@@ -85,25 +50,30 @@ class ModelDecoder(Generic[M]):
     def __init__(self, model: type[M]) -> None:
         self.model = model
         self.schema = schema_of(model)
+        self._has_maps = has_maps(self.schema)
         self.name = re.sub(r"[^A-Za-z0-9_-]+", "_", model.__name__).strip("_")[:64] or "Proposal"
         # After a before or wrap validator, strict mode would refuse even a UUID's JSON form.
-        # `_mismatch` has ruled out coercion between JSON types by then.
+        # `mismatch` has ruled out coercion between JSON types by then.
         self._strict = not _preprocesses(model.__pydantic_core_schema__)
         self.flat_validator = (
             model.__pydantic_validator__.validate_python if _is_flat(model) else None
         )
 
     def decode(self, data: Mapping[str, Any], place: str, **metadata: Any) -> M:
-        if problem := _mismatch(self.schema, data):
+        if problem := mismatch(self.schema, data):
             raise Misfit(place + problem, **metadata)
         try:
             validator = self.model.__pydantic_validator__
-            proposal: M = validator.validate_json(to_json(data), strict=self._strict)
+            proposal: M = validator.validate_json(to_json(self.plain(data)), strict=self._strict)
         except ValidationError as error:
             first = error.errors()[0]
             path = "".join(f".{key}" for key in first["loc"])
             raise Misfit(f"{place}{path}: {first['msg']}", **metadata) from None
         return seal(proposal)  # its validators may have kept a part of it
+
+    def plain(self, data: Mapping[str, Any]) -> Any:
+        """JSON that fits, with each map as an object."""
+        return as_objects(self.schema, data) if self._has_maps else data
 
 
 def _is_flat(model: type[BaseModel]) -> bool:
@@ -193,6 +163,10 @@ class PlanDecoder:
 
     def outline(self) -> str:
         return "\n".join(f"- {outline(variant)}" for variant in self._variants())
+
+    def as_written(self, wire: Mapping[str, Any]) -> Any:
+        """A call as a model that is held to the schema writes it."""
+        return as_pairs(self.decoders[wire["call"]].schema, wire)
 
     def decode(self, data: Mapping[str, Any]) -> tuple[Operation[Any], ...]:
         steps = data.get("operations")

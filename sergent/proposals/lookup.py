@@ -20,6 +20,8 @@ S = TypeVar("S")
 class Lookup(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
     __traits__: ClassVar[Traits]
+    __reads_rows__: ClassVar[bool] = True
+    """If not, its answer needs no guarding, and an MCP client may ask outside a Transaction."""
 
     def __init_subclass__(cls, *, call: str | None = None) -> None:
         super().__init_subclass__()

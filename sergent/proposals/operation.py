@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, T
 from pydantic import BaseModel, ConfigDict
 
 from sergent.proposals.context import Context
-from sergent.scene.json_form import json_form, tidy
+from sergent.scene.json_form import json_form, json_key, tidy
 from sergent.scene.paths import ABSENT
 
 if TYPE_CHECKING:
@@ -96,4 +96,10 @@ def _operand(value: Any, dumped: Any) -> Any:
         return json_form(value.get_secret_value())
     if isinstance(value, list | tuple) and isinstance(dumped, list) and len(value) == len(dumped):
         return list(map(_operand, value, dumped))
+    if isinstance(value, dict) and isinstance(dumped, dict) and _are_same_keys(value, dumped):
+        return dict(zip(dumped, map(_operand, value.values(), dumped.values()), strict=True))
     return json_form(value) if dumped is ABSENT else tidy(dumped, value)
+
+
+def _are_same_keys(value: dict[Any, Any], dumped: dict[str, Any]) -> bool:
+    return [*map(json_key, value)] == [*dumped]

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, PydanticUserError
 
-Schema = dict[str, Any]
+from sergent.proposals.fitting import INTEGER_TEXT, Pairs, Scalars, Schema, as_pairs
 
 _KEPT = ("minItems", "maxItems", "minimum", "maximum")
 _DESCRIBED = {
@@ -33,6 +33,10 @@ _ORDINARY = (
     *("multipleOf", "minLength", "maxLength", "pattern"),
 )
 _JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
+_KEYS, _OTHERS = "x-sergent-keys", "additionalProperties"
+_SIDES = ("min", "max")
+ANY_JSON = {"x-sergent-any": True}
+"""A JSON Schema for Sergent's own operands that are judged later, against a row's type."""
 
 
 def schema_of(model: type[BaseModel], *, strict: bool = True) -> Schema:
@@ -59,6 +63,11 @@ def schema_of(model: type[BaseModel], *, strict: bool = True) -> Schema:
 
         def time_schema(self, schema: Any) -> Schema:
             return super().time_schema(schema) | _bounds(schema)
+
+        def dict_schema(self, schema: Any) -> Schema:
+            # JSON Schema has no word for a key that is an integer.
+            keys = self.generate_inner(schema.get("keys_schema", {"type": "any"}))
+            return super().dict_schema(schema) | {_KEYS: keys}
 
         def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> Schema:
             return {}
@@ -108,7 +117,8 @@ class _Lowering:
         if node.get("uniqueItems"):
             notes.append("A set: repeats count once.")
         if "default" in node:
-            notes.append(f"Default: {json.dumps(node['default'], ensure_ascii=False)}.")
+            default = as_pairs(lowered, node["default"])
+            notes.append(f"Default: {json.dumps(default, ensure_ascii=False)}.")
         if description := " ".join(filter(None, notes)):
             lowered["description"] = description
         return lowered
@@ -118,10 +128,14 @@ class _Lowering:
             return {"anyOf": [self.lower(member, place, references) for member in members]}
         if "const" in node or "enum" in node:
             return _choices(node["enum"] if "enum" in node else [node["const"]], place)
+        if ANY_JSON.keys() <= node.keys():
+            scalars = [{"type": kind} for kind in ("string", "number", "boolean", "null")]
+            nested = [{"type": "array", "items": {}}, {"type": "object", _OTHERS: True}]
+            return Scalars(anyOf=scalars) if self._strict else {"anyOf": scalars + nested}
         kind = node.get("type")
         if kind == "object":
             if "properties" not in node:
-                raise _refuse(place, "is a dict", "Use a list of models with a key and a value")
+                return self._map(node, place, references)
             properties = {
                 name: self.lower(field, f"{place}.{name}", references)
                 for name, field in node["properties"].items()
@@ -139,6 +153,29 @@ class _Lowering:
                 place, "has no JSON type", "Declare a concrete one, such as str or a model"
             )
         return {"type": kind}
+
+    def _map(self, node: Schema, place: str, references: tuple[str, ...]) -> Schema:
+        values = next(iter(node.get("patternProperties", {}).values()), node.get(_OTHERS))
+        value = self.lower(values if isinstance(values, dict) else {}, place, references)
+        keys = node.get(_KEYS, {"type": "string"} | node.get("propertyNames", {}))
+        key = self.lower(keys, f"{place}'s key", references)
+        if key.get("type") not in ("string", "integer"):
+            raise _refuse(
+                place, "has keys that are not all text or all integers", "Declare one of those"
+            )
+        sizes = {side: node[f"{side}Properties"] for side in _SIDES if f"{side}Properties" in node}
+        if self._strict:
+            pairs = Pairs(type="array", items=closed_object({"key": key, "value": value}))
+            pairs.update({f"{side}Items": size for side, size in sizes.items()})
+            return pairs
+        if key["type"] == "integer":
+            named = (
+                {"enum": [*map(str, key["enum"])]} if "enum" in key else {"pattern": INTEGER_TEXT}
+            )
+            key = {"type": "string", **named}
+        names = {} if key == {"type": "string"} else {"propertyNames": key}
+        bounds = {f"{side}Properties": size for side, size in sizes.items()}
+        return {"type": "object", _OTHERS: value} | names | bounds
 
 
 def _choices(values: list[Any], place: str) -> Schema:

@@ -179,8 +179,9 @@ def _example_messages(
             raise ValueError(
                 f"The example {request!r} is no plan for this Run: {problem}."
             ) from None
+        reply = as_reply([decoder.as_written(call) for call in plan])
         yield Message("user", f"Request: {request}")
-        yield Message("assistant", json.dumps(as_reply(plan), ensure_ascii=False))
+        yield Message("assistant", json.dumps(reply, ensure_ascii=False))
 
 
 def user_text(view: str, inputs: Inputs, *, with_intent: bool) -> str:

@@ -6,8 +6,9 @@ import sys
 import types
 import typing
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
+import pydantic
 import typing_extensions
 from pyrsistent import PMap, PSet, PVector
 from typing_extensions import get_type_hints, is_typeddict
@@ -121,3 +122,40 @@ def is_wrapper(annotation: Any) -> bool:
     """Whether this only qualifies the type that is its first argument."""
     name = getattr(get_origin(annotation), "__name__", None)
     return name in ("Annotated", "Final", "NotRequired", "ReadOnly", "Required")
+
+
+def bare_type(annotation: Any) -> Any:
+    """An annotation without its constraints, its aliases and its `| None`."""
+    if is_wrapper(annotation):
+        return bare_type(get_args(annotation)[0])
+    if is_alias(annotation) and annotation is not pydantic.JsonValue:
+        return bare_type(alias_value(annotation))
+    if isinstance(annotation, typing.NewType):
+        return bare_type(annotation.__supertype__)
+    members = [each for each in _members(annotation) if each is not types.NoneType]
+    return bare_type(members[0]) if len(members) == 1 and members[0] != annotation else annotation
+
+
+def markers_in(annotation: Any) -> list[Any]:
+    """The `Annotated` metadata around a type, or around a member of its union."""
+    if is_wrapper(annotation):
+        return [*get_args(annotation)[1:], *markers_in(get_args(annotation)[0])]
+    members = _members(annotation)
+    return [each for member in members for each in markers_in(member)] if members[1:] else []
+
+
+def takes_none(annotation: Any) -> bool:
+    if is_wrapper(annotation):
+        return takes_none(get_args(annotation)[0])
+    if annotation in (Any, object, None, types.NoneType, pydantic.JsonValue):
+        return True
+    if is_alias(annotation):
+        return takes_none(alias_value(annotation))
+    if get_origin(annotation) is Literal:
+        return None in get_args(annotation)
+    return len(members := _members(annotation)) > 1 and any(map(takes_none, members))
+
+
+def _members(annotation: Any) -> tuple[Any, ...]:
+    is_union = get_origin(annotation) in (typing.Union, types.UnionType)
+    return get_args(annotation) if is_union else (annotation,)

@@ -16,6 +16,7 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
+from sergent.scene.as_stored import AsStored
 from sergent.scene.paths import ABSENT, Path
 from sergent.scene.shapes import fork, is_numpy_scalar, shape_of
 from sergent.scene.table import Table, dumped_rows, rows_on_show
@@ -100,6 +101,8 @@ def _shown_fields(record: object) -> dict[str, Any]:
 
 def _dump(value: Any) -> Any:
     def fallback(unknown: Any) -> Any:
+        if type(unknown) is AsStored:
+            return form_of_fork(unknown.value)
         if shape_of(type(unknown)).kind != "leaf":
             return form_of_fork(unknown)
         if is_numpy_scalar(unknown) and not is_numpy_scalar(plain := unknown.item()):
@@ -168,7 +171,12 @@ def json_key(key: object) -> str:
         return key
     if shape_of(type(key)).kind in ("set", "record"):
         return json_text(json_form(key))
-    [text] = to_jsonable_python({key: None}, fallback=repr)
+    try:
+        [text] = to_jsonable_python({key: None}, fallback=repr)
+    except UnicodeError:  # bytes that are no text, such as a UUID's
+        if isinstance(key, tuple):
+            return ",".join(map(json_key, key))
+        return f"0x{key.hex()}" if isinstance(key, bytes) else ascii(key)
     return str(text)
 
 

@@ -16,6 +16,7 @@ from typing_extensions import is_typeddict
 
 from sergent.errors import InvalidScene
 from sergent.scene import hints
+from sergent.scene.as_stored import AsStored
 from sergent.scene.equality import same
 from sergent.scene.leaf_rules import (
     AnnotatedRule,
@@ -318,7 +319,7 @@ def _fields_of(annotation: Any) -> Callable[[Any, Any], None]:
                 if part is not (was := held.get(name, ABSENT)) or name in always:
                     rule, default = fields.get(name, undeclared)
                     is_default = type(part) is type(default) and _is_default(part, default)
-                    if name in always or not is_default:
+                    if name in always or not (is_default or type(part) is AsStored):
                         rule(part, was, value, name)
         except Invalid as invalid:
             invalid.path = (name, *invalid.path)

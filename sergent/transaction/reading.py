@@ -54,7 +54,7 @@ def decoded_call(kit: Toolkit[Any], name: object, operands: Mapping[str, Any]) -
         error = RunError(misfit.kind, f"The arguments do not fit. {misfit.problem}.")
         return Call(kind, {**operands, "call": name}, error=error)
     if type(request) not in decoder.flat_classes:
-        operands = _with_defaults(operands, reply_form(request))
+        operands = _with_defaults(decoder.decoders[name].plain(operands), reply_form(request))
     return Call(kind, {"call": name, **operands}, request)
 
 

@@ -218,7 +218,7 @@ def test_wiring_mistakes_raise_at_once():
         def fetch(self, context): ...
 
     class Loose(BalanceOf):
-        filters: dict[str, str]
+        filters: dict
 
     class Empty(SceneLookup[Bank]): ...
 
@@ -280,3 +280,20 @@ async def test_a_released_patch_commits_while_its_lookups_hold(changed, kind, mo
     run = researcher(rebase="view")
     result = await sg.commit_patch(run, bank, run.load_patch(json.dumps(document)))
     assert (result.error and result.error.kind) == kind
+
+
+async def test_a_lookup_may_take_a_map():
+    asked = []
+
+    class Rates(OutsideLookup):
+        amounts: dict[str, int]
+
+        async def fetch(self, context):
+            asked.append(self.amounts)
+
+    reply = json.loads(lookup_reply(Rates(amounts={})))
+    [calls] = reply.values()
+    calls[0]["amounts"] = [{"key": "EUR", "value": 5}]
+    run = with_lookups(run_on(ScriptedModel(json.dumps(reply), READY, [NOTE])), [Rates])
+    assert (await invoke(run, new_bank(), "Go")).result.committed
+    assert asked == [{"EUR": 5}]

@@ -98,12 +98,11 @@ class Folder(BaseModel):
 @pytest.mark.parametrize(
     "annotation",
     [
-        dict[str, int],
-        dict[Annotated[str, StringConstraints(pattern="^x_")], str],
+        dict,
         tuple[str, float],
         Folder,
     ],
-    ids=["map", "map with patterned keys", "mixed tuple", "recursion"],
+    ids=["map of anything", "mixed tuple", "recursion"],
 )
 def test_a_type_with_no_faithful_form_never_reaches_a_provider(server, annotation):
     with pytest.raises(TypeError, match=r"Store\.value"):
@@ -114,6 +113,18 @@ def test_a_type_with_no_faithful_form_never_reaches_a_provider(server, annotatio
             value: annotation
 
         configured(server.model(), [Store])
+
+
+def test_a_map_travels_as_pairs(server):
+    class Label(Inert):
+        """Label."""
+
+        labels: dict[Annotated[str, StringConstraints(pattern="^x_")], int]
+
+    pairs = [{"key": "x_b", "value": 2}, {"key": "x_a", "value": 1}]
+    assert decoded(server, [Label], "label", labels=pairs).labels == {"x_b": 2, "x_a": 1}
+    assert field_sent(server, "labels")["items"]["required"] == ["key", "value"]
+    assert ".labels" in complaint(server, [Label], "label", labels=[{"key": "b", "value": 2}])
 
 
 def test_tuples_sets_and_decimals(server):

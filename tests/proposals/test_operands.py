@@ -154,10 +154,12 @@ def test_a_type_has_a_closed_schema_and_is_never_coerced(case):
 @pytest.mark.parametrize(
     ("annotation", "remedy"),
     [
-        (dict[str, int], "list of models"),
-        (dict[Annotated[str, Field(pattern="^x_")], str], "list of models"),
-        (list[dict[str, int]] | None, "list of models"),
-        (sg.Table[str, int], "list of models"),
+        (dict, "concrete"),
+        (dict[str, Any], "concrete"),
+        (dict[Any, int], "concrete"),
+        (dict[float, int], "all text or all integers"),
+        (dict[str | int, int], "all text or all integers"),
+        (dict[tuple[int, int], str], "all text or all integers"),
         (Any, "concrete"),
         (list, "concrete"),
         (pydantic.JsonValue, "concrete"),
