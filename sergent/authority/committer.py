@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from datetime import UTC, datetime
 from functools import cached_property, partial
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
@@ -11,6 +12,7 @@ import anyio.to_thread
 
 from sergent.authority.ledger import CommitKind, Entry, Ledger, WriterKind
 from sergent.authority.patch import Patch
+from sergent.authority.proposal_table import ProposalTable
 from sergent.authority.rehearsal import Invariants, Plan
 from sergent.authority.rows import Patterns
 from sergent.authority.snapshot import Version
@@ -125,6 +127,12 @@ class PendingCommit(Generic[S]):
         self._on_rollback.append(callback)
 
 
+ONE_MORE_GUARD: ContextVar[Callable[[PendingCommit[Any]], None] | None] = ContextVar(
+    "one_more_guard", default=None
+)
+"""For the commits that a block of code makes. It runs before the authority's own guards."""
+
+
 class Committer:
     def __init__(
         self,
@@ -138,8 +146,10 @@ class Committer:
         rows: Patterns,
         poll_seconds: float | None,
         source: SourceLedger | None,
+        proposals: ProposalTable,
     ) -> None:
         self.ledger = ledger
+        self.proposals = proposals
         self.source = source
         """The ledger again, if other programs write to the Scene too."""
         self.scene_id = scene_id
@@ -158,12 +168,13 @@ class Committer:
         """Call this inside the turn."""
         made: Committed | None = None
         judged: list[PendingCommit[Any]] = []
+        guards = (first, *self._guards) if (first := ONE_MORE_GUARD.get()) else self._guards
 
         def decide(head: Version, transaction: Any) -> tuple[Entry, Version]:
             nonlocal made
             with in_hook:
                 checked = write.check(head)
-                for guard in self._guards:
+                for guard in guards:
                     judged.append(PendingCommit(write, head, checked, transaction))
                     refuse_if_any(problems_from(guard, judged[-1]), "A guard refused the commit")
             value, changes = checked.after, checked.changes

@@ -38,6 +38,7 @@ class Commit:
     """In their wire form: the classes may be gone by the time a stored commit is read."""
     metadata: Mapping[str, Any]
     undoes: int | None
+    _rows_elsewhere: int = attrs.field(default=0, repr=False)
 
 
 class _Rewinder:
@@ -74,7 +75,7 @@ def read_history(committer: Committer, after: int, limit: int) -> list[Commit]:
     through = min(head.revision, after + limit)
     if committer.source:
         past = committer.source.past(after, through)
-        return [_commit(e, changes_between(was, now, e.changes)) for e, was, now in past]
+        return [_commit(e, changes_between(was, now, e.changes), n) for e, was, now, n in past]
     entries = ledger.entries(after, through)
     rewinder = _Rewinder(head if through == head.revision else ledger.at(through), entries)
     return [
@@ -83,7 +84,12 @@ def read_history(committer: Committer, after: int, limit: int) -> list[Commit]:
     ]
 
 
-def _commit(entry: Entry, changes: Changes) -> Commit:
+def rows_elsewhere(commit: Commit) -> int:
+    """How many rows it changed in a Source's other tables, which its `changes` leave out."""
+    return commit._rows_elsewhere
+
+
+def _commit(entry: Entry, changes: Changes, elsewhere: int = 0) -> Commit:
     return Commit(
         revision=entry.revision,
         run_id=entry.run_id,
@@ -94,6 +100,7 @@ def _commit(entry: Entry, changes: Changes) -> Commit:
         operations=fork(tuple(entry.operations)),
         metadata=fork(entry.metadata),
         undoes=entry.undoes,
+        rows_elsewhere=elsewhere,
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal, NamedTuple, Protocol
 
+from sergent.authority.proposal_table import ProposalTable
 from sergent.authority.snapshot import Version
 from sergent.errors import HistoryExpired
 from sergent.proposals.context import Effect
@@ -74,6 +75,9 @@ class Store(Protocol):
 
     def _open(self, name: str, initial: Version, scene_type: SceneType) -> Ledger:
         """The ledger of one Scene, which starts as `initial` if it is new. This does no I/O."""
+
+    def _proposals(self, scene_id: str) -> ProposalTable:
+        """Nor does this."""
 
 
 class MemoryLedger:

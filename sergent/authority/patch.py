@@ -213,6 +213,11 @@ class Preview(Generic[S]):
         return f"Preview(operations={self.operations}, {self.changes}, effects={self.effects})"
 
 
+def document_of(patch: Patch[Any]) -> Mapping[str, Any]:
+    """The JSON of its text, which is not to be changed."""
+    return patch._document
+
+
 def sides_of(patch: Patch[Any] | Preview[Any]) -> tuple[Any, Any]:
     """The sealed base and the sealed proposal of a Patch that was not read from text."""
     live = patch._patch if isinstance(patch, Preview) else patch

@@ -19,6 +19,7 @@ from sergent.authority.committer import Committed, Committer, PendingCommit, Rep
 from sergent.authority.edits import Edit, edit_write, undo_write, version_at
 from sergent.authority.history import Commit, follow, latest_history, read_history
 from sergent.authority.ledger import Ledger, MemoryLedger, Store
+from sergent.authority.proposal_table import MemoryProposals
 from sergent.authority.rehearsal import Invariants
 from sergent.authority.rows import check_patterns
 from sergent.authority.snapshot import Snapshot, Version, check_revision, snapshot_of, version_of
@@ -130,6 +131,7 @@ class SharedSceneAuthority(Generic[S]):
             guards=check_hooks("guards=", guards, "commit"),
             rows=check_patterns(rows),
             poll_seconds=None if store is None else store.poll_seconds,
+            proposals=MemoryProposals() if store is None else store._proposals(scene_id),
         )
 
     @property

@@ -28,6 +28,8 @@ class PastCommit(NamedTuple):
     entry: Entry
     before: Any
     after: Any
+    rows_elsewhere: int
+    """How many of its rows are not in today's Scene, and so not in its changes."""
 
 
 class SourceLedger(Ledger, Protocol):

@@ -11,6 +11,7 @@ from typing import Any, Literal, NoReturn, TypeVar
 from weakref import WeakKeyDictionary
 
 from sergent.authority.edits import Edit
+from sergent.authority.history import Commit
 from sergent.authority.patch import Patch, Preview
 from sergent.authority.shared import SharedSceneAuthority, committer_of, refuse_async_edit
 from sergent.authority.snapshot import Snapshot, check_revision
@@ -21,8 +22,10 @@ from sergent.policy.audit import AuditEntry, auditing, entry_for
 from sergent.policy.caller import Caller
 from sergent.policy.grants import (
     Forbidden,
+    Grant,
     Principal,
     allows,
+    may_undo,
     needing_approval,
     signature,
     wire_names,
@@ -82,7 +85,7 @@ class Actor(Caller):
         self, run: PlanCapableRun[S, Any] | Toolkit[S]
     ) -> tuple[type[Operation[S]], ...]:
         """Those of the Run's or Toolkit's Operations that this principal may use now."""
-        grant = await self._rules.store._do(partial(self._rules.in_force, self._principal))
+        grant = await self._grant()
         return tuple(operation for operation in run.operations if allows(grant, operation))
 
     async def start(
@@ -168,11 +171,7 @@ class Actor(Caller):
         observers: Iterable[Observer] = (),
     ) -> RunResult[S, I]:
         """`commit_patch`, for a Patch of this principal's own, under the grant in force now."""
-        await self._enter_with(authority, patch)
-        if not self._wrote(patch.metadata):
-            # The Operations' hooks are replayed with the Patch's metadata, and may trust it.
-            reason = "The Patch was made for another principal. Commit it as its author."
-            await self._deny(Forbidden(reason), scene_id=authority.scene_id, **facts_of(patch))
+        await self._check_author(authority, patch)
         with warranted(await self._warrant(authority, patch.run_id)):
             return await commit_patch(
                 run,
@@ -246,6 +245,22 @@ class Actor(Caller):
             refusal = Forbidden("The Patch was made for another Scene.")
             await self._deny(refusal, scene_id=authority.scene_id, run_id=patch.run_id)
 
+    async def _check_author(self, authority: SharedSceneAuthority[Any], patch: Patch[Any]) -> None:
+        await self._enter_with(authority, patch)
+        if not self._wrote(patch.metadata):
+            # The Operations' hooks are replayed with the Patch's metadata, and may trust it.
+            reason = "The Patch was made for another principal. Commit it as its author."
+            await self._deny(Forbidden(reason), scene_id=authority.scene_id, **facts_of(patch))
+
+    async def _grant(self) -> Grant:
+        return await self._rules.store._do(partial(self._rules.in_force, self._principal))
+
+    async def _check_undo(self, commit: Commit) -> None:
+        """Ask beforehand, so that nobody is asked to approve what the guard would refuse."""
+        if not may_undo(await self._grant(), own=self._wrote(commit.metadata)):
+            message = f"{self._principal.id!r} may not undo revision {commit.revision}."
+            await self._deny(Forbidden(f"{message} Ask for a wider grant."))
+
     async def _refusal_of(self, patch: Patch[Any]) -> Forbidden | None:
         judge = partial(self._rules.patch_refusal, self._principal, patch)
         return await self._rules.store._do(judge)
@@ -292,7 +307,7 @@ class Actor(Caller):
 
         async def ask_if_needed(preview: Preview[S]) -> object:
             patch = preview._patch
-            grant = await self._rules.store._do(partial(self._rules.in_force, self._principal))
+            grant = await self._grant()
             classes = classes_in(patch)
             if not (always or needing_approval(grant, classes)) or withheld(grant, classes):
                 return NOT_ASKED

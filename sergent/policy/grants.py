@@ -93,6 +93,10 @@ def allows(grant: Grant, operation: OperationClass) -> bool:
     return _EVERY in grant.operations or operation.__traits__.call in grant.operations
 
 
+def may_undo(grant: Grant, *, own: bool) -> bool:
+    return grant.undo == "any" or (grant.undo == "own" and own)
+
+
 def withheld(grant: Grant, operations: Iterable[OperationClass]) -> list[str]:
     return sorted(wire_names(each for each in operations if not allows(grant, each)))
 

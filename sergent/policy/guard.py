@@ -20,6 +20,7 @@ from sergent.policy.grants import (
     Grant,
     OperationClass,
     Principal,
+    may_undo,
     needing_approval,
     under,
     withheld,
@@ -156,7 +157,7 @@ class Guard:
         if commit.writer == "edit":
             allowed, deed = grant.edit, "edit by hand"
         else:
-            allowed = grant.undo == "any" or (grant.undo == "own" and warrant.undoes_own)
+            allowed = may_undo(grant, own=warrant.undoes_own)
             deed = f"undo revision {commit.undoes}"
         message = f"{principal.id!r} may not {deed}. Ask for a wider grant."
         return None if allowed else Forbidden(message)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeVar
+from hashlib import sha256
+from typing import Any, NamedTuple, Protocol, TypedDict, TypeVar
 
 from sergent.errors import Reject
 from sergent.scene.pages import Touched
@@ -16,6 +18,8 @@ from sergent.scene.shapes import ABSENT
 T = TypeVar("T")
 
 MAX_ROWS_READ = 10_000
+_LAYOUT = sha256(b"layout").hexdigest()
+"""Like every question, it is kept as a digest."""
 
 
 class Reader(Protocol):
@@ -41,6 +45,32 @@ class Reader(Protocol):
     def problem(self, rows: Sequence[Touched], scene: Any) -> str | None:
         """Why the Source would not take these changes. `scene` is given once the plan is whole."""
 
+    def layout(self) -> str | None:
+        """What the Source knows of the Table that its classes do not say: a `Layout`, as JSON."""
+
+
+class ColumnLayout(TypedDict):
+    type: str
+    takes_null: bool
+    has_default: bool
+    is_generated: bool
+
+
+class Reference(TypedDict):
+    """Columns that hold the key of a row of `table`."""
+
+    columns: list[str]
+    table: str
+
+
+class Layout(TypedDict):
+    """A column goes by the name of its field, or by its own if it is only in the key."""
+
+    key: list[str]
+    columns: dict[str, ColumnLayout]
+    references: list[Reference]
+    is_read_only: bool
+
 
 class Fetched(NamedTuple):
     """All that one Table of a Snapshot has learnt from its Source."""
@@ -48,7 +78,7 @@ class Fetched(NamedTuple):
     rows: dict[Any, Any]
     """Each as it was first seen, which may be `ABSENT`."""
     answers: dict[str, Any]
-    """By a digest of the question: a list of keys, a number, or the text of a problem."""
+    """By a digest of the question: a list of keys, a number, a problem or the layout."""
 
 
 class TooManyRows(Reject):
@@ -136,11 +166,18 @@ class RowCache:
     def new_key(self, above: int) -> int:
         return self._ask(self.reader.new_key, above)
 
+    def layout(self) -> Layout | None:
+        """It is kept among the answers, so that a replay with no database has it too."""
+        answers = self.fetched.answers
+        if _LAYOUT not in answers and (text := self._ask(self.reader.layout)):
+            answers[_LAYOUT] = text
+        return json.loads(answers[_LAYOUT]) if _LAYOUT in answers else None
+
     def check(self, rows: Sequence[Touched], scene: Any, others: Callable[[], object]) -> None:
         """Raise `Reject` if the Source would not take the changes. `others` gives all the rest."""
         answers = self.fetched.answers
         problem = self._ask(self.reader.problem, rows, scene)
-        if problem or any(type(answer) is str for answer in [*answers.values()]):
+        if problem or any(type(a) is str and q != _LAYOUT for q, a in [*answers.items()]):
             # A refusal is kept, so that a replay with no database is refused too.
             question = _digest("problem", {key: row for key, _, row in rows}, others())
             problem = answers.setdefault(question, problem) if problem else answers.get(question)

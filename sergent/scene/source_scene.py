@@ -106,6 +106,9 @@ class _AtHand:
     def problem(self, rows: Sequence[Touched], scene: Any) -> str | None:
         return None
 
+    def layout(self) -> None:
+        self._lacking.append(f"the columns of {self._name}")
+
     def _matching(self, query: Query, skipped: Collection[Any]) -> list[Pair]:
         by = " and ".join(field for field, _ in query.where)
         self._lacking.append(f"a query of {self._name}{by and ' by '}{by}")

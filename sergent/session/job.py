@@ -58,6 +58,7 @@ class Job(Caller):
                 if within is None:
                     return await step(run, self._authority, request, actor=self, **options)
                 self._start_clock(options)  # the wait for an earlier turn counts
+                await self.before_turn()
                 return await _JobSession(self, step, run, within).chat(request, **options)
         except Exception:
             assert self._flow
@@ -72,6 +73,9 @@ class Job(Caller):
         self._cancelled = True
         if self._flow:
             self._flow.cancel()
+
+    async def before_turn(self) -> None:
+        """A Job that knows of earlier turns may wait for them here."""
 
     async def finish_turn(self, turn: Turn, save: Callable[[Turn], Awaitable[None]]) -> None:
         await save(turn)

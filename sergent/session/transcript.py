@@ -60,6 +60,9 @@ class Transcript(BaseModel):
         lease = None if self.is_leased_to(turn) else self.lease
         if any(old.id == turn.id and old.outcome == "committed" for old in self.turns):
             return self.but(lease=lease)  # it is a repeat, and the first time knows more
+        for old in self.turns:
+            if old.id == turn.id and old.outcome == "unfinished":  # perhaps in another process
+                turn = turn.model_copy(update={"started_at": old.started_at})
         return self.revising(turn).but(usage=self.usage + turn.usage, lease=lease)
 
     def with_room_for(self, turn: Turn) -> Self:

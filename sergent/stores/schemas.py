@@ -41,3 +41,39 @@ queued_runs = sa.Table(
     sa.Column("cancel", sa.Boolean, nullable=False, default=False),
 )
 QUEUE = Schema("queue", 1, queued_runs.metadata)
+
+proposals = sa.Table(
+    "sergent_proposals",
+    sa.MetaData(),
+    sa.Column("scene_id", sa.Text, primary_key=True),
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("author", sa.Text, nullable=False),
+    sa.Column("digest", sa.Text, nullable=False),
+    sa.Column("created_at", sa.Double, nullable=False),  # seconds since 1970
+    sa.Column("ends_at", sa.Double),
+    sa.Column("status", sa.Text, nullable=False),
+    sa.Column("revision", sa.BigInteger),
+    sa.Column("body", sa.Text),
+    sa.Index("sergent_proposals_by_status", "scene_id", "status"),
+    sa.Index("sergent_proposals_by_end", "scene_id", "ends_at"),
+)
+PROPOSALS = Schema("proposals", 1, proposals.metadata)
+
+web_runs = sa.Table(
+    "sergent_web_runs",
+    sa.MetaData(),
+    sa.Column("scene_id", sa.Text, primary_key=True),
+    sa.Column("run_id", sa.Text, primary_key=True),
+    sa.Column("owner", sa.Text, nullable=False),
+    sa.Column("session_id", sa.Text),
+    sa.Column("started_at", sa.Double, nullable=False),
+    sa.Column("ends_at", sa.Double, nullable=False),
+    sa.Column("is_settled", sa.Boolean, nullable=False),
+    sa.Column("holder", sa.Text, nullable=False),
+    sa.Column("held_until", sa.Double, nullable=False),
+    sa.Column("orders", sa.Text, nullable=False),
+    sa.Column("version", sa.BigInteger, nullable=False),
+    sa.Column("body", sa.Text, nullable=False),
+    sa.Index("sergent_web_runs_by_end", "scene_id", "is_settled", "ends_at"),
+)
+WEB_RUNS = Schema("web_runs", 1, web_runs.metadata)

@@ -15,8 +15,9 @@ from sergent.stores.log.form import Form
 from sergent.stores.log.head import Loader
 from sergent.stores.log.ledger import SqlLedger
 from sergent.stores.log.schema import SCHEMA
-from sergent.stores.log.source_log import SourceLog
-from sergent.stores.schemas import POLICY, QUEUE, SESSIONS
+from sergent.stores.log.source_log import ReadOnlyLog, SourceLog
+from sergent.stores.proposals import SqlProposals
+from sergent.stores.schemas import POLICY, PROPOSALS, QUEUE, SESSIONS, WEB_RUNS
 
 
 class SqlStore:
@@ -52,7 +53,7 @@ class SqlStore:
 
     def create_tables(self) -> None:
         """Create or migrate every `sergent_*` table now, for roles that may not at first use."""
-        for schema in (SCHEMA, DEFAULTS, POLICY, SESSIONS, QUEUE):
+        for schema in (SCHEMA, DEFAULTS, POLICY, SESSIONS, QUEUE, PROPOSALS, WEB_RUNS):
             self._database.ensure(schema)
 
     def close(self) -> None:
@@ -76,13 +77,35 @@ class SqlStore:
         loader = Loader(self._database, form, name, initial, self.outbox)
         return SqlLedger(self._database, form, loader, self._codec)
 
-    def _open_log(self, name: str, initial: Version, scene_type: type, binding: str) -> SourceLog:
-        codec = Codec(scene_type, *self._types)
-        return SourceLog(self._database, name, initial, binding, codec, self._codec, self.outbox)
+    def _proposals(self, scene_id: str) -> SqlProposals:
+        return SqlProposals(self._database, scene_id)
+
+    def _open_log(
+        self, name: str, initial: Version, scene_type: type, binding: str, *, reads_only: bool
+    ) -> SourceLog:
+        codec, log = Codec(scene_type, *self._types), ReadOnlyLog if reads_only else SourceLog
+        return log(self._database, name, initial, binding, codec, self._codec, self.outbox)
 
 
 def database_of(store: SqlStore) -> Database:
     return store._database
+
+
+def add_tables_for_review(store: SqlStore) -> list[str]:
+    """Create what a Source's log and its proposals need. Returns the tables that are new."""
+    database = store._database
+
+    def names() -> set[str]:
+        return {*database.read(lambda connection: sa.inspect(connection).get_table_names())}
+
+    before = names()
+    for schema in (SCHEMA, PROPOSALS):
+        database.ensure(schema)
+    return sorted(name for name in names() - before if name.startswith("sergent_"))
+
+
+def has_log(store: SqlStore) -> bool:
+    return store._database.version_of(SCHEMA) is not None
 
 
 def _are_upgrades(upgrades: object) -> bool:

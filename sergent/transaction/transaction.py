@@ -236,6 +236,12 @@ class Transaction(Generic[S]):
                 self._end(Stopped())
 
 
+async def commit_as_answered(transaction: Transaction[S], *, approved: bool) -> RunResult[S]:
+    """For work that a person has judged already, even if a policy would not have asked them."""
+    transaction._sponsor = Sponsor(warranted=transaction._sponsor.warranted)
+    return await transaction.commit(approve=lambda preview: approved)
+
+
 def cancelled() -> Failure:
     return Failure("The Transaction was cancelled, and nothing was committed.", kind="cancelled")
 

@@ -23,7 +23,7 @@ def test_it_adds_only_its_own_tables_and_leaves_the_journal_mode(shop, app, stor
     set_fields(shop, "customers", 1, city="Rome")
     store.create_tables()
     added = app.table_names() - {"customer", "invoice", "sqlite_sequence"}
-    assert {"sergent_commits", "sergent_audit", "sergent_sessions"} < added
+    assert {"sergent_commits", "sergent_audit", "sergent_sessions", "sergent_web_runs"} < added
     assert all(name.startswith("sergent_") for name in added)
     assert not app.is_sqlite or app.value("PRAGMA journal_mode") == "delete"
 

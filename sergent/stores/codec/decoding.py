@@ -10,6 +10,7 @@ from typing import Any
 import pydantic
 from pyrsistent import pdeque, pmap, pset, pvector
 
+from sergent.scene.as_stored import AsStored
 from sergent.scene.fields import Field
 from sergent.scene.shapes import shape_of
 from sergent.scene.table import Table
@@ -28,6 +29,7 @@ _WRAPPERS: dict[str, Callable[[Any], Any]] = {
     "$deque": lambda pair: deque(*pair),
     "$PDeque": lambda pair: pdeque(*pair),
     "$Secret": pydantic.Secret,
+    "$AsStored": AsStored,
 }
 _SETS: dict[str, Callable[[Any], Any]] = {"$set": set, "$frozenset": frozenset, "$PSet": pset}
 

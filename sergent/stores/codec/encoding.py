@@ -19,6 +19,7 @@ from typing import Any
 import pydantic
 from pyrsistent import PDeque, pmap, pset, pvector
 
+from sergent.scene.as_stored import AsStored
 from sergent.scene.equality import same
 from sergent.scene.shapes import is_numpy_scalar, shape_of
 from sergent.scene.table import Table
@@ -103,6 +104,8 @@ class Encoder:
             return {"$defaultdict": [self._factory(value), self._mapping(value, depth)]}
         if cls is pydantic.Secret:
             return {"$Secret": self.encode(value.get_secret_value(), depth)}
+        if cls is AsStored:
+            return {"$AsStored": self.encode(value.value, depth)}
         raise Misfit(
             f"a {cls.__name__} has no exact JSON form. "
             "Keep its data in a model, a dataclass or built-in types"

@@ -177,7 +177,7 @@ class Database:
         if schema.name in self._ready:
             return
         if transaction is None:
-            if self.read(partial(self._version, schema)) != schema.version:
+            if self.version_of(schema) != schema.version:
                 self.write(partial(self._create, schema), idempotent=True)
         elif self._version(schema, transaction) != schema.version:
             self._thread.created_in = transaction
@@ -185,6 +185,17 @@ class Database:
         # A transaction that made tables may yet be rolled back, so what it sees is not remembered.
         if transaction is None or getattr(self._thread, "created_in", None) is not transaction:
             self._ready.add(schema.name)
+
+    def version_of(self, schema: Schema) -> int | None:
+        """The format that the tables have, if they are there. It writes nothing."""
+        return self.read(partial(self._version, schema))
+
+    def has(self, schema: Schema) -> bool:
+        """Whether the tables are there. It creates none, though it migrates old ones."""
+        if schema.name not in self._ready and self.version_of(schema) is None:
+            return False
+        self.ensure(schema)
+        return True
 
     def _version(self, schema: Schema, connection: sa.Connection) -> int | None:
         if not sa.inspect(connection).has_table(_FORMATS.name):

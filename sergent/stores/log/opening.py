@@ -60,5 +60,12 @@ def open_scene(
     return scene
 
 
+def has_scene(database: Database, scene_id: str) -> bool:
+    """Whether `open_scene` would find it without writing."""
+    return database.version_of(SCHEMA) == SCHEMA.version and database.read(
+        lambda connection: connection.execute(_SELECT, {"wanted": scene_id}).first() is not None
+    )
+
+
 def mark_of(scene: Row) -> Mark:
     return Mark(scene.id, scene.revision, scene.stamp)

@@ -11,7 +11,7 @@ from sergent.errors import Failure
 from sergent.stores.codec.codec import Codec
 from sergent.stores.database.database import Database, check_still_open
 from sergent.stores.log.details import dump_details
-from sergent.stores.log.opening import SOURCE_LAYOUT, FirstSnapshot, mark_of, open_scene
+from sergent.stores.log.opening import SOURCE_LAYOUT, FirstSnapshot, has_scene, mark_of, open_scene
 from sergent.stores.log.outbox import enqueue
 from sergent.stores.log.schema import new_stamp
 from sergent.stores.log.statements import Log, Mark, Row, expired
@@ -136,3 +136,27 @@ class SourceLog:
             "one's. Choose another name. Nothing was changed.",
             kind="scene_mismatch",
         )
+
+
+class ReadOnlyLog(SourceLog):
+    """It adds nothing to the database, and is empty until a writer has opened the same log."""
+
+    def first(self) -> Version:
+        return super().first() if self._exists() else self._initial
+
+    def head(self) -> Version:
+        return super().head() if self._exists() else self._initial
+
+    def find(self, run_id: str) -> int | None:
+        return super().find(run_id) if self._exists() else None
+
+    def commits(
+        self, after: int, through: int, within: sa.Connection | None = None
+    ) -> Sequence[Row]:
+        return super().commits(after, through, within) if self._exists() else []
+
+    def add(self, *_: object, **__: object) -> Written:
+        raise RuntimeError("This Source was opened only to be read.")
+
+    def _exists(self) -> bool:
+        return bool(self._opened) or has_scene(self._database, self._initial.scene_id)

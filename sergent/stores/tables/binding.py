@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from sergent.errors import Failure
 from sergent.scene import hints
+from sergent.scene.hints import bare_type
 from sergent.scene.shapes import shape_of
 from sergent.stores.tables import postgres_catalog, sqlite_catalog
 from sergent.stores.tables.bound_table import BoundTable
@@ -17,7 +18,6 @@ from sergent.stores.tables.declaration import Declaration, DeclaredTable
 from sergent.stores.tables.fields.base import BoundField, Unfit
 from sergent.stores.tables.fields.choosing import bound_field
 from sergent.stores.tables.fields.documents import DocumentField
-from sergent.stores.tables.fields.kinds import bare_type
 from sergent.stores.tables.sql import Cursor, Dialect, all_of
 
 _OWN_TABLES = re.compile(r"(?i)(.*\.)?sergent_")
@@ -132,6 +132,7 @@ class _Binder:
             ],
             on_update=self._on_update(fields, {*info.key, *in_scope}),
             is_read_only=is_shared,
+            is_reflected=bool(table.columns),
             forgets_hidden=self._is_among(declaration.forget_hidden),
         )
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import attrs
 
+from sergent.scene.as_stored import AsStored
 from sergent.scene.equality import same
 from sergent.scene.paths import ABSENT, describe
 from sergent.scene.query import no_such_field
@@ -38,6 +39,7 @@ class BoundTable:
     on_update: Mapping[str, str]
     is_read_only: bool
     forgets_hidden: bool
+    is_reflected: bool
 
     def named(self, field: str) -> BoundField:
         if field not in self.fields:
@@ -84,16 +86,25 @@ class BoundTable:
         return parts if self.has_tuple_key else parts[0]
 
     def row_of(self, image: Image, key: Any) -> Any:
-        return self._row({n: self._read(f, f.read, image, (key,)) for n, f in self.fields.items()})
+        try:
+            parts = {n: self._read(f, f.read, image, (key,)) for n, f in self.fields.items()}
+        except Migrated:
+            if not self.is_reflected:
+                raise
+            return self.past_row_of(image)
+        return self._row(parts)
 
     def past_row_of(self, image: Image) -> Any:
         """From the log, where the class or the columns may have been others. It never fails."""
         parts = {}
         for name, field in self.fields.items():
             if field.column.name in image:
-                parts[name] = raw = image[field.column.name]
-                with suppress(Unfit):
-                    parts[name] = None if raw is None else field.parse(raw)
+                raw = image[field.column.name]
+                try:
+                    parse = field.read if self.is_reflected else field.parse
+                    parts[name] = None if raw is None else parse(raw)
+                except Unfit:
+                    parts[name] = AsStored(raw) if self.is_reflected else raw
         return self._row(parts)
 
     def _row(self, parts: dict[str, Any]) -> Any:

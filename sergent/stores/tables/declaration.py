@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, get_args
 import sqlalchemy as sa
 
 from sergent.scene import hints
+from sergent.scene.hints import bare_type, takes_none
 from sergent.scene.shapes import REFUSED, shape_of
 from sergent.scene.table import Table
 from sergent.stores.tables.catalog import matching_name
-from sergent.stores.tables.fields.kinds import bare_type, takes_none
 
 
 class DeclaredTable(NamedTuple):

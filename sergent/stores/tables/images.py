@@ -67,6 +67,10 @@ def undone_images(
         return None, row.before
     after = {**current, **row.after}
     if row.before is None:
+        for name in current.keys() - row.after.keys():
+            column = table.info.columns[name]
+            if not (current[name] is None or column.has_default or column.is_computed):
+                raise cannot_undo(f"its new row of {row.table} has since been given a {name}")
         return after, None
     written = {f.column.name for f in table.fields.values() if not f.is_generated}
     if lacking := [name for name in row.set if name not in written]:

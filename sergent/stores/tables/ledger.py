@@ -83,13 +83,14 @@ class TablesLedger:
     def _past(self, commit: Row) -> PastCommit:
         was: Rows = {}
         now: Rows = {}
-        for row in load_rows(commit.changes):
+        rows = load_rows(commit.changes)
+        for row in rows:
             if found := located(row, self._access.tables()):
                 table, place = found[0], (found[0].field, found[1])
                 was[place], now[place] = past_row(table, row.before), past_row(table, row.after)
         before = self._scene(was)
         after, steps = exact_diff(before, with_rows(before, now))
-        return PastCommit(entry_of(self.codec, commit, steps), before, after)
+        return PastCommit(entry_of(self.codec, commit, steps), before, after, len(rows) - len(was))
 
     def undone(self, revision: int, head: Version) -> tuple[Any, Any]:
         commit = self._access.commit

@@ -12,6 +12,7 @@ from sergent.stores.tables.bound_table import BoundTable, Image
 from sergent.stores.tables.checks import problem_with
 from sergent.stores.tables.fetch import batches, images_by_key, select
 from sergent.stores.tables.fields.numbers import IntegerField
+from sergent.stores.tables.layout import layout_of
 from sergent.stores.tables.sql import NOTHING, Cursor, Sql, all_of, negated
 
 
@@ -110,6 +111,9 @@ class TableReader:
         if problem and not access.commit and access.reopen() is not tables:  # a column has grown
             return problem_with(access, self._field, rows, scene)
         return problem
+
+    def layout(self) -> str:
+        return json.dumps(layout_of(self._access.tables(), self._field))
 
     def _must_lock(self, cursor: Cursor, table: BoundTable) -> bool:
         return cursor.locks and table.info.may_lock and not table.is_read_only

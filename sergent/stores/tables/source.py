@@ -1,5 +1,6 @@
 """`SqlTables`: an application's own tables as a Scene."""
 
+import copy
 import json
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
@@ -46,6 +47,7 @@ class SqlTables(Source[S]):
 
     skipped: Mapping[str, str]
     """What `reflect` left out, each with what it is, such as "a view"."""
+    _reads_only = False
 
     def __init__(
         self,
@@ -128,8 +130,15 @@ class SqlTables(Source[S]):
             bare(column): str(plain(value)) for column, value in self._declaration.scope.items()
         }
         binding = json.dumps({"source": "tables", "scope": scope}, sort_keys=True)
-        log = store._open_log(name, initial, self.scene_type, binding)
+        log = store._open_log(name, initial, self.scene_type, binding, reads_only=self._reads_only)
         return TablesLedger(self.scene_type, Access(_guest_in(store), self._declaration), log)
+
+
+def only_to_read(source: SqlTables[S]) -> SqlTables[S]:
+    """A copy whose authority adds no table to the database, and cannot commit."""
+    twin = copy.copy(source)
+    twin._reads_only = True
+    return twin
 
 
 def _guest_in(store: SqlStore) -> Database:

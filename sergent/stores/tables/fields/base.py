@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import pydantic
 
+from sergent.scene.as_stored import AsStored
 from sergent.scene.equality import same
 from sergent.scene.query import Contains, Range, plain
 from sergent.stores.tables.catalog import Column
@@ -92,6 +93,8 @@ class BoundField:
 
     def write(self, value: Any) -> Any:
         """The raw value for `value`. Raises `Unfit` if the column would not keep it."""
+        if type(value) is AsStored:
+            raise Unfit(f"cannot be {value.value!r}, which is no {self.column.declared}")
         if value is None and not self.column.nullable:
             raise Unfit("cannot be null")
         return None if value is None else self._write(value)

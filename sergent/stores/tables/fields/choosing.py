@@ -3,17 +3,15 @@
 from decimal import Decimal
 from typing import Any
 
+from sergent.scene.hints import bare_type, markers_in, takes_none
 from sergent.scene.markers import is_generated
 from sergent.stores.tables.catalog import Column
 from sergent.stores.tables.fields.base import BoundField, Declared, Unfit
 from sergent.stores.tables.fields.documents import DocumentField
 from sergent.stores.tables.fields.kinds import (
     Kind,
-    bare_type,
     kind_for,
-    markers_in,
     natural_type,
-    takes_none,
 )
 from sergent.stores.tables.fields.moments import DateField, DatetimeField, IntervalField, TimeField
 from sergent.stores.tables.fields.numbers import BoolField, FloatField, IntegerField, NumberField

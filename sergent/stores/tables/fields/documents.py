@@ -8,6 +8,7 @@ from decimal import Decimal
 from functools import cached_property, partial
 from typing import Any
 
+from sergent.scene.as_stored import AsStored
 from sergent.scene.shapes import fork
 from sergent.stores.tables.fields.base import BoundField, Unfit, are_equal
 from sergent.stores.tables.fields.texts import checked_text
@@ -46,7 +47,7 @@ class DocumentField(BoundField):
 
     def overwrite(self, stored: Any, was: Any, raw: Any) -> Any:
         """What the plan has not changed stays as it is stored, however the class would write it."""
-        if stored is None or raw is None:
+        if stored is None or raw is None or type(was) is AsStored:
             return raw
         kept, old = _load(str(stored)), _load(self._dump(was))
         if (lost := next(_unread_keys(kept, old), None)) is not None:

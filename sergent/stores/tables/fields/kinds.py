@@ -1,14 +1,11 @@
 """Which kind of value an annotation stands for, and which columns can hold that kind."""
 
 import enum
-import types
-import typing
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any, Literal, get_args, get_origin
 from uuid import UUID
 
-import pydantic
 from typing_extensions import is_typeddict
 
 from sergent.scene import hints
@@ -75,43 +72,6 @@ def natural_type(column: Column) -> Any:
     if column.family in ("json", "any"):
         return Any
     return _CLASSES.get(column.family, str)  # type: ignore[arg-type]
-
-
-def bare_type(annotation: Any) -> Any:
-    """An annotation without its constraints, its aliases and its `| None`."""
-    if hints.is_wrapper(annotation):
-        return bare_type(get_args(annotation)[0])
-    if hints.is_alias(annotation) and annotation is not pydantic.JsonValue:
-        return bare_type(hints.alias_value(annotation))
-    if isinstance(annotation, typing.NewType):
-        return bare_type(annotation.__supertype__)
-    members = [each for each in _members(annotation) if each is not types.NoneType]
-    return bare_type(members[0]) if len(members) == 1 and members[0] != annotation else annotation
-
-
-def markers_in(annotation: Any) -> list[Any]:
-    """The `Annotated` metadata around a type, or around a member of its union."""
-    if hints.is_wrapper(annotation):
-        return [*get_args(annotation)[1:], *markers_in(get_args(annotation)[0])]
-    members = _members(annotation)
-    return [each for member in members for each in markers_in(member)] if members[1:] else []
-
-
-def takes_none(annotation: Any) -> bool:
-    if hints.is_wrapper(annotation):
-        return takes_none(get_args(annotation)[0])
-    if annotation in (Any, object, None, types.NoneType, pydantic.JsonValue):
-        return True
-    if hints.is_alias(annotation):
-        return takes_none(hints.alias_value(annotation))
-    if get_origin(annotation) is Literal:
-        return None in get_args(annotation)
-    return len(members := _members(annotation)) > 1 and any(map(takes_none, members))
-
-
-def _members(annotation: Any) -> tuple[Any, ...]:
-    is_union = get_origin(annotation) in (typing.Union, types.UnionType)
-    return get_args(annotation) if is_union else (annotation,)
 
 
 def kind_for(bare: Any, column: Column, *, is_sqlite: bool) -> Kind | None:

@@ -1,0 +1,122 @@
+"""Where a Scene's proposals wait. This protocol between an authority and its store is private."""
+
+from __future__ import annotations
+
+import threading
+import time
+from typing import Any, Literal, NamedTuple, Protocol
+
+from sergent.errors import Failure
+
+Status = Literal["waiting", "committed", "declined", "expired"]
+
+MAX_WAITING, MAX_WAITING_PER_AUTHOR = 1000, 100
+KEPT_SECONDS = 7 * 24 * 3600
+"""How long the outcome of a proposal can still be read."""
+
+
+class ProposalRow(NamedTuple):
+    id: str
+    author: str
+    """The principal as JSON, or nothing."""
+    digest: str
+    created_at: float
+    ends_at: float | None
+    """When it was answered or, while it waits, when it will expire."""
+    body: str | None
+    """Dropped with the answer, since it holds rows of the Scene."""
+    status: Status = "waiting"
+    revision: int | None = None
+
+    def as_of(self, now: float) -> ProposalRow:
+        if self.status == "waiting" and self.ends_at is not None and self.ends_at <= now:
+            return self._replace(status="expired", body=None)
+        return self
+
+    def gives_way_to(self, new: ProposalRow) -> bool:
+        """An author may propose again under one Run ID, unless that would undo an answer."""
+        is_other = self.digest != new.digest or self.status == "expired"
+        return self.author == new.author and self.status != "committed" and is_other
+
+
+class ProposalTable(Protocol):
+    """The proposals of one Scene. Any call may block. Only `add` creates anything."""
+
+    def add(self, row: ProposalRow) -> ProposalRow:
+        """Keep `row`, unless one of its ID does not give way. Returns the one that is kept."""
+
+    def get(self, id: str) -> ProposalRow | None: ...
+
+    def waiting(self, author: str | None) -> list[ProposalRow]:
+        """Oldest first. With `None`, those of every author."""
+
+    def answer(self, id: str, digest: str, revision: int | None, commit: Any = None) -> bool:
+        """Mark it committed as `revision`, or else declined, if it waits and has that digest.
+
+        Given a `PendingCommit`, the mark stands or falls with that commit.
+        """
+
+
+def check_room(authors: list[str], author: str) -> None:
+    """`authors` are those of the other proposals that wait."""
+    if len(authors) >= MAX_WAITING:
+        who, most = "This Scene has", MAX_WAITING
+    elif author and authors.count(author) >= MAX_WAITING_PER_AUTHOR:
+        who, most = "You have", MAX_WAITING_PER_AUTHOR
+    else:
+        return
+    raise Failure(
+        f"{who} {most:,} proposals waiting, which is the limit. Have some approved or declined.",
+        kind="limit_exceeded",
+        metadata={"limit": "waiting_proposals", "allowed": most},
+    )
+
+
+class MemoryProposals:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._rows: dict[str, ProposalRow] = {}
+
+    def add(self, row: ProposalRow) -> ProposalRow:
+        with self._lock:
+            if (old := self.get(row.id)) and not old.gives_way_to(row):
+                return old
+            check_room([each.author for each in self._waiting() if each.id != row.id], row.author)
+            # Old outcomes make room, so that memory is bounded however many there are.
+            ended = [id for id in self._rows if self._status(id) != "waiting"]
+            for id in ended[:-MAX_WAITING]:
+                del self._rows[id]
+            self._rows.pop(row.id, None)
+            self._rows[row.id] = row
+            return row
+
+    def get(self, id: str) -> ProposalRow | None:
+        row = self._rows.get(id)
+        return row and row.as_of(time.time())
+
+    def waiting(self, author: str | None) -> list[ProposalRow]:
+        with self._lock:
+            return [row for row in self._waiting() if author in (None, row.author)]
+
+    def answer(self, id: str, digest: str, revision: int | None, commit: Any = None) -> bool:
+        with self._lock:
+            row = self.get(id)
+            if not (row and row.status == "waiting" and row.digest == digest):
+                return False
+            status: Status = "declined" if revision is None else "committed"
+            self._rows[id] = row._replace(
+                status=status, revision=revision, ends_at=time.time(), body=None
+            )
+        if commit:
+            commit.on_rollback(lambda: self._put_back(row))
+        return True
+
+    def _put_back(self, row: ProposalRow) -> None:
+        with self._lock:
+            self._rows[row.id] = row
+
+    def _status(self, id: str) -> Status:
+        return self._rows[id].as_of(time.time()).status
+
+    def _waiting(self) -> list[ProposalRow]:
+        return [row for id, row in self._rows.items() if self._status(id) == "waiting"]

@@ -1,0 +1,112 @@
+"""Changes as a person reads them: row by row, and column by column.
+
+Each line starts with `+`, `-` or `~` for a row, `!` for a remark, or spaces for a column. Every
+value is quoted on one line, so no text in it can pass for a line of its own. All that is new is
+shown whole, since a person approves it.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from sergent.authority.history import Commit, rows_elsewhere
+from sergent.review.values import in_brief, quoted, value_changes
+from sergent.scene.changes import Changes, steps_of
+from sergent.scene.json_form import json_form, json_path
+from sergent.scene.paths import ABSENT, value_at
+from sergent_observability.text import clipped, visible
+
+Json = Mapping[str, Any]
+Path = tuple[Any, ...]
+
+_MASK = "**********"
+"""A secret's JSON form, which is the same before and after a change."""
+_LABEL_WIDTH = 30
+_PLAIN_NAME = re.compile(r"[\w.,:/@+-]+")
+
+
+def patch_diff(document: Json) -> str:
+    """Of a Patch, from the JSON of its text."""
+    rows = {tuple(row["path"]): row["base"] for row in document["rows"]}
+    lines = [*_lines(document["preview"]["changes"], rows.get)]
+    lines += [f"! effect: {quoted(each['data'])}" for each in document["preview"]["effects"]]
+    calls = document.get("calls") or ()
+    if refused := sum("error" in each and each["kind"] == "operation" for each in calls):
+        attempts = "1 other attempt was" if refused == 1 else f"{refused:,} other attempts were"
+        lines.append(f"! {attempts} refused, so check that nothing is missing.")
+    return "\n".join(lines)
+
+
+def changes_diff(changes: Changes, *, undone: bool = False) -> str:
+    """Of a commit's or a Step's changes or, if `undone`, of taking them back."""
+    listed, scene = changes.as_json(), changes._versions()[undone]
+    if undone:
+        other = {"before": "after", "after": "before"}
+        listed = [{other.get(side, side): part for side, part in each.items()} for each in listed]
+    paths = {tuple(json_path(step.path[:2])): step.path[:2] for step in steps_of(changes)}
+
+    def row_at(path: Path) -> Any:
+        row = value_at(scene, paths[path]) if path in paths else ABSENT
+        return None if row is ABSENT else json_form(row)
+
+    return "\n".join(_lines(listed, row_at))
+
+
+def commit_diff(commit: Commit) -> str:
+    others = rows_elsewhere(commit)
+    remark = f"! Rows of other tables that it changed too: {others:,}" if others else ""
+    return "\n".join(filter(None, [changes_diff(commit.changes), remark]))
+
+
+def commit_heading(commit: Commit) -> str:
+    """One line: when it was made, by whom, and what for."""
+    parts = [f"Revision {commit.revision}", f"{commit.committed_at:%Y-%m-%d %H:%M:%S} UTC"]
+    parts += [f"undoes revision {commit.undoes}"] * (commit.undoes is not None)
+    for key, lead in (("principal", "by"), ("approved_by", "approved by"), ("request", "for")):
+        if isinstance(text := commit.metadata.get(key), str):
+            parts.append(f"{lead} {in_brief(text)}")
+    return ", ".join(parts)
+
+
+def _lines(changes: Iterable[Json], row_at: Callable[[Path], Any]) -> Iterator[str]:
+    """`row_at` gives a row as it was, so that the person can tell which one is meant."""
+    last, reorders = None, False
+    for change in changes:
+        path = tuple(change["path"])
+        was, now = change.get("before", ABSENT), change.get("after", ABSENT)
+        if len(path) == 2 and {type(was), type(now)} == {dict, type(ABSENT)}:
+            yield from _whole_row(path, was, now)
+            last = None
+            continue
+        if type(was) is type(now) and was == now and _MASK not in str(was):
+            reorders = True  # which is how a key that has only moved is listed
+            continue
+        row = path[:2] if len(path) > 2 else path[:-1]
+        if row != last:
+            yield f"~ {_name(row, ' ')}{_label(row_at(row)) if len(row) == 2 else ''}"
+            last = row
+        for each in value_changes(was, now):
+            yield f"    {_name(path[len(row) :], '/')}: {each}"
+    if reorders:
+        yield "! Some keys change their order."
+
+
+def _whole_row(path: Path, was: Any, now: Any) -> Iterator[str]:
+    is_new = was is ABSENT
+    yield f"{'+' if is_new else '-'} {_name(path, ' ')}"
+    for column, value in (now if is_new else was).items():
+        if value is not None:
+            shown = quoted(value) if is_new else in_brief(value)
+            yield f"    {_name((column,), '')}: {shown}"
+
+
+def _name(path: Path, separator: str) -> str:
+    parts = (str(part) if _PLAIN_NAME.fullmatch(str(part)) else quoted(part) for part in path)
+    return separator.join(parts) or "(the Scene)"
+
+
+def _label(row: Any) -> str:
+    values = row.values() if isinstance(row, dict) else ()
+    texts = [value for value in values if isinstance(value, str) and value][:2]
+    label = ", ".join(clipped(text, _LABEL_WIDTH) for text in texts)
+    return label and f" ({visible(label, one_line=True)})"

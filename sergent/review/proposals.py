@@ -1,0 +1,241 @@
+"""`Proposals`: submitting, listing and answering the changes that wait for one Scene.
+
+A proposal is marked as committed inside the commit's own transaction. So of an approval and a
+refusal that race, exactly one wins, and a crash leaves it either waiting or committed.
+"""
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import anyio.to_thread
+
+from sergent.authority.committer import ONE_MORE_GUARD, PendingCommit
+from sergent.authority.history import Commit, rows_elsewhere
+from sergent.authority.patch import Patch
+from sergent.authority.proposal_table import ProposalRow
+from sergent.authority.shared import SharedSceneAuthority, committer_of
+from sergent.errors import Conflict, Failure, Reject
+from sergent.ids import ID_PATTERN
+from sergent.lifecycle.committing import check_scene_id
+from sergent.lifecycle.result import RunResult
+from sergent.policy.actor import Actor, actor_on
+from sergent.policy.grants import Principal
+from sergent.policy.unrestricted import acting_on
+from sergent.proposals.context import KEYS
+from sergent.review.diff import changes_diff
+from sergent.review.proposal import Proposal, author_key, drawn_keys, new_row, proposal_of
+from sergent.run.configured import PlanCapableRun
+from sergent.scene.fingerprint import fingerprint
+from sergent.transaction.opening import bind, check_offers
+from sergent.transaction.toolkit import Toolkit
+from sergent.transaction.transaction import Transaction
+
+S = TypeVar("S")
+T = TypeVar("T")
+
+
+class Proposals(Generic[S]):
+    """The proposals for `authority`'s Scene, made with `toolkit`, as `actor` may answer them.
+
+    They are kept in the authority's store, or with an authority that has none, in its memory.
+    """
+
+    def __init__(
+        self,
+        toolkit: Toolkit[S] | PlanCapableRun[S, Any],
+        authority: SharedSceneAuthority[S],
+        *,
+        actor: Actor | None = None,
+    ) -> None:
+        kit = toolkit.toolkit if isinstance(toolkit, PlanCapableRun) else toolkit
+        if not (isinstance(kit, Toolkit) and isinstance(authority, SharedSceneAuthority)):
+            raise TypeError("Proposals takes a Toolkit or a Run, and a SharedSceneAuthority.")
+        bind(kit._rules.invariants.scene_type, authority, None, "")  # raises for another type
+        self._run, self._kit, self._authority = toolkit, kit, authority
+        self._actor = acting_on(authority, actor)
+        self._committer = committer_of(authority)
+        self._table = self._committer.proposals
+
+    async def submit(self, patch: Patch[S]) -> Proposal:
+        """Have `patch` wait. It takes the place of its author's earlier Patch of that Run ID."""
+        return await self._submit(patch, None)
+
+    async def waiting(self) -> list[Proposal]:
+        """Those that have no answer yet, oldest first."""
+        return await self._waiting(None)
+
+    async def get(self, id: str) -> Proposal | None:
+        """One proposal. Its outcome can be read for a week after its answer."""
+        await self._actor.read(self._authority)
+        if not ID_PATTERN.fullmatch(id):
+            return None
+        return await self._blocking(lambda: (row := self._table.get(id)) and self._current(row))
+
+    async def approve(self, proposal: Proposal) -> Commit:
+        """Commit just what `proposal` shows. If that raises a `Failure`, it goes on waiting."""
+        if proposal.undoes is not None:
+            revision = await self._commit_undo(proposal, proposal.undoes)
+        elif error := (result := await self._commit_patch(proposal)).error:
+            failure = Conflict(error.message) if error.kind == Conflict.kind else None
+            raise failure or Failure(error.message, kind=error.kind, metadata=dict(error.metadata))
+        else:
+            revision = result.revision
+        return await commit_at(self._authority, revision)
+
+    async def decline(self, proposal: Proposal) -> None:
+        """End it, with nothing committed. It raises `Reject` if it has had another answer."""
+        current = await self.get(proposal.id)
+        if current and (current.status, current.digest) == ("declined", proposal.digest):
+            return
+        if not (current and current.status == "waiting"):
+            raise not_waiting(current)
+        await self._check_may_decline(proposal)
+        if not await self._blocking(
+            partial(self._table.answer, proposal.id, proposal.digest, None)
+        ):
+            raise not_waiting(await self.get(proposal.id))
+
+    @asynccontextmanager
+    async def revise(self, proposal: Proposal) -> AsyncIterator[Transaction[S]]:
+        """Its work as a Transaction, to drop some Steps. A commit of that answers the proposal."""
+        patch = self._patch_of(proposal)
+        async with self._actor.begin(self._kit, self._authority, patch=patch) as transaction:
+            sponsor = transaction._sponsor
+
+            @contextmanager
+            def answering() -> Iterator[None]:
+                with sponsor.warranted(), self._answering(proposal):
+                    yield
+
+            transaction._sponsor = sponsor._replace(warranted=answering)
+            yield transaction
+
+    async def _submit(self, patch: Patch[S], seconds: float | None) -> Proposal:
+        """It expires after `seconds`."""
+        if not isinstance(patch, Patch):
+            raise TypeError("Give a Patch, such as tx.patch, or result.patch from commit=False.")
+        check_offers(self._kit, patch)
+        check_scene_id(patch, self._committer)
+        if not patch._draft.plan:
+            raise Reject("The Patch has no Operations, so there is nothing to approve.")
+        if isinstance(self._actor, Actor):
+            await self._actor._check_author(self._authority, patch)
+        text, author = patch.to_json(), self._actor.principal
+        return await self._add(new_row(patch.run_id, author, patch.digest, seconds, patch=text))
+
+    async def _submit_undo(self, id: str, undone: Commit) -> Proposal:
+        await self._actor._check_undo(undone)
+        body = {
+            "request": f"Undo revision {undone.revision}",
+            "undoes": undone.revision,
+            "diff": await self._blocking(partial(changes_diff, undone.changes, undone=True)),
+        }
+        digest = fingerprint([id, undone.run_id])
+        return await self._add(new_row(id, self._actor.principal, digest, None, **body))
+
+    async def _keys_in_use(self) -> dict[str, Any]:
+        """Metadata for new work, so that `new_key` draws no key that a waiting proposal holds."""
+        largest: dict[str, int] = {}
+        for row in await self._blocking(partial(self._table.waiting, None)):
+            for table, keys in drawn_keys(row).items():
+                largest[table] = max(largest.get(table, 0), *keys.values())
+        return {KEYS: {table: {"taken": key} for table, key in largest.items()}} if largest else {}
+
+    async def _add(self, row: ProposalRow) -> Proposal:
+        kept = await self._blocking(lambda: self._current(self._table.add(row)))
+        if kept.digest != row.digest:
+            message = f"{row.id} is another proposal's Run ID. Start again, under a new one."
+            raise Failure(message, kind="run_id_used")
+        return kept
+
+    async def _waiting(self, author: Principal | None) -> list[Proposal]:
+        await self._actor.read(self._authority)
+        key = author_key(author) if author else None
+        found = await self._blocking(lambda: [*map(self._current, self._table.waiting(key))])
+        return [proposal for proposal in found if proposal.status == "waiting"]
+
+    def _current(self, row: ProposalRow) -> Proposal:
+        """Its Patch may have been committed some other way, as by `commit_patch`."""
+        if row.status == "waiting" and (revision := self._committer.ledger.find(row.id)):
+            row = row._replace(status="committed", revision=revision, body=None)
+        return proposal_of(row)
+
+    async def _commit_patch(self, proposal: Proposal) -> RunResult[S, Any]:
+        patch, writer = self._patch_of(proposal), self._actor
+        reviewer = writer.principal
+        if isinstance(writer, Actor) and proposal.author:  # who stays its author
+            await writer.approve(self._authority, patch)
+            writer = actor_on(self._authority, proposal.author)
+        metadata = {"approved_by": reviewer.id} if reviewer else None
+        with self._answering(proposal):
+            return await writer.commit_patch(self._run, self._authority, patch, metadata=metadata)
+
+    async def _commit_undo(self, proposal: Proposal, revision: int) -> int:
+        with self._answering(proposal):
+            return await self._actor.undo(self._authority, revision, run_id=proposal.id)
+
+    async def _check_may_decline(self, proposal: Proposal) -> None:
+        """Its author may, and whoever could approve it."""
+        if not isinstance(self._actor, Actor):
+            return
+        if proposal.undoes is None:
+            await self._actor.decline(self._authority, self._patch_of(proposal))
+        elif proposal.author != self._actor.principal:
+            await self._actor._check_undo(await commit_at(self._authority, proposal.undoes))
+
+    def _patch_of(self, proposal: Proposal) -> Patch[S]:
+        if proposal.status != "waiting":
+            raise not_waiting(proposal)
+        if proposal.patch is None:
+            raise ValueError("An undo has no Steps to drop. Approve it, or decline it.")
+        return self._kit.load_patch(proposal.patch)
+
+    @contextmanager
+    def _answering(self, proposal: Proposal) -> Iterator[None]:
+        """The block's commit of the proposal's Run ID also marks it as committed, or fails."""
+
+        def mark(commit: PendingCommit[Any]) -> None:
+            if (commit.scene_id, commit.run_id) != (self._authority.scene_id, proposal.id):
+                return
+            if not self._table.answer(proposal.id, proposal.digest, commit.revision, commit):
+                raise not_waiting(None)
+
+        token = ONE_MORE_GUARD.set(mark)
+        try:
+            yield
+        finally:
+            ONE_MORE_GUARD.reset(token)
+
+    async def _blocking(self, work: Callable[[], T]) -> T:
+        return await anyio.to_thread.run_sync(work) if self._committer.does_io else work()
+
+
+def not_waiting(current: Proposal | None) -> Reject:
+    if current is None or current.status == "waiting":
+        what = "has been answered or replaced meanwhile"
+    elif current.status == "committed":
+        what = f"was committed, as revision {current.revision}"
+    else:
+        what = "was declined" if current.status == "declined" else "has expired"
+    return Reject(f"The proposal {what}, so this changed nothing.", kind="not_pending")
+
+
+async def commit_at(authority: SharedSceneAuthority[Any], revision: int) -> Commit:
+    latest = (await authority.aread()).revision
+    if not committer_of(authority).first_revision < revision <= latest:
+        raise Reject(f"There is no commit with the revision {revision}. The latest is {latest}.")
+    [commit] = await authority.ahistory(after=revision - 1, limit=1)
+    return commit
+
+
+async def commit_to_undo(authority: SharedSceneAuthority[Any], revision: int) -> Commit:
+    """Nobody may be asked about a part of an undo, since it takes back the whole commit."""
+    commit = await commit_at(authority, revision)
+    if rows_elsewhere(commit):
+        raise Reject(
+            f"Revision {revision} also changed tables that are not served here. "
+            "Undo it where all of them are."
+        )
+    return commit
