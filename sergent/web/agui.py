@@ -15,9 +15,10 @@ from sergent.session.stores import is_session_id
 from sergent.waiting import Signal
 from sergent.web.explain import plainly
 from sergent.web.feed import Feed, Step
+from sergent.web.followed_run import FollowedRun
 from sergent.web.refusals import Refusal, bad_request
+from sergent.web.run_log import Asked
 from sergent.web.runs import Runs
-from sergent.web.served_run import Asked, ServedRun
 from sergent.web.viewer import Viewer
 from sergent.web.wire import Emit, Json
 from sergent_observability import RunError
@@ -31,13 +32,13 @@ _ANSWER_SCHEMA = {
 _encode = EventEncoder().encode
 
 
-async def begin(given: core.RunAgentInput, viewer: Viewer, runs: Runs) -> ServedRun | None:
+async def begin(given: core.RunAgentInput, viewer: Viewer, runs: Runs) -> FollowedRun | None:
     """The Run that an input resumes or starts. Its state, tools and context are never read."""
     turns = [m for m in given.messages if m.role in ("user", "assistant") and m.content]
     request = _text(turns[-1]) if turns and turns[-1].role == "user" else None
     if given.resume:
-        approved, resumed = _answer(given.resume, viewer, runs)
-        if approved or request is None or (resumed and request == resumed.asked.request):
+        approved, resumed = await _answer(given.resume, viewer, runs)
+        if approved or request is None or (resumed and request == resumed.log.asked.request):
             return resumed
     if request is None:
         return None
@@ -64,9 +65,9 @@ def _text(message: Any) -> str:
     return "\n".join(part.text for part in message.content)
 
 
-def _answer(
+async def _answer(
     entries: list[core.ResumeEntry], viewer: Viewer, runs: Runs
-) -> tuple[bool, ServedRun | None]:
+) -> tuple[bool, FollowedRun | None]:
     if len(entries) > 1:
         raise bad_request("A Run has one interrupt. Send one resume entry.")
     [entry] = entries
@@ -76,13 +77,18 @@ def _answer(
         raise bad_request('Resolve the interrupt with {"approved": true} or {"approved": false}.')
     approved = entry.status == "resolved" and approved is True
     try:
-        run = runs.find(viewer, run_id)
-    except Refusal:  # a thread must be able to go on after a restart has ended its Run
-        return approved, None
-    if run.result is None and approved:
-        run.approve(digest)
-    elif run.result is None:
-        run.decline()
+        run = await runs.find(viewer, run_id)
+    except Refusal as refusal:
+        if refusal.status != 404:
+            raise
+        return approved, None  # a thread must be able to go on once its Run is forgotten
+    try:
+        if run.log.result is None:
+            await (run.approve(digest) if approved else run.decline())
+    except Refusal as refusal:
+        # If another answer came first, the response tells what came of that.
+        if not (refusal.error["kind"] == "not_pending" and run.log.is_past(digest)):
+            raise
     return approved, run
 
 
@@ -92,7 +98,7 @@ class Narration:
     def __init__(
         self,
         given: core.RunAgentInput,
-        run: ServedRun | None,
+        run: FollowedRun | None,
         viewer: Viewer,
         authority: SharedSceneAuthority[Any],
         feed: Feed,
@@ -154,12 +160,13 @@ class Narration:
         self._revision = revision
         self._state_sent.notify()
 
-    async def _follow(self, run: ServedRun) -> list[core.BaseEvent]:
+    async def _follow(self, run: FollowedRun) -> list[core.BaseEvent]:
         """Send each stage as a step, and return the events that close the response."""
-        step, position = None, run.position_after(self._answers.get(run.run_id, ""))
+        step, seen = None, run.log.shown.get(self._answers.get(run.run_id, ""), 0)
         while True:
-            name, data = await run.event(position)
-            position += 1
+            following = await run.event_after(seen)
+            assert following  # the result comes after every preview
+            seen, name, data = following
             if name == "delta":  # AG-UI cannot take a message back, and this one may not stand
                 continue
             if step:
@@ -169,7 +176,7 @@ class Narration:
                 await self._send(core.StepStartedEvent(step_name=step))
             elif name == "result":
                 return self._ending(data)
-            elif name == "preview" and run.preview is data:
+            elif name == "preview" and run.log.waits_for == data["digest"]:
                 return self._interrupt(run.run_id, data)
 
     def _interrupt(self, run_id: str, preview: Json) -> list[core.BaseEvent]:

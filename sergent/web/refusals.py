@@ -60,6 +60,10 @@ class Quota:
             raise self._full(429, f"You have {self._each:,}", f"{self._limit_name}_per_principal")
         if self._total >= self._in_all:
             raise self._full(503, f"The server has {self._in_all:,}", self._limit_name)
+        return self.count(owner)
+
+    def count(self, owner: Hashable) -> Callable[[], None]:
+        """Take one even past the limit, for what another process has let in."""
         self._held[owner] += 1
         self._total += 1
         return partial(self._give_back, owner)

@@ -1,6 +1,6 @@
 """What each route does, once its request has been let in."""
 
-import itertools
+import contextlib
 import re
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -21,11 +21,12 @@ from sergent.session import Turn
 from sergent.web import agui
 from sergent.web.by_hand import ByHand, snapshot_at
 from sergent.web.feed import Feed, Step
+from sergent.web.followed_run import FollowedRun
 from sergent.web.limits import WebLimits
 from sergent.web.reading import number, read_body
-from sergent.web.refusals import bad_request
+from sergent.web.refusals import Refusal, bad_request
+from sergent.web.run_log import Asked
 from sergent.web.runs import Runs, keyed_id
-from sergent.web.served_run import Asked, ServedRun
 from sergent.web.streams import Streams
 from sergent.web.viewer import Viewer
 from sergent.web.wire import Emit, Json, event, json_response
@@ -141,47 +142,47 @@ class Routes:
 
     async def start(self, request: Request, viewer: Viewer) -> Response:
         body = await read_body(request, _Start, self._limits)
-        served, is_new = await self._runs.start(viewer, Asked(**dict(body)), _key(request))
-        return json_response(served.summary(), 202 if is_new else 200)
+        run, is_new = await self._runs.start(viewer, Asked(**dict(body)), _key(request))
+        return json_response(run.log.summary(), 202 if is_new else 200)
 
     async def live_runs(self, request: Request, viewer: Viewer) -> Response:
-        return json_response({"runs": [served.summary() for served in self._runs.live(viewer)]})
+        return json_response({"runs": [run.log.summary() for run in await self._runs.live(viewer)]})
 
     async def run(self, request: Request, viewer: Viewer) -> Response:
-        return json_response(self._named(request, viewer).summary())
+        return json_response((await self._named(request, viewer)).log.summary())
 
     async def run_events(self, request: Request, viewer: Viewer) -> Response:
-        served = self._named(request, viewer)
+        run = await self._named(request, viewer)
         seen = number("Last-Event-ID", request.headers.get("last-event-id")) or 0
-        if served.result and seen == len(served.events):
+        if run.log.result and seen == run.log.last_id:
             return Response(status_code=204)  # the one answer that stops a browser reconnecting
-        if seen > len(served.events):
+        if seen > run.log.last_id and run.is_up_to_date:
             raise bad_request("Last-Event-ID is past this Run's events. Follow it without one.")
 
         async def produce(emit: Emit) -> None:
             await emit(_RECONNECT)
-            for index in itertools.count(seen):
-                name, data = await served.event(index)
-                await emit(event(name, index + 1, data))
-                if name == "result":
-                    return
+            last = seen
+            with contextlib.suppress(Refusal):  # the client gets that when it resumes
+                while following := await run.event_after(last):
+                    last = following.id
+                    await emit(event(following.name, last, following.data))
 
         return self._streams.open(viewer.principal, produce, self._limits.stream_seconds)
 
     async def approve(self, request: Request, viewer: Viewer) -> Response:
-        served = self._named(request, viewer)
-        served.approve((await read_body(request, _Approval, self._limits)).digest)
-        return await _outcome(served)
+        run = await self._named(request, viewer)
+        await run.approve((await read_body(request, _Approval, self._limits)).digest)
+        return await _outcome(run)
 
     async def decline(self, request: Request, viewer: Viewer) -> Response:
-        served = self._named(request, viewer)
-        served.decline()
-        return await _outcome(served)
+        run = await self._named(request, viewer)
+        await run.decline()
+        return await _outcome(run)
 
     async def cancel(self, request: Request, viewer: Viewer) -> Response:
-        served = self._named(request, viewer)
-        served.cancel()
-        return await _outcome(served)
+        run = await self._named(request, viewer)
+        await run.cancel()
+        return await _outcome(run)
 
     async def session(self, request: Request, viewer: Viewer) -> Response:
         turns = await self._runs.turns(viewer, request.path_params["session_id"])
@@ -191,23 +192,23 @@ class Routes:
         given = await read_body(request, RunAgentInput, self._limits)
         start = await self._authority.aread()
         self._streams.check_room(viewer.principal)  # so that a refusal starts nothing
-        served = await agui.begin(given, viewer, self._runs)
-        narration = agui.Narration(given, served, viewer, self._authority, self._feed)
+        run = await agui.begin(given, viewer, self._runs)
+        narration = agui.Narration(given, run, viewer, self._authority, self._feed)
         # An AG-UI client does not resume, so its stream has to outlast the Run.
         seconds = self._limits.run_seconds + self._limits.stream_seconds
         return self._streams.open(viewer.principal, partial(narration.tell, start), seconds)
 
-    def _named(self, request: Request, viewer: Viewer) -> ServedRun:
-        return self._runs.find(viewer, request.path_params["run_id"])
+    async def _named(self, request: Request, viewer: Viewer) -> FollowedRun:
+        return await self._runs.find(viewer, request.path_params["run_id"])
 
     def _write_id(self, request: Request, viewer: Viewer, body: _Body) -> str | None:
         key = _key(request)
         return key and keyed_id(viewer, self._authority.scene_id, body.model_dump_json(), key)
 
 
-async def _outcome(served: ServedRun) -> Response:
-    await served.at_rest()
-    return json_response(served.summary())
+async def _outcome(run: FollowedRun) -> Response:
+    await run.at_rest()
+    return json_response(run.log.summary())
 
 
 def _turn(turn: Turn) -> Json:

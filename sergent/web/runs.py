@@ -1,34 +1,41 @@
-"""The Runs that clients have started. Each is a task of its own, so no client can hold one up."""
+"""The Runs that clients have started: finding them, wherever they are, and starting new ones."""
 
 import asyncio
 import inspect
 import json
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any, cast
+from weakref import WeakValueDictionary
 
-import attrs
+import anyio
+from anyio.to_thread import run_sync
 
-from sergent.authority.patch import sides_of
 from sergent.authority.shared import SharedSceneAuthority, committer_of
 from sergent.errors import Failure
 from sergent.flows.result import Step
-from sergent.ids import random_id, run_id_from
-from sergent.lifecycle.result import RunResult
+from sergent.ids import ID_PATTERN, random_id, run_id_from
 from sergent.policy import Actor, Principal
+from sergent.review.proposal import author_key
 from sergent.run.configured import PlanCapableRun
-from sergent.scene.json_form import json_form
 from sergent.session import Session, SessionStore, Turn
 from sergent.session.job import Conversation
 from sergent.session.stores import check_session_id
-from sergent.web.explain import is_fault
+from sergent.stores.web_runs import RunRow
+from sergent.web.followed_run import FollowedRun
+from sergent.web.holding import Holding
+from sergent.web.keeper import Keeper
 from sergent.web.limits import WebLimits
-from sergent.web.refusals import Quota, Refusal, bad_request
-from sergent.web.served_run import Asked, ServedRun
+from sergent.web.refusals import Quota, Refusal, bad_request, closing
+from sergent.web.run_log import Asked, RunLog
+from sergent.web.served_run import ServedRun
 from sergent.web.viewer import Viewer
-from sergent.web.wire import Json, log
-from sergent_observability import RunError
+from sergent.web.wire import log
 
 TargetFor = Callable[[Any, Principal], object]
+
+_SETTLING_SECONDS = 2
 
 
 def keyed_id(viewer: Viewer, scene_id: str, purpose: str, key: str) -> str:
@@ -37,19 +44,35 @@ def keyed_id(viewer: Viewer, scene_id: str, purpose: str, key: str) -> str:
     return run_id_from(json.dumps(["web", scene_id, principal.tenant, principal.id, purpose, key]))
 
 
-@attrs.define(kw_only=True, eq=False)
 class Runs:
-    _run: PlanCapableRun[Any, Any]
-    _authority: SharedSceneAuthority[Any]
-    _review: bool
-    _step: Step
-    _sessions: SessionStore | None
-    _target: TargetFor | None
-    _limits: WebLimits
-    _quota: Quota
-    _live: dict[str, ServedRun] = attrs.field(init=False, factory=dict)
-    _finished: dict[str, ServedRun] = attrs.field(init=False, factory=dict)
-    _tasks: set[asyncio.Task[None]] = attrs.field(init=False, factory=set)
+    def __init__(
+        self,
+        *,
+        run: PlanCapableRun[Any, Any],
+        authority: SharedSceneAuthority[Any],
+        review: bool,
+        step: Step,
+        sessions: SessionStore | None,
+        target: TargetFor | None,
+        limits: WebLimits,
+        quota: Quota,
+    ) -> None:
+        self._run, self._authority, self._limits = run, authority, limits
+        self._sessions, self._target = sessions, target
+        committer = committer_of(authority)
+        self._keeper = Keeper(committer.proposals, committer.poll_seconds)
+        self._table = self._keeper.table
+        self._holding = Holding(
+            run=run,
+            authority=authority,
+            review=review,
+            step=step,
+            sessions=sessions,
+            limits=limits,
+            quota=quota,
+            keeper=self._keeper,
+        )
+        self._starting: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
 
     @property
     def keeps_sessions(self) -> bool:
@@ -59,21 +82,36 @@ class Runs:
     def takes_targets(self) -> bool:
         return self._target is not None
 
-    def find(self, viewer: Viewer, run_id: str) -> ServedRun:
-        served = self._live.get(run_id) or self._finished.get(run_id)
-        if served is None or served.owner != viewer.principal:
-            message = "You have no such Run on this server. If it committed, it is in the history."
-            raise Refusal(404, "not_found", message)
-        return served
+    async def find(self, viewer: Viewer, run_id: str) -> FollowedRun:
+        run = self._followed(viewer, await self._look(viewer, run_id, None))
+        await run.until(lambda log: True)
+        return run
 
-    def live(self, viewer: Viewer) -> list[ServedRun]:
-        return [served for served in self._live.values() if served.owner == viewer.principal]
+    async def live(self, viewer: Viewer, session_id: str | None = None) -> list[FollowedRun]:
+        """Oldest first."""
+        found: dict[str, RunLog | ServedRun] = {}
+        if self._table:
+            owner = author_key(viewer.principal)
+            for row in await run_sync(self._table.unsettled, owner, session_id):
+                here = self._keeper.get(row.run_id)
+                found[row.run_id] = here or await self._stored(viewer, row, None)
+        for served in self._keeper.runs:
+            is_within = session_id in (None, served.log.asked.session_id)
+            if served.viewer.principal == viewer.principal and is_within:
+                found[served.run_id] = served
+        runs = [self._followed(viewer, each) for each in found.values()]
+        for run in runs:
+            await run.until(lambda log: True)
+        return [run for run in runs if run.log.result is None]
 
     async def turns(self, viewer: Viewer, session_id: str) -> list[Turn]:
         within, actor = self._conversation(session_id), cast(Actor, viewer.actor)
+        await self.live(viewer, session_id)  # which finishes a turn whose process has gone
         return await Session(self._run, self._authority, actor=actor, **within._asdict()).history()
 
-    async def start(self, viewer: Viewer, asked: Asked, key: str | None) -> tuple[ServedRun, bool]:
+    async def start(
+        self, viewer: Viewer, asked: Asked, key: str | None
+    ) -> tuple[FollowedRun, bool]:
         """The Run, and whether it is new."""
         if not asked.request.strip():
             raise bad_request("The request is empty. Say what is to be done.")
@@ -87,35 +125,82 @@ class Runs:
         options |= {} if within else {"messages": asked.messages}
         scene_id = self._authority.scene_id
         run_id = random_id("run") if key is None else keyed_id(viewer, scene_id, "run", key)
-        if run_id in self._finished and self._finished[run_id].is_in_doubt():
-            del self._finished[run_id]  # the store can tell by now, and commits a Run ID only once
-        served = self._live.get(run_id) or self._finished.get(run_id)
-        is_new = served is None
-        if served is None:
-            give_back = self._quota.take(viewer.principal)
-            served = ServedRun(run_id, viewer, kept, self._authority)
-            for earlier in self.live(viewer) if within else ():
-                if earlier.asked.session_id == asked.session_id:
-                    earlier.supersede()
-            self._live[run_id] = served
-            task = asyncio.create_task(self._serve(served, viewer, within, options, give_back))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
-        elif served.asked != kept:
+        found: RunLog | ServedRun | None = None
+        line = (viewer.principal, asked.session_id) if within else run_id
+        async with self._starting.setdefault(line, asyncio.Lock()):
+            while found is None:
+                found = None if key is None else await self._retried(viewer, run_id)
+                if is_new := found is None:
+                    # Listed before it is stored, so that no two turns can wait for each other.
+                    turns = await self.live(viewer, asked.session_id) if within else []
+                    earlier = [turn for turn in turns if turn.run_id != run_id]
+                    new = RunLog(run_id, kept)
+                    found = await self._holding.start(viewer, new, earlier, **options)
+        run = self._followed(viewer, found)
+        if run.log.asked != kept:
             message = "That idempotency key was used for another request. Send a new key."
             raise Refusal(422, "key_reused", message)
-        await served.accepted()
-        if served.refusal:
-            raise served.refusal
-        return served, is_new
+        await run.accepted()
+        return run, is_new
 
-    async def cancel_all(self) -> None:
-        self._quota.close()
-        live = list(self._live.values())
-        for served in live:
-            served.cancel()
-        for served in live:
-            await served.settled()
+    async def aclose(self) -> None:
+        await self._holding.aclose()
+
+    async def _retried(self, viewer: Viewer, run_id: str) -> RunLog | ServedRun | None:
+        """The Run that a key has started, unless it is to be started again."""
+        found = await self._seek(viewer, run_id, None)
+        known = found.log if isinstance(found, ServedRun) else found
+        if not (known and known.may_start_again):
+            return found
+        # The store can tell by now what was in doubt, and commits a Run ID only once.
+        if isinstance(found, ServedRun):
+            await found.news.until(lambda: found.job is None)
+            await found.save()
+            self._keeper.remove(found)
+        if self._holding.finished.pop(run_id, None) is None and self._table:
+            row = await run_sync(self._table.get, run_id, author_key(viewer.principal))
+            if row and RunLog.from_text(row.body).may_start_again:
+                await run_sync(self._table.remove, run_id, row.holder)
+        return None
+
+    def _followed(self, viewer: Viewer, found: RunLog | ServedRun) -> FollowedRun:
+        return FollowedRun(found, partial(self._look, viewer, found.run_id), self._keeper)
+
+    async def _look(self, viewer: Viewer, run_id: str, known: RunLog | None) -> RunLog | ServedRun:
+        if found := await self._seek(viewer, run_id, known):
+            return found
+        message = "You have no such Run on this server. If it committed, it is in the history."
+        raise Refusal(404, "not_found", message)
+
+    async def _seek(
+        self, viewer: Viewer, run_id: str, known: RunLog | None
+    ) -> RunLog | ServedRun | None:
+        if served := self._keeper.get(run_id):
+            return served if served.viewer.principal == viewer.principal else None
+        if run_id in self._holding.finished:
+            owner, finished = self._holding.finished[run_id]
+            return finished if owner == viewer.principal else None
+        if not (self._table and ID_PATTERN.fullmatch(run_id)):
+            return None
+        version = known.version if known else -1
+        row = await run_sync(self._table.get, run_id, author_key(viewer.principal), version)
+        return row and await self._stored(viewer, row, known)
+
+    async def _stored(
+        self, viewer: Viewer, row: RunRow, known: RunLog | None
+    ) -> RunLog | ServedRun:
+        """The Run of a row, which is taken over if its process has gone."""
+        stored = known if known and not row.body else RunLog.from_text(row.body)
+        if row.is_settled:
+            return stored
+        if self._holding.is_closed:
+            raise closing()
+        is_free = row.held_until <= time.time()
+        if not (is_free and (served := await self._holding.take_over(viewer, row, stored))):
+            return stored
+        with anyio.move_on_after(_SETTLING_SECONDS):  # it may have ended while nobody held it
+            await served.news.until(lambda: served.job is None or served.log.waits_for)
+        return served
 
     def _conversation(self, session_id: str) -> Conversation:
         if self._sessions is None:
@@ -138,74 +223,3 @@ class Runs:
         except (ValueError, TypeError, LookupError):
             log.info("target= could not read what a client sent.", exc_info=True)
             raise bad_request("The target is missing, or is not one that this app takes.") from None
-
-    async def _serve(
-        self,
-        served: ServedRun,
-        viewer: Viewer,
-        within: Conversation | None,
-        options: dict[str, Any],
-        give_back: Callable[[], None],
-    ) -> None:
-        assert served.job
-        relay = asyncio.create_task(served.relay_message())
-        try:
-            made = await served.job.carry_out(
-                self._step,
-                viewer.blinkered(self._run),
-                served.asked.request,
-                within,
-                approve=served.review if self._review else None,
-                observers=[served],
-                timeout=self._limits.run_seconds,
-                **options,
-            )
-            told = await self._told(made.result, viewer)
-        except Exception as error:
-            refusal = viewer.refusal(error)
-            served.refusal = None if served.is_accepted else refusal
-            told = {"status": "failure", "committed": False, "revision": None, "message": None}
-            told["error"] = refusal.error
-        finally:
-            relay.cancel()
-            del self._live[served.run_id]
-            give_back()
-        served.settle(told)
-        if served.refusal is None:
-            self._finished[served.run_id] = served
-            if len(self._finished) > self._limits.max_finished_runs:
-                del self._finished[next(iter(self._finished))]
-
-    async def _told(self, result: RunResult[Any, Any], viewer: Viewer) -> Json:
-        told: Json = {
-            "status": result.status,
-            "committed": result.committed,
-            "revision": result.revision,
-            "message": result.terminal_message,
-            "error": None,
-        }
-        if result.citations:
-            told["citations"] = json_form(result.citations)
-        if error := result.error:
-            if is_fault(error):
-                trace = error.metadata.get("traceback", "")
-                log.error("%s failed, %s: %r\n%s", result.run_id, error.kind, error.message, trace)
-            try:
-                told["error"] = await self._explained(result, error, viewer)
-            except Exception:  # a Run settles even if the store is down or a hook is broken
-                log.exception("The failure of %s could not be explained.", result.run_id)
-                told["error"] = viewer.error(error)
-        return told
-
-    async def _explained(
-        self, result: RunResult[Any, Any], error: RunError, viewer: Viewer
-    ) -> Json:
-        revision = error.metadata.get("current_live_revision")
-        if error.kind != "merge_conflict" or result.patch is None or revision is None:
-            return viewer.error(error)
-        base, proposed = sides_of(result.patch)
-        rows = error.metadata["scene_metadata"]["conflicts"]
-        if committer_of(self._authority).source:
-            return viewer.source_conflict(error, rows, base, revision)
-        current = await self._authority.aread(revision=revision)
-        return await viewer.conflict(error, rows, base, current, proposed)

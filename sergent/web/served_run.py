@@ -1,172 +1,248 @@
-"""A Run as the client who started it follows it, answers it and cancels it."""
+"""A Run in the process that carries it out: what goes into its log, and how it is answered."""
 
-import json
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import contextlib
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
 
 import attrs
 
+from sergent.authority.committer import ONE_MORE_GUARD, PendingCommit
 from sergent.authority.patch import Preview
-from sergent.authority.shared import SharedSceneAuthority
-from sergent.models.request import Message
+from sergent.authority.shared import SharedSceneAuthority, committer_of
+from sergent.errors import Failure, Reject
+from sergent.flows.result import decided_by
+from sergent.lifecycle.life import Stopped
+from sergent.lifecycle.result import RunResult
 from sergent.run.handle import RunHandle
 from sergent.session.job import Job
+from sergent.session.turns import Turn
 from sergent.waiting import Signal
+from sergent.web.drafts import Landed, as_drafted, as_it_landed, draft_of
+from sergent.web.hold import Hold
 from sergent.web.refusals import Refusal
+from sergent.web.run_log import RunLog
+from sergent.web.run_proposal import RunProposal, refusal_as
 from sergent.web.viewer import Viewer
-from sergent.web.wire import Json
+from sergent.web.wire import Json, log
 from sergent_observability import Progress
 
-
-class Asked(NamedTuple):
-    """What a client sent to start a Run."""
-
-    request: str
-    session_id: str | None = None
-    target: Any = None
-    messages: Sequence[Message] = ()
-
-    def kept(self) -> "Asked":
-        """As much as tells a retry from another request. Parsed JSON can take far more room."""
-        return Asked(self.request, self.session_id, json.dumps(self.target, sort_keys=True))
+_OUTAGES = ("store_unavailable", "commit_unknown")
 
 
 class ServedRun:
-    """A Run as its owner may see it: a short list of events, which is all that outlasts it.
-
-    Under `retry` it is several Runs of one ID, one after another, each of which may be previewed.
-    """
-
     def __init__(
-        self, run_id: str, viewer: Viewer, asked: Asked, authority: SharedSceneAuthority[Any]
+        self,
+        run_log: RunLog,
+        viewer: Viewer,
+        authority: SharedSceneAuthority[Any],
+        proposal: RunProposal,
+        hold: Hold | None,
     ) -> None:
-        self.run_id = run_id
-        self.asked = asked
-        self.owner = viewer.principal
-        self.job: Job | None = Job(run_id, authority, viewer.actor, self._begin)
-        self.events: list[tuple[str, Json]] = []
-        self.preview: Json | None = None
-        """Only while it waits for an answer."""
-        self.result: Json | None = None
+        self.run_id, self.log, self.viewer = run_log.run_id, run_log, viewer
+        self.proposal = proposal
+        self.hold = hold
+        """Without one, no other process knows of it."""
+        self.job: _Job | None = _Job(self, authority)
+        self.news = Signal()
         self.refusal: Refusal | None = None
         """Why it could not be started."""
-        self.is_accepted = asked.session_id is not None
+        self.landed: Landed | None = None
+        self.is_accepted = run_log.asked.session_id is not None
         """Whether it has started, or is a turn, which may have to wait for another."""
-        self._is_superseded = False
-        self._viewer = viewer
-        self._latest: Json = {}
+        self.is_taken_over = False
+        """Whether another process began it."""
+        self.is_left = False
+        """Whether it is now another process's to finish."""
+        self.is_interrupted = False
+        """Whether it was the server that cancelled it."""
+        self.is_saving = False
+        """Meanwhile no client is told of it, for the client's next request may go elsewhere."""
+        self._committer = committer_of(authority)
+        self._is_cancelled = self._is_superseded = self._is_concluded = False
+        self._fates: dict[str, str | None] = {}
+        self._submitted, self._on_record = set(run_log.shown), set(run_log.shown)
         self._handle: RunHandle[Any, Any] | None = None
-        self._answer: bool | None = None
-        self._approved: set[str] = set()
         self._pieces_read = self._earlier_attempts = self._attempt = 0
-        self._news = Signal()
 
-    def summary(self) -> Json:
-        told = {"run_id": self.run_id, "stage": "queued", "status": "queued"}
-        if self._latest:
-            told |= {key: self._latest[key] for key in ("stage", "status")}
-        if self.result is None and told["status"] != "queued":
-            told["status"] = "running"  # until the result is there to be read with it
-        told |= {"session_id": self.asked.session_id} if self.asked.session_id else {}
-        request = self.asked.request
-        return told | {"request": request, "preview": self.preview, "result": self.result}
+    def obey(self, orders: Iterable[str]) -> None:
+        """Its owner's orders, which may be given any number of times."""
+        for order in orders:
+            verb, _, digest = order.partition(":")
+            if verb == "cancel":
+                self.is_interrupted = False
+                self._cancel()
+            elif verb == "supersede":  # a no to its proposal, now or when that comes
+                self._is_superseded = True
+                self.log.stop_waiting(False)
+            elif digest == self.log.waits_for:
+                self.log.stop_waiting(verb == "approve")
+        self.news.notify()
 
-    def is_in_doubt(self) -> bool:
-        error = self.result and self.result["error"]
-        return bool(error and error["kind"] == "commit_unknown")
+    def notice(self, digest: str, status: str | None) -> None:
+        """That proposal no longer waits. With no `status` it has been replaced."""
+        self._fates[digest] = status
+        if digest == self.log.waits_for:
+            self.log.stop_waiting()
+            self.news.notify()
 
-    def position_after(self, digest: str) -> int:
-        """Of the first event that follows that preview."""
-        shown = (n for n, (_, data) in enumerate(self.events, 1) if data.get("digest") == digest)
-        return next(shown, 0)
+    def shut_down(self) -> None:
+        if self.is_taken_over or (self.hold and self.log.waits_for and self.proposal.digest):
+            self.leave()
+        elif not self._is_cancelled:
+            self.is_interrupted = True
+            self._cancel()
 
-    async def event(self, index: int) -> tuple[str, Json]:
-        await self._news.until(lambda: index < len(self.events))
-        return self.events[index]
+    def _cancel(self) -> None:
+        if self.job and not self._is_cancelled:
+            self._is_cancelled = True
+            self.log.stop_waiting()
+            if not self.is_taken_over:  # whose Job has to go on, for its turn is stored already
+                self.job.cancel()
 
-    async def accepted(self) -> None:
-        await self._news.until(lambda: self.is_accepted or self.result)
+    def leave(self) -> None:
+        """Stop here, and leave its proposal, its turn and its log as they are. Any thread may."""
+        self.is_left = True
+        if job := self.job:
+            job.cancel()
+        self.news.notify()
 
-    async def settled(self) -> None:
-        await self._news.until(lambda: self.result)
-
-    async def at_rest(self) -> None:
-        """Wait until it has settled, or needs an answer."""
-        await self._news.until(lambda: self.result or self.preview)
-
-    def cancel(self) -> None:
-        if self.job:
-            self.preview = None
-            self.job.cancel()
-
-    def approve(self, digest: str) -> None:
-        if digest in self._approved:  # a retry
+    async def save(self) -> None:
+        """It never raises: the log is saved again later."""
+        if self.hold is None or self.is_left:
             return
-        shown = next((data for name, data in reversed(self.events) if name == "preview"), None)
-        if shown and shown["digest"] != digest:
-            message = "That digest is not this Run's preview. Read the Run, and review it again."
-            raise Refusal(409, "wrong_preview", message)
-        self._decide(True)
-        self._approved.add(digest)
+        shown = set(self.log.shown)
+        try:
+            if await self.hold.save():
+                self._on_record |= shown
+            else:
+                self.leave()
+        except Exception:
+            log.exception("The log of %s was not saved.", self.run_id)
 
-    def decline(self) -> None:
-        if self._answer is not False:  # or it is a retry
-            self._decide(False)
+    @contextlib.contextmanager
+    def guarded(self) -> Iterator[None]:
+        token = ONE_MORE_GUARD.set(self._guard)
+        try:
+            yield
+        finally:
+            ONE_MORE_GUARD.reset(token)
 
-    def supersede(self) -> None:
-        """A new message in its session answers its proposal, now or when that comes, with a no."""
-        self._is_superseded = True
-        if self.preview:
-            self.decline()
-
-    def _decide(self, answer: bool) -> None:
-        if self.preview is None:
-            message = "This Run is not waiting for approval. Read it to see where it is."
-            raise Refusal(409, "not_pending", message)
-        self._answer, self.preview = answer, None
-        self._news.notify()
+    def _guard(self, commit: PendingCommit[Any]) -> None:
+        if (commit.scene_id, commit.run_id) != (self._committer.scene_id, self.run_id):
+            return
+        if self.hold and not self.hold.confirm(commit):
+            self.leave()
+            raise Reject("Another process has taken this Run over.", kind="cancelled")
+        self.proposal.mark(commit)
 
     # The Run calls the next three, as its observer and its approver.
 
     def progress(self, snapshot: Progress, /) -> None:
         if snapshot.run_id == self.run_id:  # a round of with_lookups has an ID of its own
-            self._latest = attrs.asdict(snapshot)
-            self._add("progress", self._latest)
+            self._add("progress", attrs.asdict(snapshot))
 
-    def finished(self, result: Any, /) -> None:
-        self.preview = None
+    def finished(self, result: RunResult[Any, Any], /) -> None:
+        self.log.stop_waiting()
+        is_ours = result.patch and result.patch.run_id == self.run_id
+        if is_ours and result.committed and "repeated" not in result.terminal_metadata:
+            self._is_concluded = True
 
     async def review(self, preview: Preview[Any]) -> bool:
         if self._is_superseded:
             return False
-        self._answer, self.preview = None, self._viewer.preview(preview)
-        self._add("preview", self.preview)
-        await self._news.until(lambda: self._answer is not None)
-        return self._answer is True
+        shown, life = self.viewer.preview(preview), self._handle and self._handle._life
+        life = life if life and life.facts.patch is preview._patch else None
+        if life and self.job:
+            so_far: RunResult[Any, Any] = RunResult(life.facts, ())
+            made = decided_by(so_far, (*self.job.runs, so_far))
+            self.log.draft = draft_of(made, is_turn=self.log.asked.session_id is not None)
+        self._submitted.add(preview.digest)
+        await self.proposal.submit(preview._patch)
+        if not self._is_cancelled:
+            await self._publish("preview", shown)
+        if self._is_superseded:
+            self.obey(["supersede"])
+        try:
+            return await self.answer_to(preview.digest)
+        except Failure:
+            if life:  # so that its record tells of a reviewer's commit, as that of a repeat does
+                earlier = partial(self._committer.earlier_commit, self.run_id)
+                await life.in_turn(self._committer, earlier)
+                if life.facts.committed:
+                    life.enter("commit")
+            raise
+
+    async def answer_to(self, digest: str) -> bool:
+        """Its owner's. A reviewer's raises, or a policy's audit would take it for the owner's."""
+        await self.news.until(lambda: self.log.waits_for != digest)
+        if digest in self._fates:
+            raise refusal_as(self._fates[digest])
+        if self._is_cancelled or digest not in self.log.answers:
+            raise Stopped
+        return self.log.answers[digest]
 
     async def relay_message(self) -> None:
         """Pass the closing message on as it streams, until this is cancelled."""
         while True:
-            await self._news.until(lambda: self._handle and not self._handle.result.done())
+            await self.news.until(lambda: self._handle and not self._handle.result.done())
             assert self._handle
             async for _ in self._handle.deltas():
                 self._catch_up()
 
-    def settle(self, result: Json) -> None:
-        self._latest = {"stage": self._latest.get("stage", "queued"), "status": result["status"]}
-        self.job, self.result = None, result
-        self._add("result", result)
+    async def conclude(self) -> None:
+        """Leave no proposal waiting, and learn whether it was committed after all."""
+        digests: set[str] | None = self._submitted
+        if self.is_left:  # only those that the next process cannot know of
+            digests = self._submitted - self._on_record
+        elif self.is_taken_over and self.proposal.digest is None:
+            digests = None  # the last process may have submitted a Patch, and never shown it
+        if self._is_concluded or digests == set():
+            return
+        self._is_concluded = True
+        try:
+            self.landed = await self.proposal.withdraw(digests)
+        except Exception as error:
+            log.exception("The proposal of %s was not withdrawn.", self.run_id)
+            if self.hold and isinstance(error, Failure) and error.kind in _OUTAGES:
+                self.leave()  # it is taken over once the store can tell what came of it
+
+    def amended(self, turn: Turn) -> Turn:
+        """With what the Runs of this process could not know."""
+        draft, is_partial = self.log.draft, self.viewer.is_partial
+        if self.is_taken_over:
+            turn = as_drafted(turn, draft, is_partial=is_partial)
+        if self.landed:
+            ending = as_it_landed(draft, self.landed, is_partial=is_partial)
+            turn = turn.model_copy(update=ending | {"run_id": self.run_id})
+        return turn
+
+    async def settle(self, result: Json) -> None:
+        kind = result["error"] and result["error"]["kind"]
+        was_interrupted = self.is_interrupted and kind in ("cancelled", "timeout")
+        self.log.may_start_again = was_interrupted or kind == "commit_unknown"
+        self.log.stage = "commit" if result["committed"] else self.log.stage
+        await self._publish("result", result)
         self._handle = None
+
+    async def _publish(self, name: str, data: Json) -> None:
+        self.is_saving = True
+        try:
+            self._add(name, data)
+            await self.save()
+        finally:
+            self.is_saving = False
+            self.news.notify()
 
     def _begin(self, handle: RunHandle[Any, Any]) -> None:
         self._handle, self._pieces_read, self._earlier_attempts = handle, 0, self._attempt
         self.is_accepted = True
-        self._news.notify()
+        self.news.notify()
 
     def _add(self, name: str, data: Json) -> None:
         self._catch_up()  # so that the events are in the order in which they happened
-        self.events.append((name, data))
-        self._news.notify()
+        self.log.add(name, data)
+        self.news.notify()
 
     def _catch_up(self) -> None:
         pieces = self._handle._life.pieces[self._pieces_read :] if self._handle else []
@@ -174,5 +250,26 @@ class ServedRun:
         for text, kind, _, attempt in pieces:
             if kind == "message":
                 self._attempt = self._earlier_attempts + attempt
-                self.events.append(("delta", {"text": text, "attempt": self._attempt}))
-                self._news.notify()
+                self.log.add("delta", {"text": text, "attempt": self._attempt})
+                self.news.notify()
+
+
+class _Job(Job):
+    earlier_turns: Callable[[], Awaitable[object]] | None = None
+
+    def __init__(self, served: ServedRun, authority: SharedSceneAuthority[Any]) -> None:
+        super().__init__(served.run_id, authority, served.viewer.actor, served._begin)
+        self._served = served
+
+    @property
+    def runs(self) -> tuple[RunResult[Any, Any], ...]:
+        return self._flow.runs if self._flow else ()
+
+    async def before_turn(self) -> None:
+        if self.earlier_turns:
+            await self.earlier_turns()
+
+    async def finish_turn(self, turn: Turn, save: Callable[[Turn], Awaitable[None]]) -> None:
+        await self._served.conclude()
+        if not self._served.is_left:
+            await save(self._served.amended(turn))

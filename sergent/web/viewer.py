@@ -17,6 +17,7 @@ from sergent.authority.snapshot import Snapshot, version_of
 from sergent.authority.source import call_hooks
 from sergent.errors import Reject
 from sergent.policy import Actor, Principal
+from sergent.policy.unrestricted import Unrestricted, made_by
 from sergent.proposals.context import Effect
 from sergent.proposals.operation import wire_form
 from sergent.run.configured import PlanCapableRun
@@ -32,7 +33,6 @@ from sergent.web.explain import refusal_for, sentence_for
 from sergent.web.feed import Step
 from sergent.web.hidden import touches_hidden
 from sergent.web.refusals import Refusal
-from sergent.web.unrestricted import Unrestricted, made_by
 from sergent.web.wire import Json, log
 from sergent_observability import RunError
 

@@ -99,6 +99,11 @@ def test_two_tabs_a_conflict_a_reload_and_a_restart(new_tab, demo):
     demo.start()
     mover.reload()
     press(mover, f"Move {GUIDE} to Doing")
+    expect(asker.locator("#connection")).not_to_have_text("Reconnecting")
+    press(asker, "Decline")  # the proposal has outlived the server
+    expect(asker.locator("#run-words")).to_contain_text(re.compile("^Decline.*nothing"))
+    asker.evaluate("sessionStorage.setItem('sergent-run', 'forgotten')")
+    asker.reload()
     expect(asker.locator("#run")).to_contain_text("This request has ended")
     for tab in (asker, mover):
         expect_board(tab, [], [GUIDE, LOGO], [LOGIN, PIZZA, REPOSITORY])

@@ -1,0 +1,88 @@
+"""How a Run ended, as its owner is told."""
+
+from typing import Any
+
+from sergent.authority.patch import Patch, sides_of
+from sergent.authority.rebase import resumed_calls
+from sergent.authority.shared import SharedSceneAuthority, committer_of
+from sergent.authority.snapshot import version_of
+from sergent.authority.stepwise import Stepwise, rehearsal_of
+from sergent.lifecycle.result import RunResult
+from sergent.run.configured import PlanCapableRun
+from sergent.scene.json_form import json_form
+from sergent.web.drafts import as_it_landed
+from sergent.web.explain import is_fault
+from sergent.web.served_run import ServedRun
+from sergent.web.viewer import Viewer
+from sergent.web.wire import Json, log
+from sergent_observability import RunError
+
+
+def failed_with(error: Json | None) -> Json:
+    told = {"status": "failure", "committed": False, "revision": None, "message": None}
+    return told | {"error": error}
+
+
+async def told_of(
+    served: ServedRun,
+    ending: RunResult[Any, Any] | Exception,
+    run: PlanCapableRun[Any, Any],
+    authority: SharedSceneAuthority[Any],
+) -> Json:
+    viewer, draft = served.viewer, served.log.draft
+    told = failed_with(None)
+    citations = draft["citations"] if draft else None
+    if landed := served.landed:
+        message = as_it_landed(draft, landed, is_partial=viewer.is_partial)["message"] or None
+        told |= {"status": "success", "committed": True, "revision": landed.revision}
+        told["message"] = message
+    elif isinstance(ending, Exception):
+        refusal, citations = viewer.refusal(ending), None
+        served.refusal = None if served.is_accepted else refusal
+        told["error"] = refusal.error
+    else:
+        told |= {name: getattr(ending, name) for name in ("status", "committed", "revision")}
+        told["message"] = ending.terminal_message
+        citations = citations if served.is_taken_over else json_form(ending.citations)
+        if error := ending.error:
+            if is_fault(error):
+                trace = error.metadata.get("traceback", "")
+                log.error("%s failed, %s: %r\n%s", served.run_id, error.kind, error.message, trace)
+            try:
+                told["error"] = await _explained(error, ending.patch, viewer, run, authority)
+            except Exception:  # a Run settles even if the store is down or a hook is broken
+                log.exception("The failure of %s could not be explained.", served.run_id)
+                told["error"] = viewer.error(error)
+    return told | ({"citations": citations} if citations else {})
+
+
+async def _explained(
+    error: RunError,
+    patch: Patch[Any] | None,
+    viewer: Viewer,
+    run: PlanCapableRun[Any, Any],
+    authority: SharedSceneAuthority[Any],
+) -> Json:
+    revision = error.metadata.get("current_live_revision")
+    if error.kind != "merge_conflict" or patch is None or revision is None:
+        return viewer.error(error)
+    rows, base = error.metadata["scene_metadata"]["conflicts"], patch._draft.base.value
+    if committer_of(authority).source:
+        scene = version_of(await authority.aread()).value if base is None else base
+        return viewer.source_conflict(error, rows, scene, revision)
+    base, proposed = await _replayed(patch, run, authority) if base is None else sides_of(patch)
+    current = await authority.aread(revision=revision)
+    return await viewer.conflict(error, rows, base, current, proposed)
+
+
+async def _replayed(
+    patch: Patch[Any], run: PlanCapableRun[Any, Any], authority: SharedSceneAuthority[Any]
+) -> tuple[Any, Any]:
+    """The sides of a stored Patch. Its own rows would tell what a partial view hides."""
+    base, rules = (
+        version_of(await authority.aread(revision=patch.base_revision)),
+        run.toolkit._rules,
+    )
+    stepwise = Stepwise(rules, (rules.invariants,), base.value, patch._draft.inputs.detached())
+    calls = resumed_calls(committer_of(authority), stepwise, patch, base)
+    return base.value, rehearsal_of(base.value, calls).after
