@@ -3,20 +3,16 @@
 import json
 import re
 
-# Controls start escape codes, the direction marks reorder a line, and surrogates cannot be encoded.
-_UNSAFE = re.compile(
-    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]",
-)
+from sergent_observability.text import clipped, visible
+
+__all__ = ["as_json", "clipped", "visible", "without_passwords"]
+
+_PASSWORD = re.compile(r"(://[^:/@\s]*:).*(?=@)|(password=)\S+", re.IGNORECASE)
 
 
-def visible(text: object, *, one_line: bool = False) -> str:
-    """The text with each control character spelt out, as in `\\x1b`."""
-    shown = _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text))
-    return shown.replace("\n", "\\n").replace("\t", "\\t") if one_line else shown
-
-
-def clipped(text: str, width: int) -> str:
-    return text if len(text) <= width else text[: width - 1] + "…"
+def without_passwords(text: object) -> str:
+    """For a message that may quote a database's URL."""
+    return _PASSWORD.sub(r"\1\2***", str(text))
 
 
 def as_json(value: object, indent: int | None = None) -> str:

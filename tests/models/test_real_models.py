@@ -1,6 +1,11 @@
-"""Real models. The small ones are often wrong, so nothing here needs them to be right."""
+"""Real models. The small ones are often wrong, so little here needs them to be right."""
 
+import contextlib
 import os
+import re
+import sqlite3
+import subprocess
+import sys
 
 import pytest
 
@@ -44,6 +49,29 @@ def test_a_real_reply_decodes_and_commits_whole_or_not_at_all(model):
         assert result.error.kind == "validation_error"
     now = authority.read()
     assert (now.scene, now.revision) == (expected, int(result.status == "success"))
+
+
+@pytest.mark.timeout(600)
+def test_sergent_edit_changes_a_database_through_a_real_model(llama_url, tmp_path):
+    """Close choices of this model differ between processors. For this request it clearly prefers
+    to insert and then finish. Which columns it sets is close, so the row is held to the diff."""
+    path = tmp_path / "pets.db"
+    with contextlib.closing(sqlite3.connect(path)) as database:
+        database.execute("CREATE TABLE pet (pet_id INTEGER PRIMARY KEY, name TEXT, kind TEXT)")
+        options = ["--database", path, "--model", "openai-compatible/smol", "--max-rounds", "3"]
+        command = [sys.executable, "-m", "sergent_harness", "edit", *options]
+        ended = subprocess.run(
+            [*command, "Insert a dog called Bruno"],
+            env=os.environ | {"SERGENT_BASE_URL": llama_url},
+            input="y\n",
+            capture_output=True,
+            text=True,
+        )
+        assert "Committed as revision 1." in ended.stdout, ended
+        [(key, name, kind)] = database.execute("SELECT * FROM pet")
+    assert f"+ pet {key}\n" in ended.stdout
+    shown = dict(re.findall(r'^ +(name|kind): "(.*)"$', ended.stdout, re.MULTILINE))
+    assert (shown.get("name"), shown.get("kind")) == (name, kind)
 
 
 def test_a_real_model_reports_its_limits(model):

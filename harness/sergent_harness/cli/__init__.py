@@ -7,11 +7,12 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from sergent_harness.cli import evals, replay, run, runs, show
+from sergent_harness.cli import edit, evals, history, mcp, replay, review, run, runs, show
 from sergent_harness.cli.terminal import fail
 from sergent_harness.cli.worker import worker
 from sergent_harness.demo.command import demo
 from sergent_harness.errors import InputError
+from sergent_harness.text import without_passwords
 
 
 class _Commands(TyperGroup):
@@ -19,7 +20,11 @@ class _Commands(TyperGroup):
         try:
             return super().invoke(ctx)
         except InputError as error:
-            fail(error)
+            fail(without_passwords(error))
+        except Exception as error:
+            if hasattr(error, "format_message"):  # a usage error, which may quote an argument
+                vars(error)["message"] = without_passwords(vars(error).get("message", ""))
+            raise
 
 
 app = typer.Typer(
@@ -29,8 +34,14 @@ app = typer.Typer(
 
 @app.callback()
 def _sergent() -> None:
-    """Run, inspect, replay and evaluate Sergent Runs."""
+    """Let a model change a database safely. Run, inspect, replay and evaluate Runs."""
 
+
+app.command("mcp")(mcp.mcp)
+app.command("edit")(edit.edit)
+app.command("review")(review.review)
+app.command("history")(history.history)
+app.command("undo")(history.undo)
 
 app.command("run")(run.run)
 app.command("runs")(runs.runs)

@@ -1,22 +1,29 @@
 """`sergent run`: one Run over a JSON file."""
 
 import json
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from sergent_harness.cli import options
-from sergent_harness.cli.terminal import FAILED, diff, fail, say, say_json, section, warn
+from sergent_harness.cli.terminal import (
+    CHANGED_MEANWHILE,
+    DECLINED,
+    FAILED,
+    agrees,
+    diff,
+    fail,
+    say,
+    say_json,
+    section,
+    warn,
+)
 from sergent_harness.errors import InputError
 from sergent_harness.text import as_json as json_text
-from sergent_harness.text import visible
 
 if TYPE_CHECKING:
     from sergent import Preview, RunResult
-
-DECLINED, CHANGED_MEANWHILE = 3, 4
 
 
 def run(
@@ -113,8 +120,7 @@ def _show(preview: "Preview[Any]", message: str | None, *, stderr: bool) -> None
 
 
 def _agrees(scene: Path) -> bool:
-    print(f"Write these changes to {visible(scene)}? [y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    return agrees(f"Write these changes to {scene}?")
 
 
 def _intent(result: "RunResult[Any, Any]") -> Any:

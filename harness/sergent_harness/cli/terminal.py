@@ -1,6 +1,7 @@
 """Printing. Nothing here reads markup, or lets an escape code in a value through."""
 
 import json
+import sys
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 
 FAILED, BAD_INPUT = 1, 2
 """Exit codes: what was run or judged failed; an argument or a file could not be used."""
+DECLINED, CHANGED_MEANWHILE = 3, 4
+_LINE_STYLES = {"+": "green", "-": "red", "~": "yellow", "!": "magenta"}
 STATUS_COLOURS = {"success": "green", "failure": "red", "cancelled": "yellow", "unfinished": "blue"}
 
 
@@ -54,6 +57,25 @@ def warn(message: object) -> None:
 def fail(message: object, code: int = BAD_INPUT) -> NoReturn:
     say(plain("Error: ", "bold red"), plain(message), stderr=True)
     raise typer.Exit(code)
+
+
+def answer_to(question: str) -> str | None:
+    """One line from stdin, in lower case, or `None` at its end."""
+    print(visible(question), end=" ", file=sys.stderr, flush=True)
+    line = sys.stdin.readline()
+    if not (line and sys.stdin.isatty()):  # or the next output would follow on the same line
+        print(file=sys.stderr)
+    return line.strip().lower() if line else None
+
+
+def agrees(question: str) -> bool:
+    return answer_to(f"{question} [y/N]") in ("y", "yes")
+
+
+def say_rows(diff: str, indent: str = "  ") -> None:
+    """Print a diff from `sergent.review`, in which a line's first character says what it is."""
+    lines = [plain(indent + each, _LINE_STYLES.get(each[:1], "")) for each in diff.split("\n")]
+    say(Text("\n").join(lines) if diff else plain(f"{indent}No changes to show.", "dim"))
 
 
 def diff(changes: "Changes") -> Text:

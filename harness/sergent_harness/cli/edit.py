@@ -1,0 +1,126 @@
+"""`sergent edit`: one request, carried out on a database by a model."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from sergent_harness.cli import options, scenes
+from sergent_harness.cli.terminal import (
+    DECLINED,
+    FAILED,
+    agrees,
+    plain,
+    say,
+    say_rows,
+    section,
+    warn,
+)
+from sergent_harness.errors import InputError
+
+if TYPE_CHECKING:
+    from sergent import PlanCapableRun, RunResult
+
+_ROUND_SECONDS = 600
+"""A model on a laptop's processor can take minutes to read a database's description."""
+
+
+def edit(
+    arguments: Annotated[
+        list[str],
+        typer.Argument(metavar="[MODULE:SERVER] REQUEST", help="What the model is to do."),
+    ],
+    model: Annotated[str, typer.Option(metavar="PROVIDER/MODEL", help="The model to ask.")],
+    database: scenes.Database = None,
+    tables: scenes.Tables = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Commit without asking.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the changes.")] = False,
+    max_rounds: Annotated[int, typer.Option(min=1, help="How often to ask the model.")] = 10,
+    timeout: Annotated[float | None, typer.Option(min=0, help="A deadline in seconds.")] = None,
+    record: options.Record = None,
+) -> None:
+    """Have a model carry out a request: show the changes, ask, and commit them all or none."""
+    import anyio
+
+    from sergent.authority.patch import document_of
+    from sergent.policy import Actor
+    from sergent.policy.unrestricted import acting_on
+    from sergent.review import Proposals
+    from sergent.review.diff import patch_diff
+    from sergent.toolkits.tables.prompting import EXAMPLES
+
+    *named, request = arguments
+    if len(named) > 1 or (named and ":" not in named[0]) or not request.strip():
+        raise InputError('Give the request as one argument, in quotes: "Move Ann to Oslo".')
+    if yes and dry_run:
+        raise InputError("Give --yes or --dry-run, not both.")
+    _check_model(model)
+    with (
+        scenes.opened(
+            named[0] if named else None, database, tables, "read" if dry_run else "write"
+        ) as scene,
+        options.recording(record) as observers,
+    ):
+        run, authority = _run_for(scene, model, max_rounds), scene.authority
+        actor = acting_on(authority, scene.actor)
+
+        async def propose() -> "RunResult[Any, Any]":
+            given: dict[str, Any] = {"timeout": timeout, "observers": observers}
+            given["messages"] = EXAMPLES if scene.found is None else ()
+            taken = await Proposals(run, authority, actor=scene.actor)._keys_in_use()
+            given["metadata"] = taken | {"request": request}  # so that history can tell it
+            return await (await actor.start(run, authority, request, commit=False, **given))
+
+        # The Run ends before the question: its deadline is not the person's, and Ctrl-C works.
+        result = anyio.run(propose)
+        patch = _patch_in(result)
+        say_rows(patch_diff(document_of(patch)))
+        if dry_run:
+            return say("Nothing was changed.")
+        if not (yes or agrees("Commit this?")):
+            say("Nothing was changed. --yes commits without asking.")
+            raise typer.Exit(DECLINED)
+        if isinstance(actor, Actor):
+            anyio.run(actor.approve, authority, patch)
+        made = anyio.run(partial(actor.commit_patch, run, authority, patch, observers=observers))
+        if made.error:
+            scenes.fail_with(made.error)
+        return say(f"Committed as revision {made.revision}.")
+
+
+def _check_model(name: str) -> None:
+    from sergent.models.names import client_for
+
+    try:
+        client_for(name)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+def _run_for(scene: scenes.Opened, model: str, max_rounds: int) -> "PlanCapableRun[Any, Any]":
+    import attrs
+
+    import sergent as sg
+    from sergent.toolkits.tables.prompting import INSTRUCTIONS, view_of
+
+    settings = {each.name: getattr(scene.kit, each.name) for each in attrs.fields(sg.Toolkit)}
+    settings = {name: value for name, value in settings.items() if not name.startswith("_")}
+    if scene.found is None:
+        settings |= {"view": view_of(scene.kit.scene_type), "instructions": INSTRUCTIONS}
+    settings["settings"] = sg.ModelSettings(timeout_seconds=_ROUND_SECONDS)
+    return sg.configure_plan_capable_run(model=model, max_rounds=max_rounds, **settings)
+
+
+def _patch_in(result: "RunResult[Any, Any]") -> Any:
+    """Tell how the Run ended. Unless it left something to commit, so does the command."""
+    for trouble in result.observer_errors:
+        warn(trouble.message)
+    if result.error:
+        scenes.fail_with(result.error)
+    section("The model says", *filter(None, [result.terminal_message]))
+    if result.patch and (result.patch.preview.changes or result.patch.preview.effects):
+        say(plain("\nChanges", "bold"))
+        return result.patch
+    gave_up = result.terminal_metadata.get("gave_up")
+    say("The model gave up, and nothing was changed." if gave_up else "Nothing was changed.")
+    raise typer.Exit(FAILED if gave_up else 0)

@@ -1,0 +1,78 @@
+"""`sergent mcp`: serve a Scene to one client, on stdin and stdout."""
+
+import contextlib
+import enum
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import typer
+
+from sergent_harness.cli import options, scenes
+from sergent_harness.errors import InputError
+
+
+class Consent(enum.StrEnum):
+    ASK_EVERYTHING = "ask-everything"
+    EDIT_ENABLED = "edit-enabled"
+    AUTONOMOUS = "autonomous"
+
+
+def mcp(
+    named: scenes.Named = None,
+    database: scenes.Database = None,
+    tables: scenes.Tables = None,
+    read_only: Annotated[
+        bool, typer.Option("--read-only", help="Offer no change, and add no table.")
+    ] = False,
+    consent: Annotated[
+        Consent | None,
+        typer.Option(
+            help="Ask about every commit, only about deleting and undoing, or never.",
+            show_default="ask-everything",
+        ),
+    ] = None,
+    record: options.Record = None,
+) -> None:
+    """Be an MCP server whose every change is staged, approved, committed whole and undoable."""
+    import anyio
+
+    try:
+        from sergent.mcp import Server, server
+    except ModuleNotFoundError as error:
+        raise InputError(" ".join([f"{error}.", *getattr(error, "__notes__", ())])) from None
+    from sergent.toolkits import for_tables
+
+    if named and (read_only or consent or record):
+        raise InputError("--read-only, --consent and --record are for --database, not your server.")
+    logging.basicConfig()
+    with contextlib.ExitStack() as stack:
+        with _nothing_on_stdout():
+            use: scenes.Use = "read" if read_only else "write"
+            kit, authority, _, found = stack.enter_context(
+                scenes.opened(named, database, tables, use)
+            )
+        if found is None:
+            word: Any = consent and consent.value
+            kit = for_tables(kit.scene_type, writable=False) if read_only else kit
+            observers = stack.enter_context(options.recording(record))
+            found = server(kit.evolve(observers=observers), authority, consent=word)
+        if not isinstance(found, Server):
+            raise InputError(f"{named} is no server. Name what sergent.mcp.server returned.")
+        anyio.run(found.run_stdio)
+    os.dup2(2, 1)  # for what the user's module prints as the process ends
+
+
+@contextlib.contextmanager
+def _nothing_on_stdout() -> Iterator[None]:
+    """Not even from a library in C, or a child process, that the user's module starts."""
+    wire = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(wire, 1)
+        os.close(wire)

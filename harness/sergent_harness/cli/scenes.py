@@ -1,0 +1,153 @@
+"""The Scene that a command works on: a database's tables, or one from the user's module."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, NoReturn
+
+import typer
+
+from sergent_harness.cli.loading import load_object
+from sergent_harness.cli.options import user_prints_to_stderr
+from sergent_harness.cli.terminal import CHANGED_MEANWHILE, FAILED, fail, say, warn
+from sergent_harness.errors import InputError
+from sergent_harness.text import without_passwords
+
+if TYPE_CHECKING:
+    from sergent import Failure, RunError, SharedSceneAuthority, Toolkit
+    from sergent.policy import Actor
+
+URL_VARIABLE = "SERGENT_DATABASE"
+SCENE_NAME = "sergent-command"
+"""One for all the commands and whichever `--tables`, so that they share history and proposals."""
+
+Database = Annotated[
+    str | None,
+    typer.Option(metavar="URL", help=f"A SQLite file, or a database's URL. Or set {URL_VARIABLE}."),
+]
+Tables = Annotated[
+    list[str] | None, typer.Option(metavar="NAME,...", help="Only these tables of the database.")
+]
+Named = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="[MODULE:SERVER]", help="In place of --database: your own server, or Proposals."
+    ),
+]
+Use = Literal["read", "answer", "write"]
+"""Only "write" adds Sergent's tables. Without them there is nothing to answer, or to undo."""
+
+
+class Opened(NamedTuple):
+    kit: "Toolkit[Any]"
+    authority: "SharedSceneAuthority[Any]"
+    actor: "Actor | None" = None
+    found: object = None
+    """What `MODULE:SERVER` named."""
+
+
+@contextlib.contextmanager
+def opened(
+    named: str | None, database: str | None, tables: Sequence[str] | None, use: Use
+) -> Iterator[Opened]:
+    """A `Failure` in the block ends the command with its message."""
+    from sergent import Failure
+
+    if named and (database or tables):
+        raise InputError("Give MODULE:SERVER, or else --database and --tables, but not both.")
+    with contextlib.ExitStack() as stack:
+        try:
+            scene = _from_module(named) if named else _from_url(database, tables, use, stack)
+        except Failure as error:
+            raise InputError(error.message) from None
+        except ImportError as error:
+            extras = "sergent[mcp], and for PostgreSQL sergent[mcp,postgres]"
+            raise InputError(f"{error}. The command needs {extras}.") from None
+        try:
+            yield scene
+        except Failure as failure:
+            fail_with(failure)
+
+
+def fail_with(error: "Failure | RunError") -> NoReturn:
+    code = CHANGED_MEANWHILE if error.kind == "merge_conflict" else FAILED
+    fail(without_passwords(error.message), code)
+
+
+def _from_module(name: str) -> Opened:
+    from sergent.policy.unrestricted import acting_on
+    from sergent.review import Proposals
+
+    if "://" in name or "@" in name or ":" not in name:
+        raise InputError("Give a database as --database URL, or your own server as MODULE:NAME.")
+    with user_prints_to_stderr():
+        found = load_object(name)
+    if not isinstance(found, Proposals):
+        from sergent.mcp import Server
+
+        if not isinstance(found, Server):
+            raise InputError(
+                f"{name} is a {type(found).__name__}. Name what sergent.mcp.server returned, "
+                "or a sergent.review.Proposals."
+            )
+    try:
+        actor: Any = acting_on(found._authority, found._actor)
+    except ValueError as error:
+        raise InputError(f"The command has nobody to act as. {error}") from None
+    return Opened(found._kit, found._authority, actor, found)
+
+
+def _from_url(
+    database: str | None, tables: Sequence[str] | None, use: Use, stack: contextlib.ExitStack
+) -> Opened:
+    import sqlalchemy as sa
+
+    import sergent as sg
+    from sergent.stores import SqlStore, SqlTables
+    from sergent.stores.database.engines import gist
+    from sergent.stores.store import add_tables_for_review, has_log
+    from sergent.stores.tables.source import only_to_read
+    from sergent.toolkits import for_tables
+
+    only = [name.strip() for each in tables or () for name in each.split(",") if name.strip()]
+    if tables and not only:
+        raise InputError("--tables names no table. List some, or leave it out.")
+    url = _url(database or os.environ.get(URL_VARIABLE))
+    try:
+        store = stack.enter_context(SqlStore(url))
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    try:
+        source = SqlTables.reflect(store, only=only or None)
+    except sa.exc.DBAPIError as error:  # as for an option in the URL that the driver does not know
+        raise InputError(f"The database cannot be opened ({gist(error)}). Check the URL.") from None
+    if source.skipped and use == "write":
+        left_out = ", ".join(f"{name} ({what})" for name, what in source.skipped.items())
+        warn(f"These cannot be used: {left_out}.")
+    if use == "read" or (use == "answer" and not has_log(store)):
+        source = only_to_read(source)
+    elif use == "write" and (added := add_tables_for_review(store)):
+        say(f"Added these tables, for history and review: {', '.join(added)}.", stderr=True)
+    authority = sg.SharedSceneAuthority(source, name=SCENE_NAME, store=store, policy="rebase")
+    return Opened(for_tables(source.scene_type), authority)
+
+
+def _url(given: str | None) -> Any:
+    """No message here quotes it, since a password may be anywhere in a mistyped one."""
+    import sqlalchemy as sa
+
+    if not given:
+        raise InputError(
+            f"Say which database, as in --database sqlite:///shop.db, or set {URL_VARIABLE}."
+        )
+    if "://" not in given:
+        if not os.path.isfile(path := Path(given).expanduser()):
+            raise InputError(
+                "--database is neither a file nor a URL, such as sqlite:///shop.db or "
+                "postgresql://user@host/shop."
+            )
+        return sa.URL.create("sqlite", database=str(path))
+    if given.count("@") > 1 and not given.startswith("sqlite"):
+        raise InputError("The URL has more than one @. In a name or a password, write it as %40.")
+    return given

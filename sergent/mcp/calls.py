@@ -1,0 +1,126 @@
+"""What each tool does, for one principal. A `Failure` that it raises is told to the model."""
+
+from functools import partial
+from typing import Any
+
+import attrs
+from mcp.types import CallToolResult
+
+from sergent.authority.patch import document_of
+from sergent.authority.shared import SharedSceneAuthority, committer_of
+from sergent.errors import Failure, Reject
+from sergent.ids import ID_PATTERN
+from sergent.mcp import answers, tools
+from sergent.mcp.transactions import MAX_CALLS, OpenTransactions
+from sergent.policy import Actor
+from sergent.policy.unrestricted import Unrestricted, made_by
+from sergent.review.diff import patch_diff
+from sergent.review.proposal import Proposal
+from sergent.review.proposals import Proposals
+from sergent.transaction.step import Step
+from sergent.transaction.toolkit import Toolkit
+
+_MOST_COMMITS = 50
+
+
+@attrs.frozen
+class Calls:
+    kit: Toolkit[Any]
+    """With just the Operations that the principal is granted."""
+    authority: SharedSceneAuthority[Any]
+    actor: Actor | Unrestricted
+    open: OpenTransactions
+
+    @property
+    def proposals(self) -> Proposals[Any]:
+        actor: Any = self.actor
+        return Proposals(self.kit, self.authority, actor=actor)
+
+    async def begin(self, request: str) -> CallToolResult:
+        metadata = await self.proposals._keys_in_use()
+        metadata |= {"request": request} if request else {}  # so that history can tell it
+        opening = self.actor.begin(self.kit, self.authority, request, metadata=metadata)
+        return answers.data(transaction=await self.open.open(self.actor.principal, opening))
+
+    async def step(self, name: str, given: dict[str, Any]) -> CallToolResult:
+        """A call of one of the Toolkit's tools."""
+        id = given.pop(tools.TRANSACTION, None)
+        if not tools.needs_transaction(self.kit, self.kit._rules.decoder.decoders[name].model):
+            async with self.actor.begin(self.kit, self.authority) as alone:
+                step = await alone.call(name, given)
+                await alone.commit()  # which writes nothing, and makes its record a success
+            return _told(step)
+        if not isinstance(id, str):
+            raise Reject(f"{name} needs a transaction. Call begin, and give what it returns.")
+        async with self.open.using(id, self.actor.principal) as held:
+            if held is None:
+                raise await self.not_open(id)
+            if len(held.transaction.steps) >= MAX_CALLS:
+                message = f"A transaction takes at most {MAX_CALLS:,} calls. Commit or discard it."
+                raise Failure(message, kind="limit_exceeded")
+            return _told(await held.transaction.call(name, given))
+
+    async def preview(self, id: str) -> CallToolResult:
+        async with self.open.using(id, self.actor.principal) as held:
+            if held is None:
+                return await self.outcome(id)
+            problems, patch = await held.transaction.problems(), held.transaction.patch
+        diff = answers.shortened(patch_diff(document_of(patch)))
+        text = f"Staged, and not yet committed:\n{diff}" if diff else "Nothing is staged."
+        if problems:
+            text += f"\nIt cannot be committed as it is: {answers.shortened(' '.join(problems))}"
+        return answers.said(text)
+
+    async def discard(self, id: str) -> CallToolResult:
+        async with self.open.using(id, self.actor.principal) as held:
+            if held:
+                await self.open.close(held)
+            elif (proposal := await self._own_proposal(id)) and proposal.status == "waiting":
+                await self.proposals.decline(proposal)
+            else:
+                raise await self.not_open(id)
+        return answers.said("Discarded. Nothing was changed.")
+
+    async def history(self, limit: int, before: int | None) -> CallToolResult:
+        committer, latest = committer_of(self.authority), await self.actor.read(self.authority)
+        first = await committer.off_loop(committer.ledger.oldest)
+        last = latest.revision if before is None else max(min(before - 1, latest.revision), first)
+        after = max(last - min(limit, _MOST_COMMITS), first)
+        commits = await self.authority.ahistory(after=after, limit=last - after)
+        return answers.said(await committer.off_loop(partial(answers.history, commits, first)))
+
+    async def outcome(self, id: str) -> CallToolResult:
+        """Of a transaction that is no longer open. Unless it committed or waits, this raises."""
+        if revision := await self._own_revision(id):
+            return answers.committed(revision)
+        if (proposal := await self._own_proposal(id)) and proposal.status == "waiting":
+            return answers.waiting(id)
+        raise await self.not_open(id)
+
+    async def not_open(self, id: str) -> Reject:
+        """Another principal's transaction is answered just as one that never was."""
+        proposal = await self._own_proposal(id)
+        if revision := await self._own_revision(id):
+            what = f"That transaction was committed, as revision {revision}."
+        elif proposal and proposal.status == "waiting":
+            what = "That transaction waits for a person's approval, and can no longer be changed."
+        elif proposal:
+            what = f"That transaction was {proposal.status}, and changed nothing."
+        else:
+            what = "You have no such open transaction. One that has ended or expired is gone."
+        return Reject(f"{what} For new work, call begin.", kind="not_found")
+
+    async def _own_proposal(self, id: str) -> Proposal | None:
+        proposal = await self.proposals.get(id)
+        return proposal if proposal and proposal.author == self.actor.principal else None
+
+    async def _own_revision(self, id: str) -> int | None:
+        if proposal := await self._own_proposal(id):  # a reviewer may have become its author
+            return proposal.revision
+        principal, committer = self.actor.principal, committer_of(self.authority)
+        entry = await committer.entry_of(id) if ID_PATTERN.fullmatch(id) else None
+        return entry.revision if entry and (not principal or made_by(entry, principal)) else None
+
+
+def _told(step: Step) -> CallToolResult:
+    return answers.said(step.text) if step.ok else answers.refused(step.text)

@@ -1,0 +1,121 @@
+"""`commit` and `undo`: the two tools that change the Scene, each with a person's consent."""
+
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import attrs
+from mcp.types import CallToolResult
+
+from sergent.authority.patch import Patch, document_of
+from sergent.authority.shared import committer_of
+from sergent.errors import Failure, Reject
+from sergent.ids import random_id
+from sergent.mcp import answers
+from sergent.mcp.asking import Answer, Person
+from sergent.mcp.calls import Calls
+from sergent.mcp.transactions import Held
+from sergent.policy import Actor, Grant
+from sergent.policy.grants import needing_approval
+from sergent.policy.guard import classes_in
+from sergent.review.diff import changes_diff, commit_heading, patch_diff
+from sergent.review.proposals import commit_to_undo
+from sergent.review.values import quoted
+from sergent.transaction.transaction import commit_as_answered
+
+_DECLINED = "The person declined, and nothing was changed. Do not try again unless they ask."
+_NO_ANSWER = "The person gave no answer, and nothing was changed."
+
+
+@attrs.frozen
+class Committing:
+    calls: Calls
+    person: Person
+    grant: Grant
+    """Its consent is the stricter of the server's and the policy's."""
+
+    async def commit(self, id: str) -> CallToolResult:
+        calls = self.calls
+        while True:
+            async with calls.open.using(id, calls.actor.principal) as held:
+                if held is None:
+                    return await calls.outcome(id)
+                patch = await _checked_patch(held)
+                if not (patch.preview.changes or patch.preview.effects):
+                    await calls.open.close(held)
+                    return answers.said("There was nothing to change.", status="unchanged")
+                if not needing_approval(self.grant, classes_in(patch)):
+                    return await self._commit(held, patch, approved=False)
+                if answer := self.person.answer_to(patch.digest):
+                    return await self._as_answered(held, patch, answer)
+            # Nothing is held while the person thinks. If the work changes, so does its digest.
+            await self.person.ask(patch.digest, _question(patch))
+
+    async def _as_answered(self, held: Held, patch: Patch[Any], answer: Answer) -> CallToolResult:
+        calls, actor = self.calls, self.calls.actor
+        if answer == "cancel":
+            raise Reject(f"{_NO_ANSWER} The transaction is still open.")
+        if answer == "cannot_ask":
+            await calls.proposals.submit(patch)
+            await calls.open.close(held)
+            return answers.waiting(patch.run_id)
+        if isinstance(actor, Actor):  # for the guard, and the audit trail
+            await (actor.approve if answer == "accept" else actor.decline)(calls.authority, patch)
+        if answer == "accept":
+            return await self._commit(held, patch, approved=True)
+        await commit_as_answered(held.transaction, approved=False)
+        raise Failure(_DECLINED, kind="declined")
+
+    async def _commit(self, held: Held, patch: Patch[Any], *, approved: bool) -> CallToolResult:
+        transaction, calls = held.transaction, self.calls
+        result = await (
+            commit_as_answered(transaction, approved=True) if approved else transaction.commit()
+        )
+        if (error := result.error) is None:
+            return answers.committed(result.revision)
+        if error.kind == Reject.kind:  # as from a database's constraint, which one call may mend
+            with suppress(Failure):
+                await held.replace(calls.actor.begin(calls.kit, calls.authority, patch=patch))
+        if held.transaction.result is None:
+            raise _still_open(error.message)
+        retry = " Call commit again to learn whether it stands." * (error.kind == "commit_unknown")
+        trace = {"traceback": error.metadata.get("traceback", "")}
+        raise Failure(error.message + retry, kind=error.kind, metadata=trace)
+
+    async def undo(self, revision: int) -> CallToolResult:
+        actor, authority = self.calls.actor, self.calls.authority
+        await actor.read(authority)
+        undone = await commit_to_undo(authority, revision)
+        await actor._check_undo(undone)
+        # It is the subject of the question too, so that one answer makes at most one commit.
+        run_id = self.person.asked_about or random_id("run")
+        if self.grant.consent != "autonomous":
+            if not self.person.answer_to(run_id):
+                show = partial(changes_diff, undone.changes, undone=True)
+                diff = await committer_of(authority).off_loop(show)
+                await self.person.ask(run_id, f"Undo this?\n{commit_heading(undone)}\n\n{diff}")
+            answer = self.person.answer_to(run_id)
+            if answer == "cannot_ask":
+                return answers.waiting((await self.calls.proposals._submit_undo(run_id, undone)).id)
+            if answer != "accept":
+                raise Failure(_DECLINED if answer == "decline" else _NO_ANSWER, kind="declined")
+        return answers.committed(await actor.undo(authority, revision, run_id=run_id))
+
+
+async def _checked_patch(held: Held) -> Patch[Any]:
+    """Nobody is asked about work that is known not to commit."""
+    if problems := await held.transaction.problems():
+        raise _still_open(answers.shortened(" ".join(problems)))
+    return held.transaction.patch
+
+
+def _still_open(problem: str) -> Reject:
+    return Reject(
+        f"It cannot be committed: {problem} The transaction is still open, so mend it and commit "
+        "again, or discard it."
+    )
+
+
+def _question(patch: Patch[Any]) -> str:
+    purpose = f"\nThe assistant says that it is for: {quoted(patch.request)}" * bool(patch.request)
+    return f"Commit these changes?{purpose}\n\n{patch_diff(document_of(patch))}"

@@ -1,0 +1,207 @@
+"""`server`: a Toolkit on the official SDK."""
+
+import contextlib
+import logging
+import math
+import sys
+from collections.abc import Iterable
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import attrs
+import mcp.server
+import mcp.types as types
+from mcp.server.context import ServerRequestContext
+from mcp.server.request_state import RequestStateBoundary, RequestStateSecurity
+from mcp.server.stdio import stdio_server
+
+from sergent.authority.shared import SharedSceneAuthority
+from sergent.errors import Failure
+from sergent.mcp import answers, tools
+from sergent.mcp.asking import AskAndComeBack, Person
+from sergent.mcp.calls import Calls
+from sergent.mcp.committing import Committing
+from sergent.mcp.transactions import OpenTransactions
+from sergent.models.slots import Slots
+from sergent.policy import Actor, Grant, Policy
+from sergent.policy.grants import Consent, allows, under
+from sergent.policy.narrowing import toolkit_offering
+from sergent.policy.unrestricted import Unrestricted, acting_on
+from sergent.proposals.limits import check_count
+from sergent.transaction.opening import bind, check_toolkit
+from sergent.transaction.toolkit import Toolkit
+
+if TYPE_CHECKING:
+    from sergent.mcp.http import HttpApp
+    from sergent.web.access import Authenticate
+
+S = TypeVar("S")
+RequestContext = ServerRequestContext[Any, Any]
+
+ACTOR = "sergent.actor"
+"""Where `HttpApp` leaves who is calling, in a request's ASGI scope."""
+_FAULT = "It failed on the server, whose log has the cause. To try again, start afresh."
+_SERVERS_OWN = {"store_unavailable", "store_denied", "store_damaged", "store_format"}
+_SERVERS_OWN |= {"scene_mismatch", "commit_unknown", "audit_failed"}
+"""The kinds of failure whose messages name a database, which is not for a remote client."""
+
+log = logging.getLogger("sergent.mcp")
+
+
+def server(
+    toolkit: Toolkit[S],
+    authority: SharedSceneAuthority[S],
+    *,
+    actor: Actor | None = None,
+    consent: Consent | None = None,
+    name: str = "sergent",
+    max_transactions: int = 32,
+    transaction_seconds: float = 3600,
+) -> "Server":
+    """An MCP server whose clients stage changes with `toolkit`, for a person to approve.
+
+    `consent` says when the person is asked, in the words of a `Grant`. It is "ask-everything", or
+    under a policy the grant's, which it can only tighten. Each principal may have
+    `max_transactions` open, for `transaction_seconds` each.
+    """
+    check_toolkit(toolkit)
+    if not isinstance(authority, SharedSceneAuthority):
+        raise TypeError("A server's Scene outlives a call. Give sg.SharedSceneAuthority(scene).")
+    bind(toolkit._rules.invariants.scene_type, authority, None, "")  # raises for another type
+    tools.check_names(toolkit)
+    if toolkit.targeting and toolkit.targeting.select is None:
+        raise ValueError("A client gives no Target. Give the Toolkit's Targeting a select=.")
+    if actor is not None:
+        acting_on(authority, actor)
+    Grant(consent=consent or "autonomous")  # which checks the word
+    if not (isinstance(transaction_seconds, int | float) and 0 < transaction_seconds < math.inf):
+        raise ValueError(f"transaction_seconds= is a number above 0, not {transaction_seconds!r}.")
+    most = check_count("max_transactions=", max_transactions)
+    return Server(toolkit, authority, actor, consent, name, most, transaction_seconds)
+
+
+class Server(mcp.server.Server[Any]):
+    """What `server` returns. `mcp.Client(server)` connects to it in this process."""
+
+    def __init__(
+        self,
+        toolkit: Toolkit[Any],
+        authority: SharedSceneAuthority[Any],
+        actor: Actor | None,
+        consent: Consent | None,
+        name: str,
+        max_transactions: int,
+        seconds: float,
+    ) -> None:
+        super().__init__(
+            name,
+            version=version("sergent"),
+            instructions=tools.INSTRUCTIONS if toolkit.operations else None,
+            on_list_tools=self._list_tools,
+            on_call_tool=self._call_tool,
+        )
+        self._kit, self._authority, self._actor = toolkit, authority, actor
+        self._consent, self._seconds = consent, seconds
+        self._open = OpenTransactions(max_transactions, seconds)
+        self._arrivals = Slots(1)
+        sealing = RequestStateSecurity.ephemeral(ttl=seconds)
+        sealing.bind_principal = lambda context: repr(self._actor_of(context).principal)
+        self.middleware.append(RequestStateBoundary(sealing, default_audience=name))
+
+    async def run_stdio(self) -> None:
+        """Serve one client until it closes stdin. Whatever else is printed goes to stderr."""
+        acting_on(self._authority, self._actor)
+        try:
+            async with stdio_server() as (reading, writing):
+                with contextlib.redirect_stdout(sys.stderr):
+                    await self.run(reading, writing, self.create_initialization_options())
+        finally:
+            await self._open.close_all()
+
+    def http_app(
+        self,
+        *,
+        authenticate: "Authenticate",
+        policy: Policy | None = None,
+        origins: Iterable[str] = (),
+    ) -> "HttpApp":
+        """An ASGI app for streamable HTTP. Its arguments are those of `sergent.web.SceneApp`."""
+        from sergent.mcp.http import HttpApp
+        from sergent.web.access import Access
+
+        if self._actor is not None:
+            raise ValueError("Over HTTP each request says who acts. Give policy=, and no actor=.")
+        return HttpApp(self, Access(self._authority, authenticate, policy, origins))
+
+    def _actor_of(self, context: RequestContext) -> Actor | Unrestricted:
+        if context.request is None:
+            return acting_on(self._authority, self._actor)
+        if ACTOR not in context.request.scope:
+            raise RuntimeError("Serve HTTP with server.http_app(authenticate=...).")
+        actor: Actor | Unrestricted = context.request.scope[ACTOR]
+        return actor
+
+    async def _rights_of(self, actor: Actor | Unrestricted) -> tuple[Toolkit[Any] | None, Grant]:
+        """What is offered to `actor` now, and under what grant."""
+        undo: Any = "any" if self._kit.operations else "none"
+        if not isinstance(actor, Actor):
+            return self._kit, Grant(undo=undo, consent=self._consent or "ask-everything")
+        ceiling = Grant(operations="*", undo=undo, consent=self._consent or "autonomous")
+        grant = under(ceiling, await actor._grant())
+        operations = [each for each in self._kit.operations if allows(grant, each)]
+        if not (operations or self._kit.lookups):
+            return None, attrs.evolve(grant, undo="none")
+        return toolkit_offering(self._kit, operations), grant
+
+    async def _list_tools(self, context: RequestContext, _: object) -> types.ListToolsResult:
+        try:
+            kit, grant = await self._rights_of(self._actor_of(context))
+        except Failure as failure:
+            raise RuntimeError(_told_of(failure, context)) from None
+        listed = tools.listed(kit, may_undo=grant.undo != "none") if kit else []
+        return types.ListToolsResult(tools=listed)
+
+    async def _call_tool(
+        self, context: RequestContext, call: types.CallToolRequestParams
+    ) -> types.CallToolResult | types.InputRequiredResult:
+        try:
+            return await self._carry_out(context, call)
+        except AskAndComeBack as question:
+            return question.result
+        except Failure as failure:
+            return answers.refused(_told_of(failure, context))
+        except Exception:
+            log.exception("The tool %r failed.", call.name)
+            return answers.refused(_FAULT)
+
+    async def _carry_out(
+        self, context: RequestContext, call: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        actor, name, given = self._actor_of(context), call.name, dict(call.arguments or {})
+        # Reading a grant takes a thread, which must not let a call on one stream overtake another.
+        async with self._arrivals.held() if context.request is None else contextlib.nullcontext():
+            kit, grant = await self._rights_of(actor)
+        if kit is None:
+            return answers.refused("You are granted nothing here. Ask for a wider grant.")
+        calls, theirs = Calls(kit, self._authority, actor, self._open), kit._rules.decoder.decoders
+        if name in theirs:
+            return await calls.step(name, given)
+        if name not in (own := tools.own_names(kit, may_undo=grant.undo != "none")):
+            offered = ", ".join([*theirs, *own])
+            return answers.refused(f"{name[:80]!r} is not offered to you. Call one of {offered}.")
+        committing = Committing(calls, Person(context, call, self._seconds), grant)
+        arguments = dict(tools.own_arguments(name, given)).values()
+        tool = getattr(committing if name in ("commit", "undo") else calls, name)
+        result: types.CallToolResult = await tool(*arguments)
+        return result
+
+
+def _told_of(failure: Failure, context: RequestContext) -> str:
+    is_fault = failure.kind == "internal_error"
+    if is_fault or failure.kind in _SERVERS_OWN:
+        log.error("%s: %s\n%s", failure.kind, failure, failure.metadata.get("traceback", ""))
+    if not is_fault and (context.request is None or failure.kind not in _SERVERS_OWN):
+        return failure.message
+    if failure.kind == "commit_unknown":
+        return "It is not known whether that was committed. Look at the history."
+    return _FAULT

@@ -1,0 +1,1 @@
+"""Five tools that serve any Scene of Tables."""
