@@ -1,0 +1,27 @@
+"""Names for tools that every provider takes. A wire name may have dots, and any letters."""
+
+import re
+from collections.abc import Sequence
+
+from sergent.transaction.tool import Tool
+
+_LONGEST = 64
+
+
+def by_offered_name(tools: Sequence[Tool]) -> dict[str, Tool]:
+    """A name that is fine as it is never gives way to one that had to change."""
+    wire_names = {tool.name for tool in tools}
+    offered: dict[str, Tool] = {}
+    for tool in tools:
+        name = plain = _plain(tool.name)
+        number = 1
+        while name != tool.name and (name in wire_names or name in offered):
+            number += 1
+            name = f"{plain[: _LONGEST - len(str(number)) - 1]}_{number}"
+        offered[name] = tool
+    return offered
+
+
+def _plain(name: str) -> str:
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", name)
+    return (name if re.match(r"[A-Za-z_]", name) else f"_{name}")[:_LONGEST]
