@@ -11,7 +11,8 @@ from pathlib import Path
 import attrs
 
 PINNED = Path(__file__).with_name("public_api.txt")
-PARTS = "distributed flows models policy session stores testing web"
+PARTS = "distributed flows mcp models policy review session stores testing toolkits web"
+PARTS += " integrations.langchain integrations.openai_agents integrations.pydantic_ai"
 MODULES = ["sergent", *(f"sergent.{part}" for part in PARTS.split())]
 MODULES += ["sergent_harness", "sergent_observability"]
 
@@ -20,7 +21,7 @@ MADE_BY_SERGENT = {
     *("Changes", "Commit", "Context", "Delta", "Edit", "IntentOnlyRun", "IntentSource", "Patch"),
     *("PendingCommit", "PlanCapableRun", "Preview", "RunHandle", "RunRecord", "RunResult"),
     *("Actor", "Assignment", "Candidate", "Flow", "FlowResult", "Outcome", "Reply", "Transition"),
-    *("Step", "Tool", "Toolkit", "Transaction"),
+    *("Proposal", "Server", "Step", "Tool", "Toolkit", "Transaction"),
 }
 OPAQUE = {"IntentSource"}
 
