@@ -216,6 +216,10 @@ def test_a_child_does_not_keep_the_lock_of_a_parent_that_died(postgres_url):
 def among_busy_threads(url):
     store, stop = SqlStore(url), threading.Event()
     authority = open_board(store)
+    # Python cannot fork while another thread is in an import, and a first Run makes some.
+    add(authority, 0).unwrap()
+    authority.history(limit=2)
+    open_board(store).read()
 
     def repeat(work):
         count = 0
