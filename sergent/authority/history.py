@@ -15,6 +15,7 @@ import attrs
 from sergent.authority.committer import Committer
 from sergent.authority.ledger import Entry, WriterKind
 from sergent.authority.snapshot import Version, check_revision
+from sergent.authority.source import LeftOut
 from sergent.errors import HistoryExpired, Reject
 from sergent.proposals.context import Effect
 from sergent.scene.changes import Changes, changes_between
@@ -22,6 +23,7 @@ from sergent.scene.shapes import fork
 from sergent.scene.steps import apply_changes, inverse
 
 _WATCH_BATCH = 256
+_NOTHING = LeftOut()
 
 
 @attrs.frozen(kw_only=True)
@@ -38,7 +40,7 @@ class Commit:
     """In their wire form: the classes may be gone by the time a stored commit is read."""
     metadata: Mapping[str, Any]
     undoes: int | None
-    _rows_elsewhere: int = attrs.field(default=0, repr=False)
+    _left_out: LeftOut = attrs.field(default=_NOTHING, repr=False)
 
 
 class _Rewinder:
@@ -75,7 +77,7 @@ def read_history(committer: Committer, after: int, limit: int) -> list[Commit]:
     through = min(head.revision, after + limit)
     if committer.source:
         past = committer.source.past(after, through)
-        return [_commit(e, changes_between(was, now, e.changes), n) for e, was, now, n in past]
+        return [_commit(e, changes_between(was, now, e.changes), out) for e, was, now, out in past]
     entries = ledger.entries(after, through)
     rewinder = _Rewinder(head if through == head.revision else ledger.at(through), entries)
     return [
@@ -84,12 +86,11 @@ def read_history(committer: Committer, after: int, limit: int) -> list[Commit]:
     ]
 
 
-def rows_elsewhere(commit: Commit) -> int:
-    """How many rows it changed in a Source's other tables, which its `changes` leave out."""
-    return commit._rows_elsewhere
+def left_out_of(commit: Commit) -> LeftOut:
+    return commit._left_out
 
 
-def _commit(entry: Entry, changes: Changes, elsewhere: int = 0) -> Commit:
+def _commit(entry: Entry, changes: Changes, left_out: LeftOut = _NOTHING) -> Commit:
     return Commit(
         revision=entry.revision,
         run_id=entry.run_id,
@@ -100,7 +101,7 @@ def _commit(entry: Entry, changes: Changes, elsewhere: int = 0) -> Commit:
         operations=fork(tuple(entry.operations)),
         metadata=fork(entry.metadata),
         undoes=entry.undoes,
-        rows_elsewhere=elsewhere,
+        left_out=left_out,
     )
 
 

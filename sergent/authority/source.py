@@ -22,14 +22,21 @@ S = TypeVar("S")
 T = TypeVar("T")
 
 
+class LeftOut(NamedTuple):
+    """What a commit changed that today's Scene has no place for, and so is not in its changes."""
+
+    rows: int = 0
+    values: int = 0
+    """Those that it set in a row that is there, but in a column that is not."""
+
+
 class PastCommit(NamedTuple):
     """A commit, with sealed Scenes that have its rows at hand as they were before and after."""
 
     entry: Entry
     before: Any
     after: Any
-    rows_elsewhere: int
-    """How many of its rows are not in today's Scene, and so not in its changes."""
+    left_out: LeftOut
 
 
 class SourceLedger(Ledger, Protocol):

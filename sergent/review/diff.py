@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from sergent.authority.history import Commit, rows_elsewhere
+from sergent.authority.history import Commit, left_out_of
 from sergent.review.values import in_brief, quoted, value_changes
 from sergent.scene.changes import Changes, steps_of
 from sergent.scene.json_form import json_form, json_path
@@ -53,9 +53,12 @@ def changes_diff(changes: Changes, *, undone: bool = False) -> str:
 
 
 def commit_diff(commit: Commit) -> str:
-    others = rows_elsewhere(commit)
-    remark = f"! Rows of other tables that it changed too: {others:,}" if others else ""
-    return "\n".join(filter(None, [changes_diff(commit.changes), remark]))
+    lines, (rows, values) = [changes_diff(commit.changes)], left_out_of(commit)
+    if rows:
+        lines.append(f"! Rows of other tables that it changed too: {rows:,}")
+    if values:
+        lines.append(f"! Values that it set in columns now gone or hidden: {values:,}")
+    return "\n".join(filter(None, lines))
 
 
 def commit_heading(commit: Commit) -> str:
@@ -70,7 +73,7 @@ def commit_heading(commit: Commit) -> str:
 
 def _lines(changes: Iterable[Json], row_at: Callable[[Path], Any]) -> Iterator[str]:
     """`row_at` gives a row as it was, so that the person can tell which one is meant."""
-    last, reorders = None, False
+    last, alike = None, []
     for change in changes:
         path = tuple(change["path"])
         was, now = change.get("before", ABSENT), change.get("after", ABSENT)
@@ -79,7 +82,7 @@ def _lines(changes: Iterable[Json], row_at: Callable[[Path], Any]) -> Iterator[s
             last = None
             continue
         if type(was) is type(now) and was == now and _MASK not in str(was):
-            reorders = True  # which is how a key that has only moved is listed
+            alike.append(_name(path, "/"))  # a key that has moved, or text that is now bytes
             continue
         row = path[:2] if len(path) > 2 else path[:-1]
         if row != last:
@@ -87,8 +90,8 @@ def _lines(changes: Iterable[Json], row_at: Callable[[Path], Any]) -> Iterator[s
             last = row
         for each in value_changes(was, now):
             yield f"    {_name(path[len(row) :], '/')}: {each}"
-    if reorders:
-        yield "! Some keys change their order."
+    if alike:
+        yield f"! These look the same, but change their type or their order: {', '.join(alike)}"
 
 
 def _whole_row(path: Path, was: Any, now: Any) -> Iterator[str]:

@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 import anyio.to_thread
 
 from sergent.authority.committer import ONE_MORE_GUARD, PendingCommit
-from sergent.authority.history import Commit, rows_elsewhere
+from sergent.authority.history import Commit, left_out_of
 from sergent.authority.patch import Patch
 from sergent.authority.proposal_table import ProposalRow
 from sergent.authority.shared import SharedSceneAuthority, committer_of
@@ -173,6 +173,8 @@ class Proposals(Generic[S]):
             return await writer.commit_patch(self._run, self._authority, patch, metadata=metadata)
 
     async def _commit_undo(self, proposal: Proposal, revision: int) -> int:
+        await self._actor.read(self._authority)
+        await commit_to_undo(self._authority, revision)
         with self._answering(proposal):
             return await self._actor.undo(self._authority, revision, run_id=proposal.id)
 
@@ -233,9 +235,14 @@ async def commit_at(authority: SharedSceneAuthority[Any], revision: int) -> Comm
 async def commit_to_undo(authority: SharedSceneAuthority[Any], revision: int) -> Commit:
     """Nobody may be asked about a part of an undo, since it takes back the whole commit."""
     commit = await commit_at(authority, revision)
-    if rows_elsewhere(commit):
+    if left_out_of(commit).rows:
         raise Reject(
             f"Revision {revision} also changed tables that are not served here. "
             "Undo it where all of them are."
+        )
+    if left_out_of(commit).values:
+        raise Reject(
+            f"Revision {revision} cannot be undone, since it set columns that are now gone or "
+            "hidden. Make the change by hand."
         )
     return commit

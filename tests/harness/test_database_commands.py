@@ -127,11 +127,30 @@ def test_review_approves_declines_skips_and_quits(on, app):
     on("review", "--approve", ids[2][:12])
     on("review", "--decline", ids[3].removeprefix("run_"))
     assert "author/3" in on("review", "--approve", ids[4], code=4).stderr
-    assert "still waits" in on("review", input="y\nn\n", code=1).stdout
+    assert "still waits" in on("review", input="y\nn\n", code=4).stdout
     assert on("review").stdout == "No proposals are waiting.\n"
     assert cities(app) == ["Oslo", "Lima", "Oslo"]
     for start in (ids[0], ""):
         assert "No proposal that waits" in on("review", "--approve", start, code=2).stderr
+
+
+def test_review_says_when_its_own_choice_of_tables_is_in_the_way(on, app):
+    async def submit_undo(scene):
+        [commit] = await scene.authority.ahistory()
+        await Proposals(scene.kit, scene.authority)._submit_undo(undo, commit)
+
+    change, undo = propose(app, ("update", move(1, "Oslo"))), sg.run_id_from("undo")
+    for arguments, answer in (["--approve", change], ""), ([], "y\ns\n"), ([], "p\ns\n"):
+        refused = on("review", "--tables", "book", *arguments, input=answer, code=1)
+        assert "leave out --tables" in refused.stderr
+    on("review", "--approve", change)
+
+    with scenes.opened(None, app.url, None, "write") as scene:
+        asyncio.run(submit_undo(scene))
+    refused = on("review", "--tables", "book", "--approve", undo, code=1)
+    assert "Undo it where all of them are" in refused.stderr
+    on("review", "--approve", undo)
+    assert cities(app) == BEFORE
 
 
 def test_review_leaves_some_changes_out(on, app):

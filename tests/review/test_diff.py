@@ -95,5 +95,5 @@ def test_a_key_that_only_moves_is_no_change_of_value_but_a_secret_is():
     assert [line for line in shown.splitlines() if line[0] != "~"] == [
         '    a: "v" -> "w"',
         '    pin: "**********" -> "**********"',
-        "! Some keys change their order.",
+        "! These look the same, but change their type or their order: doc/z",
     ]

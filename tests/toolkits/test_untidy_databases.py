@@ -123,11 +123,38 @@ async def test_nobody_is_asked_to_undo_a_commit_that_is_partly_out_of_sight(app,
     assert await Proposals(kit, authority).waiting() == []
 
 
-async def test_undoing_an_insert_spares_a_value_in_a_newer_column(app, store):
+async def test_history_owns_up_to_a_column_that_is_gone_and_nobody_is_asked_to_undo_it(app, store):
     app.run(SCHEMA)
-    await committed(reflected(store), ("insert", {"table": "author", "row": {"name": "Di"}}))
+    await committed(reflected(store), ("update", move(1, "Oslo")), ("update", move(2, "Bern")))
+    await committed(reflected(store), ("update", move(3, "") | {"set": {"name": "Di"}}))
+    app.run("ALTER TABLE author RENAME COLUMN city TO town")
+    kit, authority = reflected(store)
+    async with chatting(server(kit, authority), can_ask=False) as chat:
+        told = await chat.told("history")
+        assert (
+            told.count("!") == 1 and "! Values that it set in columns now gone or hidden: 2" in told
+        )
+        assert "now gone or hidden" in await chat.refused("undo", revision=1)
+    assert await Proposals(kit, authority).waiting() == []
+    assert await authority.aundo(2) == 3
+
+
+async def test_text_that_becomes_bytes_is_named_in_the_diff(sqlite_app, sqlite_store):
+    sqlite_app.run("CREATE TABLE a (id {key}, data BLOB); INSERT INTO a VALUES (1, 'ab')")
+    update = "update", {"table": "a", "key": {"id": 1}, "set": {"data": "0x6162"}}
+    async with chatting(server(*reflected(sqlite_store)), "accept") as chat:
+        await chat.told("commit", transaction=await chat.begin(update))
+    assert chat.questions[0].endswith("change their type or their order: a/1/data")
+    assert sqlite_app.value("SELECT data FROM a") == b"ab"
+
+
+@pytest.mark.parametrize("restarts", [True, False])
+async def test_undoing_an_insert_spares_a_value_in_a_newer_column(app, store, restarts):
+    app.run(SCHEMA)
+    library = reflected(store)
+    await committed(library, ("insert", {"table": "author", "row": {"name": "Di"}}))
     app.run("ALTER TABLE author ADD notes TEXT; UPDATE author SET notes = 'precious'")
-    authority = reflected(store)[1]
+    _, authority = reflected(store) if restarts else library
     with pytest.raises(sg.Reject, match="has since been given a notes"):
         await authority.aundo(1)
     app.run("UPDATE author SET notes = NULL")

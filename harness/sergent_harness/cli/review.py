@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sergent_harness.cli import scenes
-from sergent_harness.cli.terminal import FAILED, agrees, answer_to, plain, say, say_rows, warn
+from sergent_harness.cli.terminal import agrees, answer_to, plain, say, say_rows, warn
 from sergent_harness.errors import InputError
-from sergent_harness.text import clipped, without_passwords
+from sergent_harness.text import clipped
 
 if TYPE_CHECKING:
     from anyio.from_thread import BlockingPortal
@@ -44,7 +44,7 @@ def review(
         start_blocking_portal() as portal,
     ):
         proposals = Proposals(scene.kit, scene.authority, actor=scene.actor)
-        reviewer, waiting = _Reviewer(proposals, portal), portal.call(proposals.waiting)
+        reviewer, waiting = _Reviewer(proposals, portal, tables), portal.call(proposals.waiting)
         if approve is not None or decline is not None:
             proposal = _with_id(approve or decline or "", waiting)
             _show(proposal)
@@ -57,7 +57,7 @@ def review(
             if not (only_list or reviewer.ask_about(proposal)):
                 break
             say()
-        raise typer.Exit(FAILED if reviewer.has_failed else 0)
+        raise typer.Exit(reviewer.exit_code)
 
 
 def _with_id(start: str, waiting: list["Proposal"]) -> "Proposal":
@@ -79,9 +79,12 @@ def _show(proposal: "Proposal") -> None:
 
 
 class _Reviewer:
-    def __init__(self, proposals: "Proposals[Any]", portal: "BlockingPortal") -> None:
-        self._proposals, self._portal = proposals, portal
-        self.has_failed = False
+    def __init__(
+        self, proposals: "Proposals[Any]", portal: "BlockingPortal", tables: list[str] | None
+    ) -> None:
+        self._proposals, self._portal, self._tables = proposals, portal, tables
+        self.exit_code = 0
+        """That of the first answer that failed."""
 
     def ask_about(self, proposal: "Proposal") -> bool:
         """Returns whether to go on to the next."""
@@ -99,8 +102,8 @@ class _Reviewer:
                 if pick and answer in ("p", "pick") and self._approve_a_part(proposal):
                     return True
             except Failure as failure:
-                self.has_failed = True
-                warn(without_passwords(failure.message))
+                self.exit_code = self.exit_code or scenes.exit_code(failure)
+                warn(scenes.explained(failure, self._tables))
                 current = self._portal.call(self._proposals.get, proposal.id)
                 if current != proposal:
                     return True

@@ -67,12 +67,24 @@ def opened(
         try:
             yield scene
         except Failure as failure:
-            fail_with(failure)
+            fail(explained(failure, tables), exit_code(failure))
 
 
 def fail_with(error: "Failure | RunError") -> NoReturn:
-    code = CHANGED_MEANWHILE if error.kind == "merge_conflict" else FAILED
-    fail(without_passwords(error.message), code)
+    fail(without_passwords(error.message), exit_code(error))
+
+
+def exit_code(error: "Failure | RunError") -> int:
+    return CHANGED_MEANWHILE if error.kind == "merge_conflict" else FAILED
+
+
+def explained(failure: "Failure", tables: Sequence[str] | None) -> str:
+    from sergent import InvalidPatch
+
+    message = without_passwords(failure.message)
+    if tables and isinstance(failure, InvalidPatch):
+        return f"{message} If the proposal uses other tables, leave out --tables."
+    return message
 
 
 def _from_module(name: str) -> Opened:

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from sergent.authority.ledger import Decide, Entry, Ledger
 from sergent.authority.rows import conflict_over, row_conflict
 from sergent.authority.snapshot import Version
-from sergent.authority.source import PastCommit, no_past
+from sergent.authority.source import LeftOut, PastCommit, no_past
 from sergent.errors import Failure
 from sergent.scene.diff import exact_diff
 from sergent.scene.equality import same
@@ -24,6 +24,7 @@ from sergent.stores.log.details import entry_of
 from sergent.stores.log.source_log import AlreadyCommitted, SourceLog, Written
 from sergent.stores.log.statements import Row
 from sergent.stores.tables.access import Access, OpenCommit, Tables
+from sergent.stores.tables.fetch import hidden_columns
 from sergent.stores.tables.fields.sqlite_functions import add_functions
 from sergent.stores.tables.images import (
     cannot_undo,
@@ -83,14 +84,16 @@ class TablesLedger:
     def _past(self, commit: Row) -> PastCommit:
         was: Rows = {}
         now: Rows = {}
-        rows = load_rows(commit.changes)
+        rows, values_left_out = load_rows(commit.changes), 0
         for row in rows:
             if found := located(row, self._access.tables()):
                 table, place = found[0], (found[0].field, found[1])
                 was[place], now[place] = past_row(table, row.before), past_row(table, row.after)
+                values_left_out += sum(name not in table.selected for name in row.set)
         before = self._scene(was)
         after, steps = exact_diff(before, with_rows(before, now))
-        return PastCommit(entry_of(self.codec, commit, steps), before, after, len(rows) - len(was))
+        left_out = LeftOut(len(rows) - len(was), values_left_out)
+        return PastCommit(entry_of(self.codec, commit, steps), before, after, left_out)
 
     def undone(self, revision: int, head: Version) -> tuple[Any, Any]:
         commit = self._access.commit
@@ -105,6 +108,9 @@ class TablesLedger:
             table, place = found[0], (found[0].field, found[1])
             now = value_at(head.value, place)  # which fetches its image too
             current = commit.images.get(place, {})
+            if table.is_reflected and table.hidden and row.before is None:
+                # Nobody chose to hide these columns: they were added after it was reflected.
+                current = {**hidden_columns(commit.cursor, table, found[1]), **current}
             after, before = undone_images(row, table, current)
             made[place], unmade[place] = past_row(table, after), past_row(table, before)
             # What its class does not read, such as a key in a JSON column, must be unchanged too.
