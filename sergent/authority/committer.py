@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from functools import cached_property, partial
@@ -127,10 +128,26 @@ class PendingCommit(Generic[S]):
         self._on_rollback.append(callback)
 
 
-ONE_MORE_GUARD: ContextVar[Callable[[PendingCommit[Any]], None] | None] = ContextVar(
+_ONE_MORE_GUARD: ContextVar[Callable[[PendingCommit[Any]], None] | None] = ContextVar(
     "one_more_guard", default=None
 )
-"""For the commits that a block of code makes. It runs before the authority's own guards."""
+
+
+@contextmanager
+def one_more_guard(
+    scene_id: str, run_id: str, guard: Callable[[PendingCommit[Any]], None]
+) -> Iterator[None]:
+    """If the block commits that Run ID to that Scene, `guard` runs before the authority's own."""
+
+    def if_it_is_that_one(commit: PendingCommit[Any]) -> None:
+        if (commit.scene_id, commit.run_id) == (scene_id, run_id):
+            guard(commit)
+
+    token = _ONE_MORE_GUARD.set(if_it_is_that_one)
+    try:
+        yield
+    finally:
+        _ONE_MORE_GUARD.reset(token)
 
 
 class Committer:
@@ -168,7 +185,7 @@ class Committer:
         """Call this inside the turn."""
         made: Committed | None = None
         judged: list[PendingCommit[Any]] = []
-        guards = (first, *self._guards) if (first := ONE_MORE_GUARD.get()) else self._guards
+        guards = (first, *self._guards) if (first := _ONE_MORE_GUARD.get()) else self._guards
 
         def decide(head: Version, transaction: Any) -> tuple[Entry, Version]:
             nonlocal made

@@ -5,13 +5,13 @@ refusal that race, exactly one wins, and a crash leaves it either waiting or com
 """
 
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
 from functools import partial
 from typing import Any, Generic, TypeVar
 
 import anyio.to_thread
 
-from sergent.authority.committer import ONE_MORE_GUARD, PendingCommit
+from sergent.authority.committer import PendingCommit, one_more_guard
 from sergent.authority.history import Commit, left_out_of
 from sergent.authority.patch import Patch
 from sergent.authority.proposal_table import ProposalRow
@@ -194,21 +194,14 @@ class Proposals(Generic[S]):
             raise ValueError("An undo has no Steps to drop. Approve it, or decline it.")
         return self._kit.load_patch(proposal.patch)
 
-    @contextmanager
-    def _answering(self, proposal: Proposal) -> Iterator[None]:
+    def _answering(self, proposal: Proposal) -> AbstractContextManager[None]:
         """The block's commit of the proposal's Run ID also marks it as committed, or fails."""
 
         def mark(commit: PendingCommit[Any]) -> None:
-            if (commit.scene_id, commit.run_id) != (self._authority.scene_id, proposal.id):
-                return
             if not self._table.answer(proposal.id, proposal.digest, commit.revision, commit):
                 raise not_waiting(None)
 
-        token = ONE_MORE_GUARD.set(mark)
-        try:
-            yield
-        finally:
-            ONE_MORE_GUARD.reset(token)
+        return one_more_guard(self._authority.scene_id, proposal.id, mark)
 
     async def _blocking(self, work: Callable[[], T]) -> T:
         return await anyio.to_thread.run_sync(work) if self._committer.does_io else work()

@@ -1,13 +1,13 @@
 """A Run in the process that carries it out: what goes into its log, and how it is answered."""
 
-import contextlib
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
 import attrs
 
-from sergent.authority.committer import ONE_MORE_GUARD, PendingCommit
+from sergent.authority.committer import PendingCommit, one_more_guard
 from sergent.authority.patch import Preview
 from sergent.authority.shared import SharedSceneAuthority, committer_of
 from sergent.errors import Failure, Reject
@@ -120,17 +120,10 @@ class ServedRun:
         except Exception:
             log.exception("The log of %s was not saved.", self.run_id)
 
-    @contextlib.contextmanager
-    def guarded(self) -> Iterator[None]:
-        token = ONE_MORE_GUARD.set(self._guard)
-        try:
-            yield
-        finally:
-            ONE_MORE_GUARD.reset(token)
+    def guarded(self) -> AbstractContextManager[None]:
+        return one_more_guard(self._committer.scene_id, self.run_id, self._guard)
 
     def _guard(self, commit: PendingCommit[Any]) -> None:
-        if (commit.scene_id, commit.run_id) != (self._committer.scene_id, self.run_id):
-            return
         if self.hold and not self.hold.confirm(commit):
             self.leave()
             raise Reject("Another process has taken this Run over.", kind="cancelled")
