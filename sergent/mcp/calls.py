@@ -54,7 +54,7 @@ class Calls:
             raise Reject(f"{name} needs a transaction. Call begin, and give what it returns.")
         async with self.open.using(id, self.actor.principal) as held:
             if held is None:
-                raise await self.not_open(id)
+                raise _not_open(*await self._fate(id))
             if len(held.transaction.steps) >= MAX_CALLS:
                 message = f"A transaction takes at most {MAX_CALLS:,} calls. Commit or discard it."
                 raise Failure(message, kind="limit_exceeded")
@@ -75,10 +75,11 @@ class Calls:
         async with self.open.using(id, self.actor.principal) as held:
             if held:
                 await self.open.close(held)
-            elif (proposal := await self._own_proposal(id)) and proposal.status == "waiting":
-                await self.proposals.decline(proposal)
             else:
-                raise await self.not_open(id)
+                proposal, revision = await self._fate(id)
+                if not (proposal and proposal.status == "waiting"):
+                    raise _not_open(proposal, revision)
+                await self.proposals.decline(proposal)
         return answers.said("Discarded. Nothing was changed.")
 
     async def history(self, limit: int, before: int | None) -> CallToolResult:
@@ -91,35 +92,35 @@ class Calls:
 
     async def outcome(self, id: str) -> CallToolResult:
         """Of a transaction that is no longer open. Unless it committed or waits, this raises."""
-        if revision := await self._own_revision(id):
+        proposal, revision = await self._fate(id)
+        if revision:
             return answers.committed(revision)
-        if (proposal := await self._own_proposal(id)) and proposal.status == "waiting":
+        if proposal and proposal.status == "waiting":
             return answers.waiting(id)
-        raise await self.not_open(id)
+        raise _not_open(proposal, revision)
 
-    async def not_open(self, id: str) -> Reject:
-        """Another principal's transaction is answered just as one that never was."""
-        proposal = await self._own_proposal(id)
-        if revision := await self._own_revision(id):
-            what = f"That transaction was committed, as revision {revision}."
-        elif proposal and proposal.status == "waiting":
-            what = "That transaction waits for a person's approval, and can no longer be changed."
-        elif proposal:
-            what = f"That transaction was {proposal.status}, and changed nothing."
-        else:
-            what = "You have no such open transaction. One that has ended or expired is gone."
-        return Reject(f"{what} For new work, call begin.", kind="not_found")
-
-    async def _own_proposal(self, id: str) -> Proposal | None:
-        proposal = await self.proposals.get(id)
-        return proposal if proposal and proposal.author == self.actor.principal else None
-
-    async def _own_revision(self, id: str) -> int | None:
-        if proposal := await self._own_proposal(id):  # a reviewer may have become its author
-            return proposal.revision
+    async def _fate(self, id: str) -> tuple[Proposal | None, int | None]:
+        """Its proposal and its commit. Another principal's has neither, like one that never was."""
         principal, committer = self.actor.principal, committer_of(self.authority)
+        proposal = await self.proposals.get(id)
+        if proposal and proposal.author == principal:
+            return proposal, proposal.revision  # a reviewer may have become the commit's author
         entry = await committer.entry_of(id) if ID_PATTERN.fullmatch(id) else None
-        return entry.revision if entry and (not principal or made_by(entry, principal)) else None
+        if entry and (not principal or made_by(entry, principal)):
+            return None, entry.revision
+        return None, None
+
+
+def _not_open(proposal: Proposal | None, revision: int | None) -> Reject:
+    if revision:
+        what = f"That transaction was committed, as revision {revision}."
+    elif proposal and proposal.status == "waiting":
+        what = "That transaction waits for a person's approval, and can no longer be changed."
+    elif proposal:
+        what = f"That transaction was {proposal.status}, and changed nothing."
+    else:
+        what = "You have no such open transaction. One that has ended or expired is gone."
+    return Reject(f"{what} For new work, call begin.", kind="not_found")
 
 
 def _told(step: Step) -> CallToolResult:
