@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from sergent.integrations._names import by_offered_name
+from sergent.proposals.strict_json import unique_members
 from sergent.transaction.transaction import Transaction
 
 try:
@@ -75,14 +76,7 @@ class _Unjudged:
 
     def validate_json(self, input: str | bytes | bytearray, **_: Any) -> Any:
         try:
-            arguments = json.loads(input, object_pairs_hook=_whole)
+            arguments = json.loads(input, object_pairs_hook=unique_members)
         except (ValueError, RecursionError):
             arguments = None
         return arguments if isinstance(arguments, dict) else {_UNREAD: input}
-
-
-def _whole(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members = dict(pairs)
-    if len(members) < len(pairs):
-        raise ValueError("a dict would lose one of two values for a key")
-    return members

@@ -52,7 +52,6 @@ class Reader(Protocol):
 class ColumnLayout(TypedDict):
     type: str
     takes_null: bool
-    has_default: bool
     is_generated: bool
 
 

@@ -67,22 +67,22 @@ def opened(
         try:
             yield scene
         except Failure as failure:
-            fail(explained(failure, tables), exit_code(failure))
+            fail_with(failure, tables)
 
 
-def fail_with(error: "Failure | RunError") -> NoReturn:
-    fail(without_passwords(error.message), exit_code(error))
+def fail_with(error: "Failure | RunError", tables: Sequence[str] | None = None) -> NoReturn:
+    fail(explained(error, tables), exit_code(error))
 
 
 def exit_code(error: "Failure | RunError") -> int:
     return CHANGED_MEANWHILE if error.kind == "merge_conflict" else FAILED
 
 
-def explained(failure: "Failure", tables: Sequence[str] | None) -> str:
+def explained(error: "Failure | RunError", tables: Sequence[str] | None) -> str:
     from sergent import InvalidPatch
 
-    message = without_passwords(failure.message)
-    if tables and isinstance(failure, InvalidPatch):
+    message = without_passwords(error.message)
+    if tables and isinstance(error, InvalidPatch):
         return f"{message} If the proposal uses other tables, leave out --tables."
     return message
 

@@ -15,7 +15,6 @@ def layout_of(tables: Tables, field: str) -> Layout:
         names[column.name]: ColumnLayout(
             type=column.declared,
             takes_null=column.nullable,
-            has_default=column.has_default or column.name in table.scope,
             is_generated=column.name in generated,
         )
         for column in table.info.columns.values()
