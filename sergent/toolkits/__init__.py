@@ -1,5 +1,6 @@
-"""Ready-made Toolkits, for Scenes that have no Operations of their own."""
+"""Ready-made Toolkits, for Scenes that have no Operations of their own, and stock lookups."""
 
+from sergent.toolkits.skill_folder.lookup import skills
 from sergent.toolkits.tables.tools import for_tables
 
-__all__ = ["for_tables"]
+__all__ = ["for_tables", "skills"]

@@ -1,0 +1,1 @@
+"""A folder of skills, in the Agent Skills format, as one lookup."""
