@@ -37,7 +37,7 @@ from sergent.run.configured import (
     configure_plan_capable_run,
 )
 from sergent.scene.changes import Changes, Transition
-from sergent.scene.markers import Generated, Index
+from sergent.scene.markers import Generated, Index, Text
 from sergent.scene.paths import ABSENT
 from sergent.scene.query import Contains, Range
 from sergent.scene.steps import Change
@@ -111,6 +111,7 @@ __all__ = [
     "Step",
     "Table",
     "Targeting",
+    "Text",
     "Tool",
     "Toolkit",
     "Transaction",

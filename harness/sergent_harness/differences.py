@@ -7,7 +7,9 @@ from typing import Any
 from sergent import ABSENT, Changes
 from sergent.scene.changes import changes_by_position
 from sergent.scene.equality import same
+from sergent.scene.json_form import json_path
 from sergent.scene.paths import Path, describe
+from sergent.scene.text.passages import is_spliced
 from sergent_harness.text import as_json, clipped
 from sergent_observability.redaction import Json
 
@@ -32,9 +34,14 @@ def partings(wanted: Any, found: Any, path: Path = ()) -> Iterator[Parting]:
 def partings_in_changes(
     wanted: Sequence[Json],
     changes: Changes,
-    listed: Callable[[Changes], Sequence[Json]] = Changes.as_json,
+    narrowed: Callable[[list[Json]], Sequence[Json]] = list,
 ) -> Iterator[Parting]:
     """There are none if `wanted` is the same difference as 0.1.0 would have listed it."""
+    spliced = [change["path"] for change in wanted if is_spliced(change)]
+
+    def listed(made: Changes) -> Sequence[Json]:
+        return narrowed(made._json(lambda scene, path: json_path(path) in spliced))
+
     found = list(_partings_by_path(wanted, listed(changes)))
     if found and any(_partings_by_path(wanted, listed(changes_by_position(changes)))):
         yield from found

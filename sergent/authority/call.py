@@ -9,7 +9,7 @@ from sergent.authority.rehearsal import Sight, reason_for
 from sergent.errors import Reject
 from sergent.proposals.context import Context, Effect, Inputs, sealed_answer
 from sergent.proposals.lookup import Citation, Found
-from sergent.scene.changes import changes_between
+from sergent.scene.changes import Changes, brief_json, changes_between
 from sergent.scene.diff import exact_diff
 from sergent.scene.fingerprint import fingerprint
 from sergent.scene.json_form import json_form, json_text, ordered_json_text
@@ -93,7 +93,7 @@ def text_of(call: Call) -> str:
         return text + sources
     if call.request.__traits__.commutes:  # what it finds there may differ at the commit
         return "Done."
-    changes = _shown_changes(call)
+    changes = brief_json(_shown_changes(call))
     if not changes:
         return "Done, with no change to show."
     shown = changes[:_SHOWN_CHANGES]
@@ -109,17 +109,17 @@ def digest_of(call: Call) -> str | None:
         return fingerprint(call.value)
     if call.value is not ABSENT:  # code is given the value, which may hold more than its text shows
         return fingerprint([ordered_json_text(call.value), call.value, json_form(call.citations)])
-    changes = [] if call.request.__traits__.commutes else _shown_changes(call)
+    changes = [] if call.request.__traits__.commutes else _shown_changes(call).as_json()
     # Sorted, because a Table's changes are in the order in which its rows were fetched.
     return fingerprint(sorted(map(json_text, changes)))
 
 
-def _shown_changes(call: Call) -> list[dict[str, Any]]:
+def _shown_changes(call: Call) -> Changes:
     before, after, steps = call.before, call.after, call.changes
     if call.sight:
         before = call.sight.part(before)
         after, steps = exact_diff(before, call.sight.part(after))
-    return changes_between(before, after, steps).as_json()
+    return changes_between(before, after, steps)
 
 
 def citations_in(calls: Iterable[Call]) -> tuple[Citation, ...]:

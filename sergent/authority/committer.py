@@ -76,8 +76,9 @@ class Repeat(NamedTuple):
         """This may cost as much as the whole Scene, so call it outside the turn."""
         if self.source:
             head, [past] = self.source.head(), self.source.past(self.revision - 1, self.revision)
-            before = head._replace(value=past.before, revision=self.revision - 1)
-            after = head._replace(value=past.after, revision=self.revision)
+            was, now = past.scenes()
+            before = head._replace(value=was, revision=self.revision - 1)
+            after = head._replace(value=now, revision=self.revision)
             return Committed(past.entry, before, after, repeated=True)
         [entry] = self.ledger.entries(self.revision - 1, self.revision)
         after = self.ledger.at(self.revision)

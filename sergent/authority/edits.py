@@ -10,6 +10,7 @@ from sergent.authority.ledger import Ledger
 from sergent.authority.rehearsal import verify
 from sergent.authority.rows import conflict_over, conflicts_in, row_conflict, rows_changed
 from sergent.authority.snapshot import Version, check_revision
+from sergent.authority.texts import may_merge, merged_texts, rewound, texts_in
 from sergent.errors import Conflict, Reject
 from sergent.scene.diff import exact_diff, settle
 from sergent.scene.shapes import fork
@@ -90,14 +91,19 @@ def _merge(
         rows = rows_changed(committer.rows, base.value, after, changes)
         if committer.source:
             prefetch(head.value, rows)
-        if conflicts := conflicts_in(rows, base.value, head.value):
-            raise conflict_over(conflicts, base.revision)
+        types, seen = [committer.invariants.scene_type.annotation], head.value
+        if may_merge(types, after, changes):
+            seen = rewound(head.value, texts_in(types, base.value, rows))
+        if conflicts_in(rows, base.value, seen):
+            raise conflict_over(conflicts_in(rows, base.value, head.value), base.revision)
         try:
-            merged = apply_changes(head.value, changes)
+            merged = apply_changes(seen, changes)
         except LookupError:  # a new row is absent from both, but what held it has gone
             paths = rows or dict.fromkeys(step.path[:-1] for step in changes)  # it only reorders
             conflicts = [row_conflict(row, base.value, head.value, after) for row in paths]
             raise conflict_over(conflicts, base.revision) from None
+        if seen is not head.value:
+            merged = merged_texts(seen, merged, changes, head.value, base.revision)
         after, changes = exact_diff(head.value, merged)  # keys have other neighbours there
     verify((committer.invariants,), head.value, after, changes)
     return Checked("rebased" if moved else "exact", after, changes)

@@ -18,7 +18,7 @@ from sergent.authority.snapshot import Version, check_revision
 from sergent.authority.source import LeftOut
 from sergent.errors import HistoryExpired, Reject
 from sergent.proposals.context import Effect
-from sergent.scene.changes import Changes, changes_between
+from sergent.scene.changes import Changes
 from sergent.scene.shapes import fork
 from sergent.scene.steps import apply_changes, inverse
 
@@ -77,7 +77,7 @@ def read_history(committer: Committer, after: int, limit: int) -> list[Commit]:
     through = min(head.revision, after + limit)
     if committer.source:
         past = committer.source.past(after, through)
-        return [_commit(e, changes_between(was, now, e.changes), out) for e, was, now, out in past]
+        return [_commit(e, Changes(e.changes, scenes), out) for e, scenes, out in past]
     entries = ledger.entries(after, through)
     rewinder = _Rewinder(head if through == head.revision else ledger.at(through), entries)
     return [

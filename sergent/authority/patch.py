@@ -14,21 +14,28 @@ from sergent.authority.rehearsal import Plan, Rehearsal
 from sergent.authority.rows import Patterns, row_json, rows_changed
 from sergent.authority.snapshot import Version
 from sergent.authority.target_codec import TargetCodec
+from sergent.authority.texts import changes_text, may_merge, texts_in
 from sergent.proposals.context import Effect, Inputs
 from sergent.proposals.operation import Operation
-from sergent.scene.changes import Changes, changes_between
+from sergent.scene.changes import Changes, changes_between, stored_json
 from sergent.scene.diff import diff_by_position
 from sergent.scene.fingerprint import fingerprint
-from sergent.scene.json_form import json_form, json_path
+from sergent.scene.json_form import is_shown, json_form, json_path
 from sergent.scene.paths import Path, value_at
 from sergent.scene.shapes import fork
 from sergent.scene.steps import Move, Place, as_change, changes_data
+from sergent.scene.text.passages import is_spliced
+from sergent.scene.text.splices import LONG
+from sergent_observability.text import clipped
 
 S = TypeVar("S")
 PLAN_FORMAT = "sergent.patch.v1"
 """For a Run of one plan, so that an earlier release can still read its Patches."""
 CALLS_FORMAT = "sergent.patch.v2"
 """It adds `calls` and `next_place`, and may have no Operation, Intent or view."""
+TEXT_FORMAT = "sergent.patch.v3"
+"""For a plan that changes a Text. It adds `texts`, and has a long Text's splices, not its whole."""
+_ROW_TEXT_CHARS = 200
 
 
 class Draft(NamedTuple):
@@ -64,7 +71,10 @@ class Patch(Generic[S]):
         view: str | None,
         rows: Patterns,
         targets: TargetCodec,
+        scene_types: Sequence[Any] = (),
     ) -> None:
+        self._scene_types = scene_types
+        """The annotations that say which strings are Texts."""
         self._draft = draft
         self._rehearsal = rehearsal
         self._view = view
@@ -145,7 +155,10 @@ class Patch(Generic[S]):
     @cached_property
     def _document(self) -> dict[str, Any]:
         (base, inputs, _, wire, calls, next_place), rehearsal = self._draft, self._rehearsal
-        intent = fork(inputs.intent)
+        intent, changes, types = fork(inputs.intent), self._changes(), self._scene_types
+        has_texts = any(changes_text(types, rehearsal.after, step) for step in rehearsal.changes)
+        shown_row = row_in_brief if has_texts else row_json
+        shown = stored_json(changes, types)
         document = {
             "format": PLAN_FORMAT,
             "run_id": inputs.run_id,
@@ -163,23 +176,41 @@ class Patch(Generic[S]):
                 {
                     "path": json_path(row),
                     "fingerprint": fingerprint(value_at(base.value, row)),
-                    "base": row_json(base.value, row),
-                    "proposed": row_json(rehearsal.after, row),
+                    "base": shown_row(base.value, row),
+                    "proposed": shown_row(rehearsal.after, row),
                 }
                 for row in bound_rows(self._patterns, rehearsal)
             ],
             "view": None if self._view is None else fingerprint(self._view),
             "outcome": outcome_fingerprint(rehearsal),
             "preview": {
-                "changes": self._changes().as_json(),
-                "json_patch": self._changes().json_patch(),
+                "changes": shown,
+                "json_patch": None if any(map(is_spliced, shown)) else changes.json_patch(),
                 "effects": json_form(rehearsal.effects),
             },
         }
-        if self._view is None:
+        if self._view is None or has_texts:
             dumped = None if calls is None else [dump_call(call) for call in calls]
             document |= {"format": CALLS_FORMAT, "calls": dumped, "next_place": next_place}
+        if has_texts:
+            document |= {"format": TEXT_FORMAT, "texts": self._dumped_texts()}
         return document
+
+    def _base_texts(self) -> dict[Path, str]:
+        """The Texts in the rows that it writes, as they were. None, unless it may be merged."""
+        base, rehearsal = self._draft.base.value, self._rehearsal
+        if not may_merge(self._scene_types, rehearsal.after, rehearsal.changes, rehearsal.effects):
+            return {}
+        return texts_in(self._scene_types, base, bound_rows(self._patterns, rehearsal))
+
+    def _dumped_texts(self) -> list[dict[str, Any]]:
+        """History gives a Text as it was at the base, except on a Source, which has no past."""
+        base, texts = self._draft.base, self._base_texts().items()
+        if not base.fetches:
+            return [{"path": json_path(path)} for path, _ in texts]
+        return [
+            {"path": json_path(p), "base": text} for p, text in texts if is_shown(base.value, p)
+        ]
 
 
 class Preview(Generic[S]):
@@ -222,6 +253,19 @@ def sides_of(patch: Patch[Any] | Preview[Any]) -> tuple[Any, Any]:
     """The sealed base and the sealed proposal of a Patch that was not read from text."""
     live = patch._patch if isinstance(patch, Preview) else patch
     return live._draft.base.value, live._rehearsal.after
+
+
+def row_in_brief(scene: object, row: Path) -> Any:
+    """With its long strings cut short. It is only for telling people which row is meant."""
+
+    def cut(form: Any) -> Any:
+        if type(form) is dict:
+            return {key: cut(part) for key, part in form.items()}
+        if type(form) is list:
+            return list(map(cut, form))
+        return clipped(form, _ROW_TEXT_CHARS) if type(form) is str and len(form) >= LONG else form
+
+    return cut(row_json(scene, row))
 
 
 def bound_rows(patterns: Patterns, rehearsal: Rehearsal) -> dict[Path, Any]:

@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel
 
 from sergent.authority.call_text import load_calls
-from sergent.authority.patch import CALLS_FORMAT, PLAN_FORMAT, Draft, Patch
+from sergent.authority.patch import CALLS_FORMAT, PLAN_FORMAT, TEXT_FORMAT, Draft, Patch
 from sergent.authority.snapshot import Version, check_revision
 from sergent.authority.target_codec import TargetCodec
 from sergent.errors import Failure, InvalidPatch
@@ -28,8 +28,8 @@ T = TypeVar("T")
 
 
 class _ShownChanges(Changes):
-    def __init__(self, preview: dict[str, Any]) -> None:
-        self._preview = preview
+    def __init__(self, preview: dict[str, Any], scene_type: Any) -> None:
+        self._preview, self._scene_type = preview, scene_type
         changes = [
             Change(tuple(each["path"]), each.get("before", ABSENT), each.get("after", ABSENT))
             for each in preview["changes"]
@@ -37,24 +37,34 @@ class _ShownChanges(Changes):
         super().__init__(changes, lambda: (None, None))
 
     def json_patch(self) -> list[dict[str, Any]]:
+        if self._preview["json_patch"] is None:
+            raise ValueError(
+                "This Patch's text has only the splices of a long Text, and a JSON Patch needs "
+                "the whole. Use unified_diff(), or resume it with sg.begin(patch=) for tx.preview."
+            )
         return fork(list(self._preview["json_patch"]))
 
-    def as_json(self) -> list[dict[str, Any]]:
+    def _json(self, as_splices: object) -> list[dict[str, Any]]:
         return fork(list(self._preview["changes"]))
+
+    def _scene_class(self) -> Any:
+        return self._scene_type
 
 
 class _LoadedPatch(Patch[Any]):
     """It has no rehearsal, only the account of one."""
 
-    def __init__(self, draft: Draft, document: dict[str, Any], targets: TargetCodec) -> None:
-        preview = document["preview"]
+    def __init__(
+        self, draft: Draft, document: dict[str, Any], targets: TargetCodec, scene_type: Any
+    ) -> None:
+        preview, self._scene_types = document["preview"], (scene_type,)
         self._draft, self._document, self._targets = draft, document, targets
         self._shown_effects = tuple(Effect(each["id"], each["data"]) for each in preview["effects"])
-        self._shown_changes = _ShownChanges(preview)
+        self._shown_changes = _ShownChanges(preview, scene_type)
 
     @property
     def _is_of_one_plan_run(self) -> bool:
-        return bool(self._document["format"] == PLAN_FORMAT)
+        return self._document["view"] is not None
 
     def _changes(self) -> Changes:
         return self._shown_changes
@@ -64,13 +74,19 @@ class _LoadedPatch(Patch[Any]):
 
 
 def load_patch(
-    text: str | bytes, decoder: PlanDecoder, intent_type: type[BaseModel], targets: TargetCodec
+    text: str | bytes,
+    decoder: PlanDecoder,
+    intent_type: type[BaseModel],
+    targets: TargetCodec,
+    scene_type: Any,
 ) -> Patch[Any]:
     remedy = "Use the text of patch.to_json() unchanged, or start a new Run"
     document = _explained(f"The Patch is damaged: {{}}. {remedy}.", lambda: _intact(text))
     return _explained(
         "The Patch does not fit this Run: {}. Load it with its own Run, or start a new one.",
-        lambda: _LoadedPatch(_draft(document, decoder, intent_type, targets), document, targets),
+        lambda: _LoadedPatch(
+            _draft(document, decoder, intent_type, targets), document, targets, scene_type
+        ),
     )
 
 
@@ -90,10 +106,10 @@ def _intact(text: str | bytes) -> dict[str, Any]:
     document = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
     if not isinstance(document, dict):
         raise ValueError("it is not a JSON object")
-    if document["format"] not in (PLAN_FORMAT, CALLS_FORMAT):
+    if document["format"] not in (PLAN_FORMAT, CALLS_FORMAT, TEXT_FORMAT):
         raise InvalidPatch(
             f"The Patch has the format {str(document['format'])[:80]!r}, and this release reads "
-            f"{PLAN_FORMAT!r} and {CALLS_FORMAT!r}. Upgrade Sergent, or start a new Run."
+            f"{PLAN_FORMAT!r} to {TEXT_FORMAT!r}. Upgrade Sergent, or start a new Run."
         )
     if document.pop("digest") != fingerprint(document):
         raise ValueError("its content does not match its digest")

@@ -9,7 +9,8 @@ from typing import Any
 
 from sergent.authority.call import Call
 from sergent.authority.committer import Checked, Committer
-from sergent.authority.patch import Draft, Patch, bound_rows, outcome_fingerprint
+from sergent.authority.patch import Draft, Patch, bound_rows, outcome_fingerprint, row_in_brief
+from sergent.authority.patch_merging import merged, with_base_texts
 from sergent.authority.rehearsal import (
     PlanRules,
     Rehearsal,
@@ -46,8 +47,12 @@ def check_patch(
     *,
     stored: bool,
     approved: bool,
+    past: Version | None = None,
 ) -> Checked:
-    """The value to commit on `head`. A stored or approved Patch must do just what it showed."""
+    """The value to commit on `head`. A stored or approved Patch must do just what it showed.
+
+    `past` is what `past_base` gave.
+    """
     draft = patch._draft
     moved = head.revision != draft.base.revision
     if not (moved or stored or committer.source):  # another program's writes move no revision
@@ -56,11 +61,13 @@ def check_patch(
     with _moving_on(committer, draft.base, head):
         rules = _as_strict_as(committer, rules)
         with reading(rules.max_rows_read) if committer.source else nullcontext():
-            draft, replay = _rebase(
-                committer, rules, patch, head, stored=stored, shown=stored or approved
-            )
+            shown = stored or approved
+            seen = head
+            if shown or not callable(rules.rebase):
+                seen = with_base_texts(committer, patch, head, past)
+            draft, replay = _rebase(committer, rules, patch, seen, head, stored=stored, shown=shown)
     if committer.source and not (moved or stored):
-        moved = not _are_same_steps(patch._rehearsal.changes, replay.changes)
+        moved = seen is not head or not _are_same_steps(patch._rehearsal.changes, replay.changes)
     return Checked("rebased" if moved else "exact", *replay[:3], draft.plan, draft.wire)
 
 
@@ -105,6 +112,19 @@ def resumed_calls(
     return [call._replace(told=True) for call in replayed]
 
 
+def base_to_resume(
+    committer: Committer, stepwise: Stepwise, patch: Patch[Any], head: Version, past: Version | None
+) -> Version:
+    """`head`, unless a Text has moved. Then the work goes on with it as it was, to be merged."""
+    seen = with_base_texts(committer, patch, head, past)
+    if seen is head:
+        return head
+    calls = resumed_calls(committer, stepwise._replace(base=seen.value), patch, seen)
+    with _moving_on(committer, patch._draft.base, head):  # an overlap is told now, not at the end
+        merged(stepwise.binding, patch, rehearsal_of(seen.value, calls), seen.value, head.value)
+    return seen if committer.source else past or patch._draft.base
+
+
 @contextmanager
 def _moving_on(committer: Committer | None, base: Version, head: Version) -> Iterator[None]:
     """Around the replay on `head` of what was planned on `base`."""
@@ -131,12 +151,14 @@ def _rebase(
     committer: Committer,
     rules: PlanRules,
     patch: Patch[Any],
+    seen: Version,
     head: Version,
     *,
     stored: bool,
     shown: bool,
 ) -> tuple[Draft, Rehearsal]:
-    draft, current, replay = patch._draft, head.value, None
+    """The plan is replayed on `seen`, which is `head` unless a Text has to be merged."""
+    draft, current, replay, landed = patch._draft, seen.value, None, None
     refusal: Exception | None = None
     by_function = callable(rules.rebase) and not shown
     rehearsed_rows = {} if stored else bound_rows(committer.rows, patch._rehearsal)
@@ -148,7 +170,8 @@ def _rebase(
             draft = _with_new_operands(rules, patch, current)
         binding = committer.invariants, rules.invariants
         replay = _replay(Stepwise(rules, binding, current, draft.inputs.detached()), draft)
-        verify(binding, current, replay.after, replay.changes)
+        landed = replay if seen is head else merged(binding, patch, replay, current, head.value)
+        verify(binding, head.value, landed.after, landed.changes)
     except Exception as error:  # weighed below: rows that changed explain it better
         if isinstance(error, Conflict) and not isinstance(error, ToldOtherwise):
             raise
@@ -169,14 +192,14 @@ def _rebase(
         if shown and callable(rules.rebase):
             conflict.message += " An approved or stored plan is not given to the rebase function."
         raise conflict
-    if rules.rebase == "view" and not _view_holds(rules, patch, head, shown=shown):
+    if rules.rebase == "view" and not _view_holds(rules, patch, seen, shown=shown):
         raise Conflict("What the model was shown has changed since. Start a new Run.")
     if refusal:
         raise refusal
-    assert replay
+    assert replay and landed
     if shown:
         _check_as_shown(committer.rows, patch, current, replay)
-    return draft, replay
+    return draft, landed
 
 
 def _replay(stepwise: Stepwise, draft: Draft) -> Rehearsal:
@@ -278,9 +301,9 @@ def _unshown(
 ) -> list[dict[str, Any]]:
     """The rows that the replay writes otherwise than the preview said. An unshown base is null."""
     shown = {tuple(row["path"]): row for row in patch._document["rows"]}
-    conflicts = []
+    conflicts, as_shown = [], row_in_brief if "texts" in patch._document else row_json
     for row in bound_rows(rows, replay):
-        path, proposed = json_path(row), row_json(replay.after, row)
+        path, proposed = json_path(row), as_shown(replay.after, row)
         told = shown.get(tuple(path))
         if told is None or told["proposed"] != proposed:
             sides = {"current": row_json(current, row), "proposed": proposed}

@@ -88,6 +88,10 @@ class Rehearsal(NamedTuple):
     bound_effects: Sequence[Effect]
 
 
+def scene_types(binding: Sequence[Invariants]) -> list[Any]:
+    return [each.scene_type.annotation for each in binding]
+
+
 def operation_id(run_id: str, place: int) -> str:
     return derived_id("op", f"{run_id}/{place}")
 

@@ -44,7 +44,7 @@ class SharedSceneAuthority(Generic[S]):
     Under `policy="strict"` any commit since a Run's base fails it; under `"rebase"` its Operations
     are replayed. `checks` and `guards` bind every writer. `rows` overrides the unit of conflict.
     In memory the last `history_limit` commits are kept; a `store` keeps them all, under `name`.
-    A Source, such as `sergent.stores.SqlTables`, may stand in place of the value.
+    A Source, such as `sergent.stores.SqlTables` or `Folder`, may stand in place of the value.
     """
 
     # From `S | Source[S]` alone, mypy cannot tell what `S` is.
@@ -102,6 +102,8 @@ class SharedSceneAuthority(Generic[S]):
             raise TypeError(f"store= is a sergent.stores.SqlStore, not {type(store).__name__}.")
         if store is not None and name is None:
             raise ValueError("A stored Scene is found by its name. Give name= with store=.")
+        if isinstance(scene, Source):
+            name, store = scene._defaults(name, store)
         scene_id = random_id("scene") if name is None else derived_id("scene", name)
         initial = Version(None, check_revision("revision", revision), scene_id, random_id("origin"))
         ledger: Ledger

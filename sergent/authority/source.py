@@ -31,11 +31,9 @@ class LeftOut(NamedTuple):
 
 
 class PastCommit(NamedTuple):
-    """A commit, with sealed Scenes that have its rows at hand as they were before and after."""
-
     entry: Entry
-    before: Any
-    after: Any
+    scenes: Callable[[], tuple[Any, Any]]
+    """Gives, with no I/O, sealed Scenes with its rows at hand as they were before and after."""
     left_out: LeftOut
 
 
@@ -60,9 +58,13 @@ class SourceLedger(Ledger, Protocol):
 class Source(ABC, Generic[S]):
     scene_type: type[S]
 
+    def _defaults(self, name: str | None, store: Store | None) -> tuple[str | None, Store | None]:
+        """The name and the store to use, given the authority's. A Source may have its own."""
+        return name, store
+
     @abstractmethod
     def _open(self, name: str | None, initial: Version, store: Store | None) -> SourceLedger:
-        """This does no I/O. `initial` has no value."""
+        """`initial` has no value. It does no I/O that could be left until later."""
 
 
 def no_past(revision: int) -> Reject:

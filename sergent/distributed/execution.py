@@ -27,6 +27,7 @@ from sergent.policy.caller import NOBODY
 from sergent.run.configured import AnyRun
 from sergent.session.job import Conversation
 from sergent.stores.codec.codec import Codec
+from sergent.stores.folder.ledger import FolderLedger
 from sergent.stores.log.ledger import SqlLedger
 from sergent.stores.tables.ledger import TablesLedger
 from sergent_observability import Progress
@@ -76,7 +77,7 @@ class Executor:
         is_authority = isinstance(authority, SharedSceneAuthority)
         ledger = committer_of(authority).ledger if is_authority else None
         url = self._backend.database.url
-        if not (isinstance(ledger, SqlLedger | TablesLedger) and ledger.url == url):
+        if not (isinstance(ledger, SqlLedger | TablesLedger | FolderLedger) and ledger.url == url):
             raise TypeError("scenes= must return a SharedSceneAuthority on the queue's own store.")
         return authority, ledger.codec
 

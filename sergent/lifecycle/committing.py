@@ -10,6 +10,7 @@ from typing import Any, Literal
 from sergent.authority.committer import Checked, Committed, Committer, Repeat, Write
 from sergent.authority.ledger import Entry
 from sergent.authority.patch import Patch, Preview
+from sergent.authority.patch_merging import past_base
 from sergent.authority.rebase import check_patch
 from sergent.authority.rehearsal import PlanRules
 from sergent.authority.snapshot import Version
@@ -37,6 +38,7 @@ async def commit_rehearsed(
     facts, patch = life.facts, life.facts.patch
     assert patch
     approved = approve is not None and await _ask_approval(life, approve, patch)
+    past = await past_base(committer, patch) if committer and stored else None
     life.checkpoint("before_commit")
     life.enter("commit")
     if committer is None:
@@ -45,7 +47,9 @@ async def commit_rehearsed(
 
     def check(head: Version) -> Checked:
         committer.check_lineage(patch._draft.base, head, may_be_repeat=use != "new")
-        return check_patch(committer, rules, patch, head, stored=stored, approved=approved)
+        return check_patch(
+            committer, rules, patch, head, stored=stored, approved=approved, past=past
+        )
 
     def commit() -> Committed | Repeat:
         writer: Literal["patch", "run"] = "patch" if stored else "run"

@@ -34,8 +34,8 @@ def committed(revision: int) -> types.CallToolResult:
 def waiting(id: str) -> types.CallToolResult:
     return said(
         f"Nothing has changed yet. The person could not be asked here, so it waits for their "
-        f"approval as the proposal {id}. Tell them to run `sergent review`, with the --database "
-        "or the module that this server was started with. Do not make it again: "
+        f"approval as the proposal {id}. Tell them to run `sergent review`, with the --database, "
+        "--folder or module that this server was started with. Do not make it again: "
         "preview, given that ID, tells what became of it.",
         status="waiting",
         proposal=id,

@@ -1,17 +1,18 @@
 """Changes as a person reads them: row by row, and column by column.
 
 Each line starts with `+`, `-` or `~` for a row, `!` for a remark, or spaces for a column. Every
-value is quoted on one line, so no text in it can pass for a line of its own. All that is new is
-shown whole, since a person approves it.
+value is quoted on one line, and each line of a document is indented, so no text can pass for a line
+of the diff's own. All that is new is shown whole, since a person approves it.
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from sergent.authority.history import Commit, left_out_of
+from sergent.review.documents import document_lines, is_document, moves_among
 from sergent.review.values import in_brief, quoted, value_changes
-from sergent.scene.changes import Changes, steps_of
+from sergent.scene.changes import Changes, brief_json, steps_of
 from sergent.scene.json_form import json_form, json_path
 from sergent.scene.paths import ABSENT, value_at
 from sergent_observability.text import clipped, visible
@@ -39,7 +40,7 @@ def patch_diff(document: Json) -> str:
 
 def changes_diff(changes: Changes, *, undone: bool = False) -> str:
     """Of a commit's or a Step's changes or, if `undone`, of taking them back."""
-    listed, scene = changes.as_json(), changes._versions()[undone]
+    listed, scene = brief_json(changes), changes._versions()[undone]
     if undone:
         other = {"before": "after", "after": "before"}
         listed = [{other.get(side, side): part for side, part in each.items()} for each in listed]
@@ -71,11 +72,17 @@ def commit_heading(commit: Commit) -> str:
     return ", ".join(parts)
 
 
-def _lines(changes: Iterable[Json], row_at: Callable[[Path], Any]) -> Iterator[str]:
+def _lines(changes: Sequence[Json], row_at: Callable[[Path], Any]) -> Iterator[str]:
     """`row_at` gives a row as it was, so that the person can tell which one is meant."""
-    last, alike = None, []
+    last, alike, moves = None, [], moves_among(changes)
+    sources = set(moves.values())
     for change in changes:
         path = tuple(change["path"])
+        if path in moves:
+            yield f"~ {_name(moves[path], ' ')}, moved to {_name(path[-1:], '')}"
+        if path in moves or path in sources:
+            last = None
+            continue
         was, now = change.get("before", ABSENT), change.get("after", ABSENT)
         if len(path) == 2 and {type(was), type(now)} == {dict, type(ABSENT)}:
             yield from _whole_row(path, was, now)
@@ -83,6 +90,13 @@ def _lines(changes: Iterable[Json], row_at: Callable[[Path], Any]) -> Iterator[s
             continue
         if type(was) is type(now) and was == now and _MASK not in str(was):
             alike.append(_name(path, "/"))  # a key that has moved, or text that is now bytes
+            continue
+        if is_document(change):
+            label = _label(row_at(path[:2])) if len(path) > 2 else ""
+            sign = "+" if was is ABSENT else "-" if now is ABSENT else "~"
+            yield f"{sign} {_name(path, ' ')}{label}"
+            yield from document_lines(change)
+            last = None
             continue
         row = path[:2] if len(path) > 2 else path[:-1]
         if row != last:

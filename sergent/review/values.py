@@ -1,22 +1,19 @@
 """One value in a diff, on one line. What is new is shown whole, and what goes may be cut short."""
 
 import ast
-import difflib
 import json
-import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import takewhile
-from operator import eq
 from typing import Any
 
 from sergent.scene.paths import ABSENT
+from sergent.scene.text.ends import trimmed
+from sergent.scene.text.passages import is_spliced
+from sergent.scene.text.regions import word_regions
 from sergent_observability.text import clipped, visible
 
 _BRIEF_WIDTH = 200
 _CONTEXT = 30
-_MOST_WORDS = 3000
-"""Comparing two texts word by word can take the square of their length."""
 
 
 def quoted(value: object) -> str:
@@ -33,9 +30,12 @@ def value_changes(was: Any, now: Any) -> Iterator[str]:
     """One line, or for a long text one for each place where it changes."""
     if was is ABSENT or now is ABSENT:
         yield f"added {quoted(now)}" if was is ABSENT else f"removed {in_brief(was)}"
+    elif is_spliced({"before": was, "after": now}):
+        for old, new in zip(was["splices"], now["splices"], strict=True):
+            yield from value_changes(old["text"], new["text"])
     elif isinstance(was, str) and isinstance(now, str) and max(len(was), len(now)) > 3 * _CONTEXT:
-        for old, new in _places(was, now):
-            yield f"{_excerpt(was, old, most=5 * _BRIEF_WIDTH)} -> {_excerpt(now, new)}"
+        for gone, come in _places(was, now):
+            yield f"{_excerpt(was, gone, most=5 * _BRIEF_WIDTH)} -> {_excerpt(now, come)}"
     else:
         yield f"{in_brief(was)} -> {quoted(now)}"
 
@@ -51,27 +51,13 @@ def _as_bytes(value: object) -> bytes | None:
 
 def _places(was: str, now: str) -> list[tuple[range, range]]:
     """The stretches that differ. Two that are near each other count as one."""
-    start = sum(takewhile(bool, map(eq, was, now)))
-    end = sum(takewhile(bool, map(eq, reversed(was[start:]), reversed(now[start:]))))
-    old, new = (re.findall(r"\S+\s*|\s+", text[start : len(text) - end]) for text in (was, now))
-    if max(len(old), len(new)) > _MOST_WORDS:
-        return [(range(start, len(was) - end), range(start, len(now) - end))]
     places: list[tuple[range, range]] = []
-    here = there = start
-    for kind, i, j, k, l in difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
-        gone, come = range(here, here + _size(old[i:j])), range(there, there + _size(new[k:l]))
-        here, there = gone.stop, come.stop
-        if kind == "equal":
-            continue
-        if places and gone.start - places[-1][0].stop <= 2 * _CONTEXT:
-            earlier = places.pop()
-            gone, come = range(earlier[0].start, here), range(earlier[1].start, there)
-        places.append((gone, come))
+    for region in word_regions(was, now):
+        start, stop, new_start, new_stop = trimmed(was, now, region)
+        if places and start - places[-1][0].stop <= 2 * _CONTEXT:
+            start, new_start = (earlier.start for earlier in places.pop())
+        places.append((range(start, stop), range(new_start, new_stop)))
     return places
-
-
-def _size(words: list[str]) -> int:
-    return sum(map(len, words))
 
 
 def _excerpt(text: str, place: range, most: int | None = None) -> str:

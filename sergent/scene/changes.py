@@ -3,14 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Generic, TypeVar, overload
 
-from sergent.scene.diff import diff_by_position, settle
+from sergent.scene.diff import diff_by_position, diff_of_whole_texts
+from sergent.scene.hints import bare_type, class_of
 from sergent.scene.json_form import form_of_fork, is_shown, json_form, json_path
-from sergent.scene.paths import ABSENT, child
+from sergent.scene.paths import ABSENT, Path, child
 from sergent.scene.shapes import children, fork, shape_of
-from sergent.scene.steps import Change, Move, Place, Step, as_change, base_paths, changes_data
+from sergent.scene.steps import (
+    Change,
+    Move,
+    Place,
+    Splice,
+    Step,
+    as_change,
+    base_paths,
+    changes_data,
+)
 from sergent.scene.table import Table, dump_only, touched_rows
+from sergent.scene.text.declared import is_text
+from sergent.scene.text.passages import splice_sides
 
 S = TypeVar("S")
 JsonPatch = list[dict[str, Any]]
@@ -48,20 +61,35 @@ class Changes(Sequence[Change]):
 
         Changes to private attributes and excluded fields are left out.
         """
-        before, after = self._versions()
-        steps = self._shown_steps()
-        pairs = zip(map(self._whole, steps), base_paths(before, steps), strict=True)
-        return [
-            {"path": json_path(path)}
-            | {
-                side: json_form(v)
-                for side, v in (("before", was), ("after", now))
-                if v is not ABSENT
-            }
-            for (path, was, now), old_path in pairs
-            if is_shown(after, path)
-            and ((was is not ABSENT and now is not ABSENT) or is_shown(before, old_path))
-        ]
+        return self._json(lambda scene, path: False)
+
+    def unified_diff(self) -> str:
+        """The changes of `as_json()`, line by line, with each value named by its path."""
+        from sergent.scene.text.unified import unified_diff
+
+        # A Scene that is just one Table, as a Folder's is, goes by that Table's keys.
+        fields = shape_of(class_of(self._scene_class()) or object).fields.values()
+        is_one_table = [class_of(bare_type(field.annotation)) for field in fields] == [Table]
+        return unified_diff(self.as_json(), skipped_keys=int(is_one_table))
+
+    def _scene_class(self) -> Any:
+        return type(self._versions()[1])
+
+    def _json(self, as_splices: Callable[[Any, Path], bool]) -> list[dict[str, Any]]:
+        """`as_splices` is asked about each long string, given the new Scene and its path."""
+        (before, after), steps, listed = self._versions(), self._shown_steps(), []
+        for step, old_path in zip(steps, base_paths(before, steps), strict=True):
+            path, was, now = as_change(step, after)
+            is_in_both = was is not ABSENT and now is not ABSENT
+            if not (is_shown(after, path) and (is_in_both or is_shown(before, old_path))):
+                continue
+            if type(step) is Splice and as_splices(after, path):
+                sides = splice_sides(was, now, step.before, step.after)
+            else:
+                pairs = ("before", was), ("after", now)
+                sides = {side: json_form(value) for side, value in pairs if value is not ABSENT}
+            listed.append({"path": json_path(path)} | sides)
+        return listed
 
     @overload
     def __getitem__(self, index: int) -> Change: ...
@@ -95,6 +123,16 @@ def steps_of(changes: Changes) -> Sequence[Step]:
     return changes._steps
 
 
+def brief_json(changes: Changes) -> list[dict[str, Any]]:
+    """As `as_json`, with splices for every long string. It is what people and models are shown."""
+    return changes._json(lambda scene, path: True)
+
+
+def stored_json(changes: Changes, scene_types: Sequence[Any]) -> list[dict[str, Any]]:
+    """As `as_json`, with splices for each long Text. Programs may rely on other strings whole."""
+    return changes._json(partial(is_text, scene_types))
+
+
 def changes_by_position(changes: Changes) -> Changes:
     """The same difference as 0.1.0 told it, to compare with its records and eval cases."""
     before, after = changes._versions()
@@ -107,7 +145,7 @@ def json_patch(before: object, after: object) -> JsonPatch:
     old, new = fork(before), fork(after)
     _narrow(before, after, old, new)
     patch: JsonPatch = []
-    for step in settle(form_of_fork(old), form_of_fork(new))[1]:
+    for step in diff_of_whole_texts(form_of_fork(old), form_of_fork(new)):
         if isinstance(step, Move | Place):  # the members of a JSON object have no order
             continue
         path, was, now = step

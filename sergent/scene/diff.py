@@ -16,7 +16,7 @@ from sergent.scene.list_pairing import Pairer, Pairing, by_position, equal_ends
 from sergent.scene.paths import ABSENT, Path
 from sergent.scene.sealing import check_classes, uncopyable
 from sergent.scene.shapes import ATOMS, REFUSED, SHAPES, Shape, fork, fork_key, shape_of
-from sergent.scene.steps import Change, Move, Place, SetEdit, Step
+from sergent.scene.steps import Change, Move, Place, SetEdit, Splice, Step
 from sergent.scene.table import (
     Table,
     held_key,
@@ -25,6 +25,7 @@ from sergent.scene.table import (
     source_pages,
     touched_rows,
 )
+from sergent.scene.text.splices import splices_between
 from sergent.tuples import new_tuple
 
 S = TypeVar("S")
@@ -47,6 +48,14 @@ def exact_diff(before: S, after: S) -> tuple[S, tuple[Step, ...]]:
     return diff.settle(before, after, ()), tuple(diff.steps)
 
 
+def diff_of_whole_texts(before: object, after: object) -> tuple[Step, ...]:
+    """The diff that has no splices, for where they would only be made whole again."""
+    diff = _Diff()
+    diff.splices = False
+    diff.settle(before, after, ())
+    return tuple(diff.steps)
+
+
 def diff_by_position(before: object, after: object) -> tuple[Step, ...]:
     """The diff that knows no moves in a list. Patches and records of 0.1.0 hold such diffs."""
     diff = _DiffByPosition()
@@ -59,6 +68,7 @@ class _Diff:
 
     exact = False
     """If not, a Table takes the rows of a dict put in its place, and `1` stays for `1.0`."""
+    splices = True
     _made_pairer: Pairer | None = None
 
     def __init__(self) -> None:
@@ -79,6 +89,9 @@ class _Diff:
         elif cls is str or cls is int:
             if before == draft:
                 return before
+            if cls is str and self.splices and (sides := splices_between(before, draft)):
+                self.steps.append(new_tuple(Splice, (path, *sides)))
+                return draft
         else:
             shape = SHAPES.get(cls) or shape_of(cls)
             if shape.kind == "record":

@@ -18,6 +18,8 @@ from sergent.scene.shapes import ABSENT
 T = TypeVar("T")
 
 MAX_ROWS_READ = 10_000
+UNREAD = "\0unread"
+"""What `Reader.find` may give for a row that is a text, if the query did not need to read it."""
 _LAYOUT = sha256(b"layout").hexdigest()
 """Like every question, it is kept as a digest."""
 
@@ -200,7 +202,14 @@ class RowCache:
                 return None
             # A row that has changed since its first sight is judged as this version has it.
             stale = [
-                k for k, row in found if k in written or not same(known.setdefault(k, row), row)
+                k
+                for k, row in found
+                if k in written
+                or (
+                    known.get(k) is ABSENT
+                    if row is UNREAD
+                    else not same(known.setdefault(k, row), row)
+                )
             ]
             if not stale:
                 break

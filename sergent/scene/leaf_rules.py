@@ -12,7 +12,7 @@ import pydantic
 from typing_extensions import is_typeddict
 
 from sergent.scene.hints import VALIDATOR_MODES, class_of, is_alias
-from sergent.scene.markers import Index, is_generated
+from sergent.scene.markers import Index, Merges, is_generated
 from sergent.scene.shapes import fork, is_numpy_scalar, shape_of
 from sergent.scene.validators import Invalid, Validator
 
@@ -76,7 +76,7 @@ class AnnotatedRule:
             kind = getattr(item, "__name__", type(item).__name__)
             if kind in VALIDATOR_MODES:
                 validators.append(Validator(item.func, VALIDATOR_MODES[kind]))
-            elif isinstance(item, Index) or is_generated(item):
+            elif isinstance(item, Index) or is_generated(item) or item is Merges:
                 continue
             elif kind not in _PARSING and not kind.endswith("Serializer"):
                 skipped |= kind == "SkipValidation"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 import attrs
 
 
@@ -20,6 +22,14 @@ class Generated:
 
     The field is `None` in a new row until the commit, and is never written.
     """
+
+
+class Merges:
+    """The marker of a `Text`."""
+
+
+Text = Annotated[str, Merges]
+"""A `str` whose unit of conflict is the region: changes to different places in it are merged."""
 
 
 def is_generated(marker: object) -> bool:

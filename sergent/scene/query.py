@@ -62,7 +62,7 @@ class Query(NamedTuple):
         # A Source has its own order for text, so a Range rules no row out.
         loose = Query(tuple(each for each in self.where if type(each[1]) is not Range))
         found = loose.matching(pair for pair in rows.items() if pair[1] is not ABSENT)
-        return {key: [field_of(row, name) for name in fields] for key, row in found}
+        return {key: [_part_of(key, row, name) for name in fields] for key, row in found}
 
     def first_keys(self, rows: list[Pair], collate: Collate | None = None) -> list[Any]:
         """The keys of `rows` in order, up to the limit."""
@@ -122,15 +122,26 @@ def field_of(row: Any, field: str) -> Any:
     return plain(getattr(row, field, None)) if field in shape.fields else None
 
 
+def _part_of(key: Any, row: Any, field: str) -> Any:
+    """A row that is just a string has two fields: "key" and "text"."""
+    if type(row) is not str:
+        return field_of(row, field)
+    if field not in ("key", "text"):
+        raise ValueError(f"A row that is a string has no field {field!r}, only 'key' and 'text'.")
+    return plain(key) if field == "key" else row
+
+
 def _values(rows: list[Pair], field: str) -> list[Any]:
     records = list(map(itemgetter(1), rows))
     shapes = [shape_of(cls) for cls in set(map(type, records))]
     if all(field in shape.fields and shape.kind == "record" for shape in shapes):  # most are
         values = list(map(getattr, records, repeat(field), repeat(None)))
         return values if _ALREADY_PLAIN.issuperset(map(type, values)) else list(map(plain, values))
-    if not any(shape.kind == "mapping" or field in shape.fields for shape in shapes):
+    if not any(
+        shape.kind == "mapping" or shape.cls is str or field in shape.fields for shape in shapes
+    ):
         raise no_such_field(shapes[0].cls, field)
-    return [field_of(row, field) for _, row in rows]
+    return [_part_of(key, row, field) for key, row in rows]
 
 
 def no_such_field(cls: type, field: str) -> ValueError:

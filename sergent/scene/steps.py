@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from sergent.scene.equality import same
 from sergent.scene.paths import ABSENT, Path, child, describe, value_at
 from sergent.scene.shapes import Shape, children, shape_of
+from sergent.scene.text.splices import Pieces, spliced
 
 
 class Change(NamedTuple):
@@ -51,7 +52,15 @@ class SetEdit(NamedTuple):
     after: tuple[Any, ...]
 
 
-Step = Change | Move | Place | SetEdit
+class Splice(NamedTuple):
+    """What a long string loses, and what it gains in the same places."""
+
+    path: Path
+    before: Pieces
+    after: Pieces
+
+
+Step = Change | Move | Place | SetEdit | Splice
 
 
 def inverse(steps: Sequence[Step]) -> tuple[Step, ...]:
@@ -66,7 +75,7 @@ def as_change(step: Step, after: object) -> Change:
     value = value_at(after, step.path)
     if isinstance(step, Move | Place):
         return Change(step.path, value, value)
-    return Change(step.path, _edited_set(value, inverse([step])), value)
+    return Change(step.path, apply_changes(value, inverse([step]), len(step.path)), value)
 
 
 def changes_data(step: Step, after: object) -> bool:
@@ -112,10 +121,15 @@ def apply_changes(sealed: Any, steps: Sequence[Step], depth: int = 0) -> Any:
     if not steps:
         return sealed
     shape = shape_of(type(sealed))
-    if any((len(step.path) == depth) != (shape.kind == "set") for step in steps):
+    own = SetEdit if shape.kind == "set" else Splice if type(sealed) is str else None
+    if any((type(step) if len(step.path) == depth else None) is not own for step in steps):
         raise LookupError(describe(steps[0].path[:depth]))
-    if shape.kind == "set":
+    if own is SetEdit:
         return _edited_set(sealed, steps)
+    if own is Splice:
+        for _, removed, inserted in steps:
+            sealed = spliced(sealed, removed, inserted)
+        return sealed
     if shape.kind == "sequence":
         return shape.build(sealed, _applied_to_items(sealed, steps, depth))
     if shape.kind == "leaf":

@@ -363,6 +363,11 @@ def some_keys(mapping: Any, most: int) -> list[Any]:
     return list(mapping._found(EVERY_ROW._replace(limit=1)))
 
 
+def found_keys(table: Table[Any, Any], where: Mapping[str, Any], limit: int) -> list[Any]:
+    """The keys that `find` would give, without fetching rows for it."""
+    return table._found(checked_query(where, None, limit))
+
+
 def fetched_rows(table: Table[Any, Any]) -> Mapping[Any, Any]:
     return table._own
 

@@ -1,19 +1,23 @@
-"""Scenes in SQLite or PostgreSQL: in Sergent's own log, or in your own tables."""
+"""Scenes that last: in Sergent's own log in SQL, in your own tables, or in a folder."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from sergent.stores.dispatcher import Dispatcher
+    from sergent.stores.folder.scene import FolderScene
+    from sergent.stores.folder.source import Folder
     from sergent.stores.log.outbox import Delivery
     from sergent.stores.store import SqlStore
     from sergent.stores.tables.source import SqlTables
 
-__all__ = ["Delivery", "Dispatcher", "SqlStore", "SqlTables"]
+__all__ = ["Delivery", "Dispatcher", "Folder", "FolderScene", "SqlStore", "SqlTables"]
 
 _HOMES = {
     "Delivery": "log.outbox",
     "Dispatcher": "dispatcher",
+    "Folder": "folder.source",
+    "FolderScene": "folder.scene",
     "SqlStore": "store",
     "SqlTables": "tables.source",
 }

@@ -77,3 +77,15 @@ web_runs = sa.Table(
     sa.Index("sergent_web_runs_by_end", "scene_id", "is_settled", "ends_at"),
 )
 WEB_RUNS = Schema("web_runs", 1, web_runs.metadata)
+
+file_versions = sa.Table(
+    "sergent_file_versions",
+    sa.MetaData(),
+    sa.Column("origin", sa.Text, primary_key=True),  # which names the folder's line of commits
+    sa.Column("file", sa.Text, primary_key=True),  # a digest of its path
+    sa.Column("number", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("start", sa.BigInteger, nullable=False),  # the last version that is stored whole
+    sa.Column("digest", sa.Text, nullable=False),
+    sa.Column("body", sa.Text, nullable=False),  # as JSON: the text, or splices to the last version
+)
+FOLDERS = Schema("folders", 1, file_versions.metadata)

@@ -17,7 +17,7 @@ from sergent.stores.log.ledger import SqlLedger
 from sergent.stores.log.schema import SCHEMA
 from sergent.stores.log.source_log import ReadOnlyLog, SourceLog
 from sergent.stores.proposals import SqlProposals
-from sergent.stores.schemas import POLICY, PROPOSALS, QUEUE, SESSIONS, WEB_RUNS
+from sergent.stores.schemas import FOLDERS, POLICY, PROPOSALS, QUEUE, SESSIONS, WEB_RUNS
 
 
 class SqlStore:
@@ -53,7 +53,7 @@ class SqlStore:
 
     def create_tables(self) -> None:
         """Create or migrate every `sergent_*` table now, for roles that may not at first use."""
-        for schema in (SCHEMA, DEFAULTS, POLICY, SESSIONS, QUEUE, PROPOSALS, WEB_RUNS):
+        for schema in (SCHEMA, DEFAULTS, POLICY, SESSIONS, QUEUE, PROPOSALS, WEB_RUNS, FOLDERS):
             self._database.ensure(schema)
 
     def close(self) -> None:

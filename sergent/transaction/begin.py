@@ -10,10 +10,13 @@ from typing import Any, TypeVar
 
 from sergent.authority.committer import Committer
 from sergent.authority.patch import Patch
+from sergent.authority.patch_merging import past_base
+from sergent.authority.rebase import base_to_resume
 from sergent.authority.rehearsal import check_target
 from sergent.authority.shared import SharedSceneAuthority
-from sergent.authority.snapshot import Snapshot
+from sergent.authority.snapshot import Snapshot, Version
 from sergent.authority.source import call_hooks
+from sergent.authority.stepwise import Stepwise
 from sergent.lifecycle.committing import check_scene_id
 from sergent.lifecycle.facts import Facts
 from sergent.lifecycle.life import Lifecycle, Stopped, is_task_cancellation
@@ -22,6 +25,7 @@ from sergent.proposals.choices import Choices
 from sergent.proposals.context import sealed_metadata
 from sergent.transaction.opening import (
     bind,
+    binding_of,
     check_offers,
     check_toolkit,
     checked_inputs,
@@ -115,12 +119,25 @@ async def _start(
             await call_hooks(base, most, check_target, exists, base.value, facts.inputs)
     facts.target_chosen = True
     life.enter("execution_plan")
-    work = Work(kit, facts, committer)
     if patch is not None:
         facts.draft, facts.resuming = patch._draft, True
+        if committer:
+            facts.base = await _base_to_resume(kit, facts, committer, patch)
+    work = Work(kit, facts, committer)
+    if patch is not None:
         await work.resume(patch, metadata)
         facts.resuming = False
     return work, await work.choices(kit._rules.decoder.key_ofs)
+
+
+async def _base_to_resume(
+    kit: Toolkit[Any], facts: Facts, committer: Committer, patch: Patch[Any]
+) -> Version:
+    head, past = facts.base, await past_base(committer, patch)
+    assert head
+    stepwise = Stepwise(kit._rules, binding_of(kit, committer), head.value, facts.inputs)
+    find = partial(base_to_resume, committer, stepwise, patch, head, past)
+    return await call_hooks(head, kit.limits.max_rows_read, find)
 
 
 def _check_resumable(kit: Toolkit[Any], patch: object, given: Mapping[str, object]) -> None:

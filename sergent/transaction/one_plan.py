@@ -15,6 +15,7 @@ from sergent.authority.rehearsal import (
     admit,
     check_target,
     rehearse,
+    scene_types,
     verify,
 )
 from sergent.authority.shared import SharedSceneAuthority
@@ -62,9 +63,10 @@ async def rehearse_plan(
         await call_hooks(version, most, check_target, rules.target_exists, base, draft.inputs)
     life.checkpoint("before_dry_run")
     life.enter("dry_run")
-    rehearsal = await call_hooks(version, most, _dry_run, rules, binding_of(kit, committer), draft)
+    binding = binding_of(kit, committer)
+    rehearsal = await call_hooks(version, most, _dry_run, rules, binding, draft)
     rows = committer.rows if committer else ()
-    life.facts.patch = Patch(draft, rehearsal, view, rows, kit._targets)
+    life.facts.patch = Patch(draft, rehearsal, view, rows, kit._targets, scene_types(binding))
 
 
 def _dry_run(rules: PlanRules, binding: Sequence[Invariants], draft: Draft) -> Rehearsal:

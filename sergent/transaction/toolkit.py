@@ -80,7 +80,9 @@ class Toolkit(Generic[S]):
 
     def load_patch(self, text: str | bytes) -> Patch[S]:
         """Read the text of `patch.to_json()`. Raises `InvalidPatch`, naming what is wrong."""
-        return load_patch(text, self._rules.decoder, self._intent_type, self._targets)
+        return load_patch(
+            text, self._rules.decoder, self._intent_type, self._targets, self.scene_type
+        )
 
 
 def configure_toolkit(

@@ -11,7 +11,14 @@ from sergent.authority.call import Call, digest_of, refused
 from sergent.authority.committer import Committer
 from sergent.authority.patch import Draft, Patch
 from sergent.authority.rebase import resumed_calls
-from sergent.authority.rehearsal import ON_REHEARSAL, Rehearsal, check_plan, rehearse, verify
+from sergent.authority.rehearsal import (
+    ON_REHEARSAL,
+    Rehearsal,
+    check_plan,
+    rehearse,
+    scene_types,
+    verify,
+)
 from sergent.authority.source import call_hooks
 from sergent.authority.stepwise import Stepwise, rehearsal_of
 from sergent.errors import Reject
@@ -135,7 +142,8 @@ class Work:
         if untold:
             last = [call._replace(told=False) for call in self.calls[-untold:]]
             draft = draft._replace(calls=(*self.calls[:-untold], *last))
-        return Patch(draft, self._rehearsal(draft), None, rows, self._kit._targets)
+        types = scene_types(self._stepwise.binding)
+        return Patch(draft, self._rehearsal(draft), None, rows, self._kit._targets, types)
 
     async def refusals(self, patch: Patch[Any]) -> list[Reject]:
         """Run what waits for the end: `check_plan`, then the record validators and the checks."""

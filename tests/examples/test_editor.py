@@ -1,52 +1,52 @@
 import runpy
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from pyrsistent import pmap, pvector
 
 import sergent as sg
 from examples import editor
-from examples.editor import Document, Insert, Rewrite, Split
+from examples.editor import Document, Splice
 from sergent.testing import ScriptedModel
 
-TEXT = "abcdefgh"
-START = Document(paragraphs=pmap({"p": TEXT, "q": "last"}), order=pvector(["p", "q"]))
-
 STORY = """\
-The model's offsets follow what a person typed meanwhile:
-  ¶ At last! We open in May 2027.
-  ¶ Come early.
-  ¶ Kindly do not fail to reply.
-Accepting 'Kindly do not fail to reply.' -> 'Please reply.'
+The model's change is merged with what was typed:
+At last! We open in May 2027.
+Kindly do not fail to reply.
+
+Accepting this, after typing some more:
+--- a/text
++++ b/text
+@@ -1,2 +1,2 @@
+ At last! We open in May 2027.
+-Kindly do not fail to reply.
++Please reply.
+
 An approved rewrite:
-  ¶ At last! We open in May 2027.
-  ¶ Come early.
-  ¶ Please reply.
+Dear all,
+At last! We open in May 2027.
+Please reply.
+
 A suggestion, accepted after a restart:
-  ¶ At last! We open in May 2027.
-  ¶ Come early.
-  ¶ Please reply by Friday.
-And undone:
-  ¶ At last! We open in May 2027.
-  ¶ Come early.
-  ¶ Please reply.
+News
+Dear all,
+At last! We open in May 2027.
+Please reply by Friday.
+
+And undone, with the later typing kept:
+Good News
+Dear all,
+At last! We open in May 2027.
+Please reply.
+
 """
 
 
-def race(edited, *plan):
-    """The model plans on START, and a person has made it `edited` before the commit."""
-    document = sg.SharedSceneAuthority(START, policy="rebase")
+def race(typed, *plan):
+    """The model plans on one text, and a person has made it `typed` before the commit."""
+    document = sg.SharedSceneAuthority(Document("one two three four"), policy="rebase")
     seen = document.read()
     with document.edit() as draft:
-        draft.scene = edited
-    run = editor.assistant(ScriptedModel(plan))
-    return sg.run_blocking(run, document, "Edit it", target="p", base=seen)
-
-
-def texts(result):
-    document = result.unwrap()
-    return [document.paragraphs[each] for each in document.order]
+        draft.scene = Document(typed)
+    return sg.run_blocking(editor.assistant(ScriptedModel(plan)), document, "Edit it", base=seen)
 
 
 def test_with_no_arguments_it_tells_its_story(monkeypatch, capsys):
@@ -63,52 +63,21 @@ def test_a_named_model_without_a_key_names_the_variable(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("typed", "plan", "expected"),
+    ("typed", "expected"),
     [
-        ("XXabcdefgh", [Insert(offset=4, text="-")], ["XXabcd-efgh"]),
-        ("abcdefghXX", [Insert(offset=4, text="-")], ["abcd-efghXX"]),
-        ("adefgh", [Split(offset=4)], ["ad", "efgh"]),
-        ("abcdXefgh", [Insert(offset=1, text="123"), Split(offset=6)], ["a123bc", "dXefgh"]),
-        ("abcdefXgh", [Split(offset=2), Rewrite(text="new")], ["new", "cdefXgh"]),
+        ("zero one two three four", "zero one two 3 four"),
+        ("one two three four five", "one two 3 four five"),
+        ("two three four", "two 3 four"),
     ],
-    ids=["typed before", "typed after", "deleted before", "pushed along", "split away"],
 )
-def test_offsets_keep_their_place(typed, plan, expected):
-    assert texts(race(START.with_text("p", typed), *plan)) == [*expected, "last"]
+def test_offsets_keep_their_place(typed, expected):
+    assert race(typed, Splice(offset=8, remove=5, insert="3")).unwrap().text == expected
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
-@given(st.data())
-def test_a_rebased_plan_does_what_it_would_have_done_and_keeps_the_typing(data):
-    plan, length = [], len(TEXT)
-    for splits in data.draw(st.lists(st.booleans(), min_size=1, max_size=4)):
-        offset = data.draw(st.integers(0, length))
-        plan.append(Split(offset=offset) if splits else Insert(offset=offset, text="12"))
-        length = offset if splits else length + 2
-    at = data.draw(st.integers(0, len(TEXT)))
-    typed = TEXT[:at] + "XYZ" + TEXT[at:]
-
-    rebased = texts(race(START.with_text("p", typed), *plan))
-
-    assert [text.replace("XYZ", "") for text in rebased] == texts(race(START, *plan))
-    assert "".join(filter(str.isalpha, "".join(rebased))) == typed + "last"
-
-
-@pytest.mark.parametrize("operation", [Rewrite(text="new"), Insert(offset=4, text="-")])
-def test_typing_over_the_models_work_is_a_conflict(operation):
-    result = race(START.with_text("p", "abXgh"), operation)
+def test_typing_over_the_models_work_is_a_conflict():
+    result = race("one two tree four", Splice(offset=8, remove=5, insert="3"))
     assert result.error.kind == "merge_conflict"
-    assert "typed over" in result.error.message
-
-
-def test_typing_in_another_paragraph_does_not_stop_a_rewrite():
-    assert texts(race(START.with_text("q", "typed"), Rewrite(text="new"))) == ["new", "typed"]
-
-
-def test_a_paragraph_deleted_meanwhile_is_a_conflict():
-    without = Document(paragraphs=START.paragraphs.remove("p"), order=pvector(["q"]))
-    assert race(without, Rewrite(text="new")).error.kind == "merge_conflict"
 
 
 def test_an_offset_past_the_end_is_refused():
-    assert "only 8 characters" in race(START, Split(offset=9)).error.message
+    assert "only 18 characters" in race("one", Splice(offset=19)).error.message

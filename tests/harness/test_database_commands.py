@@ -52,7 +52,7 @@ def propose(app, *calls):
                 assert (await tx.call(name, arguments)).ok
             return await Proposals(scene.kit, scene.authority).submit(tx.patch)
 
-    with scenes.opened(None, app.url, None, "write") as scene:
+    with scenes.opened(None, app.url, None, None, "write") as scene:
         return asyncio.run(submit(scene)).id
 
 
@@ -145,7 +145,7 @@ def test_review_says_when_its_own_choice_of_tables_is_in_the_way(on, app):
         assert "leave out --tables" in refused.stderr
     on("review", "--approve", change)
 
-    with scenes.opened(None, app.url, None, "write") as scene:
+    with scenes.opened(None, app.url, None, None, "write") as scene:
         asyncio.run(submit_undo(scene))
     refused = on("review", "--tables", "book", "--approve", undo, code=1)
     assert "Undo it where all of them are" in refused.stderr

@@ -1,4 +1,4 @@
-"""`sergent edit`: one request, carried out on a database by a model."""
+"""`sergent edit`: one request, carried out on a database or a folder by a model."""
 
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
@@ -33,6 +33,7 @@ def edit(
     model: Annotated[str, typer.Option(metavar="PROVIDER/MODEL", help="The model to ask.")],
     database: scenes.Database = None,
     tables: scenes.Tables = None,
+    folder: scenes.Folder = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Commit without asking.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the changes.")] = False,
     max_rounds: Annotated[int, typer.Option(min=1, help="How often to ask the model.")] = 10,
@@ -47,7 +48,6 @@ def edit(
     from sergent.policy.unrestricted import acting_on
     from sergent.review import Proposals
     from sergent.review.diff import patch_diff
-    from sergent.toolkits.tables.prompting import EXAMPLES
 
     *named, request = arguments
     if len(named) > 1 or (named and ":" not in named[0]) or not request.strip():
@@ -57,16 +57,18 @@ def edit(
     _check_model(model)
     with (
         scenes.opened(
-            named[0] if named else None, database, tables, "read" if dry_run else "write"
+            named[0] if named else None, database, tables, folder, "read" if dry_run else "write"
         ) as scene,
         options.recording(record) as observers,
     ):
-        run, authority = _run_for(scene, model, max_rounds), scene.authority
+        prompting = _prompting(scene, is_folder=folder is not None)
+        examples = prompting.pop("examples", ())
+        run, authority = _run_for(scene, model, max_rounds, prompting), scene.authority
         actor = acting_on(authority, scene.actor)
 
         async def propose() -> "RunResult[Any, Any]":
             given: dict[str, Any] = {"timeout": timeout, "observers": observers}
-            given["messages"] = EXAMPLES if scene.found is None else ()
+            given["messages"] = examples
             taken = await Proposals(run, authority, actor=scene.actor)._keys_in_use()
             given["metadata"] = taken | {"request": request}  # so that history can tell it
             return await (await actor.start(run, authority, request, commit=False, **given))
@@ -97,16 +99,29 @@ def _check_model(name: str) -> None:
         raise InputError(str(error)) from None
 
 
-def _run_for(scene: scenes.Opened, model: str, max_rounds: int) -> "PlanCapableRun[Any, Any]":
+def _prompting(scene: scenes.Opened, *, is_folder: bool) -> dict[str, Any]:
+    """What a model is told of the ready-made tools. The user's own Toolkit needs none of it."""
+    from sergent.toolkits.folder import prompting as files
+    from sergent.toolkits.tables import prompting as tables
+
+    if scene.found is not None:
+        return {}
+    if is_folder:
+        return {"instructions": files.INSTRUCTIONS, "examples": files.EXAMPLES}
+    view = tables.view_of(scene.kit.scene_type)
+    return {"instructions": tables.INSTRUCTIONS, "examples": tables.EXAMPLES, "view": view}
+
+
+def _run_for(
+    scene: scenes.Opened, model: str, max_rounds: int, prompting: dict[str, Any]
+) -> "PlanCapableRun[Any, Any]":
     import attrs
 
     import sergent as sg
-    from sergent.toolkits.tables.prompting import INSTRUCTIONS, view_of
 
     settings = {each.name: getattr(scene.kit, each.name) for each in attrs.fields(sg.Toolkit)}
     settings = {name: value for name, value in settings.items() if not name.startswith("_")}
-    if scene.found is None:
-        settings |= {"view": view_of(scene.kit.scene_type), "instructions": INSTRUCTIONS}
+    settings |= prompting
     settings["settings"] = sg.ModelSettings(timeout_seconds=_ROUND_SECONDS)
     return sg.configure_plan_capable_run(model=model, max_rounds=max_rounds, **settings)
 

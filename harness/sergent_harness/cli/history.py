@@ -13,12 +13,13 @@ def history(
     named: scenes.Named = None,
     database: scenes.Database = None,
     tables: scenes.Tables = None,
+    folder: scenes.Folder = None,
     limit: Annotated[int, typer.Option(min=1, help="How many commits to show.")] = 20,
 ) -> None:
     """Show the latest commits, newest first, with what each one changed."""
     from sergent.review.diff import commit_diff, commit_heading
 
-    with scenes.opened(named, database, tables, "read") as scene:
+    with scenes.opened(named, database, tables, folder, "read") as scene:
         commits = scene.authority.history(limit=limit + 1)
         for commit in reversed(commits[-limit:]):
             say(plain(commit_heading(commit), "bold"))
@@ -37,9 +38,10 @@ def undo(
     ],
     database: scenes.Database = None,
     tables: scenes.Tables = None,
+    folder: scenes.Folder = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Undo without asking.")] = False,
 ) -> None:
-    """Take back one commit, unless a row that it wrote has changed since."""
+    """Take back one commit, unless what it wrote has changed since."""
     import anyio
 
     from sergent.policy.unrestricted import acting_on
@@ -49,7 +51,7 @@ def undo(
     *named, number = arguments
     if len(named) > 1 or not (number.isascii() and number.isdigit() and len(number) < 19):
         raise InputError("Give the revision to undo, as a number from `sergent history`.")
-    with scenes.opened(named[0] if named else None, database, tables, "answer") as scene:
+    with scenes.opened(named[0] if named else None, database, tables, folder, "answer") as scene:
         commit = anyio.run(commit_to_undo, scene.authority, int(number))
         say(plain(commit_heading(commit), "bold"))
         say("To undo it:")

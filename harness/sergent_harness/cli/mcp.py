@@ -24,8 +24,9 @@ def mcp(
     named: scenes.Named = None,
     database: scenes.Database = None,
     tables: scenes.Tables = None,
+    folder: scenes.Folder = None,
     read_only: Annotated[
-        bool, typer.Option("--read-only", help="Offer no change, and add no table.")
+        bool, typer.Option("--read-only", help="Offer no change, and add no history.")
     ] = False,
     consent: Annotated[
         Consent | None,
@@ -43,20 +44,25 @@ def mcp(
         from sergent.mcp import Server, server
     except ModuleNotFoundError as error:
         raise InputError(" ".join([f"{error}.", *getattr(error, "__notes__", ())])) from None
-    from sergent.toolkits import for_tables
+    from sergent.toolkits import for_folder, for_tables
 
     if named and (read_only or consent or record):
-        raise InputError("--read-only, --consent and --record are for --database, not your server.")
+        raise InputError("--read-only, --consent and --record are not for your own server.")
     logging.basicConfig()
     with contextlib.ExitStack() as stack:
         with _nothing_on_stdout():
             use: scenes.Use = "read" if read_only else "write"
             kit, authority, _, found = stack.enter_context(
-                scenes.opened(named, database, tables, use)
+                scenes.opened(named, database, tables, folder, use)
             )
         if found is None:
             word: Any = consent and consent.value
-            kit = for_tables(kit.scene_type, writable=False) if read_only else kit
+            if read_only:
+                kit = (
+                    for_folder(writable=False)
+                    if folder
+                    else for_tables(kit.scene_type, writable=False)
+                )
             observers = stack.enter_context(options.recording(record))
             found = server(kit.evolve(observers=observers), authority, consent=word)
         if not isinstance(found, Server):

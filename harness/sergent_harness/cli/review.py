@@ -23,6 +23,7 @@ def review(
     named: scenes.Named = None,
     database: scenes.Database = None,
     tables: scenes.Tables = None,
+    folder: scenes.Folder = None,
     only_list: Annotated[bool, typer.Option("--list", help="Show them, and ask nothing.")] = False,
     approve: Annotated[
         str | None, typer.Option(metavar="ID", help="Approve this one, without asking.")
@@ -40,7 +41,7 @@ def review(
         raise InputError("Give only one of --list, --approve and --decline.")
     # The event loop has a thread of its own, so that Ctrl-C works at a question.
     with (
-        scenes.opened(named, database, tables, "answer") as scene,
+        scenes.opened(named, database, tables, folder, "answer") as scene,
         start_blocking_portal() as portal,
     ):
         proposals = Proposals(scene.kit, scene.authority, actor=scene.actor)

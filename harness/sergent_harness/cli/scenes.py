@@ -1,4 +1,4 @@
-"""The Scene that a command works on: a database's tables, or one from the user's module."""
+"""The Scene that a command works on: a database's tables, a folder, or the user's own."""
 
 import contextlib
 import os
@@ -29,6 +29,10 @@ Database = Annotated[
 Tables = Annotated[
     list[str] | None, typer.Option(metavar="NAME,...", help="Only these tables of the database.")
 ]
+Folder = Annotated[
+    Path | None,
+    typer.Option(metavar="PATH", help="In place of --database: a folder of text files."),
+]
 Named = Annotated[
     str | None,
     typer.Argument(
@@ -49,16 +53,25 @@ class Opened(NamedTuple):
 
 @contextlib.contextmanager
 def opened(
-    named: str | None, database: str | None, tables: Sequence[str] | None, use: Use
+    named: str | None,
+    database: str | None,
+    tables: Sequence[str] | None,
+    folder: Path | None,
+    use: Use,
 ) -> Iterator[Opened]:
     """A `Failure` in the block ends the command with its message."""
     from sergent import Failure
 
     if named and (database or tables):
         raise InputError("Give MODULE:SERVER, or else --database and --tables, but not both.")
+    if folder and (named or database or tables):
+        raise InputError("Give --folder without MODULE:SERVER, --database and --tables.")
     with contextlib.ExitStack() as stack:
         try:
-            scene = _from_module(named) if named else _from_url(database, tables, use, stack)
+            if folder:
+                scene = _from_folder(folder, use, stack)
+            else:
+                scene = _from_module(named) if named else _from_url(database, tables, use, stack)
         except Failure as error:
             raise InputError(error.message) from None
         except ImportError as error:
@@ -110,6 +123,26 @@ def _from_module(name: str) -> Opened:
     return Opened(found._kit, found._authority, actor, found)
 
 
+def _from_folder(path: Path, use: Use, stack: contextlib.ExitStack) -> Opened:
+    import sergent as sg
+    from sergent.stores.folder.source import Folder, only_to_read, own_store
+    from sergent.stores.store import has_log
+    from sergent.toolkits import for_folder
+
+    try:
+        source = Folder(path.expanduser())
+    except ValueError as error:
+        raise InputError(f"--folder: {error}") from None
+    is_new = not has_log(stack.enter_context(own_store(source)))
+    if use == "read" or (use == "answer" and is_new):
+        source = only_to_read(source)
+    authority = sg.SharedSceneAuthority(source, policy="rebase")
+    if use == "write" and is_new:
+        authority.read()
+        say(f"Added {path / '.sergent'}, for history and review.", stderr=True)
+    return Opened(for_folder(), authority)
+
+
 def _from_url(
     database: str | None, tables: Sequence[str] | None, use: Use, stack: contextlib.ExitStack
 ) -> Opened:
@@ -151,7 +184,8 @@ def _url(given: str | None) -> Any:
 
     if not given:
         raise InputError(
-            f"Say which database, as in --database sqlite:///shop.db, or set {URL_VARIABLE}."
+            f"Say which database, as in --database sqlite:///shop.db, or set {URL_VARIABLE}. "
+            "For files, give --folder."
         )
     if "://" not in given:
         if not os.path.isfile(path := Path(given).expanduser()):

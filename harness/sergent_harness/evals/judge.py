@@ -6,7 +6,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from sergent import Changes, RunResult, Usage
+from sergent import RunResult, Usage
 from sergent.scene.json_form import json_form
 from sergent_harness.differences import Parting, contrast, partings, partings_in_changes
 from sergent_harness.evals.cases import Expectation
@@ -68,14 +68,14 @@ def _as_far_as_named(wanted: list[Json], steps: list[Json]) -> list[Json]:
     return narrowed + steps[len(narrowed) :]
 
 
-def _made(wanted: list[Json], changes: Changes) -> list[Json]:
+def _made(wanted: list[Json], changes: list[Json]) -> list[Json]:
     """A case may leave out `before`."""
     with_before = {json.dumps(change["path"]) for change in wanted if "before" in change}
     return [
         change
         if json.dumps(change["path"]) in with_before
         else {side: value for side, value in change.items() if side != "before"}
-        for change in changes.as_json()
+        for change in changes
     ]
 
 

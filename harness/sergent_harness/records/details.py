@@ -8,6 +8,7 @@ from typing import Any
 from sergent import Changes, Effect, RunResult, Snapshot
 from sergent.authority.call import Call, text_of
 from sergent.authority.snapshot import version_of
+from sergent.scene.changes import stored_json
 from sergent.scene.equality import same
 from sergent.scene.fingerprint import fingerprint
 from sergent.scene.json_form import json_form
@@ -101,15 +102,18 @@ def _lookup(call: Call) -> Json:
 
 def work_of(result: RunResult[Any, Any]) -> Json:
     """After a rebase the commit may differ from the dry run, which is what replay repeats."""
-    preview = result.patch and result.patch.preview
+    preview, types = (
+        result.patch and result.patch.preview,
+        result.patch._scene_types if result.patch else (),
+    )
     return {
-        "rehearsed": preview and _work(preview.changes, preview.effects),
-        "committed": _work(result.changes, result.effects) if result.committed else None,
+        "rehearsed": preview and _work(preview.changes, preview.effects, types),
+        "committed": _work(result.changes, result.effects, types) if result.committed else None,
     }
 
 
-def _work(changes: Changes, effects: Sequence[Effect]) -> Json:
-    return {"changes": changes.as_json(), "effects": json_form(effects)}
+def _work(changes: Changes, effects: Sequence[Effect], scene_types: Sequence[Any]) -> Json:
+    return {"changes": stored_json(changes, scene_types), "effects": json_form(effects)}
 
 
 def _target(result: RunResult[Any, Any]) -> Json | None:

@@ -12,7 +12,7 @@ from typing import Any
 
 from sergent.errors import Failure, InvalidScene
 from sergent.scene.paths import ABSENT, Path, describe
-from sergent.scene.steps import Change, Move, Place, SetEdit, Step
+from sergent.scene.steps import Change, Move, Place, SetEdit, Splice, Step
 from sergent.stores.codec.classes import Classes
 from sergent.stores.codec.decoding import Decoder, PlainDecoder
 from sergent.stores.codec.encoding import Encoder
@@ -20,7 +20,13 @@ from sergent.stores.codec.leaves import Misfit
 
 # ASCII, so that NUL and lone surrogates are escapes, which any text column takes.
 to_text = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
-_STEP_KEYS: dict[Any, str] = {Change: "path", Move: "move", Place: "place", SetEdit: "set"}
+_STEP_KEYS: dict[Any, str] = {
+    Change: "path",
+    Move: "move",
+    Place: "place",
+    SetEdit: "set",
+    Splice: "splice",
+}
 """A step's first key says which kind it is, and holds its path."""
 _STEP_KINDS = {key: kind for kind, key in _STEP_KEYS.items()}
 
@@ -73,13 +79,13 @@ class Codec:
             data = {_STEP_KEYS[type(step)]: [_encode(encoder, key, path) for key in path]}
             for side, value in (("before", before), ("after", after)):
                 if value is not ABSENT:
-                    data[side] = _encode(encoder, list(value) if "set" in data else value, path)
+                    data[side] = _encode(encoder, _without_tuples(step, value), path)
             encoded.append(data)
             has_places = has_places or after is ABSENT or type(step) is not Change
         return _text(encoded, encoder, wrap=has_places)
 
     def load_changes(self, text: str, decoder: Decoder, layout: str) -> tuple[Step, ...]:
-        steps = []
+        steps: list[Step] = []
         try:
             for data in _data(text, decoder, layout):
                 path: Path = ()
@@ -88,6 +94,8 @@ class Codec:
                 sides = data.get("before", ABSENT), data.get("after", ABSENT)
                 if kind is SetEdit:
                     steps.append(kind(path, *(tuple(map(decoder.hashable, s)) for s in sides)))
+                elif kind is Splice:
+                    steps.append(kind(path, *(tuple(map(tuple, decoder.decode(s))) for s in sides)))
                 else:
                     read = decoder.decode if kind is Change else decoder.hashable
                     steps.append(kind(path, *map(read, sides)))
@@ -99,6 +107,13 @@ class Codec:
 def keeps_places(changes: str) -> bool:
     """Whether the text of a commit that removes a key says where that key was."""
     return changes.startswith("{")
+
+
+def _without_tuples(step: Step, side: Any) -> Any:
+    """They would each need a tag."""
+    if type(step) is Splice:
+        return list(map(list, side))
+    return list(side) if type(step) is SetEdit else side
 
 
 def _encode(encoder: Encoder, value: object, at: Path) -> Any:

@@ -104,6 +104,8 @@ class Database:
             self._file = BorrowedFile(self.url) if self.is_borrowed else SqliteFile(self.url)
         self.must_exist = False
         """Set once the application's tables are expected. SQLite would make a new, empty file."""
+        self.may_be_absent = False
+        """Set for a file that is made only when there is something to write."""
         self._ready: set[str] = set()
         self._reached = False
         self._start_afresh()
@@ -188,6 +190,8 @@ class Database:
 
     def version_of(self, schema: Schema) -> int | None:
         """The format that the tables have, if they are there. It writes nothing."""
+        if self.may_be_absent and not self._check_file():
+            return None
         return self.read(partial(self._version, schema))
 
     def has(self, schema: Schema) -> bool:

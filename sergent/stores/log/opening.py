@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from sergent.authority.snapshot import Version
 from sergent.stores.database.database import Database
-from sergent.stores.log.schema import SCHEMA, new_stamp, scenes, snapshots
+from sergent.stores.log.schema import SCHEMA, commits, new_stamp, scenes, snapshots
 from sergent.stores.log.statements import Mark, Row
 
 SOURCE_LAYOUT = "source"
@@ -65,6 +65,19 @@ def has_scene(database: Database, scene_id: str) -> bool:
     return database.version_of(SCHEMA) == SCHEMA.version and database.read(
         lambda connection: connection.execute(_SELECT, {"wanted": scene_id}).first() is not None
     )
+
+
+def has_committed(database: Database, origin: str, run_id: str) -> bool | None:
+    """`None` if that line of commits is not here. It waits for any COMMIT that is under way."""
+
+    def ask(connection: sa.Connection) -> bool | None:
+        locking = sa.select(scenes.c.id).where(scenes.c.origin == origin).with_for_update()
+        if (key := connection.scalar(locking)) is None:
+            return None
+        made = sa.exists().where(commits.c.scene == key, commits.c.run_id == run_id)
+        return bool(connection.scalar(sa.select(made)))
+
+    return database.write(ask, idempotent=True) if database.has(SCHEMA) else None
 
 
 def mark_of(scene: Row) -> Mark:

@@ -93,7 +93,7 @@ class TablesLedger:
         before = self._scene(was)
         after, steps = exact_diff(before, with_rows(before, now))
         left_out = LeftOut(len(rows) - len(was), values_left_out)
-        return PastCommit(entry_of(self.codec, commit, steps), before, after, left_out)
+        return PastCommit(entry_of(self.codec, commit, steps), lambda: (before, after), left_out)
 
     def undone(self, revision: int, head: Version) -> tuple[Any, Any]:
         commit = self._access.commit

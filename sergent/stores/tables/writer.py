@@ -6,6 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from sergent.errors import Reject
+from sergent.scene.equality import same
 from sergent.scene.paths import ABSENT, child, describe
 from sergent.scene.steps import Step
 from sergent.stores.tables.access import OpenCommit
@@ -71,7 +72,7 @@ class Writer:
             if table.hidden and not table.forgets_hidden:
                 before = {**before, **hidden_columns(self._cursor, table, key)}
             return RowWrite(table, key, was, now, {}, before)
-        if self._commit.restored is not None:
+        if self._commit.restored is not None and not self._is_merged(table, key, was, now):
             return RowWrite(table, key, was, now, self._restored(table, key, was, now), before)
         values = table.to_write(key, was, now)
         for field in table.fields.values() if before else ():
@@ -84,6 +85,15 @@ class Writer:
                     message = f"{describe((table.field, key, field.name))} {unfit}."
                     raise Reject(message, metadata={"verification_issues": [message]}) from None
         return RowWrite(table, key, was, now, values, before)
+
+    def _is_merged(self, table: BoundTable, key: Any, was: Any, now: Any) -> bool:
+        """Whether an undo has merged a Text, so that the logged image is not what to write."""
+        assert self._commit.restored
+        if was is ABSENT:
+            return False
+        logged = table.past_row_of(self._commit.restored[table.field, key])
+        changed = (field.name for field, _ in table.changed_fields(was, now))
+        return not all(same(child(logged, name), child(now, name)) for name in changed)
 
     def _restored(self, table: BoundTable, key: Any, was: Any, now: Any) -> Image:
         assert self._commit.restored

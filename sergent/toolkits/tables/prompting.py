@@ -1,11 +1,11 @@
 """What a Run of several rounds tells its model about these tools, before the first round."""
 
-import json
 from collections.abc import Callable
 from typing import Any
 
 from sergent.models.request import Message
 from sergent.proposals.context import Context
+from sergent.toolkits.examples import reply, told
 from sergent.toolkits.tables.answers import text_of
 from sergent.toolkits.tables.declared import tables_of
 from sergent.toolkits.tables.finding import described
@@ -26,40 +26,34 @@ def _pairs(**columns: object) -> list[dict[str, object]]:
     return [{"key": name, "value": value} for name, value in columns.items()]
 
 
-def _reply(next_: str, message: str = "", **call: object) -> Message:
-    reply = {"calls": [call] if call else [], "next": next_, "message": message}
-    return Message("assistant", json.dumps(reply))
-
-
 def _find(table: str, **where: object) -> Message:
-    return _reply(
+    return reply(
         "continue", call="find", table=table, where=_pairs(**where), order_by=None, limit=20
     )
 
 
 def _told(call: str, **answer: object) -> Message:
-    return Message("user", f"Results:\n1. {call}: {text_of(answer)}")
+    return told(call, text_of(answer))
 
 
 _PET = {"pet_id": "INTEGER", "name": "TEXT, required", "kind": "TEXT", "age": "INTEGER"}
 _STATE = text_of({"tables": {"pet": {"key": ["pet_id"], "columns": _PET}}})
 
-# A small model follows an example where it would not follow an instruction.
 EXAMPLES = (
     Message("user", f"State:\n{_STATE}\n\nRequest: Rex is now 5"),
     _find("pet", name="Rex"),
     _told("find", rows=[{"pet_id": 17, "name": "Rex", "kind": "dog", "age": 4}]),
-    _reply("continue", call="update", table="pet", key=_pairs(pet_id=17), set=_pairs(age=5)),
+    reply("continue", call="update", table="pet", key=_pairs(pet_id=17), set=_pairs(age=5)),
     _told("update", updated={"pet_id": 17}),
-    _reply("finish", "Done."),
+    reply("finish", "Done."),
     Message("user", "Request: Remove the parrot"),
     _find("pet", kind="parrot"),
     _told("find", rows=[{"pet_id": 42, "name": "Kiki", "kind": "parrot", "age": 30}]),
-    _reply("continue", call="delete", table="pet", key=_pairs(pet_id=42)),
+    reply("continue", call="delete", table="pet", key=_pairs(pet_id=42)),
     _told("delete", deleted={"pet_id": 42}),
-    _reply("finish", "Done."),
+    reply("finish", "Done."),
     Message("user", "Request: Add a cat called Mia"),
-    _reply("continue", call="insert", table="pet", row=_pairs(name="Mia", kind="cat")),
+    reply("continue", call="insert", table="pet", row=_pairs(name="Mia", kind="cat")),
     _told("insert", inserted={"pet_id": 43}),
-    _reply("finish", "Done."),
+    reply("finish", "Done."),
 )

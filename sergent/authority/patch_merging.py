@@ -1,0 +1,61 @@
+"""Merging for a Patch: finding its Texts as they were at its base, and landing its replay."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from sergent.authority.committer import Committer
+from sergent.authority.edits import version_at
+from sergent.authority.patch import Patch
+from sergent.authority.rehearsal import Invariants, Rehearsal, scene_types
+from sergent.authority.snapshot import Version
+from sergent.authority.texts import may_merge, merged_texts, rewound
+from sergent.errors import Conflict, HistoryExpired, Reject
+from sergent.scene.diff import exact_diff
+from sergent.scene.json_keys import path_from_json
+from sergent.scene.paths import value_at
+
+
+async def past_base(committer: Committer, patch: Patch[Any]) -> Version | None:
+    """The base of a Patch that was read from text, if merging may need it. It is for outside the
+    turn, since a past revision can take long to rebuild."""
+    if patch._draft.base.value is None and patch._document.get("texts") and not committer.source:
+        with suppress(HistoryExpired, Reject):  # the check of its lineage says that better
+            read = partial(version_at, committer.ledger, patch.base_revision)
+            return await committer.off_loop(read)
+    return None
+
+
+def with_base_texts(
+    committer: Committer, patch: Patch[Any], head: Version, past: Version | None
+) -> Version:
+    """`head`, with the Texts in the Patch's rows as they were. It is `head` if nothing merges."""
+    if committer.policy == "strict":
+        return head
+    if patch._draft.base.value is not None:
+        texts = patch._base_texts()
+    else:
+        texts = {}
+        for each in patch._document.get("texts", ()):
+            path = path_from_json(head.value, each["path"])
+            if type(was := value_at(past.value, path) if past else each.get("base")) is str:
+                texts[path] = was
+    scene = rewound(head.value, texts)
+    return head if scene is head.value else head._replace(value=scene)
+
+
+def merged(
+    binding: Sequence[Invariants], patch: Patch[Any], replay: Rehearsal, seen: Any, current: Any
+) -> Rehearsal:
+    """What the replay on `seen` does to `current`."""
+    if not may_merge(scene_types(binding), replay.after, replay.changes, replay.effects):
+        raise Conflict(
+            f"A Text changed after revision {patch.base_revision}, and cannot be merged, since "
+            "the plan would now do more than change Texts. Start a new Run."
+        )
+    after = merged_texts(seen, replay.after, replay.changes, current, patch.base_revision)
+    after, changes = exact_diff(current, after)
+    return replay._replace(after=after, changes=changes)

@@ -1,0 +1,1 @@
+"""Long strings: where two versions differ, and how such differences are kept, merged and shown."""

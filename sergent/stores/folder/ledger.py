@@ -1,0 +1,226 @@
+"""One authority's commits to a folder. The log's COMMIT decides whether a change stands."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Any
+
+import attrs
+import sqlalchemy as sa
+
+from sergent.authority.ledger import Decide, Entry, Ledger
+from sergent.authority.snapshot import Version
+from sergent.authority.source import LeftOut, PastCommit, no_past
+from sergent.errors import Conflict, Failure
+from sergent.scene.diff import exact_diff
+from sergent.scene.fetching import Fetched, reading
+from sergent.scene.shapes import ABSENT
+from sergent.scene.source_scene import source_scene, with_rows
+from sergent.scene.steps import Step
+from sergent.scene.table import touched_rows
+from sergent.stores.database.database import Database, check_still_open
+from sergent.stores.folder.files import File
+from sergent.stores.folder.home import folder_lock, make_home
+from sergent.stores.folder.journal import Journal
+from sergent.stores.folder.logged import dump_plan, load_plans
+from sergent.stores.folder.namesakes import Namesakes
+from sergent.stores.folder.planning import ChangedMeanwhile, DiskPlan, disk_plan
+from sergent.stores.folder.reader import FolderReader, on_disk
+from sergent.stores.folder.scene import FolderScene
+from sergent.stores.folder.tree import Tree
+from sergent.stores.log.details import entry_of
+from sergent.stores.log.opening import has_committed
+from sergent.stores.log.source_log import AlreadyCommitted, SourceLog, Written
+from sergent.stores.schemas import FOLDERS
+
+
+@attrs.define
+class _OpenCommit:
+    transaction: sa.Connection
+    run_id: str
+    undone: DiskPlan | None = None
+    logged: str = ""
+
+
+class FolderLedger:
+    """See `authority.source.SourceLedger`."""
+
+    def __init__(self, tree: Tree, database: Database, log: SourceLog, scene_id: str) -> None:
+        self.url, self.codec = database.url, log.codec
+        self._tree, self._database, self._log, self._scene_id = tree, database, log, scene_id
+        self._journal, self._namesakes = Journal(tree), Namesakes(tree)
+        self._readers = {"files": FolderReader(tree, self._namesakes)}
+        self._commit: _OpenCommit | None = None
+
+    def head(self) -> Version:
+        self.recover(seconds=0)  # if the lock is held, the journal is of a commit under way
+        return self._with_scene(self._log.head())
+
+    def oldest(self) -> int:
+        return self._log.first().revision
+
+    def at(self, revision: int) -> Version:
+        raise no_past(revision)
+
+    def entries(self, after: int, through: int) -> Sequence[Entry]:
+        return [past.entry for past in self.past(after, through)]
+
+    def find(self, run_id: str) -> int | None:
+        return self._log.find(run_id)
+
+    def check_base(self, base: Version) -> None:
+        """A commit compares the files."""
+
+    def pinned(self, revision: int) -> Ledger:
+        return self
+
+    def past(self, after: int, through: int) -> Sequence[PastCommit]:
+        if not (rows := self._log.commits(after, through)):
+            return []
+        plans = self._database.read(partial(load_plans, self._origin, [r.changes for r in rows]))
+        return [
+            PastCommit(entry_of(self.codec, row, exact_diff(*scenes())[1]), scenes, LeftOut())
+            for row, plan in zip(rows, plans, strict=True)
+            for scenes in [partial(self._around, plan)]
+        ]
+
+    def undone(self, revision: int, head: Version) -> tuple[Any, Any]:
+        commit = self._commit
+        assert commit
+        [row] = self._log.commits(revision - 1, revision, commit.transaction)
+        [plan] = load_plans(self._origin, [row.changes], commit.transaction)
+        commit.undone = plan()
+        files = commit.undone.files
+        return self._scenes({f.path: f.after for f in files}, {f.path: f.before for f in files})
+
+    def write(
+        self, head: Version, after: Any, steps: Sequence[Step]
+    ) -> tuple[Any, tuple[Step, ...]]:
+        commit = self._commit
+        assert commit
+        check_still_open(commit.transaction)
+        rows = [row for row in touched_rows(head.value.files, after.files) if row[1] != row[2]]
+        try:
+            with on_disk(self._tree), self._namesakes.writing([path for path, _, _ in rows]):
+                plan = disk_plan(self._tree, rows, commit.undone)
+                commit.logged = dump_plan(commit.transaction, self._origin, plan)
+                self._journal.apply(plan, self._origin, commit.run_id)
+        except ChangedMeanwhile as changed:
+            message = f"Another program changed {changed.path!r} during the commit. Try again."
+            raise Conflict(message) from None
+        # A text that brings its own BOM or carriage returns reads back without them.
+        texts = {("files", file.path): _text(file.after) for file in plan.files}
+        return exact_diff(head.value, with_rows(head.value, texts))
+
+    def append(self, run_id: str, decide: Decide) -> Entry | int:
+        self._log.first()  # opening may write, so it cannot wait for the transaction
+        self._database.ensure(FOLDERS)
+        with ExitStack() as stack:
+            with on_disk(self._tree):
+                make_home(self._tree)
+                if not stack.enter_context(folder_lock(self._tree, self._database.timeout)):
+                    raise self._database.unavailable("another commit holds the folder's lock")
+            self._settle()
+            try:
+                written = self._write(run_id, decide)
+            except AlreadyCommitted as repeat:
+                return repeat.revision
+            with suppress(OSError):  # the commit stands, and the next one clears up
+                self._journal.clear()
+        self._log.note(written)
+        return written.entry
+
+    def recover(self, *, seconds: float) -> None:
+        """Finish or take back a commit whose process has died."""
+        if self._journal.is_pending():
+            with on_disk(self._tree), folder_lock(self._tree, seconds) as is_held:
+                if is_held:
+                    self._settle()
+
+    def _write(self, run_id: str, decide: Decide) -> Written:
+        sent: Written | None = None
+
+        def on_head(transaction: sa.Connection, head: Version) -> tuple[Entry, str]:
+            self._commit = commit = _OpenCommit(transaction, run_id)
+            with reading():
+                return decide(self._with_scene(head), transaction)[0], commit.logged
+
+        def attempt(transaction: sa.Connection) -> Written:
+            nonlocal sent
+            sent = None
+            if self._journal.is_pending():  # the last attempt lost its connection
+                self._clear(take_back=True)
+            sent = self._log.add(transaction, run_id, partial(on_head, transaction), None)
+            return sent
+
+        try:
+            return self._database.write(attempt)
+        except BaseException as error:
+            if sent is None:
+                self._clear(take_back=True)
+                raise
+            try:  # the COMMIT may have gone through, and only the log can say
+                stands = self._settle()
+            except Failure:
+                if isinstance(error, Failure):
+                    error.metadata["run_id"] = run_id
+                raise error from None
+            if not isinstance(error, Failure):
+                raise
+            if not stands:
+                raise self._database.unavailable(error.__cause__) from error
+            return sent
+        finally:
+            self._commit = None
+
+    def _settle(self) -> bool:
+        """Clear the journal, and say whether it held a commit that stands."""
+        with on_disk(self._tree):
+            pending = self._journal.pending()
+        stands = pending and has_committed(self._database, pending.origin, pending.run_id)
+        if pending and stands is None:
+            raise Failure(
+                f"A commit to {self._tree.root} was cut short, and its history is in another "
+                "store. Open the folder once with that store=, which finishes the commit or takes "
+                "it back. If that store is gone, check the files, and delete the directory "
+                f"{self._journal.place}.",
+                kind="store_damaged",
+            )
+        self._clear(take_back=not stands)
+        return bool(stands)
+
+    def _clear(self, *, take_back: bool) -> None:
+        try:
+            if take_back:
+                self._journal.take_back()
+        except OSError as error:
+            raise Failure(
+                f"A commit to {self._tree.root} failed, and could not be taken back ({error}). "
+                "Mend that, and open the folder again, which takes it back.",
+                kind="store_damaged",
+            ) from error
+        with on_disk(self._tree):
+            self._journal.clear()
+
+    @property
+    def _origin(self) -> str:
+        return str(self._log.first().origin)
+
+    def _with_scene(self, head: Version) -> Version:
+        scene = source_scene(FolderScene, self._readers)
+        return head._replace(value=scene, scene_id=self._scene_id)
+
+    def _around(self, plan: Callable[[], DiskPlan]) -> tuple[Any, Any]:
+        files = plan().files
+        return self._scenes({f.path: f.before for f in files}, {f.path: f.after for f in files})
+
+    def _scenes(
+        self, first: Mapping[str, File | None], second: Mapping[str, File | None]
+    ) -> tuple[Any, Any]:
+        known = Fetched({path: _text(file) for path, file in first.items()}, {})
+        scene = source_scene(FolderScene, self._readers, {"files": known})
+        return scene, with_rows(scene, {("files", p): _text(file) for p, file in second.items()})
+
+
+def _text(file: File | None) -> Any:
+    return ABSENT if file is None else file.text

@@ -1,0 +1,60 @@
+"""What a commit did on the disk, as the log has it.
+
+Its text is `{"format": 1, "files": [[path, before, after]], "made": ..., "emptied": ...}`. A side
+is null, or `[version, mode, owner]`, where the version is a number in `versions.py`.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import sqlalchemy as sa
+
+from sergent.errors import Failure
+from sergent.stores.folder.files import File
+from sergent.stores.folder.planning import DiskPlan, FileChange
+from sergent.stores.folder.versions import Versions
+
+_FORMAT = 1
+
+
+def dump_plan(connection: sa.Connection, origin: str, plan: DiskPlan) -> str:
+    files = []
+    for path, *sides in plan.files:
+        versions = Versions(connection, origin, path)
+        files.append([path, *(f and [versions.keep(f.saved), f.mode, f.owner] for f in sides)])
+    return json.dumps(
+        {"format": _FORMAT, "files": files, "made": plan.made, "emptied": plan.emptied}
+    )
+
+
+def load_plans(
+    origin: str, texts: Sequence[str], connection: sa.Connection
+) -> list[Callable[[], DiskPlan]]:
+    """Each is rebuilt when it is called, so that many commits to a large file take little room."""
+    commits, wanted = list(map(_checked, texts)), defaultdict[str, list[int]](list)
+    for path, *sides in (file for commit in commits for file in commit["files"]):
+        wanted[path] += [side[0] for side in sides if side]
+    chains = {p: Versions(connection, origin, p).chain(numbers) for p, numbers in wanted.items()}
+
+    def file(path: str, side: Any) -> File | None:
+        return side and File(chains[path].text(side[0]), side[1], side[2] and tuple(side[2]))
+
+    def plan(commit: Any) -> DiskPlan:
+        files = [FileChange(p, file(p, was), file(p, now)) for p, was, now in commit["files"]]
+        return DiskPlan(files, commit["made"], commit["emptied"])
+
+    return [partial(plan, commit) for commit in commits]
+
+
+def _checked(text: str) -> Any:
+    commit = json.loads(text)
+    if commit["format"] > _FORMAT:
+        raise Failure(
+            f"A commit's files have format {commit['format']}, and this version of Sergent reads "
+            f"up to {_FORMAT}. Upgrade Sergent. Nothing was changed.",
+            kind="store_format",
+        )
+    return commit

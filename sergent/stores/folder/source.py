@@ -1,0 +1,69 @@
+"""`Folder`: a directory of text files as a Scene."""
+
+import copy
+import os
+
+import sqlalchemy as sa
+
+from sergent.authority.ledger import Store
+from sergent.authority.snapshot import Version
+from sergent.authority.source import Source, SourceLedger
+from sergent.ids import derived_id
+from sergent.stores.folder.home import HISTORY, check_home, make_home
+from sergent.stores.folder.ledger import FolderLedger
+from sergent.stores.folder.reader import on_disk
+from sergent.stores.folder.scene import FolderScene
+from sergent.stores.folder.tree import Tree
+from sergent.stores.store import SqlStore, database_of
+
+_NAME = "folder"
+_BINDING = '{"source": "folder"}'
+
+
+class Folder(Source[FolderScene]):
+    """A directory, to give to an authority in place of a Scene's value.
+
+    Its Scene has `files`, each a `Text` by its relative path, and read when it is first touched.
+    Its history is in its own `.sergent` directory, unless the authority is given a `store=`.
+    """
+
+    scene_type = FolderScene
+    _reads_only = False
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        if not os.path.isdir(path):
+            raise ValueError(f"{os.fspath(path)!r} is no directory. Make it, or correct the path.")
+        self._tree = Tree(os.path.realpath(path))
+        self._own_store = SqlStore(sa.URL.create("sqlite", database=self._tree.place(HISTORY)))
+        database_of(self._own_store).may_be_absent = True
+
+    def __repr__(self) -> str:
+        return f"<Folder {self._tree.root}>"
+
+    def _defaults(self, name: str | None, store: Store | None) -> tuple[str | None, Store | None]:
+        return (name, store) if store else (_NAME if name is None else name, self._own_store)
+
+    def _open(self, name: str | None, initial: Version, store: Store | None) -> SourceLedger:
+        assert name is not None and isinstance(store, SqlStore)
+        first, database = initial, database_of(store)
+        check_home(self._tree)
+        if store is self._own_store:  # which has one history, whatever its authorities are called
+            name, first = _NAME, initial._replace(scene_id=derived_id("scene", _NAME))
+            if not self._reads_only:
+                with on_disk(self._tree):
+                    make_home(self._tree)
+        log = store._open_log(name, first, FolderScene, _BINDING, reads_only=self._reads_only)
+        ledger = FolderLedger(self._tree, database, log, initial.scene_id)
+        ledger.recover(seconds=database.timeout)
+        return ledger
+
+
+def only_to_read(folder: Folder) -> Folder:
+    """A copy whose authority adds no `.sergent` directory, and cannot commit."""
+    twin = copy.copy(folder)
+    twin._reads_only = True
+    return twin
+
+
+def own_store(folder: Folder) -> SqlStore:
+    return folder._own_store

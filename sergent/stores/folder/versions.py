@@ -1,0 +1,77 @@
+"""Every text that a commit has found in a file or left there, mostly as splices to the last one."""
+
+import json
+from collections.abc import Collection, Sequence
+from hashlib import sha256
+from typing import Any
+
+import sqlalchemy as sa
+
+from sergent.scene.text.splices import spliced, splices_between
+from sergent.stores.database.engines import damaged
+from sergent.stores.schemas import file_versions as _table
+
+_LONGEST_CHAIN = 250
+"""So many splices at most lie between a version and the last whole one."""
+
+_of_file = (_table.c.origin == sa.bindparam("origin")) & (_table.c.file == sa.bindparam("file"))
+_HEADER = sa.select(_table.c.number, _table.c.start, _table.c.digest).where(_of_file)
+_LAST = _HEADER.order_by(_table.c.number.desc()).limit(1)
+_start = sa.select(_table.c.start).where(_of_file, _table.c.number == sa.bindparam("first"))
+_CHAIN = (
+    sa.select(_table.c.number, _table.c.start, _table.c.body)
+    .where(_of_file, _table.c.number <= sa.bindparam("last"))
+    .where(_table.c.number >= _start.correlate(None).scalar_subquery())
+    .order_by(_table.c.number)
+)
+
+
+class Chain:
+    """Consecutive versions of a file. It rebuilds them with no database, quickest in order."""
+
+    def __init__(self, rows: Sequence[Any]) -> None:
+        self._rows = {row.number: row for row in rows}
+        self._cursor = -1, ""
+
+    def text(self, number: int) -> str:
+        try:
+            start, (at, text) = self._rows[number].start, self._cursor
+            if not start <= at <= number:
+                at, text = start, json.loads(self._rows[start].body)
+            for each in range(at + 1, number + 1):
+                text = spliced(text, *json.loads(self._rows[each].body))
+        except LookupError:
+            raise damaged("The history lacks versions of a file") from None
+        self._cursor = number, text
+        return text
+
+
+class Versions:
+    """Of one file, in the line of commits `origin`."""
+
+    def __init__(self, connection: sa.Connection, origin: str, path: str) -> None:
+        self._connection, self._which = connection, {"origin": origin, "file": _digest(path)}
+        self._latest: str | None = None
+
+    def chain(self, numbers: Collection[int]) -> Chain:
+        span = {"first": min(numbers), "last": max(numbers)}
+        return Chain(self._connection.execute(_CHAIN, self._which | span).all())
+
+    def keep(self, text: str) -> int:
+        """Its number. It is stored unless it is the latest already."""
+        last, digest = self._connection.execute(_LAST, self._which).first(), _digest(text)
+        latest, self._latest = self._latest, text
+        if last and last.digest == digest:
+            return int(last.number)
+        number, splices = last.number + 1 if last else 0, None
+        if last and number - last.start <= _LONGEST_CHAIN:
+            latest = self.chain([last.number]).text(last.number) if latest is None else latest
+            splices = splices_between(latest, text)
+        row = {"number": number, "start": last.start if last and splices else number}
+        row |= {"digest": digest, "body": json.dumps(splices or text, ensure_ascii=False)}
+        self._connection.execute(_table.insert(), self._which | row)
+        return number
+
+
+def _digest(text: str) -> str:
+    return sha256(text.encode()).hexdigest()[:32]

@@ -1,0 +1,1 @@
+"""The ready-made Toolkit for a Folder."""

@@ -1,0 +1,53 @@
+"""The paths that a model gives, and the files that they name."""
+
+from typing import Any
+
+from sergent.errors import Reject
+from sergent.scene.query import Range
+from sergent.scene.table import Table, found_keys
+from sergent.stores.folder.scene import why_not_text
+
+Files = Table[str, str]
+LAST = "\U0010ffff"
+"""It sorts after every other character."""
+
+
+def tidied(path: str) -> str:
+    """Models often write `./a.md`, and `.` or `docs/` for a directory."""
+    return "" if path in (".", "/") else path.removeprefix("./").removesuffix("/")
+
+
+def within(directory: str, start: str = "") -> dict[str, Any]:
+    """A query's `where` for the files below `directory`, from the path `start` on."""
+    prefix = directory and f"{directory}/"
+    return {"key": Range(min=max(prefix, start), max=prefix + LAST)}
+
+
+def is_directory(files: Files, path: str) -> bool:
+    return bool(found_keys(files, within(path), 1))
+
+
+def text_at(files: Files, path: str) -> str:
+    if path not in files:
+        raise not_found(files, path)
+    if why := why_not_text(files[path]):
+        raise Reject(f"{path!r} cannot be read or changed, since {why}.")
+    return files[path]
+
+
+def not_found(files: Files, path: str) -> Reject:
+    if is_directory(files, path):
+        return Reject(f"{path!r} is a directory. Name one file, from list_files.")
+    return Reject(
+        f"There is no {path!r}. Paths are relative, as list_files gives them. Links, and what "
+        ".gitignore excludes, are out of reach."
+    )
+
+
+def check_free(files: Files, path: str) -> None:
+    """The folder would refuse these too, but only when the work is done."""
+    if is_directory(files, path):
+        raise Reject(f"{path!r} is a directory. Give the whole path of the file.")
+    for parent in (path[:at] for at, character in enumerate(path) if character == "/"):
+        if parent in files:
+            raise Reject(f"{parent!r} is a file, so nothing can be put in it.")
