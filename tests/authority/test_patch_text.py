@@ -161,7 +161,7 @@ DAMAGED = {
     "nested without end": (lambda text: "[" * 100_000, "damaged"),
     "another operand": (lambda text: text.replace("19.90", "1990", 1), "digest"),
     "another preview": (lambda text: text.replace("30.40", "10.51"), "digest"),
-    "a later format": (lambda text: text.replace("patch.v1", "patch.v3"), "Upgrade"),
+    "a later format": (lambda text: text.replace("patch.v1", "patch.v99"), "Upgrade"),
 }
 
 
