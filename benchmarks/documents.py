@@ -1,5 +1,6 @@
 """What a commit to a large Text or a large Folder costs, beside one to a small one."""
 
+import contextlib
 import itertools
 import random
 import statistics
@@ -89,15 +90,23 @@ def hostile_diffs() -> None:
     makers = {
         "unrelated prose": lambda: prose(size, chance),
         "two words, in one line": lambda: " ".join(chance.choices("ab", k=size // 2)),
+        "lines that are all alike": lambda: "".join(
+            f"a b c {chance.random()}\n" for _ in range(size // 25)
+        ),
         "two lines": lambda: "\n".join(chance.choices("ab", k=size // 2)),
         "Chinese, in one line": lambda: "".join(chance.choices("天气很好", k=size)),
     }
     for name, make in makers.items():
         document, other = sg.SharedSceneAuthority(Document(text=make())), make()
-        start = time.process_time()
-        with document.edit() as draft:
-            draft.scene.text = other
-        print(f"to replace a million characters of {name}: {time.process_time() - start:.2f} s")
+        seen, seconds = document.read(), []
+        for text in (other, f"{seen.scene.text} more"):  # the second has to be merged
+            start = time.process_time()
+            with contextlib.suppress(sg.Conflict), document.edit(seen) as draft:
+                draft.scene.text = text
+            seconds.append(time.process_time() - start)
+        print(
+            f"a million characters of {name}: {seconds[0]:.2f} s to replace, {seconds[1]:.2f} s to merge"
+        )
 
 
 def main() -> bool:

@@ -10,7 +10,7 @@ from sergent.authority.ledger import Ledger
 from sergent.authority.rehearsal import verify
 from sergent.authority.rows import conflict_over, conflicts_in, row_conflict, rows_changed
 from sergent.authority.snapshot import Version, check_revision
-from sergent.authority.texts import may_merge, merged_texts, rewound, texts_in
+from sergent.authority.texts import base_texts, may_merge, merged_texts, rewound
 from sergent.errors import Conflict, Reject
 from sergent.scene.diff import exact_diff, settle
 from sergent.scene.shapes import fork
@@ -93,7 +93,9 @@ def _merge(
             prefetch(head.value, rows)
         types, seen = [committer.invariants.scene_type.annotation], head.value
         if may_merge(types, after, changes):
-            seen = rewound(head.value, texts_in(types, base.value, rows))
+            seen = rewound(
+                head.value, base_texts(base.value, [step.path for step in changes], rows)
+            )
         if conflicts_in(rows, base.value, seen):
             raise conflict_over(conflicts_in(rows, base.value, head.value), base.revision)
         try:

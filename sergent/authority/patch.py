@@ -14,7 +14,7 @@ from sergent.authority.rehearsal import Plan, Rehearsal
 from sergent.authority.rows import Patterns, row_json, rows_changed
 from sergent.authority.snapshot import Version
 from sergent.authority.target_codec import TargetCodec
-from sergent.authority.texts import changes_text, may_merge, texts_in
+from sergent.authority.texts import base_texts, changes_text, may_merge
 from sergent.proposals.context import Effect, Inputs
 from sergent.proposals.operation import Operation
 from sergent.scene.changes import Changes, changes_between, stored_json
@@ -197,11 +197,13 @@ class Patch(Generic[S]):
         return document
 
     def _base_texts(self) -> dict[Path, str]:
-        """The Texts in the rows that it writes, as they were. None, unless it may be merged."""
+        """The Texts that it changes, as they were. None, unless it may be merged."""
         base, rehearsal = self._draft.base.value, self._rehearsal
         if not may_merge(self._scene_types, rehearsal.after, rehearsal.changes, rehearsal.effects):
             return {}
-        return texts_in(self._scene_types, base, bound_rows(self._patterns, rehearsal))
+        bound = {step.path for stretch in rehearsal.bound for step in stretch.changes}
+        paths = [step.path for step in rehearsal.changes if step.path in bound]
+        return base_texts(base, paths, bound_rows(self._patterns, rehearsal))
 
     def _dumped_texts(self) -> list[dict[str, Any]]:
         """History gives a Text as it was at the base, except on a Source, which has no past."""

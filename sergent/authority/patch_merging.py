@@ -32,7 +32,7 @@ async def past_base(committer: Committer, patch: Patch[Any]) -> Version | None:
 def with_base_texts(
     committer: Committer, patch: Patch[Any], head: Version, past: Version | None
 ) -> Version:
-    """`head`, with the Texts in the Patch's rows as they were. It is `head` if nothing merges."""
+    """`head`, with the Texts that the Patch changes as they were, or itself if nothing merges."""
     if committer.policy == "strict":
         return head
     if patch._draft.base.value is not None:

@@ -1,19 +1,20 @@
 """Merging the Texts of a Scene that has moved on.
 
-They are put back as they were at the base, and the rows are tested as usual. What the writer does
-to that Scene is then merged into the current one.
+Those that a writer changes are put back as they were at the base, and the rows are tested as
+usual. What the writer does to that Scene is then merged into the current one.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from sergent.authority.rows import row_conflict
 from sergent.errors import Conflict
 from sergent.scene.paths import Path, describe, value_at
+from sergent.scene.shapes import shape_of
 from sergent.scene.steps import Change, Splice, Step, apply_changes
-from sergent.scene.text.declared import is_text, texts_within
+from sergent.scene.text.declared import is_text
 from sergent.scene.text.merging import Overlap, merge
 
 
@@ -32,22 +33,37 @@ def may_merge(
     return not effects and all(changes_text(scene_types, after, step) for step in steps)
 
 
-def texts_in(scene_types: Sequence[Any], scene: object, rows: Iterable[Path]) -> dict[Path, str]:
-    paths = (path for row in rows for path in texts_within(scene_types, scene, row))
-    return {path: value_at(scene, path) for path in paths}
+def base_texts(base: object, paths: Iterable[Path], rows: Collection[Path]) -> dict[Path, str]:
+    """The Texts at `paths`. One in a list is known only by its index, so all the list must be
+    guarded, and it is left out if its row is narrower."""
+    texts = {}
+    for path in paths:
+        guarded = _known_by(base, path)
+        if any(guarded[:end] in rows for end in range(len(guarded) + 1)):
+            texts[path] = value_at(base, path)
+    return texts
 
 
-def rewound(current: Any, base_texts: Mapping[Path, str]) -> Any:
-    """`current` with these Texts put back, or itself if none has changed or one has moved."""
+def rewound(current: Any, texts: Mapping[Path, str]) -> Any:
+    """`current` with these Texts put back, or itself if none has changed or they may have moved."""
     changes = [
         Change(path, now, was)
-        for path, was in base_texts.items()
+        for path, was in texts.items()
         if type(now := value_at(current, path)) is str and now != was
     ]
-    # One that now reads as another did was not edited: its list, say, has been reordered.
-    if any(now and now in base_texts.values() for _, now, _ in changes):
-        return current
-    return apply_changes(current, changes)
+    # If two in one list have changed, they may have changed places.
+    holders = {_known_by(current, path) for path, _, _ in changes}
+    return apply_changes(current, changes) if len(holders) == len(changes) else current
+
+
+def _known_by(value: object, path: Path) -> Path:
+    """`path`, up to its first index into a list."""
+    for depth, key in enumerate(path):
+        shape = shape_of(type(value))
+        if shape.kind == "sequence" and not shape.fields:
+            return path[:depth]
+        value = shape.part(value, key)
+    return path
 
 
 def merged_texts(

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from sergent.authority.history import Commit, left_out_of
-from sergent.review.documents import document_lines, is_document, moves_among
+from sergent.review.documents import document_lines, is_document, with_moves
 from sergent.review.values import in_brief, quoted, value_changes
 from sergent.scene.changes import Changes, brief_json, steps_of
 from sergent.scene.json_form import json_form, json_path
@@ -74,18 +74,17 @@ def commit_heading(commit: Commit) -> str:
 
 def _lines(changes: Sequence[Json], row_at: Callable[[Path], Any]) -> Iterator[str]:
     """`row_at` gives a row as it was, so that the person can tell which one is meant."""
-    last, alike, moves = None, [], moves_among(changes)
-    sources = set(moves.values())
-    for change in changes:
+    last, alike = None, []
+    for change in with_moves(changes):
         path = tuple(change["path"])
-        if path in moves:
-            yield f"~ {_name(moves[path], ' ')}, moved to {_name(path[-1:], '')}"
-        if path in moves or path in sources:
-            last = None
-            continue
         was, now = change.get("before", ABSENT), change.get("after", ABSENT)
         if len(path) == 2 and {type(was), type(now)} == {dict, type(ABSENT)}:
             yield from _whole_row(path, was, now)
+            last = None
+            continue
+        if "from" in change:
+            yield f"~ {_name(change['from'], ' ')}, moved to {_name(path[-1:], '')}"
+            yield from document_lines(change)
             last = None
             continue
         if type(was) is type(now) and was == now and _MASK not in str(was):

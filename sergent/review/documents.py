@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from sergent.scene.text.moves import moves
 from sergent.scene.text.passages import is_spliced
 from sergent.scene.text.unified import hunk_lines
 from sergent_observability.text import clipped, visible
@@ -31,15 +32,20 @@ def document_lines(change: Json) -> Iterator[str]:
     return (f"    {visible(line)}" for line in lines)
 
 
-def moves_among(changes: Sequence[Json]) -> dict[Path, Path]:
-    """For each new document that equals one that is deleted beside it, that one's path."""
-    deleted: dict[tuple[Path, str], list[Path]] = {}
-    documents = [(tuple(each["path"]), each) for each in changes if is_document(each)]
-    for path, change in documents:
-        if "after" not in change and type(path[-1]) is str:
-            deleted.setdefault((path[:-1], change["before"]), []).append(path)
-    return {
-        path: twins.pop(0)
-        for path, change in documents
-        if "before" not in change and (twins := deleted.get((path[:-1], change["after"])))
-    }
+def with_moves(changes: Sequence[Json]) -> Iterator[Json]:
+    """A new document and a deleted one like it become one change, with its old path as `from`."""
+    sides: dict[Path, tuple[dict[str, str], dict[str, str]]] = {}
+    for change in filter(is_document, changes):
+        *holder, name = change["path"] or [None]
+        if type(name) is str and not {"before", "after"} <= change.keys():
+            created, deleted = sides.setdefault(tuple(holder), ({}, {}))
+            (created if "after" in change else deleted)[name] = (
+                change.get("after") or change["before"]
+            )
+    origins = {(*at, new): (*at, old) for at in sides for new, old in moves(*sides[at]).items()}
+    left = set(origins.values())
+    for change in changes:
+        if origin := origins.get(path := tuple(change["path"])):
+            yield {**change, "from": origin, "before": sides[origin[:-1]][1][origin[-1]]}
+        elif path not in left:
+            yield change

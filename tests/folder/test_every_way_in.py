@@ -171,14 +171,18 @@ def test_sergent_review_merges_what_was_typed_since(sergent, root, answers):
 
     asyncio.run(propose())
     fill(root, TYPED)
-    assert "+one two 3" in sergent("review", "--folder", root, input=answers).stdout
+    assert "one two 3" in sergent("review", "--folder", root, input=answers).stdout
     wanted = MERGED["a.md"].replace(b"Line 9 ", b"Row 9 " if answers == "y\n" else b"Line 9 ")
     assert on_disk(root) == {"a.md": wanted}
 
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
-    [(["missing"], "is no directory"), ([".", "--database", "a.db"], "Give --folder without")],
+    [
+        (["missing"], "is no directory"),
+        ([""], "is no directory"),
+        ([".", "--database", "a.db"], "Give --folder without"),
+    ],
 )
 def test_a_wrong_folder_is_told(sergent, arguments, cause):
     assert cause in sergent("history", "--folder", *arguments, code=2).stderr

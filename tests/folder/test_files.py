@@ -85,12 +85,52 @@ def test_a_moved_file_keeps_its_mode_and_its_bytes(root, more):
     assert mode_of(root / "b/moved") == 0o600 != mode_of(root / "b/other")
 
 
+SCRIPT, NOTE = (b"#!/bin/sh\nexit 0\n", 0o755), (BOM + b"a note\r\n", 0o600)
+TWIN = (b"#!/bin/sh\r\nexit 0\r\n", 0o644)
+
+
+@pytest.mark.parametrize(
+    ("start", "end"),
+    [
+        ({"a": SCRIPT, "b": NOTE}, {"b": SCRIPT}),
+        ({"a": SCRIPT, "b": NOTE}, {"a": NOTE, "b": SCRIPT}),
+        ({"a": SCRIPT, "b": NOTE}, {"b": SCRIPT, "c": NOTE}),
+        ({"p/u/run": SCRIPT, "p/w/run": TWIN}, {"q/w/run": TWIN, "q/u/run": SCRIPT}),
+    ],
+    ids=["onto another", "swapped", "in a chain", "twins"],
+)
+def test_each_of_several_moved_files_stays_itself(root, start, end):
+    def found():
+        return {path: (data, mode_of(root / path)) for path, data in on_disk(root).items()}
+
+    notes = opened(root, {path: data for path, (data, _) in start.items()})
+    for path, (_, mode) in start.items():
+        (root / path).chmod(mode)
+    texts = {path: files.File(data.decode()).text for path, (data, _) in end.items()}
+    change(notes, dict.fromkeys(start) | texts)
+    assert found() == end
+    notes.undo(1)
+    assert found() == start
+
+
+def test_an_unrelated_new_file_takes_nothing_from_a_deleted_one(root):
+    notes = opened(root, {"hook": TWIN[0]})
+    (root / "hook").chmod(0o4755)
+    change(notes, {"hook": None, "faq": "Why does it exit with 0 at times?\n"})
+    assert b"\r" not in on_disk(root)["faq"] and not mode_of(root / "faq") & 0o4111
+
+
 @pytest.mark.skipif(os.getuid() != 0, reason="only root can give a file away")
 def test_the_owner_stays(root):
-    notes = opened(root, {"a": "one"})
-    os.chown(root / "a", 1234, 5678)
-    change(notes, {"a": "two"})
-    assert ((root / "a").stat().st_uid, (root / "a").stat().st_gid) == (1234, 5678)
+    notes = opened(root, {"a": "one", "gone/b": "b", "team/c": ""})
+    for path in ("a", "gone", "team"):
+        os.chown(root / path, 1234, 5678)
+    (root / "team").chmod(0o2775)
+    change(notes, {"gone/b": None})
+    notes.undo(1)
+    change(notes, {"a": "two", "team/new": ""})
+    owners = [(root / path).stat()[4:6] for path in ("a", "gone", "team/new")]
+    assert owners == [(1234, 5678), (1234, 5678), (0, 5678)]
 
 
 @pytest.mark.parametrize(

@@ -99,6 +99,20 @@ def test_only_the_store_that_has_the_history_can_settle_a_crash(root, store):
     assert not opened(root, name="notes", store=store).history() and on_disk(root) == NONE
 
 
+def test_but_any_takes_back_one_that_had_not_placed_all_its_files(root, sqlite_url):
+    fill(root, START)
+    assert is_killed(60, lambda: commit(root, name="notes", store=SqlStore(sqlite_url)))
+    assert on_disk(root) not in (ALL, NONE)
+    assert opened(root) and on_disk(root) == NONE
+
+
+def test_a_damaged_journal_is_told(root):
+    torn(root)
+    fill(root, {".sergent/journal/plan.json": ""})
+    with pytest.raises(sg.Failure, match="is damaged"):
+        opened(root)
+
+
 def test_a_disk_that_fails_at_any_step_leaves_all_or_none(root, monkeypatch):
     notes = opened(root, START)
     for step in itertools.count():

@@ -78,7 +78,9 @@ def test_a_home_that_is_a_link_is_refused(root, tmp_path):
         opened(root)
 
 
-@pytest.mark.parametrize("rules", [b"\xef\xbb\xbf.env\r\n", b"\n# caf\xe9\n[\n\\\n.env  \n"])
+@pytest.mark.parametrize(
+    "rules", [b"\xef\xbb\xbf.env\r\n", b"\n# caf\xe9\n[\n[a-Z]*.tmp\n\\\n.env  \n"]
+)
 def test_a_gitignore_as_people_save_it_binds_at_once(root, rules):
     notes = opened(root, {".env": "secret"})
     assert ".env" in notes.read().scene.files
@@ -92,10 +94,17 @@ def test_the_rules_of_the_repository_around_it_bind(root):
     assert list(notes.read().scene.files) == ["a"]
 
 
+def test_so_do_those_of_a_linked_worktree_and_of_a_repository_within(root):
+    main = {"main/.git/info/exclude": "*.key\n", "main/.git/worktrees/n/commondir": "../..\n"}
+    fill(root.parent, main | {"notes/.git": "gitdir: ../main/.git/worktrees/n\n"})
+    notes = opened(root, {"a.key": "", "sub/.git/info/exclude": "b\n", "sub/b": "", "b": ""})
+    assert list(notes.read().scene.files) == ["b"]
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_it_hides_just_what_git_ignores(root, seed):
     chance, names = random.Random(seed), ["a", "b", "a.log", "c d", "#e"]
-    parts = [*names, "*", "**", "*.log", "?", "[ab]", "a*", "\\#e"]
+    parts = [*names, "*", "**", "*.log", "?", "[ab]", "a*", "[[:alpha:]]", "\\#e"]
     subprocess.run(["git", "init", "--quiet"], cwd=root, check=True)
     directories = ["", "a/", "a/a/", "a/b/", "b/", "b/a.log/"]
     paths = [d + n for d in directories for n in names if f"{d}{n}/" not in directories]

@@ -83,6 +83,9 @@ async def test_work_is_staged_seen_by_lookups_and_committed_whole(root):
         ("write_file", {"path": ".env", "text": ""}, "excluded by a .gitignore"),
         ("write_file", {"path": "/etc/x", "text": ""}, "no path within the folder"),
         ("write_file", {"path": "docs", "text": ""}, "is a directory"),
+        ("write_file", {"path": "a/" * 99 + "x", "text": ""}, "64 levels deep"),
+        ("write_file", {"path": "a/" * 999 + "x", "text": ""}, "at most 1,000 bytes"),
+        ("search", {"text": "two", "path": "logo.png"}, "not UTF-8 text"),
         ("write_file", {"path": "new/", "text": ""}, "names a directory"),
         ("write_file", {"path": "a.md/x", "text": ""}, "is a file"),
         ("write_file", {"path": "logo.png", "text": ""}, "not UTF-8 text"),
@@ -103,13 +106,46 @@ async def test_a_long_file_comes_in_parts_and_cannot_be_saved_from_one(root, tex
     async with sg.begin(KIT, opened(root, {"a": text})) as tx:
         first = part = await told(tx, "read_file", path="a")
         whole = ""
-        while note := re.search(r"\n\[The file goes on.*\]\Z", part):
+        while note := re.search(r"\n\[This is a part.*For more.*\]\Z", part):
             assert len(part) < reading.PAGE_CHARS + 200
             whole += part[: note.start()]
             place = {name: int(n) for name, n in re.findall(r"(\w+)=(\d+)", note[0])}
             part = await told(tx, "read_file", path="a", **place)
-        assert whole + part == text != first
-        assert "would be lost" in (await tx.call("write_file", {"path": "a", "text": first})).text
+        assert whole + part.rpartition("\n")[0] == text
+        for each in (first, part):
+            assert (
+                "would be lost" in (await tx.call("write_file", {"path": "a", "text": each})).text
+            )
+
+
+async def test_files_with_no_text_do_not_crowd_out_a_match(root):
+    files = {f"assets/{number}.png": b"\xff" for number in range(60)} | {"z.md": "some text"}
+    async with sg.begin(KIT, opened(root, files)) as tx:
+        assert await told(tx, "search", text="text") == "z.md:1: some text"
+
+
+async def test_a_moved_and_edited_file_is_shown_by_its_edit(root):
+    async with sg.begin(KIT, opened(root, {"a": LONG[:600]})) as tx:
+        await told(tx, "move_file", path="a", to="b")
+        await told(tx, "replace", path="b", old="Line 25 of the text.\n", new="")
+        heading, _, *lines = changes_diff(tx.preview.changes).split("\n")
+    assert heading == "~ files a, moved to b" and lines[3] == "    -Line 25 of the text."
+
+
+async def test_a_new_file_with_carriage_returns_can_be_edited_at_once(root):
+    async with sg.begin(KIT, opened(root)) as tx:
+        await told(tx, "write_file", path="a", text="a\r\nb\r\n")
+        await told(tx, "replace", path="a", old="a\r\nb", new="c\r\nd")
+        await tx.commit()
+    assert on_disk(root) == {"a": b"c\r\nd\r\n"}
+
+
+async def test_another_programs_new_file_of_the_same_name_is_a_conflict(root):
+    async with sg.begin(KIT, opened(root)) as tx:
+        await told(tx, "write_file", path="a", text="ours")
+        fill(root, {"a": "theirs"})
+        assert (await tx.commit()).error.kind == "merge_conflict"
+    assert on_disk(root) == {"a": b"theirs"}
 
 
 async def test_a_large_folder_is_listed_by_directory_and_in_parts(root):

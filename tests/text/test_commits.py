@@ -152,14 +152,18 @@ def test_a_plain_string_is_not_merged():
         )
 
 
-def test_a_row_may_have_moved_only_in_its_texts():
+def test_a_row_may_have_moved_only_in_the_texts_that_are_written():
     def setting(**fields):
         return lambda doc: doc.cards.update(c=doc.cards["c"].model_copy(update=fields))
 
     start, ours = Doc(cards={"c": Card()}), setting(body="one two 3")
-    merged = crossing(start, setting(summary="new", body="1 two three"), ours)
-    assert merged.cards["c"] == Card(summary="new", body="1 two 3")
-    for theirs in (setting(title="another card"), lambda doc: doc.cards.clear()):
+    merged = crossing(start, setting(body="1 two three"), ours)
+    assert merged.cards["c"] == Card(body="1 two 3")
+    for theirs in (
+        setting(title="another card"),
+        setting(summary="new"),
+        lambda doc: doc.cards.clear(),
+    ):
         with pytest.raises(sg.Conflict, match="cards/c changed"):
             crossing(start, theirs, ours)
     narrow = crossing(start, setting(title="t"), ours, rows=[("cards", "*", "*")])
@@ -175,8 +179,15 @@ def test_a_text_in_a_list_merges_only_while_the_items_keep_their_places():
     merged = crossing(start, lambda doc: doc.pages.__setitem__(0, "Leaf one is blank"), ours)
     assert merged.pages == ["Leaf one is full", "Page two is blank"]
     for theirs in (lambda doc: doc.pages.reverse(), lambda doc: doc.pages.insert(0, "Page 0")):
-        with pytest.raises(sg.Conflict):
-            crossing(start, theirs, ours)
+        for rows in ([], [("pages", "*")]):
+            with pytest.raises(sg.Conflict):
+                crossing(start, theirs, ours, rows=rows)
+
+    def both(doc):
+        doc.pages[:] = [page.replace("blank", "full") for page in doc.pages]
+
+    with pytest.raises(sg.Conflict):
+        crossing(start, lambda doc: doc.pages.reverse(), both)
 
 
 @dataclasses.dataclass

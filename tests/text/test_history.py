@@ -18,6 +18,7 @@ from sergent.scene.changes import brief_json
 from sergent.scene.text.unified import unified_diff
 from sergent.stores import SqlStore
 from sergent_harness import RecordFile, read_runs, replay
+from sergent_harness.cli import terminal
 from tests.needs import shared_data
 from tests.text.docs import LONG, Doc, Replace, opened, planning, put
 
@@ -143,6 +144,16 @@ def test_a_very_long_line_is_shown_only_around_its_change():
     shown, from_splices = changes_diff(changes), unified_diff(brief_json(changes))
     assert len(shown) < 200 and "word \\u001b[2Jword" in shown
     assert len(from_splices) < 1500 and "\n+…word" in from_splices
+
+
+def test_the_command_shows_a_long_text_where_it_changes():
+    shown = terminal.diff(changes_between(LONG, LONG.replace("Line 70 ", "Row 70 "))).plain
+    assert "  -Line 70 of the text.\n  +Row 70 of the text.\n" in shown and len(shown) < 300
+
+
+def test_data_that_looks_like_splices_is_shown_as_data():
+    change = {"path": ["a"], "before": {"splices": [1]}, "after": {"splices": [2]}}
+    assert "-    1\n+    2\n" in unified_diff([change])
 
 
 def test_a_unified_diff_hides_no_other_change():

@@ -1,5 +1,6 @@
 """The three-way merge, and the diff beneath it."""
 
+import contextlib
 import random
 import re
 
@@ -7,7 +8,7 @@ import pytest
 from hypothesis import event, given, settings
 from hypothesis import strategies as st
 
-from sergent.scene.text import regions
+from sergent.scene.text import aligning
 from sergent.scene.text.ends import trimmed
 from sergent.scene.text.merging import Overlap, merge
 from sergent.scene.text.regions import word_regions
@@ -23,6 +24,19 @@ from tests.text.docs import LONG
         ("a\nb\nc\n", "A\nb\nc\n", "a\nB\nc\n", "A\nB\nc\n"),
         ("the dog runs", "the big dog runs", "a dog runs", "a big dog runs"),
         ("one two three four", "two three four", "one two three", "two three"),
+        (
+            "One two. Three four.",
+            "One two.\n\nThree four.",
+            "1 two. Three 4.",
+            "1 two.\n\nThree 4.",
+        ),
+        ("a b c\nd e f\n", "a b c d e f\n", "x b c\nd e z\n", "x b c d e z\n"),
+        (
+            "The alpha ships in May.\n\nSupport ends after two years.\n",
+            "Welcome.\n\nThe alpha ships in early May.\n\nSupport ends after three years.\n",
+            "The beta ships in May.\n\nSupport ends after two years.\n",
+            "Welcome.\n\nThe beta ships in early May.\n\nSupport ends after three years.\n",
+        ),
         ("a,b,c", "x,b,c", "a,b,z", "x,b,z"),
         ("f(x, y)", "g(x, y)", "f(x, z)", "g(x, z)"),
         (
@@ -49,6 +63,19 @@ def test_changes_to_different_words_are_merged(base, ours, theirs, merged):
         ("付一百二十元", "付九百二十元", "付一百二五元"),
         ("किताबें", "कीताबें", "किताबों"),
         ("cafe\u0301s", "kafe\u0301s", "cafe\u0301z"),
+        ("3万5千", "4万5千", "3万8千"),
+        ("၁၀၀", "၉၀၀", "၁၀၅"),
+        (
+            "Ann owes 10 now.\nBo owes 10 now.\n",
+            "Ann owes 99 now.\nBo owes 10 now.\n",
+            "Bo owes 10 now, too.\n",
+        ),
+        (
+            "Ann owes 10 x\nBo owes 10 x\n",
+            "Ann owes 99 x\nBo owes 10 x\n",
+            "Bo owes 10 x y\nCy owes 10 x\n",
+        ),
+        ("- [ ] milk\n", "- [ ] jam\n- [ ] oat milk\n", "- [x] milk\n"),
         ("stock 10", "stock 9", "stock 9"),
         ("a b", "a x b", "a y b"),
         ("", "ours", "theirs"),
@@ -112,6 +139,40 @@ def test_changes_that_are_lines_apart_always_merge():
         assert merge("".join(lines), ours, theirs) == both
 
 
+def test_a_tick_never_lands_on_another_item():
+    chance, merged = random.Random(3), 0
+    for _ in range(1000):
+        items = [f"- [ ] buy item{n} today\n" for n in range(chance.randint(1, 5))]
+        ticked, theirs = chance.randrange(len(items)), [*items]
+        ours = [each.replace("[ ]", "[x]") if n == ticked else each for n, each in enumerate(items)]
+        edited = chance.randrange(len(theirs))
+        theirs[edited] = theirs[edited].replace(
+            *chance.choice([("today", "soon"), ("buy", "buy a")])
+        )
+        if chance.random() < 0.5:
+            theirs.insert(chance.randint(0, len(theirs)), "- [ ] buy more today\n")
+        elif len(theirs) > 1:
+            del theirs[chance.randrange(len(theirs))]
+        with contextlib.suppress(Overlap):
+            [line] = re.findall(r".*\[x\].*", merge(*map("".join, (items, ours, theirs))))
+            merged += 1
+            assert f"item{ticked}" in line
+    assert merged > 500
+
+
+@settings(max_examples=200)
+@given(
+    st.lists(st.tuples(st.integers(0, 3000), st.integers(0, 400), st.text("ab", max_size=400))),
+    st.sampled_from([LONG[:3000], "ab" * 1500]),
+)
+def test_splices_take_a_text_to_its_edited_self_and_back(edits, old):
+    new = old
+    for at, removed, inserted in edits:
+        new = new[:at] + inserted + new[at + removed :]
+    if sides := splices_between(old, new):
+        assert spliced(old, *sides) == new and spliced(new, *sides[::-1]) == old
+
+
 TEXTS = st.text("ab \n.1好\r\ud800", max_size=40)
 
 
@@ -133,15 +194,16 @@ def test_common_ends_are_found_across_chunks(at):
 def test_far_apart_changes_to_a_text_of_very_many_lines_are_small_splices():
     old = "".join(f"{number}\n" for number in range(100_000))
     removed, inserted = splices_between(old, f"first\n{old}last\n".replace("\n50000\n", "\n"))
-    assert [text for _, text in removed] == ["", "50000\n", ""]
-    assert [text for _, text in inserted] == ["first\n", "", "last\n"]
+    assert [text for _, text in removed] == ["", "\n50000", ""]
+    assert [text for _, text in inserted] == ["first\n", "", "\nlast"]
 
 
 def test_past_its_effort_a_diff_is_one_larger_splice(monkeypatch):
     chance = random.Random(2)
     old, new = (LONG + " ".join(chance.choices("ab", k=2000)) + LONG for _ in range(2))
     assert len(word_regions(old, new)) > 10
-    monkeypatch.setattr(regions, "EFFORT", 10_000)
+    monkeypatch.setattr(aligning, "EFFORT", 10_000)
     assert len(word_regions(old, new)) == 1
+    monkeypatch.setattr("sergent.scene.text.splices._SCANS", 0)
     removed, inserted = splices_between(old, new)
     assert len(removed) == 1 and spliced(old, removed, inserted) == new

@@ -30,7 +30,7 @@ Tables = Annotated[
     list[str] | None, typer.Option(metavar="NAME,...", help="Only these tables of the database.")
 ]
 Folder = Annotated[
-    Path | None,
+    str | None,
     typer.Option(metavar="PATH", help="In place of --database: a folder of text files."),
 ]
 Named = Annotated[
@@ -56,7 +56,7 @@ def opened(
     named: str | None,
     database: str | None,
     tables: Sequence[str] | None,
-    folder: Path | None,
+    folder: str | None,
     use: Use,
 ) -> Iterator[Opened]:
     """A `Failure` in the block ends the command with its message."""
@@ -64,11 +64,11 @@ def opened(
 
     if named and (database or tables):
         raise InputError("Give MODULE:SERVER, or else --database and --tables, but not both.")
-    if folder and (named or database or tables):
+    if folder is not None and (named or database or tables):
         raise InputError("Give --folder without MODULE:SERVER, --database and --tables.")
     with contextlib.ExitStack() as stack:
         try:
-            if folder:
+            if folder is not None:
                 scene = _from_folder(folder, use, stack)
             else:
                 scene = _from_module(named) if named else _from_url(database, tables, use, stack)
@@ -123,14 +123,14 @@ def _from_module(name: str) -> Opened:
     return Opened(found._kit, found._authority, actor, found)
 
 
-def _from_folder(path: Path, use: Use, stack: contextlib.ExitStack) -> Opened:
+def _from_folder(path: str, use: Use, stack: contextlib.ExitStack) -> Opened:
     import sergent as sg
     from sergent.stores.folder.source import Folder, only_to_read, own_store
     from sergent.stores.store import has_log
     from sergent.toolkits import for_folder
 
     try:
-        source = Folder(path.expanduser())
+        source = Folder(os.path.expanduser(path))
     except ValueError as error:
         raise InputError(f"--folder: {error}") from None
     is_new = not has_log(stack.enter_context(own_store(source)))
@@ -139,7 +139,7 @@ def _from_folder(path: Path, use: Use, stack: contextlib.ExitStack) -> Opened:
     authority = sg.SharedSceneAuthority(source, policy="rebase")
     if use == "write" and is_new:
         authority.read()
-        say(f"Added {path / '.sergent'}, for history and review.", stderr=True)
+        say(f"Added {Path(path, '.sergent')}, for history and review.", stderr=True)
     return Opened(for_folder(), authority)
 
 

@@ -83,14 +83,24 @@ def say_rows(diff: str, indent: str = "  ") -> None:
 
 def diff(changes: "Changes") -> Text:
     """A coloured diff of a result's, a preview's or a commit's changes."""
-    return json_diff(changes.as_json())
+    from sergent.scene.changes import brief_json
+
+    return json_diff(brief_json(changes))
 
 
 def json_diff(changes: Iterable[Mapping[str, Any]]) -> Text:
+    from sergent.scene.text.passages import is_spliced
+    from sergent.scene.text.unified import hunk_lines
+
     lines = []
     for change in changes:
         path = "/".join(map(str, change["path"])) or "(the whole Scene)"
         lines.append(Text(visible(path, one_line=True), style="bold"))
+        if is_spliced(change):
+            lines += [
+                plain(f"  {each}", _LINE_STYLES.get(each[0], "")) for each in hunk_lines(change)
+            ]
+            continue
         for side, sign, colour in (("before", "-", "red"), ("after", "+", "green")):
             if side in change:
                 lines.append(plain(f"  {sign} {as_json(change[side])}", colour))

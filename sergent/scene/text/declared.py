@@ -12,7 +12,7 @@ from typing_extensions import is_typeddict
 from sergent.scene import hints
 from sergent.scene.markers import Merges
 from sergent.scene.paths import Path, value_at
-from sergent.scene.shapes import children, shape_of
+from sergent.scene.shapes import shape_of
 
 
 def is_text(scene_types: Sequence[Any], scene: object, path: Path) -> bool:
@@ -28,14 +28,6 @@ def is_text(scene_types: Sequence[Any], scene: object, path: Path) -> bool:
         declared = [inner for each in outer for inner in _part_types(each, value, key)]
         value = shape_of(type(value)).part(value, key)
     return type(value) is str and any(Merges in _alternatives(each) for each in declared)
-
-
-def texts_within(scene_types: Sequence[Any], scene: object, path: Path) -> Iterator[Path]:
-    value = value_at(scene, path)
-    if type(value) is str and is_text(scene_types, scene, path):
-        yield path
-    for key in children(value):
-        yield from texts_within(scene_types, scene, (*path, key))
 
 
 def _alternatives(annotation: Any) -> Iterator[Any]:

@@ -36,9 +36,18 @@ def splice_sides(old: str, new: str, removed: Pieces, inserted: Pieces) -> Json:
 
 
 def is_spliced(change: Mapping[str, Any]) -> bool:
-    """No other change has such an object on both sides, since a diff goes into objects."""
-    sides = change.get("before"), change.get("after")
-    return all(type(side) is dict and side.keys() == {"splices"} for side in sides)
+    match change:
+        case {"before": {"splices": [*old], **more}, "after": {"splices": [*new], **others}}:
+            are_pairs = 0 < len(old) == len(new) and not (more or others)
+            return are_pairs and all(map(_is_splice, old + new))
+    return False
+
+
+def _is_splice(splice: object) -> bool:
+    match splice:
+        case {"at": int(), "line": int(), "text": str(), **more}:
+            return more.keys() <= {"cut"}
+    return False
 
 
 def _context_start(text: str, at: int) -> int:

@@ -1,108 +1,107 @@
-"""Where two texts differ: first by line, and then within those lines by word.
+"""Where two texts differ, in whole words.
 
-The effort is counted and not timed, so every machine finds the same regions.
+Words are compared only between lines that are taken for one line, before and after. Otherwise two
+similar lines could be confused, and a merge would put a change to one of them into the other.
 """
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
-from typing import Any
 
+from sergent.scene.text.aligning import Aligner
 from sergent.scene.text.ends import Region, trimmed
-
-EFFORT = 400_000_000
-"""Pairs of lines or words that one diff may compare. What is left then counts as one region."""
-
-# Scripts that put no space between words: Thai, Lao, Tibetan, Burmese, Khmer, kana and Han.
-_UNSPACED = (
-    "\u0e01-\u0e4f\u0e80-\u0ecf\u0f00-\u0fff\u1000-\u109f\u1780-\u17df\u3040-\u30ff"
-    "\u3400-\u9fff\uf900-\ufaff\uff61-\uff9f\U00020000-\U0003ffff"
-)
-_PUNCTUATION = r"!-/:-@\[-^`{-~" "\u200b\u2010-\u2027\u3000-\u303f\uff01-\uff0f\uff1a-\uff20"
-_HAN_DIGITS = "\u3007零一二两兩三四五六七八九十百千万萬亿億"
-
-
-@cache
-def _word() -> re.Pattern[str]:
-    """A word, such as `don't` or `1,024.5`, or else any one character."""
-    letters = rf"[^\s{_PUNCTUATION}{_UNSPACED}]+"  # `\w` would leave out accents and vowel signs
-    joiner = r"['\u2019.@-]|(?<=\d)[,:/](?=\d)"
-    return re.compile(rf"{letters}(?:(?:{joiner}){letters})*|[{_HAN_DIGITS}]+|(?s:.)")
-
-
-def lines_of(text: str) -> list[str]:
-    """With their ends. Unlike `splitlines`, it ends a line only at a line feed."""
-    return re.findall(r"[^\n]*\n|[^\n]+", text)
-
-
-class Aligner:
-    """Compares sequences of lines or words, until its effort is used up."""
-
-    def __init__(self) -> None:
-        self._effort = EFFORT
-
-    def differences(self, old: Sequence[str], new: Sequence[str]) -> list[Region]:
-        """By index, and never two that touch."""
-        from rapidfuzz.distance import Indel, Levenshtein  # most programs never need it
-
-        numbers: dict[str, int] = {}
-        ours, theirs = ([numbers.setdefault(x, len(numbers)) for x in side] for side in (old, new))
-        longest = max(len(old), len(new))
-        same: list[Any] = []
-        if len(old) * len(new) <= self._effort:
-            self._effort -= len(old) * len(new)
-            same = Indel.editops(ours, theirs).as_matching_blocks()
-        elif most := self._effort // longest:
-            # This costs only the length times the number of edits, though it may keep less.
-            edits = Levenshtein.distance(ours, theirs, score_cutoff=most, score_hint=1)
-            self._effort -= min(edits, most) * longest
-            if edits <= most:
-                same = Levenshtein.editops(ours, theirs, score_hint=edits).as_matching_blocks()
-        regions, at, new_at = [], 0, 0
-        for start, new_start, size in [*(b for b in same if b.size), (len(old), len(new), 0)]:
-            if (at, new_at) != (start, new_start):
-                regions.append(Region(at, start, new_at, new_start))
-            at, new_at = start + size, new_start + size
-        return regions
+from sergent.scene.text.words import lines_of, words_of
 
 
 def word_regions(old: str, new: str) -> list[Region]:
-    """By offset, in order. Each covers whole words."""
-    aligner, regions = Aligner(), []
-    middle = trimmed(old, new, cut_after="\n")
-    lines = lines_of(old[middle.start : middle.stop]), lines_of(new[slice(*middle[2:])])
-    for block in _by_offset(aligner, *lines, middle):
-        if block.start == block.stop or block.new_start == block.new_stop:
-            regions.append(block)
-            continue
-        block = trimmed(old, new, block, cut_after=" \n")
-        words = _word().findall(old, *block[:2]), _word().findall(new, *block[2:])
-        regions += _joined(old, _by_offset(aligner, *words, block))
+    """By offset, in order, and never two that touch."""
+    diff, regions = _WordDiff(old, new), list[Region]()
+    for region in diff.regions():
+        is_touching = regions and regions[-1].stop == region.start
+        regions.append(_spanning(regions.pop(), region) if is_touching else region)
     return regions
 
 
-def _by_offset(
-    aligner: Aligner, old: Sequence[str], new: Sequence[str], within: Region
-) -> Iterator[Region]:
-    was = list(accumulate(map(len, old), initial=within.start))
-    now = list(accumulate(map(len, new), initial=within.new_start))
-    for start, stop, new_start, new_stop in aligner.differences(old, new):
-        yield Region(was[start], was[stop], now[new_start], now[new_stop])
+class _WordDiff:
+    def __init__(self, old: str, new: str) -> None:
+        self._old, self._new, self._aligner = old, new, Aligner()
+
+    def regions(self) -> Iterator[Region]:
+        middle, blocks = trimmed(self._old, self._new, cut_after="\n"), list[Region]()
+        for block in self._differences(middle, *map(lines_of, self._texts(middle))):
+            # One blank line is like another, so it does not show which paragraphs belong together.
+            is_near = blocks and self._old[blocks[-1].stop : block.start].isspace()
+            blocks.append(_spanning(blocks.pop(), block) if is_near else block)
+        for block in blocks:
+            yield from self._in_lines(block, may_pair=True)
+
+    def _in_lines(self, block: Region, *, may_pair: bool) -> Iterator[Region]:
+        old, new = map(lines_of, self._texts(block))
+        if not (old and new):
+            yield from [block] if old or new else ()
+        elif len(old) != len(new) and (regions := self._if_rewrapped(block)):
+            yield from regions
+        elif may_pair and len(old + new) > 2 and (pairs := self._aligner.alike(old, new)):
+            was, now = _offsets(old, block.start), _offsets(new, block.new_start)
+            start, new_start = block.start, block.new_start
+            for i, j in pairs:
+                yield from self._in_lines(Region(start, was[i], new_start, now[j]), may_pair=False)
+                start, new_start = was[i + 1], now[j + 1]
+                yield from self._in_words(Region(was[i], start, now[j], new_start))
+            yield from self._in_lines(
+                block._replace(start=start, new_start=new_start), may_pair=False
+            )
+        elif len(old) == len(new) and self._aligner.affords(calls=len(old)):
+            was, now = _offsets(old, block.start), _offsets(new, block.new_start)
+            for line in range(len(old)):
+                yield from self._in_words(Region(*was[line : line + 2], *now[line : line + 2]))
+        else:
+            yield trimmed(self._old, self._new, block, cut_after="\n")
+
+    def _if_rewrapped(self, block: Region) -> list[Region]:
+        """Nothing, unless lines were only split and joined, and none came or went whole."""
+        regions = self._word_differences(block)
+        changed = ("".join(self._texts(region)) for region in regions)
+        return (
+            [] if any("\n" in each and each.strip() for each in changed) else self._joined(regions)
+        )
+
+    def _in_words(self, line: Region) -> list[Region]:
+        return self._joined(self._word_differences(line))
+
+    def _word_differences(self, block: Region) -> list[Region]:
+        block = trimmed(self._old, self._new, block, cut_after=" \n")
+        return self._differences(block, *map(words_of, self._texts(block)))
+
+    def _differences(self, within: Region, old: Sequence[str], new: Sequence[str]) -> list[Region]:
+        was, now = _offsets(old, within.start), _offsets(new, within.new_start)
+        return [
+            Region(was[a], was[b], now[c], now[d])
+            for a, b, c, d in self._aligner.differences(old, new)
+        ]
+
+    def _joined(self, regions: Iterable[Region]) -> list[Region]:
+        """A rewritten passage is one region, although a space or a short word happens to stay."""
+        joined: list[Region] = []
+        for region in regions:
+            while joined:
+                last = joined[-1]
+                gap = region.start - last.stop
+                is_short = gap < min(last.stop - last.start, region.stop - region.start)
+                if not (is_short or (gap == 1 and self._old[last.stop] == " ")):
+                    break
+                region = _spanning(joined.pop(), region)
+            joined.append(region)
+        return joined
+
+    def _texts(self, region: Region) -> tuple[str, str]:
+        return self._old[region.start : region.stop], self._new[region.new_start : region.new_stop]
 
 
-def _joined(old: str, regions: Iterator[Region]) -> list[Region]:
-    """A rewritten passage is one region, although a space or a short word happens to survive."""
-    joined: list[Region] = []
-    for region in regions:
-        while joined:
-            last = joined[-1]
-            gap = region.start - last.stop
-            is_short = gap < min(last.stop - last.start, region.stop - region.start)
-            if not (is_short or old[last.stop : region.start] == " "):
-                break
-            region = Region(joined.pop().start, region.stop, last.new_start, region.new_stop)
-        joined.append(region)
-    return joined
+def _offsets(parts: Sequence[str], start: int) -> list[int]:
+    return list(accumulate(map(len, parts), initial=start))
+
+
+def _spanning(first: Region, last: Region) -> Region:
+    return Region(first.start, last.stop, first.new_start, last.new_stop)

@@ -6,9 +6,10 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from sergent.scene.text.aligning import Aligner
 from sergent.scene.text.ends import Region
 from sergent.scene.text.passages import CONTEXT_LINES, is_spliced
-from sergent.scene.text.regions import Aligner, lines_of
+from sergent.scene.text.words import lines_of
 
 Json = Mapping[str, Any]
 

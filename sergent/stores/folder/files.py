@@ -6,7 +6,8 @@ import re
 import stat
 from typing import NamedTuple
 
-from sergent.scene.text.regions import Aligner, lines_of
+from sergent.scene.text.aligning import Aligner
+from sergent.scene.text.words import lines_of
 from sergent.stores.folder.scene import stand_in
 
 MAX_BYTES = 16 << 20
@@ -80,8 +81,7 @@ def _decoded(data: bytes | None, size: int) -> str:
     if data is None:
         return stand_in(f"its {size:,} bytes are past the limit of {MAX_BYTES:,}")
     try:
-        if b"\0" not in data:
-            return data.decode()
+        text = data.decode()
     except UnicodeDecodeError:
-        pass
-    return stand_in(f"its {size:,} bytes are not UTF-8 text")
+        return stand_in(f"its {size:,} bytes are not UTF-8 text")
+    return stand_in(f"its {size:,} bytes hold a NUL, which no text has") if "\0" in text else text

@@ -1,6 +1,7 @@
 """What `.gitignore` files exclude, by git's rules."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -10,6 +11,16 @@ from typing import NamedTuple
 from pathspec import PathSpec, Pattern, lookup_pattern
 
 IGNORE_FILE = ".gitignore"
+_CLASSES = {  # which pathspec does not know
+    "digit": "0-9",
+    "lower": "a-z",
+    "upper": "A-Z",
+    "alpha": "a-zA-Z",
+    "alnum": "a-zA-Z0-9",
+    "xdigit": "0-9a-fA-F",
+    "space": " \t",
+    "blank": " \t",
+}
 
 
 class Rules(NamedTuple):
@@ -27,26 +38,39 @@ class Rules(NamedTuple):
     def below(self, name: str, place: str) -> "Rules":
         """The rules of the subdirectory `name`, which is at `place`."""
         outer = Rules(tuple((f"{way}{name}/", spec) for way, spec in self.specs))
-        return outer._with(os.path.join(place, IGNORE_FILE))
+        return outer._with_those_at(Path(place))
 
-    def _with(self, file: str) -> "Rules":
-        try:
-            # Its text is the key, since a file's time can miss a change.
-            text = Path(file).read_text("utf-8-sig", "replace") if os.path.isfile(file) else ""
-        except FileNotFoundError:
-            return self
-        return Rules((("", _spec(text)), *self.specs)) if text else self
+    def _with_those_at(self, directory: Path) -> "Rules":
+        specs = list(self.specs)
+        for file in (_git_directory(directory) / "info/exclude", directory / IGNORE_FILE):
+            try:
+                # Its text is the key, since a file's time can miss a change.
+                text = file.read_text("utf-8-sig", "replace") if os.path.isfile(file) else ""
+            except OSError:
+                text = "*"  # nothing tells what it excludes
+            specs[:0] = [("", _spec(text))] if text else []
+        return Rules(tuple(specs))
 
 
 def rules_at(root: str) -> Rules:
     """If the folder is inside a repository, the rules above it bind too."""
     folder = Path(root)
     top = next((p for p in (folder, *folder.parents) if os.path.lexists(p / ".git")), folder)
-    rules = Rules()._with(str(top / ".git/info/exclude"))._with(str(top / IGNORE_FILE))
+    rules = Rules()._with_those_at(top)
     for name in folder.relative_to(top).parts:
         top /= name
         rules = rules.below(name, str(top))
     return rules
+
+
+def _git_directory(directory: Path) -> Path:
+    """In a submodule or a linked worktree, `.git` is a file that says where it is."""
+    git = directory / ".git"
+    if os.path.isfile(git):
+        with suppress(OSError, ValueError):
+            git = directory / git.read_text("utf-8").removeprefix("gitdir:").strip()
+            git /= (git / "commondir").read_text("utf-8").strip()
+    return git
 
 
 @lru_cache(maxsize=256)
@@ -62,7 +86,9 @@ def _patterns(text: str) -> Iterator[Pattern]:
         sign, glob = ("!", line[1:]) if line.startswith("!") else ("", line)
         kind, glob = ("d", glob[:-1]) if glob.endswith("/") else ("?", glob)
         if glob and not line.startswith("#"):
+            glob = re.sub(r"\[:(\w+):\]", lambda name: _CLASSES.get(name[1], "0-~ -."), glob)
+            glob = re.sub(r"\*{3,}", "**", glob)
             glob = glob if "/" in glob else f"**/{glob}"
             glob = f"{glob}/*" if glob.endswith("/**") else glob
-            with suppress(ValueError):  # git passes over a bad pattern too
+            with suppress(ValueError, re.error):  # git passes over a bad pattern too
                 yield lookup_pattern("gitignore")(f"{sign}/{glob.removeprefix('/')}/\0{kind}")

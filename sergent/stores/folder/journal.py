@@ -9,14 +9,15 @@ removed first: without it, no file of the folder is in doubt.
 import json
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from hashlib import sha256
+from pathlib import Path
 from typing import NamedTuple
 
 from sergent.errors import Failure
 from sergent.stores.folder.files import File, read_file
-from sergent.stores.folder.planning import ChangedMeanwhile, DiskPlan
+from sergent.stores.folder.planning import ChangedMeanwhile, Directory, DiskPlan
 from sergent.stores.folder.tree import HOME, Tree, parents_of
 
 FORMAT = "sergent.journal.v1"
@@ -31,7 +32,7 @@ class Pending(NamedTuple):
     files: list[tuple[str, bool, str | None]]
     """Each path, whether there was a file, and a digest of the new one."""
     made: list[str]
-    emptied: dict[str, int]
+    emptied: dict[str, Directory]
 
 
 class Journal:
@@ -48,8 +49,14 @@ class Journal:
     def pending(self) -> Pending | None:
         if not self.is_pending():
             return None
-        with open(self._plan, "rb") as file:
-            data = json.load(file)
+        try:
+            data = json.loads(Path(self._plan).read_bytes())
+        except ValueError:
+            raise Failure(
+                f"{self._plan} is damaged, so a commit that was cut short cannot be taken back. "
+                "Move that directory away, and check the files. Each .old in it is an earlier one.",
+                kind="store_damaged",
+            ) from None
         if (found := data.pop("format")) != FORMAT:
             raise Failure(
                 f"{self._plan} has the format {found!r}, and this release reads {FORMAT!r}. "
@@ -66,8 +73,8 @@ class Journal:
             if after is None:
                 os.replace(self._unchanged(path, before), self._old(number))
         self._remove_if_empty(plan.emptied)
-        for directory, mode in plan.made.items():
-            self._make(self._unchanged(directory, None), mode)
+        for directory, like in plan.made.items():
+            _make(self._unchanged(directory, None), like)
         for number, (path, before, after) in numbered:
             if after is not None:
                 os.replace(self._new(number), self._unchanged(path, before))
@@ -75,6 +82,13 @@ class Journal:
             if before and read_file(self._old(number)) != before:
                 raise ChangedMeanwhile(path)
         self._sync_parents(change.path for change in plan.files)
+
+    def is_done(self, pending: Pending) -> bool:
+        """Whether every file is in place. If not, no log can have the commit."""
+        return all(
+            not os.path.exists(self._new(number)) if digest else os.path.exists(self._old(number))
+            for number, (_, _, digest) in enumerate(pending.files)
+        )
 
     def take_back(self) -> None:
         """Restore each file that nobody has changed since. It may be cut short and done again."""
@@ -138,7 +152,7 @@ class Journal:
         elif existed:
             for parent, parent_place in parents:
                 if not os.path.isdir(parent_place):
-                    self._make(parent_place, pending.emptied.get(parent))
+                    _make(parent_place, pending.emptied.get(parent))
             os.replace(old, place)
         else:
             os.replace(place, self._new(number))
@@ -160,14 +174,10 @@ class Journal:
                 with suppress(OSError):
                     os.rmdir(self._tree.place(directory))
 
-    def _make(self, place: str, mode: int | None) -> None:
-        os.mkdir(place)
-        if mode is not None:
-            os.chmod(place, mode)
-
     def _sync_parents(self, paths: Iterable[str]) -> None:
         for parent in {parent for path in paths for parent in ("", *parents_of(path))}:
-            with suppress(FileNotFoundError, NotADirectoryError):  # it was emptied
+            # It may have been emptied, or be one that this user can only pass through.
+            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                 _sync(self._tree.place(parent))
 
     def _new(self, number: int) -> str:
@@ -185,13 +195,23 @@ def _write(place: str, file: File) -> None:
     with open(place, "xb") as opened:
         opened.write(file.saved.encode())
         opened.flush()
-        if file.owner and os.name == "posix":
-            for user, group in (file.owner, (-1, file.owner[1])):  # only root may set the user
-                with suppress(PermissionError):
-                    os.chown(place, user, group)
-        if file.mode is not None:
-            os.chmod(place, file.mode)
+        _give(place, file.mode, file.owner)
         os.fsync(opened.fileno())
+
+
+def _make(place: str, like: Directory | None) -> None:
+    os.mkdir(place)
+    if like:
+        _give(place, like[0], like[1:])
+
+
+def _give(place: str, mode: int | None, owner: Sequence[int] | None) -> None:
+    if owner and os.name == "posix":
+        for user, group in (owner, (-1, owner[1])):  # only root may set the user
+            with suppress(PermissionError):
+                os.chown(place, user, group)
+    if mode is not None:
+        os.chmod(place, mode)
 
 
 def _sync(directory: str) -> None:

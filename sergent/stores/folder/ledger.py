@@ -178,12 +178,12 @@ class FolderLedger:
         with on_disk(self._tree):
             pending = self._journal.pending()
         stands = pending and has_committed(self._database, pending.origin, pending.run_id)
-        if pending and stands is None:
+        if pending and stands is None and self._journal.is_done(pending):
             raise Failure(
-                f"A commit to {self._tree.root} was cut short, and its history is in another "
-                "store. Open the folder once with that store=, which finishes the commit or takes "
-                "it back. If that store is gone, check the files, and delete the directory "
-                f"{self._journal.place}.",
+                f"A commit to {self._tree.root} was cut short with its files in place, and its "
+                "history is in another store. Open the folder once with that store=, which keeps "
+                "the commit or takes it back. If that store is gone, keep the files as they are by "
+                f"moving away {self._journal.place}, where each .old is an earlier file.",
                 kind="store_damaged",
             )
         self._clear(take_back=not stands)

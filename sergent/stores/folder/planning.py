@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from sergent.scene.pages import Touched
 from sergent.scene.shapes import ABSENT
+from sergent.scene.text.moves import moves
 from sergent.stores.folder.files import File, read_file
 from sergent.stores.folder.tree import Tree, parents_of
 
-_MOST_COMPARISONS = 10_000
-"""Of a new file with a deleted one. Past it, only an unchanged file is known to have moved."""
+Directory = Sequence[int]
+"""Its mode, its user and its group."""
 
 
 class ChangedMeanwhile(Exception):
@@ -29,28 +30,29 @@ class FileChange(NamedTuple):
 
 class DiskPlan(NamedTuple):
     files: Sequence[FileChange]
-    made: Mapping[str, int | None]
-    """The directories to make, outermost first, each with its mode if that is not the usual."""
-    emptied: Mapping[str, int]
+    made: Mapping[str, Directory | None]
+    """The directories to make, outermost first, each as it was if an undo brings it back."""
+    emptied: Mapping[str, Directory]
     """Those to remove if they are left empty, outermost first."""
 
 
 def disk_plan(tree: Tree, rows: Sequence[Touched], undone: DiskPlan | None) -> DiskPlan:
     """In an undo, what is left as the `undone` commit made it goes back to the last byte."""
     current = {path: _as_seen(tree, path, was) for path, was, _ in rows if was is not ABSENT}
-    deleted = {path: current[path] for path, _, now in rows if now is ABSENT}
-    created = {path: now for path, was, now in rows if was is ABSENT}
-    origins = _origins(created, deleted)
+    deleted = [path for path, _, now in rows if now is ABSENT]
+    created = [path for path, was, _ in rows if was is ABSENT]
+    moved = _moved(rows, current)
     earlier = {change.path: change for change in undone.files} if undone else {}
     files = []
     for path, _, now in rows:
         before, after = current.get(path), None
         if now is not ABSENT:
-            like = before or origins.get(path)
-            after = like.with_text(now) if like else File(now)
+            like = moved.get(path, before)
+            after = like.with_text(now) if like else _new_file(tree, path, now)
         _, first, left = earlier.get(path, (path, None, None))
         if first and now == first.text and (left and left.saved) == (before and before.saved):
-            after = before._replace(saved=first.saved) if before else first
+            has_new_mode = before and left and before.mode != left.mode
+            after = before._replace(saved=first.saved) if before and has_new_mode else first
         files.append(FileChange(path, before, after))
 
     needed = {parent for path in created for parent in parents_of(path)}
@@ -62,7 +64,7 @@ def disk_plan(tree: Tree, rows: Sequence[Touched], undone: DiskPlan | None) -> D
     return DiskPlan(
         files,
         {path: undone.emptied.get(path) if undone else None for path in made},
-        {path: stat.S_IMODE(os.stat(tree.place(path)).st_mode) for path in emptied},
+        {path: _directory(tree, path) for path in emptied},
     )
 
 
@@ -73,22 +75,30 @@ def _as_seen(tree: Tree, path: str, text: str) -> File:
     return file
 
 
-def _origins(created: Mapping[str, str], deleted: Mapping[str, File]) -> dict[str, File]:
-    """For each new file that is a deleted one under another name, that one. It keeps its mode.
+def _moved(rows: Sequence[Touched], current: Mapping[str, File]) -> dict[str, File]:
+    """For each path that a file has moved to, that file. Its mode and line ends go with it."""
+    old = {path: was for path, was, _ in rows if was is not ABSENT}
+    new = {path: now for path, _, now in rows if now is not ABSENT}
+    # A path that is there before and after takes part only if a whole text has come to it.
+    texts = set(old.values()) - {""}
+    arrived = {path: text for path, text in new.items() if path not in old or text in texts}
+    left = {path: text for path, text in old.items() if path not in new or path in arrived}
+    found = {}
+    for path, origin in moves(arrived, left).items():
+        file = current[origin]
+        if file.text == new[path]:
+            found[path] = file
+        elif path not in old:  # a guess, which must not hand on a set-user-ID bit
+            found[path] = file._replace(mode=(file.mode or 0) & 0o777)
+    return found
 
-    It is the one with the same text, or else the one most of whose words it has, if half.
-    """
-    by_text: dict[str, dict[str, File]] = {}
-    for path, file in deleted.items():
-        by_text.setdefault(file.text, {})[os.path.basename(path)] = file
-    is_few = 0 < len(created) * len(deleted) <= _MOST_COMPARISONS
-    parts = {text: set(text.split()) for text in by_text} if is_few else {}
-    origins = {}
-    for path, text in created.items():
-        if text not in by_text and parts:
-            own = set(text.split())
-            share, nearest = max((len(own & p) / (len(p) or 1), t) for t, p in parts.items())
-            text = nearest if share >= 0.5 else text
-        if twins := by_text.get(text):
-            origins[path] = twins.get(os.path.basename(path)) or next(iter(twins.values()))
-    return origins
+
+def _new_file(tree: Tree, path: str, text: str) -> File:
+    """It is staged elsewhere, so it has to be given the group that its directory hands on."""
+    parent = os.stat(tree.nearest_directory(path))
+    return File(text, owner=(-1, parent.st_gid) if parent.st_mode & stat.S_ISGID else None)
+
+
+def _directory(tree: Tree, path: str) -> Directory:
+    found = os.stat(tree.place(path))
+    return stat.S_IMODE(found.st_mode), found.st_uid, found.st_gid

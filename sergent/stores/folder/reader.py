@@ -13,6 +13,7 @@ from sergent.scene.shapes import ABSENT
 from sergent.stores.folder.files import read_file
 from sergent.stores.folder.namesakes import Namesakes
 from sergent.stores.folder.refusals import refusals
+from sergent.stores.folder.scene import why_not_text
 from sergent.stores.folder.tree import Tree
 from sergent.waiting import on_event_loop
 
@@ -69,7 +70,7 @@ class FolderReader:
         return None
 
     def _matches(self, query: Query, skipped: Collection[Any]) -> Iterator[Pair]:
-        """By path. A file is read only if the query asks about its text."""
+        """By path. Only a query about the text reads files, and it passes over those with none."""
         by_path = Query(tuple(each for each in query.where if each[0] != "text"))
         reads = "text" in dict([*query.where, *query.order])
         span = dict(query.where).get("key")
@@ -77,7 +78,7 @@ class FolderReader:
             if path not in skipped and by_path.matching([(path, UNREAD)]):
                 if not reads:
                     yield path, UNREAD
-                elif file := read_file(self._tree.place(path)):
+                elif (file := read_file(self._tree.place(path))) and not why_not_text(file.saved):
                     yield from query.matching([(path, file.text)])
 
     @contextmanager

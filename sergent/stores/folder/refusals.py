@@ -11,10 +11,10 @@ from sergent.scene.shapes import ABSENT
 from sergent.stores.folder.files import MAX_BYTES
 from sergent.stores.folder.ignoring import IGNORE_FILE
 from sergent.stores.folder.namesakes import Namesakes
-from sergent.stores.folder.scene import why_not_text
+from sergent.stores.folder.scene import MAX_PATH_BYTES, why_not_text
 from sergent.stores.folder.tree import Tree, folded, parents_of
 
-_MAX_NAME_BYTES, _MAX_PATH_BYTES = 255, 1000
+_MAX_NAME_BYTES = 255
 _BAD_IN_NEW_NAME = re.compile(r"[\x00-\x1f\x7f\\]")
 
 
@@ -40,14 +40,13 @@ def _for_path(tree: Tree, path: str, was: Any) -> str | None:
         if _BAD_IN_NEW_NAME.search(path):
             return 'has a backslash or a control character. Write it as in "notes/may.md"'
         data = path.encode()
-        if len(data) > _MAX_PATH_BYTES or max(map(len, data.split(b"/"))) > _MAX_NAME_BYTES:
-            return f"is too long: at most {_MAX_PATH_BYTES:,} bytes, and {_MAX_NAME_BYTES} a name"
+        if len(data) > MAX_PATH_BYTES or max(map(len, data.split(b"/"))) > _MAX_NAME_BYTES:
+            return f"is too long: at most {MAX_PATH_BYTES:,} bytes, and {_MAX_NAME_BYTES} a name"
     elif why := why_not_text(was):
         return f"cannot be changed, moved or deleted, since {why}"
     elif _is_read_only(tree.place(path)):
         return "is read-only. Make it writable first, if it is meant to be changed"
-    parent = next(filter(os.path.isdir, map(tree.place, [*parents_of(path)[::-1], ""])), None)
-    if parent and _is_read_only(parent):
+    if _is_read_only(tree.nearest_directory(path)):
         return "is in a read-only directory. Make that writable first, if it is meant to be changed"
     return None
 
@@ -85,7 +84,9 @@ def _clashes(
                 yield _in_the_way(path, part, *other)
             elif not (part != path and tree.has(part) and os.path.isdir(tree.place(part))):
                 for there in namesakes.of(part):
-                    if not _goes(tree, there, deleted):
+                    # Another program's new file of just this name is a conflict, at the commit.
+                    is_raced = there == path and os.path.isfile(tree.place(there))
+                    if not (is_raced or _goes(tree, there, deleted)):
                         yield _in_the_way(path, part, there, os.path.isdir(tree.place(there)))
 
 

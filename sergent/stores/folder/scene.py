@@ -5,6 +5,9 @@ from pydantic import BaseModel
 from sergent.scene.markers import Text
 from sergent.scene.table import Table
 
+MAX_PATH_BYTES = 1000
+"""For a new file."""
+
 
 class FolderScene(BaseModel):
     """Each file's text by its relative path, such as "notes/may.md"."""

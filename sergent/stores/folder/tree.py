@@ -9,8 +9,9 @@ from sergent.stores.folder.files import File, read_file
 from sergent.stores.folder.ignoring import Rules, rules_at
 
 HOME = ".sergent"
+_MAX_DEPTH = 64
 _RESERVED = (".git", HOME)
-_NO_NAME = re.compile(r"\A\.{0,2}\Z|[\x00\ud800-\udfff]")
+_NO_NAME = re.compile(r"\A\.{0,2}\Z|[\x00\n\ud800-\udfff]")
 
 
 def folded(name: str) -> str:
@@ -36,6 +37,8 @@ class Tree:
         """Why `path` is not a place in the folder's own part of the disk."""
         if type(path) is not str or any(map(_NO_NAME.search, names := path.split("/"))):
             return 'is no path within the folder. Write it as in "notes/may.md"'
+        if len(names) > _MAX_DEPTH:
+            return f"is more than {_MAX_DEPTH} levels deep"
         if any(folded(name) in _RESERVED for name in names):
             return f"is in {' or '.join(_RESERVED)}, which cannot be read or changed"
         place = self.place(path)
@@ -76,6 +79,10 @@ class Tree:
         is_unsure = any(os.path.lexists(os.path.join(directory, x)) for x in others - {name})
         return not is_unsure or name in os.listdir(directory)
 
+    def nearest_directory(self, path: str) -> str:
+        """The place of the innermost one above `path` that exists."""
+        return next(filter(os.path.isdir, map(self.place, parents_of(path)[::-1])), self.root)
+
     def _has_all(self, path: str) -> bool:
         return all(map(self.has, [*parents_of(path), path]))
 
@@ -89,7 +96,11 @@ class Tree:
                 is_directory = path.endswith("/")
                 if path < first and not (is_directory and first.startswith(path)):
                     continue
-                is_hidden = _NO_NAME.search(name) or folded(name) in _RESERVED
+                is_hidden = (
+                    path.count("/") >= _MAX_DEPTH
+                    or _NO_NAME.search(name)
+                    or folded(name) in _RESERVED
+                )
                 if is_hidden or rules.exclude(name, is_directory=is_directory):
                     continue
                 if not is_directory:

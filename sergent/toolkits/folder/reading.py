@@ -7,12 +7,11 @@ from itertools import islice
 from sergent.errors import Reject
 from sergent.scene.query import Contains
 from sergent.scene.table import found_keys
-from sergent.stores.folder.scene import why_not_text
 from sergent.toolkits.folder.paths import LAST, Files, is_directory, not_found, text_at, within
 
 MAX_PATHS, MAX_MATCHES, PAGE_CHARS = 200, 50, 40_000
 _MATCH_WIDTH = 200
-_CUT = re.compile(r"\[The file goes on, to line [\d,]+\. For more, call read_file")
+_CUT = re.compile(r"\[This is a part of the file, which has [\d,]+ lines\.")
 
 
 def listing(files: Files, directory: str, after: str) -> str:
@@ -48,13 +47,13 @@ def page(files: Files, path: str, line: int, column: int) -> str:
     if line > lines:
         raise Reject(f"{path!r} has only {lines:,} lines.")
     start = len(text) - len(text.split("\n", line - 1)[-1]) + column - 1
+    note = f"This is a part of the file, which has {lines:,} lines."
     if len(text) - start <= PAGE_CHARS:
-        return text[start:]
+        return f"{text[start:]}\n[{note} It ends here.]" if start else text
     stop = text.rfind("\n", start, start + PAGE_CHARS) + 1 or start + PAGE_CHARS
     line, column = text.count("\n", 0, stop) + 1, stop - text.rfind("\n", 0, stop)
     place = f"line={line}" + (f", column={column}" if column > 1 else "")
-    note = f"[The file goes on, to line {lines:,}. For more, call read_file with {place}.]"
-    return f"{text[start:stop]}\n{note}"
+    return f"{text[start:stop]}\n[{note} For more, call read_file with {place}.]"
 
 
 def holds_a_cut(text: str) -> bool:
@@ -68,7 +67,7 @@ def matches(files: Files, wanted: str, path: str) -> str:
         raise not_found(files, path)
     else:
         paths = found_keys(files, within(path) | {"text": Contains(wanted)}, MAX_MATCHES + 1)
-    lines = (line for each in paths for line in _matching_lines(each, files[each], wanted))
+    lines = (line for each in paths for line in _matching_lines(each, text_at(files, each), wanted))
     found = list(islice(lines, MAX_MATCHES + 1))
     if len(found) > MAX_MATCHES:
         found[-1] = "[There are more. Search for something longer, or give a path.]"
@@ -77,7 +76,7 @@ def matches(files: Files, wanted: str, path: str) -> str:
 
 def _matching_lines(path: str, text: str, wanted: str) -> Iterator[str]:
     folded = wanted.casefold()
-    for number, line in enumerate(() if why_not_text(text) else text.split("\n"), 1):
+    for number, line in enumerate(text.split("\n"), 1):
         if (at := line.casefold().find(folded)) >= 0:
             start = max(at - _MATCH_WIDTH // 2, 0) if len(line) > _MATCH_WIDTH else 0
             stop = start + _MATCH_WIDTH

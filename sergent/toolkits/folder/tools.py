@@ -8,7 +8,7 @@ from sergent.errors import Reject
 from sergent.proposals.context import Context
 from sergent.proposals.lookup import SceneLookup
 from sergent.proposals.operation import Operation
-from sergent.stores.folder.scene import FolderScene
+from sergent.stores.folder.scene import MAX_PATH_BYTES, FolderScene
 from sergent.toolkits.folder import reading
 from sergent.toolkits.folder.paths import check_free, text_at, tidied
 from sergent.transaction.toolkit import Toolkit, configure_toolkit
@@ -77,7 +77,9 @@ class Replace(Operation[FolderScene]):
 
     def apply(self, scene: FolderScene, context: Context[Any]) -> None:
         path = tidied(self.path)
-        text, old = text_at(scene.files, path), _with_line_feeds(self.old)
+        text, old, new = text_at(scene.files, path), self.old, self.new
+        if "\r\n" not in text:  # which only a file that is not yet saved has
+            old, new = _with_line_feeds(old), _with_line_feeds(new)
         if not old:
             raise Reject(
                 "`old` is empty. To insert, give the text beside the place, and repeat it."
@@ -91,7 +93,7 @@ class Replace(Operation[FolderScene]):
                 f"{path!r} has that text more than once. Give more of what is around it, or set "
                 "`all`."
             )
-        scene.files[path] = text.replace(old, _with_line_feeds(self.new))
+        scene.files[path] = text.replace(old, new)
         count, line = text.count(old), text.count("\n", 0, at) + 1
         where = f"at line {line:,}" if count == 1 else f"in {count:,} places"
         context.report(f"Replaced in {path}, {where}.")
@@ -128,6 +130,8 @@ class DeleteFile(Operation[FolderScene], risk="destructive"):
 def _new_path(path: str) -> str:
     if path.endswith("/") or not tidied(path):
         raise Reject(f"{path!r} names a directory. Give the whole path of the file.")
+    if len(path) > MAX_PATH_BYTES:
+        raise Reject(f"A path has at most {MAX_PATH_BYTES:,} bytes. Choose a shorter one.")
     return tidied(path)
 
 

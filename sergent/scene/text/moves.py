@@ -1,0 +1,36 @@
+"""Which new texts are deleted ones under another name. A Scene does not say."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from os.path import commonprefix
+
+_MOST_COMPARISONS = 10_000
+"""Of a new text with a deleted one. Past it, only an unchanged text is known to have moved."""
+
+
+def moves(created: Mapping[str, str], deleted: Mapping[str, str]) -> dict[str, str]:
+    """For each new name, the old one: of the same text, or else of one with half the same words."""
+    names: dict[str, list[str]] = {}
+    for name, text in deleted.items():
+        names.setdefault(text, []).append(name)
+    is_few, found = 0 < len(created) * len(deleted) <= _MOST_COMPARISONS, {}
+
+    def take(name: str, text: str) -> None:
+        twins = names[text]
+        near = twins if is_few else twins[:1]
+        found[name] = max(near, key=lambda old: len(commonprefix([old[::-1], name[::-1]])))  # noqa: RUF071
+        twins.remove(found[name])
+
+    for name, text in created.items():
+        if names.get(text):
+            take(name, text)
+    words = {text: set(text.split()) for text in names if is_few and names[text]}
+    for name, text in created.items():
+        if name not in found and words:
+            own = set(text.split())
+            shares = ((len(own & w) / (len(own | w) or 1), t) for t, w in words.items() if names[t])
+            share, nearest = max(shares, default=(0, ""))
+            if share >= 0.5:
+                take(name, nearest)
+    return found
