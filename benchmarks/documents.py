@@ -104,9 +104,7 @@ def hostile_diffs() -> None:
             with contextlib.suppress(sg.Conflict), document.edit(seen) as draft:
                 draft.scene.text = text
             seconds.append(time.process_time() - start)
-        print(
-            f"a million characters of {name}: {seconds[0]:.2f} s to replace, {seconds[1]:.2f} s to merge"
-        )
+        print(f"1M characters, {name}: {seconds[0]:.2f} s to replace, {seconds[1]:.2f} s to merge")
 
 
 def main() -> bool:

@@ -147,7 +147,7 @@ def test_a_tick_never_lands_on_another_item():
         ours = [each.replace("[ ]", "[x]") if n == ticked else each for n, each in enumerate(items)]
         edited = chance.randrange(len(theirs))
         theirs[edited] = theirs[edited].replace(
-            *chance.choice([("today", "soon"), ("buy", "buy a")])
+            *chance.choice([("today", "soon"), ("today", "today (2, or so)")])
         )
         if chance.random() < 0.5:
             theirs.insert(chance.randint(0, len(theirs)), "- [ ] buy more today\n")

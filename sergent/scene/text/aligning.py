@@ -45,14 +45,19 @@ class Aligner:
 
     def alike(self, old: Sequence[str], new: Sequence[str]) -> list[tuple[int, int]]:
         """Pairs of lines, in order, that share half their words, and more than with any other."""
-        from rapidfuzz.distance import Indel
+        from rapidfuzz.distance import LCSseq
 
         sizes = [sum(map(len, side)) // 4 for side in (old, new)]  # about so many words
         if not self.affords(pairs=sizes[0] * sizes[1], calls=len(old) * len(new)):
             return []
         words = _numbered([[w for w in words_of(line) if w.strip()] for line in (*old, *new)])
         ours, theirs = words[: len(old)], words[len(old) :]
-        scores = [[Indel.normalized_similarity(a, b) if a else 0 for b in theirs] for a in ours]
+
+        def shared(one: list[int], other: list[int]) -> int:
+            count = LCSseq.similarity(one, other)
+            return count if 4 * count >= len(one) + len(other) else 0
+
+        scores = [[shared(one, other) for other in theirs] for one in ours]
         back = [_clear_best(column) for column in zip(*scores, strict=True)]
         best = enumerate(map(_clear_best, scores))
         pairs = [(was, now) for was, now in best if now is not None and back[now] == was]
@@ -71,6 +76,6 @@ def _numbered(sequences: Sequence[Sequence[str]]) -> list[list[int]]:
     return [[numbers.setdefault(item, len(numbers)) for item in each] for each in sequences]
 
 
-def _clear_best(scores: Sequence[float]) -> int | None:
+def _clear_best(scores: Sequence[int]) -> int | None:
     best = max(scores, default=0)
-    return scores.index(best) if best >= 0.5 and scores.count(best) == 1 else None
+    return scores.index(best) if best and scores.count(best) == 1 else None
