@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -44,10 +45,8 @@ def _quoted(name: str) -> str:
     """As git does it, so that no name can add a line, and `patch` finds the end of each."""
     if not name.isprintable() or '"' in name or "\\" in name:
         data = name.encode(errors="backslashreplace")
-        plain = range(ord("#"), ord("\\")), range(ord("]"), 127)
-        return '"{}"'.format(
-            "".join(chr(b) if any(b in r for r in plain) else f"\\{b:03o}" for b in data)
-        )
+        escaped = re.sub(rb'[^ -~]|["\\]', lambda byte: b"\\%03o" % ord(byte[0]), data)
+        return f'"{escaped.decode()}"'
     return f"{name}\t" if " " in name else name
 
 
