@@ -5,6 +5,7 @@ A Source's Scene is a record of Tables. `scene/fetching.py` has what fetches the
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
@@ -20,6 +21,7 @@ from sergent.scene.steps import Step
 
 S = TypeVar("S")
 T = TypeVar("T")
+SourceT = TypeVar("SourceT", bound="Source[Any]")
 
 
 class LeftOut(NamedTuple):
@@ -38,10 +40,26 @@ class PastCommit(NamedTuple):
 
 
 class SourceLedger(Ledger, Protocol):
-    """Each `head()` is a new Scene that has fetched nothing, and `at` refuses a past revision.
+    """Each `head()` is a new Scene that has fetched nothing.
 
     The head that `append` gives to `decide` reads the truth, and holds it until the commit ends.
     """
+
+    def at(self, revision: int) -> Version:
+        raise Reject(
+            f"Other programs write to this Scene too, so revision {revision} cannot be read whole. "
+            "Keep the Snapshot from read() to use as base=, and see history() for what changed."
+        )
+
+    def entries(self, after: int, through: int) -> Sequence[Entry]:
+        return [past.entry for past in self.past(after, through)]
+
+    def check_base(self, base: Version) -> None:
+        """A restore needs no check, since a commit compares the rows."""
+        return
+
+    def pinned(self, revision: int) -> Ledger:
+        return self
 
     def past(self, after: int, through: int) -> Sequence[PastCommit]:
         """As `entries`."""
@@ -57,6 +75,7 @@ class SourceLedger(Ledger, Protocol):
 
 class Source(ABC, Generic[S]):
     scene_type: type[S]
+    _reads_only = False
 
     def _defaults(self, name: str | None, store: Store | None) -> tuple[str | None, Store | None]:
         """The name and the store to use, given the authority's. A Source may have its own."""
@@ -67,11 +86,11 @@ class Source(ABC, Generic[S]):
         """`initial` has no value. It does no I/O that could be left until later."""
 
 
-def no_past(revision: int) -> Reject:
-    return Reject(
-        f"Other programs write to this Scene too, so revision {revision} cannot be read whole. "
-        "Keep the Snapshot from read() to use as base=, and see history() for what changed."
-    )
+def only_to_read(source: SourceT) -> SourceT:
+    """A copy whose authority stores nothing of Sergent's, and cannot commit."""
+    twin = copy.copy(source)
+    twin._reads_only = True
+    return twin
 
 
 async def call_hooks(base: Version, max_rows: int | None, work: Callable[..., T], *args: Any) -> T:

@@ -11,7 +11,7 @@ from typing import Any
 
 from sergent.authority.rows import row_conflict
 from sergent.errors import Conflict
-from sergent.scene.paths import Path, describe, value_at
+from sergent.scene.paths import ABSENT, Path, describe, value_at
 from sergent.scene.shapes import shape_of
 from sergent.scene.steps import Change, Splice, Step, apply_changes
 from sergent.scene.text.declared import is_text
@@ -21,9 +21,7 @@ from sergent.scene.text.merging import Overlap, merge
 def changes_text(scene_types: Sequence[Any], after: object, step: Step) -> bool:
     """Whether the step takes a Text from one string to another."""
     was_string = type(step) is Splice or (type(step) is Change and type(step.before) is str)
-    return (
-        was_string and type(step.after) in (str, tuple) and is_text(scene_types, after, step.path)
-    )
+    return was_string and step.after is not ABSENT and is_text(scene_types, after, step.path)
 
 
 def may_merge(

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from sergent.scene.paths import ABSENT
-from sergent.scene.text.ends import trimmed
+from sergent.scene.text.ends import Region, trimmed
 from sergent.scene.text.passages import is_spliced
 from sergent.scene.text.regions import word_regions
 from sergent_observability.text import clipped, visible
@@ -51,13 +51,12 @@ def _as_bytes(value: object) -> bytes | None:
 
 def _places(was: str, now: str) -> list[tuple[range, range]]:
     """The stretches that differ. Two that are near each other count as one."""
-    places: list[tuple[range, range]] = []
+    places: list[Region] = []
     for region in word_regions(was, now):
-        start, stop, new_start, new_stop = trimmed(was, now, region)
-        if places and start - places[-1][0].stop <= 2 * _CONTEXT:
-            start, new_start = (earlier.start for earlier in places.pop())
-        places.append((range(start, stop), range(new_start, new_stop)))
-    return places
+        place = trimmed(was, now, region)
+        is_near = places and place.start - places[-1].stop <= 2 * _CONTEXT
+        places.append(places.pop().through(place) if is_near else place)
+    return [(range(*place[:2]), range(*place[2:])) for place in places]
 
 
 def _excerpt(text: str, place: range, most: int | None = None) -> str:

@@ -1,5 +1,6 @@
 """`sergent edit`: one request, carried out on a database or a folder by a model."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -19,7 +20,7 @@ from sergent_harness.cli.terminal import (
 from sergent_harness.errors import InputError
 
 if TYPE_CHECKING:
-    from sergent import PlanCapableRun, RunResult
+    from sergent import Message, PlanCapableRun, RunResult
 
 _ROUND_SECONDS = 600
 """A model on a laptop's processor can take minutes to read a database's description."""
@@ -61,8 +62,7 @@ def edit(
         ) as scene,
         options.recording(record) as observers,
     ):
-        prompting = _prompting(scene, is_folder=folder is not None)
-        examples = prompting.pop("examples", ())
+        prompting, examples = _prompting(scene, is_folder=folder is not None)
         run, authority = _run_for(scene, model, max_rounds, prompting), scene.authority
         actor = acting_on(authority, scene.actor)
 
@@ -99,17 +99,19 @@ def _check_model(name: str) -> None:
         raise InputError(str(error)) from None
 
 
-def _prompting(scene: scenes.Opened, *, is_folder: bool) -> dict[str, Any]:
-    """What a model is told of the ready-made tools. The user's own Toolkit needs none of it."""
+def _prompting(
+    scene: scenes.Opened, *, is_folder: bool
+) -> tuple[dict[str, Any], Sequence["Message"]]:
+    """Settings and examples for the ready-made tools. The user's own Toolkit needs neither."""
     from sergent.toolkits.folder import prompting as files
     from sergent.toolkits.tables import prompting as tables
 
     if scene.found is not None:
-        return {}
+        return {}, ()
     if is_folder:
-        return {"instructions": files.INSTRUCTIONS, "examples": files.EXAMPLES}
+        return {"instructions": files.INSTRUCTIONS}, files.EXAMPLES
     view = tables.view_of(scene.kit.scene_type)
-    return {"instructions": tables.INSTRUCTIONS, "examples": tables.EXAMPLES, "view": view}
+    return {"instructions": tables.INSTRUCTIONS, "view": view}, tables.EXAMPLES
 
 
 def _run_for(

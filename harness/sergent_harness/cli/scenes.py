@@ -125,7 +125,8 @@ def _from_module(name: str) -> Opened:
 
 def _from_folder(path: str, use: Use, stack: contextlib.ExitStack) -> Opened:
     import sergent as sg
-    from sergent.stores.folder.source import Folder, only_to_read, own_store
+    from sergent.authority.source import only_to_read
+    from sergent.stores.folder.source import Folder, own_store
     from sergent.stores.store import has_log
     from sergent.toolkits import for_folder
 
@@ -149,10 +150,10 @@ def _from_url(
     import sqlalchemy as sa
 
     import sergent as sg
+    from sergent.authority.source import only_to_read
     from sergent.stores import SqlStore, SqlTables
     from sergent.stores.database.engines import gist
     from sergent.stores.store import add_tables_for_review, has_log
-    from sergent.stores.tables.source import only_to_read
     from sergent.toolkits import for_tables
 
     only = [name.strip() for each in tables or () for name in each.split(",") if name.strip()]

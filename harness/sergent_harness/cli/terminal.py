@@ -74,9 +74,9 @@ def agrees(question: str) -> bool:
 
 def say_rows(diff: str, indent: str = "  ") -> None:
     """Print a diff from `sergent.review`, in which a line's first character says what it is."""
-    styles = (_LINE_STYLES.get(each.removeprefix("    ")[:1], "") for each in diff.split("\n"))
     lines = [
-        plain(indent + each, style) for each, style in zip(diff.split("\n"), styles, strict=True)
+        plain(indent + each, _LINE_STYLES.get(each.removeprefix("    ")[:1], ""))
+        for each in diff.split("\n")
     ]
     say(Text("\n").join(lines) if diff else plain(f"{indent}No changes to show.", "dim"))
 

@@ -102,10 +102,8 @@ def _lookup(call: Call) -> Json:
 
 def work_of(result: RunResult[Any, Any]) -> Json:
     """After a rebase the commit may differ from the dry run, which is what replay repeats."""
-    preview, types = (
-        result.patch and result.patch.preview,
-        result.patch._scene_types if result.patch else (),
-    )
+    preview = result.patch and result.patch.preview
+    types = result.patch._scene_types if result.patch else ()
     return {
         "rehearsed": preview and _work(preview.changes, preview.effects, types),
         "committed": _work(result.changes, result.effects, types) if result.committed else None,

@@ -16,6 +16,10 @@ class Region(NamedTuple):
     new_start: int
     new_stop: int
 
+    def through(self, later: Region) -> Region:
+        """One region for both, and for all between them."""
+        return Region(self.start, later.stop, self.new_start, later.new_stop)
+
 
 def same_ahead(old: str, at: int, new: str, new_at: int, most: int) -> int:
     """How many characters agree from these two offsets on, up to `most`."""

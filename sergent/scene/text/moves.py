@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from os.path import commonprefix
+
+from sergent.scene.text.ends import same_behind
 
 _MOST_COMPARISONS = 10_000
 """Of a new text with a deleted one. Past it, only an unchanged text is known to have moved."""
@@ -19,7 +20,7 @@ def moves(created: Mapping[str, str], deleted: Mapping[str, str]) -> dict[str, s
     def take(name: str, text: str) -> None:
         twins = names[text]
         near = twins if is_few else twins[:1]
-        found[name] = max(near, key=lambda old: len(commonprefix([old[::-1], name[::-1]])))  # noqa: RUF071
+        found[name] = max(near, key=lambda old: _same_ending(old, name))
         twins.remove(found[name])
 
     for name, text in created.items():
@@ -34,3 +35,7 @@ def moves(created: Mapping[str, str], deleted: Mapping[str, str]) -> dict[str, s
             if share >= 0.5:
                 take(name, nearest)
     return found
+
+
+def _same_ending(old: str, new: str) -> int:
+    return same_behind(old, len(old), new, len(new), min(len(old), len(new)))

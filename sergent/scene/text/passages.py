@@ -26,8 +26,7 @@ def splice_sides(old: str, new: str, removed: Pieces, inserted: Pieces) -> Json:
         behind, ahead = at - _context_start(old, at), _context_stop(old, stop) - stop
         region = Region(at - behind, stop + ahead, new_at - behind, new_stop + ahead)
         if regions and region.start <= regions[-1].stop:
-            last = regions.pop()
-            region = region._replace(start=last.start, new_start=last.new_start)
+            region = regions.pop().through(region)
         regions.append(region)
     return {
         "before": {"splices": [*_passages(old, [region[:2] for region in regions])]},

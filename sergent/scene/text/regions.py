@@ -19,7 +19,7 @@ def word_regions(old: str, new: str) -> list[Region]:
     diff, regions = _WordDiff(old, new), list[Region]()
     for region in diff.regions():
         is_touching = regions and regions[-1].stop == region.start
-        regions.append(_spanning(regions.pop(), region) if is_touching else region)
+        regions.append(regions.pop().through(region) if is_touching else region)
     return regions
 
 
@@ -32,7 +32,7 @@ class _WordDiff:
         for block in self._differences(middle, *map(lines_of, self._texts(middle))):
             # One blank line is like another, so it does not show which paragraphs belong together.
             is_near = blocks and self._old[blocks[-1].stop : block.start].isspace()
-            blocks.append(_spanning(blocks.pop(), block) if is_near else block)
+            blocks.append(blocks.pop().through(block) if is_near else block)
         for block in blocks:
             yield from self._in_lines(block, may_pair=True)
 
@@ -91,7 +91,7 @@ class _WordDiff:
                 is_short = gap < min(last.stop - last.start, region.stop - region.start)
                 if not (is_short or (gap == 1 and self._old[last.stop] == " ")):
                     break
-                region = _spanning(joined.pop(), region)
+                region = joined.pop().through(region)
             joined.append(region)
         return joined
 
@@ -101,7 +101,3 @@ class _WordDiff:
 
 def _offsets(parts: Sequence[str], start: int) -> list[int]:
     return list(accumulate(map(len, parts), initial=start))
-
-
-def _spanning(first: Region, last: Region) -> Region:
-    return Region(first.start, last.stop, first.new_start, last.new_stop)

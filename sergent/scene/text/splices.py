@@ -20,8 +20,9 @@ _SMALL = 256
 _PASSAGE = 32
 """The least that is worth keeping between two splices."""
 _NEAR = 4096
+"""How far back from its old place a passage is looked for, since that search is slow."""
 _SCANS = 24
-"""How many times over the new text may be searched."""
+"""The stretches that are searched add up to at most this many times the new text."""
 
 
 def splices_between(old: str, new: str) -> tuple[Pieces, Pieces] | None:

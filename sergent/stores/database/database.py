@@ -53,6 +53,16 @@ class Schema(NamedTuple):
     """The first takes the tables from version 1 to 2, and so on."""
 
 
+def check_format(what: str, found: int, latest: int) -> None:
+    """Refuse what a later release has stored. `what` is plural."""
+    if found > latest:
+        raise Failure(
+            f"{what} have format {found}, and this version of Sergent reads up to {latest}. "
+            "Upgrade Sergent. Nothing was changed.",
+            kind="store_format",
+        )
+
+
 class _Transaction(sa.Connection):
     """What guards are given. If one ended it, half a commit would stand."""
 
@@ -207,12 +217,8 @@ class Database:
         found: int | None = connection.scalar(
             sa.select(_FORMATS.c.version).where(_FORMATS.c.name == schema.name)
         )
-        if found is not None and found > schema.version:
-            raise Failure(
-                f"The {schema.name} tables in {self.where} have format {found}, and this version "
-                f"of Sergent reads up to {schema.version}. Upgrade Sergent. Nothing was changed.",
-                kind="store_format",
-            )
+        if found is not None:
+            check_format(f"The {schema.name} tables in {self.where}", found, schema.version)
         return found
 
     def _create(self, schema: Schema, transaction: sa.Connection) -> None:

@@ -18,7 +18,8 @@ from typing import NamedTuple
 from sergent.errors import Failure
 from sergent.stores.folder.files import File, read_file
 from sergent.stores.folder.planning import ChangedMeanwhile, Directory, DiskPlan
-from sergent.stores.folder.tree import HOME, Tree, parents_of
+from sergent.stores.folder.scene import parents_of
+from sergent.stores.folder.tree import HOME, Tree
 
 FORMAT = "sergent.journal.v1"
 _logger = logging.getLogger("sergent.stores")

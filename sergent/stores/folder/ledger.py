@@ -1,6 +1,6 @@
 """One authority's commits to a folder. The log's COMMIT decides whether a change stands."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
@@ -8,9 +8,9 @@ from typing import Any
 import attrs
 import sqlalchemy as sa
 
-from sergent.authority.ledger import Decide, Entry, Ledger
+from sergent.authority.ledger import Decide, Entry
 from sergent.authority.snapshot import Version
-from sergent.authority.source import LeftOut, PastCommit, no_past
+from sergent.authority.source import LeftOut, PastCommit, SourceLedger
 from sergent.errors import Conflict, Failure
 from sergent.scene.diff import exact_diff
 from sergent.scene.fetching import Fetched, reading
@@ -24,13 +24,14 @@ from sergent.stores.folder.home import folder_lock, make_home
 from sergent.stores.folder.journal import Journal
 from sergent.stores.folder.logged import dump_plan, load_plans
 from sergent.stores.folder.namesakes import Namesakes
-from sergent.stores.folder.planning import ChangedMeanwhile, DiskPlan, disk_plan
+from sergent.stores.folder.planning import ChangedMeanwhile, DiskPlan, FileChange, disk_plan
 from sergent.stores.folder.reader import FolderReader, on_disk
 from sergent.stores.folder.scene import FolderScene
 from sergent.stores.folder.tree import Tree
 from sergent.stores.log.details import entry_of
 from sergent.stores.log.opening import has_committed
 from sergent.stores.log.source_log import AlreadyCommitted, SourceLog, Written
+from sergent.stores.log.statements import Row
 from sergent.stores.schemas import FOLDERS
 
 
@@ -42,9 +43,7 @@ class _OpenCommit:
     logged: str = ""
 
 
-class FolderLedger:
-    """See `authority.source.SourceLedger`."""
-
+class FolderLedger(SourceLedger):
     def __init__(self, tree: Tree, database: Database, log: SourceLog, scene_id: str) -> None:
         self.url, self.codec = database.url, log.codec
         self._tree, self._database, self._log, self._scene_id = tree, database, log, scene_id
@@ -59,30 +58,20 @@ class FolderLedger:
     def oldest(self) -> int:
         return self._log.first().revision
 
-    def at(self, revision: int) -> Version:
-        raise no_past(revision)
-
-    def entries(self, after: int, through: int) -> Sequence[Entry]:
-        return [past.entry for past in self.past(after, through)]
-
     def find(self, run_id: str) -> int | None:
         return self._log.find(run_id)
-
-    def check_base(self, base: Version) -> None:
-        """A commit compares the files."""
-
-    def pinned(self, revision: int) -> Ledger:
-        return self
 
     def past(self, after: int, through: int) -> Sequence[PastCommit]:
         if not (rows := self._log.commits(after, through)):
             return []
         plans = self._database.read(partial(load_plans, self._origin, [r.changes for r in rows]))
-        return [
-            PastCommit(entry_of(self.codec, row, exact_diff(*scenes())[1]), scenes, LeftOut())
-            for row, plan in zip(rows, plans, strict=True)
-            for scenes in [partial(self._around, plan)]
-        ]
+        return list(map(self._past, rows, plans))
+
+    def _past(self, row: Row, plan: Callable[[], DiskPlan]) -> PastCommit:
+        def scenes() -> tuple[Any, Any]:
+            return self._scenes(plan().files)
+
+        return PastCommit(entry_of(self.codec, row, exact_diff(*scenes())[1]), scenes, LeftOut())
 
     def undone(self, revision: int, head: Version) -> tuple[Any, Any]:
         commit = self._commit
@@ -90,8 +79,7 @@ class FolderLedger:
         [row] = self._log.commits(revision - 1, revision, commit.transaction)
         [plan] = load_plans(self._origin, [row.changes], commit.transaction)
         commit.undone = plan()
-        files = commit.undone.files
-        return self._scenes({f.path: f.after for f in files}, {f.path: f.before for f in files})
+        return self._scenes([FileChange(path, now, was) for path, was, now in commit.undone.files])
 
     def write(
         self, head: Version, after: Any, steps: Sequence[Step]
@@ -109,8 +97,7 @@ class FolderLedger:
             message = f"Another program changed {changed.path!r} during the commit. Try again."
             raise Conflict(message) from None
         # A text that brings its own BOM or carriage returns reads back without them.
-        texts = {("files", file.path): _text(file.after) for file in plan.files}
-        return exact_diff(head.value, with_rows(head.value, texts))
+        return exact_diff(head.value, _with_texts(head.value, plan.files))
 
     def append(self, run_id: str, decide: Decide) -> Entry | int:
         self._log.first()  # opening may write, so it cannot wait for the transaction
@@ -210,16 +197,15 @@ class FolderLedger:
         scene = source_scene(FolderScene, self._readers)
         return head._replace(value=scene, scene_id=self._scene_id)
 
-    def _around(self, plan: Callable[[], DiskPlan]) -> tuple[Any, Any]:
-        files = plan().files
-        return self._scenes({f.path: f.before for f in files}, {f.path: f.after for f in files})
-
-    def _scenes(
-        self, first: Mapping[str, File | None], second: Mapping[str, File | None]
-    ) -> tuple[Any, Any]:
-        known = Fetched({path: _text(file) for path, file in first.items()}, {})
+    def _scenes(self, files: Sequence[FileChange]) -> tuple[Any, Any]:
+        """With these files at hand, as they are before and after."""
+        known = Fetched({path: _text(was) for path, was, _ in files}, {})
         scene = source_scene(FolderScene, self._readers, {"files": known})
-        return scene, with_rows(scene, {("files", p): _text(file) for p, file in second.items()})
+        return scene, _with_texts(scene, files)
+
+
+def _with_texts(scene: Any, files: Sequence[FileChange]) -> Any:
+    return with_rows(scene, {("files", path): _text(now) for path, _, now in files})
 
 
 def _text(file: File | None) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from sergent.errors import Failure
+from sergent.stores.database.database import check_format
 from sergent.stores.folder.files import File
 from sergent.stores.folder.planning import DiskPlan, FileChange
 from sergent.stores.folder.versions import Versions
@@ -51,10 +51,5 @@ def load_plans(
 
 def _checked(text: str) -> Any:
     commit = json.loads(text)
-    if commit["format"] > _FORMAT:
-        raise Failure(
-            f"A commit's files have format {commit['format']}, and this version of Sergent reads "
-            f"up to {_FORMAT}. Upgrade Sergent. Nothing was changed.",
-            kind="store_format",
-        )
+    check_format("A commit's files", commit["format"], _FORMAT)
     return commit

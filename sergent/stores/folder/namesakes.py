@@ -4,7 +4,8 @@ import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
-from sergent.stores.folder.tree import Tree, folded, parents_of
+from sergent.stores.folder.scene import parents_of
+from sergent.stores.folder.tree import Tree, folded
 
 
 class Namesakes:

@@ -9,7 +9,8 @@ from sergent.scene.pages import Touched
 from sergent.scene.shapes import ABSENT
 from sergent.scene.text.moves import moves
 from sergent.stores.folder.files import File, read_file
-from sergent.stores.folder.tree import Tree, parents_of
+from sergent.stores.folder.scene import parents_of
+from sergent.stores.folder.tree import Tree
 
 Directory = Sequence[int]
 """Its mode, its user and its group."""
@@ -57,9 +58,7 @@ def disk_plan(tree: Tree, rows: Sequence[Touched], undone: DiskPlan | None) -> D
 
     needed = {parent for path in created for parent in parents_of(path)}
     left_behind = {parent for path in deleted for parent in parents_of(path)} - needed
-    made = [
-        path for path in sorted(needed) if not (tree.has(path) and os.path.isdir(tree.place(path)))
-    ]
+    made = [path for path in sorted(needed) if not tree.has_directory(path)]
     emptied = [path for path in sorted(left_behind) if not undone or path in undone.made]
     return DiskPlan(
         files,

@@ -11,8 +11,8 @@ from sergent.scene.shapes import ABSENT
 from sergent.stores.folder.files import MAX_BYTES
 from sergent.stores.folder.ignoring import IGNORE_FILE
 from sergent.stores.folder.namesakes import Namesakes
-from sergent.stores.folder.scene import MAX_PATH_BYTES, why_not_text
-from sergent.stores.folder.tree import Tree, folded, parents_of
+from sergent.stores.folder.scene import MAX_PATH_BYTES, parents_of, why_not_text
+from sergent.stores.folder.tree import Tree, folded
 
 _MAX_NAME_BYTES = 255
 _BAD_IN_NEW_NAME = re.compile(r"[\x00-\x1f\x7f\\]")
@@ -82,7 +82,7 @@ def _clashes(
             other = planned.setdefault("/".join(map(folded, part.split("/"))), wanted)
             if other != wanted:
                 yield _in_the_way(path, part, *other)
-            elif not (part != path and tree.has(part) and os.path.isdir(tree.place(part))):
+            elif not (part != path and tree.has_directory(part)):
                 for there in namesakes.of(part):
                     # Another program's new file of just this name is a conflict, at the commit.
                     is_raced = there == path and os.path.isfile(tree.place(there))

@@ -15,6 +15,11 @@ class FolderScene(BaseModel):
     files: Table[str, Text]
 
 
+def parents_of(path: str) -> list[str]:
+    """Outermost first."""
+    return [path[:at] for at, character in enumerate(path) if character == "/"]
+
+
 def stand_in(what: str) -> str:
     """The value of a file that has no text to give. No text file has a NUL, so none equals it."""
     return f"\0({what})"

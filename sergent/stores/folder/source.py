@@ -1,6 +1,5 @@
 """`Folder`: a directory of text files as a Scene."""
 
-import copy
 import os
 
 import sqlalchemy as sa
@@ -28,7 +27,6 @@ class Folder(Source[FolderScene]):
     """
 
     scene_type = FolderScene
-    _reads_only = False
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if not os.path.isdir(path):
@@ -56,13 +54,6 @@ class Folder(Source[FolderScene]):
         ledger = FolderLedger(self._tree, database, log, initial.scene_id)
         ledger.recover(seconds=database.timeout)
         return ledger
-
-
-def only_to_read(folder: Folder) -> Folder:
-    """A copy whose authority adds no `.sergent` directory, and cannot commit."""
-    twin = copy.copy(folder)
-    twin._reads_only = True
-    return twin
 
 
 def own_store(folder: Folder) -> SqlStore:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from sergent.stores.folder.files import File, read_file
 from sergent.stores.folder.ignoring import Rules, rules_at
+from sergent.stores.folder.scene import parents_of
 
 HOME = ".sergent"
 _MAX_DEPTH = 64
@@ -17,11 +18,6 @@ _NO_NAME = re.compile(r"\A\.{0,2}\Z|[\x00\n\ud800-\udfff]")
 def folded(name: str) -> str:
     """The same for two names that macOS or Windows takes for one."""
     return unicodedata.normalize("NFD", name).casefold().rstrip(". ")
-
-
-def parents_of(path: str) -> list[str]:
-    """Outermost first."""
-    return [path[:at] for at, character in enumerate(path) if character == "/"]
 
 
 class Tree:
@@ -78,6 +74,9 @@ class Tree:
         others = {name.swapcase(), *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))}
         is_unsure = any(os.path.lexists(os.path.join(directory, x)) for x in others - {name})
         return not is_unsure or name in os.listdir(directory)
+
+    def has_directory(self, path: str) -> bool:
+        return self.has(path) and os.path.isdir(self.place(path))
 
     def nearest_directory(self, path: str) -> str:
         """The place of the innermost one above `path` that exists."""

@@ -7,9 +7,10 @@ encoding of `stores/codec`. A member that says nothing is left out.
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sergent.errors import Failure, Reject
+from sergent.errors import Reject
 from sergent.scene.paths import ABSENT
 from sergent.stores.codec.codec import Codec
+from sergent.stores.database.database import check_format
 from sergent.stores.tables.bound_table import BoundTable, Image
 from sergent.stores.tables.sql import Migrated
 
@@ -35,12 +36,7 @@ def dump_rows(rows: Iterable[LoggedRow]) -> str:
 
 def load_rows(text: str) -> list[LoggedRow]:
     data = _CODEC.loads(text)
-    if data["format"] > _FORMAT:
-        raise Failure(
-            f"A commit's rows have format {data['format']}, and this version of Sergent reads up "
-            f"to {_FORMAT}. Upgrade Sergent. Nothing was changed.",
-            kind="store_format",
-        )
+    check_format("A commit's rows", data["format"], _FORMAT)
     return [LoggedRow(**row) for row in data["rows"]]
 
 

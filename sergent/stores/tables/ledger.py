@@ -8,10 +8,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from sergent.authority.ledger import Decide, Entry, Ledger
+from sergent.authority.ledger import Decide, Entry
 from sergent.authority.rows import conflict_over, row_conflict
 from sergent.authority.snapshot import Version
-from sergent.authority.source import LeftOut, PastCommit, no_past
+from sergent.authority.source import LeftOut, PastCommit, SourceLedger
 from sergent.errors import Failure
 from sergent.scene.diff import exact_diff
 from sergent.scene.equality import same
@@ -48,9 +48,7 @@ class _GaveWay(Exception):
     """The transaction is rolled back, since another holds a row that it needs."""
 
 
-class TablesLedger:
-    """See `authority.source.SourceLedger`."""
-
+class TablesLedger(SourceLedger):
     def __init__(self, scene_type: type, access: Access, log: SourceLog) -> None:
         self.url, self.codec = access.database.url, log.codec
         self._scene_type, self._access, self._log = scene_type, access, log
@@ -63,20 +61,8 @@ class TablesLedger:
     def oldest(self) -> int:
         return self._opened().first().revision
 
-    def at(self, revision: int) -> Version:
-        raise no_past(revision)
-
-    def entries(self, after: int, through: int) -> Sequence[Entry]:
-        return [past.entry for past in self.past(after, through)]
-
     def find(self, run_id: str) -> int | None:
         return self._opened().find(run_id)
-
-    def check_base(self, base: Version) -> None:
-        """A restore takes the rows back with the log, and a commit compares the rows."""
-
-    def pinned(self, revision: int) -> Ledger:
-        return self
 
     def past(self, after: int, through: int) -> Sequence[PastCommit]:
         return [self._past(row) for row in self._opened().commits(after, through)]

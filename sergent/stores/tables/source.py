@@ -1,6 +1,5 @@
 """`SqlTables`: an application's own tables as a Scene."""
 
-import copy
 import json
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
@@ -47,7 +46,6 @@ class SqlTables(Source[S]):
 
     skipped: Mapping[str, str]
     """What `reflect` left out, each with what it is, such as "a view"."""
-    _reads_only = False
 
     def __init__(
         self,
@@ -132,13 +130,6 @@ class SqlTables(Source[S]):
         binding = json.dumps({"source": "tables", "scope": scope}, sort_keys=True)
         log = store._open_log(name, initial, self.scene_type, binding, reads_only=self._reads_only)
         return TablesLedger(self.scene_type, Access(_guest_in(store), self._declaration), log)
-
-
-def only_to_read(source: SqlTables[S]) -> SqlTables[S]:
-    """A copy whose authority adds no table to the database, and cannot commit."""
-    twin = copy.copy(source)
-    twin._reads_only = True
-    return twin
 
 
 def _guest_in(store: SqlStore) -> Database:

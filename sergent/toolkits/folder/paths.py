@@ -5,7 +5,7 @@ from typing import Any
 from sergent.errors import Reject
 from sergent.scene.query import Range
 from sergent.scene.table import Table, found_keys
-from sergent.stores.folder.scene import why_not_text
+from sergent.stores.folder.scene import parents_of, why_not_text
 
 Files = Table[str, str]
 LAST = "\U0010ffff"
@@ -48,6 +48,6 @@ def check_free(files: Files, path: str) -> None:
     """The folder would refuse these too, but only when the work is done."""
     if is_directory(files, path):
         raise Reject(f"{path!r} is a directory. Give the whole path of the file.")
-    for parent in (path[:at] for at, character in enumerate(path) if character == "/"):
+    for parent in parents_of(path):
         if parent in files:
             raise Reject(f"{parent!r} is a file, so nothing can be put in it.")
