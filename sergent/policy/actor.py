@@ -49,7 +49,7 @@ from sergent.proposals.operation import Operation
 from sergent.run.configured import IntentOnlyRun, PlanCapableRun, with_models
 from sergent.run.handle import RunHandle
 from sergent.run.invoke import commit_patch, invoke_run
-from sergent.transaction.begin import begin
+from sergent.transaction.begin import open_transaction
 from sergent.transaction.opening import check_toolkit
 from sergent.transaction.toolkit import Toolkit
 from sergent.transaction.transaction import Sponsor, Transaction
@@ -143,9 +143,14 @@ class Actor(Caller):
             warrant = await self._warrant(authority, patch.run_id)
         toolkit = toolkit_offering(toolkit, await self._offer(toolkit, warrant))
         options |= {"patch": patch, "metadata": self._signed(metadata), "run_id": run_id}
-        async with begin(toolkit, authority, request, **options) as transaction:
+        # Not `async with begin`: a server keeps this block open between calls, and a loop that
+        # ends would close the two generators in either order.
+        transaction = await open_transaction(toolkit, authority, request, **options)
+        try:
             transaction._sponsor = Sponsor(self._transaction_gate, partial(warranted, warrant))
             yield transaction
+        finally:
+            await transaction._leave()
 
     async def needs_approval(self, patch: Patch[Any]) -> bool:
         """Whether the lack of an approval is what keeps this principal from committing it."""

@@ -63,6 +63,40 @@ async def begin(
     With `patch`, it starts with that Patch's calls, replayed on the current Scene, or raises
     `Conflict`. `metadata` is then laid over the Patch's own.
     """
+    transaction = await open_transaction(
+        toolkit,
+        scene,
+        request,
+        patch=patch,
+        target=target,
+        base=base,
+        run_id=run_id,
+        now=now,
+        metadata=metadata,
+        observers=observers,
+        timeout=timeout,
+    )
+    try:
+        yield transaction
+    finally:
+        await transaction._leave()
+
+
+async def open_transaction(
+    toolkit: Toolkit[S],
+    scene: S | Snapshot[S] | SharedSceneAuthority[S],
+    request: str,
+    *,
+    patch: Patch[S] | None,
+    run_id: str | None,
+    metadata: Mapping[str, Any] | None,
+    target: object = None,
+    base: Snapshot[S] | None = None,
+    now: datetime | None = None,
+    observers: Iterable[Observer] = (),
+    timeout: float | None = None,
+) -> Transaction[S]:
+    """`begin` without its block. The caller must end the Transaction with `_leave`."""
     check_toolkit(toolkit)
     if patch is None:
         inputs = checked_inputs(request, target, run_id, now, metadata)
@@ -95,11 +129,7 @@ async def begin(
             raise cancelled() from None
         raise
     use: RunIdUse = "operations" if may_repeat else "new"
-    transaction = Transaction(toolkit, life, committer, work, use, choices)
-    try:
-        yield transaction
-    finally:
-        await transaction._leave()
+    return Transaction(toolkit, life, committer, work, use, choices)
 
 
 async def _start(

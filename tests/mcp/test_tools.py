@@ -1,5 +1,6 @@
 import asyncio
 import json
+from types import SimpleNamespace
 
 import jsonschema
 import pytest
@@ -143,6 +144,27 @@ async def test_open_transactions_are_bounded_in_number_and_age(desk, clock):
         (idle, "cancelled"),
         (working, "cancelled"),
     ]
+
+
+@pytest.mark.parametrize("governed", [False, True])
+def test_transactions_left_open_are_cancelled_quietly_when_the_loop_ends(desk, governed):
+    results, errors = [], []
+    watcher = SimpleNamespace(progress=lambda snapshot: None, finished=results.append)
+    policy, ann = Policy(ceiling=Grant(operations="*")), Principal("ann")
+    authority = policy.authority(new_desk(), name="desk") if governed else desk
+    actor = policy.acting_as(ann) if governed else None
+    serving = server(KIT.evolve(observers=[watcher]), authority, actor=actor)
+
+    async def leave_open():
+        asyncio.get_running_loop().set_exception_handler(lambda loop, error: errors.append(error))
+        await policy.set_grant(ann, Grant(operations="*"), version=0)
+        async with chatting(serving) as chat:
+            for _ in range(30):  # so many, since the loop closes generators in no fixed order
+                await chat.begin(ASSIGN)
+
+    asyncio.run(leave_open())
+    assert errors == []
+    assert [each.status for each in results] == ["cancelled"] * 30
 
 
 async def test_a_transaction_takes_only_so_many_calls(desk, monkeypatch):
