@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from sergent.scene.paths import ABSENT
-from sergent.scene.text.ends import Region, trimmed
+from sergent.scene.text.ends import joined, trimmed
 from sergent.scene.text.passages import is_spliced
 from sergent.scene.text.regions import word_regions
 from sergent_observability.text import clipped, visible
@@ -51,11 +51,8 @@ def _as_bytes(value: object) -> bytes | None:
 
 def _places(was: str, now: str) -> list[tuple[range, range]]:
     """The stretches that differ. Two that are near each other count as one."""
-    places: list[Region] = []
-    for region in word_regions(was, now):
-        place = trimmed(was, now, region)
-        is_near = places and place.start - places[-1].stop <= 2 * _CONTEXT
-        places.append(places.pop().through(place) if is_near else place)
+    regions = (trimmed(was, now, region) for region in word_regions(was, now))
+    places = joined(regions, lambda last, region: region.start - last.stop <= 2 * _CONTEXT)
     return [(range(*place[:2]), range(*place[2:])) for place in places]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 _CHUNK = 1 << 15
@@ -16,9 +17,16 @@ class Region(NamedTuple):
     new_start: int
     new_stop: int
 
-    def through(self, later: Region) -> Region:
-        """One region for both, and for all between them."""
-        return Region(self.start, later.stop, self.new_start, later.new_stop)
+
+def joined(regions: Iterable[Region], are_near: Callable[[Region, Region], bool]) -> list[Region]:
+    """Two neighbours that `are_near` become one region, with all that is between them."""
+    found: list[Region] = []
+    for region in regions:
+        while found and are_near(found[-1], region):
+            last = found.pop()
+            region = Region(last.start, region.stop, last.new_start, region.new_stop)
+        found.append(region)
+    return found
 
 
 def same_ahead(old: str, at: int, new: str, new_at: int, most: int) -> int:

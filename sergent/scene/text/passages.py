@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from sergent.scene.text.ends import Region
+from sergent.scene.text.ends import Region, joined
 from sergent.scene.text.splices import Pieces
 
 Json = dict[str, Any]
@@ -24,10 +24,8 @@ def splice_sides(old: str, new: str, removed: Pieces, inserted: Pieces) -> Json:
     for (at, was), (new_at, now) in zip(removed, inserted, strict=True):
         stop, new_stop = at + len(was), new_at + len(now)
         behind, ahead = at - _context_start(old, at), _context_stop(old, stop) - stop
-        region = Region(at - behind, stop + ahead, new_at - behind, new_stop + ahead)
-        if regions and region.start <= regions[-1].stop:
-            region = regions.pop().through(region)
-        regions.append(region)
+        regions.append(Region(at - behind, stop + ahead, new_at - behind, new_stop + ahead))
+    regions = joined(regions, lambda last, region: region.start <= last.stop)
     return {
         "before": {"splices": [*_passages(old, [region[:2] for region in regions])]},
         "after": {"splices": [*_passages(new, [region[2:] for region in regions])]},

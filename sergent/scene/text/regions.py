@@ -6,21 +6,17 @@ similar lines could be confused, and a merge would put a change to one of them i
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 from sergent.scene.text.aligning import Aligner
-from sergent.scene.text.ends import Region, trimmed
+from sergent.scene.text.ends import Region, joined, trimmed
 from sergent.scene.text.words import lines_of, words_of
 
 
 def word_regions(old: str, new: str) -> list[Region]:
     """By offset, in order, and never two that touch."""
-    diff, regions = _WordDiff(old, new), list[Region]()
-    for region in diff.regions():
-        is_touching = regions and regions[-1].stop == region.start
-        regions.append(regions.pop().through(region) if is_touching else region)
-    return regions
+    return joined(_WordDiff(old, new).regions(), lambda last, region: last.stop == region.start)
 
 
 class _WordDiff:
@@ -28,12 +24,10 @@ class _WordDiff:
         self._old, self._new, self._aligner = old, new, Aligner()
 
     def regions(self) -> Iterator[Region]:
-        middle, blocks = trimmed(self._old, self._new, cut_after="\n"), list[Region]()
-        for block in self._differences(middle, *map(lines_of, self._texts(middle))):
-            # One blank line is like another, so it does not show which paragraphs belong together.
-            is_near = blocks and self._old[blocks[-1].stop : block.start].isspace()
-            blocks.append(blocks.pop().through(block) if is_near else block)
-        for block in blocks:
+        middle = trimmed(self._old, self._new, cut_after="\n")
+        blocks = self._differences(middle, *map(lines_of, self._texts(middle)))
+        # One blank line is like another, so it does not show which paragraphs belong together.
+        for block in joined(blocks, lambda last, each: self._old[last.stop : each.start].isspace()):
             yield from self._in_lines(block, may_pair=True)
 
     def _in_lines(self, block: Region, *, may_pair: bool) -> Iterator[Region]:
@@ -63,12 +57,12 @@ class _WordDiff:
         """Nothing, unless lines were only split and joined, and none came or went whole."""
         regions = self._word_differences(block)
         changed = ("".join(self._texts(region)) for region in regions)
-        return (
-            [] if any("\n" in each and each.strip() for each in changed) else self._joined(regions)
-        )
+        if any("\n" in each and each.strip() for each in changed):
+            return []
+        return joined(regions, self._are_one_passage)
 
     def _in_words(self, line: Region) -> list[Region]:
-        return self._joined(self._word_differences(line))
+        return joined(self._word_differences(line), self._are_one_passage)
 
     def _word_differences(self, block: Region) -> list[Region]:
         block = trimmed(self._old, self._new, block, cut_after=" \n")
@@ -81,19 +75,11 @@ class _WordDiff:
             for a, b, c, d in self._aligner.differences(old, new)
         ]
 
-    def _joined(self, regions: Iterable[Region]) -> list[Region]:
+    def _are_one_passage(self, last: Region, region: Region) -> bool:
         """A rewritten passage is one region, although a space or a short word happens to stay."""
-        joined: list[Region] = []
-        for region in regions:
-            while joined:
-                last = joined[-1]
-                gap = region.start - last.stop
-                is_short = gap < min(last.stop - last.start, region.stop - region.start)
-                if not (is_short or (gap == 1 and self._old[last.stop] == " ")):
-                    break
-                region = joined.pop().through(region)
-            joined.append(region)
-        return joined
+        gap = region.start - last.stop
+        is_short = gap < min(last.stop - last.start, region.stop - region.start)
+        return is_short or (gap == 1 and self._old[last.stop] == " ")
 
     def _texts(self, region: Region) -> tuple[str, str]:
         return self._old[region.start : region.stop], self._new[region.new_start : region.new_stop]
