@@ -47,8 +47,12 @@ class Codec:
 
     def dumps(self, value: object, *, at: Path = ()) -> str:
         """Raises `InvalidScene`, with the path below `at`, for what would not come back."""
-        encoder = Encoder(self.classes)
+        encoder = self.encoder()
         return _text(_encode(encoder, value, at), encoder)
+
+    def dump_pieces(self, value: object) -> Iterator[str]:
+        """The text of `dumps`, in pieces to be joined."""
+        yield self.dumps(value)
 
     def loads(self, text: str, decoder: Decoder | None = None, layout: str | None = None) -> Any:
         """A sealed value. Raises a `scene_mismatch` failure if the classes no longer fit."""
@@ -63,6 +67,9 @@ class Codec:
         except Failure:
             return self.loads(text, self.decoder(plain=True))
 
+    def encoder(self) -> Encoder:
+        return Encoder(self.classes)
+
     def decoder(self, *, plain: bool = False) -> Decoder:
         return PlainDecoder(self.classes) if plain else Decoder(self.classes)
 
@@ -73,7 +80,7 @@ class Codec:
             return decoder.decode(Encoder(self.classes, plain_records=True).encode(plain))
 
     def dump_changes(self, steps: Sequence[Step]) -> str:
-        encoder, encoded, has_places = Encoder(self.classes), [], False
+        encoder, encoded, has_places = self.encoder(), [], False
         for step in steps:
             path, before, after = step
             data = {_STEP_KEYS[type(step)]: [_encode(encoder, key, path) for key in path]}
