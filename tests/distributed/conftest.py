@@ -1,3 +1,4 @@
+import asyncio
 import os
 import sys
 
@@ -15,6 +16,8 @@ def command(arguments, environment, output):
     os.environ.update(environment)
     if "IMPATIENT" in environment:
         identity._PATIENCE = 0.05
+    if "LIKE_WINDOWS" in environment:
+        asyncio.SelectorEventLoop.add_signal_handler = asyncio.AbstractEventLoop.add_signal_handler
     with open(output, "w", buffering=1) as sys.stdout:
         sys.stderr = sys.stdout
         app(["worker", environment.get("APP", "tests.distributed.app"), *arguments])

@@ -1,6 +1,8 @@
 """Real `sergent worker` processes, killed at chosen moments."""
 
 import json
+import os
+import signal
 import sqlite3
 from collections import Counter
 from contextlib import closing
@@ -107,11 +109,12 @@ def test_an_id_has_one_worker_and_only_a_dead_one_is_taken_over(cluster_on, data
     assert cluster.result(run_id).revision == 1
 
 
-def test_a_worker_that_is_told_to_stop_finishes_what_it_has(cluster):
-    run_id, worker = cluster.submit("model:5"), cluster.start("a")
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_worker_that_is_told_to_stop_finishes_what_it_has(cluster, number):
+    run_id, worker = cluster.submit("model:5"), cluster.start("a", LIKE_WINDOWS="yes")
     wait_until(lambda: "Worker a is ready." in noted(worker.output))
     cluster.wait_at_gate("model:5")
-    worker.terminate()
+    os.kill(worker.pid, number)
     cluster.open_gates()
     worker.join()
     assert (worker.exitcode, cluster.result(run_id).revision) == (0, 1)

@@ -3,8 +3,8 @@
 import logging
 import signal
 import socket
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -70,10 +70,23 @@ def _find(module: str) -> tuple[list[Any], list[Any]]:
 async def _serve(name: str, dispatchers: Sequence["Dispatcher"]) -> None:
     import anyio
 
-    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+    with _noting_signals() as received:
         async with anyio.create_task_group() as tasks:
             for dispatcher in dispatchers:
                 tasks.start_soon(dispatcher.run)
             say(f"Worker {name} is ready.")
-            await anext(signals)
+            # A signal that lands on another thread does not wake this one.
+            while not received:  # noqa: ASYNC110
+                await anyio.sleep(0.1)
             tasks.cancel_scope.cancel()
+
+
+@contextmanager
+def _noting_signals() -> Iterator[list[int]]:
+    """Windows has no `add_signal_handler`, on which anyio's signal receiver is built."""
+    received: list[int] = []
+    with ExitStack() as stack:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            earlier = signal.signal(number, lambda number, _: received.append(number))
+            stack.callback(signal.signal, number, earlier)  # so that a second one is not held up
+        yield received
