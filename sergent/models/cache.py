@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 from typing import Literal
@@ -26,7 +27,7 @@ class CachingModel:
     """Wraps any client and keeps its replies, in memory or in a folder that processes may share.
 
     With `on_miss="fail"` the wrapped client is never called, and a miss is a `cache_miss`.
-    `max_entries` bounds the memory; a folder is never pruned.
+    `max_entries` bounds the memory; a folder grows until you call `prune`.
     """
 
     def __init__(
@@ -45,7 +46,7 @@ class CachingModel:
         self._on_miss = on_miss
         self._shelf: MemoryShelf | FolderShelf = MemoryShelf(max_entries)
         if folder is not None:
-            self._shelf = FolderShelf(Path(folder).expanduser().absolute())
+            self._shelf = FolderShelf(Path(folder).expanduser().absolute(), _is_entry)
 
     @property
     def name(self) -> str:
@@ -81,6 +82,15 @@ class CachingModel:
         if _is_json_object(reply.text):  # anything else would fail every later Run too
             await self._shelf.put(key, _encode(reply))
         return reply
+
+    async def prune(self, *, before: datetime) -> int:
+        """Remove the replies that were stored before then, of any model, and tell how many."""
+        if not isinstance(before, datetime) or before.utcoffset() is None:
+            raise ValueError(
+                "before= is a datetime with a time zone, such as "
+                f"datetime.now(UTC) - timedelta(days=30), not {before!r}."
+            )
+        return await self._shelf.prune(before)
 
 
 def _endpoint_of(model: ModelClient) -> str:
@@ -145,6 +155,12 @@ def _decode(stored: bytes | None) -> ModelReply | None:
         )
     except (ValueError, TypeError, RecursionError):
         return None
+
+
+def _is_entry(stored: bytes) -> bool:
+    """Even one that was cut short, which still holds some of its reply."""
+    opening = f'{{\n "version": "{_VERSION}"'.encode()
+    return stored.startswith(opening) or _decode(stored) is not None
 
 
 def _is_json_object(text: str) -> bool:

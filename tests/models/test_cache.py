@@ -1,6 +1,9 @@
+import asyncio
 import json
+import os
 import subprocess
 import sys
+from datetime import UTC, date, datetime, timedelta, timezone
 
 import attrs
 import pytest
@@ -32,6 +35,13 @@ class Counter:
 @pytest.fixture(params=["memory", "folder"])
 def place(request, tmp_path):
     return {"folder": tmp_path / "not" / "yet"} if request.param == "folder" else {}
+
+
+THEN = datetime(2020, 1, 1, tzinfo=timezone(timedelta(hours=-9)))
+
+
+def prune(model, before=datetime(9000, 1, 1, tzinfo=UTC)):
+    return asyncio.run(model.prune(before=before))
 
 
 def pictured(data):
@@ -147,13 +157,89 @@ def test_an_entry_of_the_first_format_is_found_even_after_an_editor_saved_it(tmp
     key = "2a58180aeab6cbf7b3ee99f5f79b983aa1282efcd857562c487c6a8323a5952f"
     text = json.dumps(entry, indent=1) + "\n\n"
     (tmp_path / f"{key}.json").write_text(text, encoding="utf-8-sig", newline="\r\n")
-    assert ask(CachingModel(Counter(), folder=tmp_path, on_miss="fail")).text == ANSWER
+    model = CachingModel(Counter(), folder=tmp_path, on_miss="fail")
+    assert (prune(model, THEN), ask(model).text) == (0, ANSWER)
+    assert (prune(model), error_of(model).kind) == (1, "cache_miss")
 
 
 def test_a_folder_that_cannot_be_written_loses_no_reply(tmp_path, caplog):
     (tmp_path / "file").touch()
     assert ask(CachingModel(Counter(), folder=tmp_path / "file")).text == '{"call": 1}'
     assert "could not be cached" in caplog.text
+
+
+def test_pruning_memory_goes_by_when_a_reply_was_stored_and_not_used():
+    model = CachingModel(Counter())
+    ask(model, request("old"))
+    between = datetime.now(UTC)
+    ask(model, request("new"))
+    assert ask(model, request("old")).cached
+    assert prune(model, between) == 1
+    assert [ask(model, request(text)).cached for text in ("old", "new")] == [False, True]
+
+
+def test_pruning_a_folder_goes_by_the_time_of_each_file(tmp_path):
+    model = CachingModel(Counter(), folder=tmp_path)
+    for text, offset in [("old", -1), ("new", 0)]:
+        others = set(tmp_path.iterdir())
+        ask(model, request(text))
+        (entry,) = set(tmp_path.iterdir()) - others
+        os.utime(entry, (0, THEN.timestamp() + offset))
+    assert prune(CachingModel(Counter("test/other"), folder=tmp_path), THEN) == 1
+    assert [ask(model, request(text)).cached for text in ("old", "new")] == [False, True]
+
+
+def test_pruning_takes_what_killed_writers_left_and_nothing_of_anyone_else(tmp_path):
+    model = CachingModel(Counter(), folder=tmp_path)
+    ask(model)
+    (entry,) = tmp_path.iterdir()
+    whole = entry.read_bytes()
+    assert entry.stat().st_mode & 0o777 == 0o600
+    ours = {f".{'a' * 32}.tmp": whole[:50], f".{'b' * 32}.tmp": b"", entry.name: whole[:50]}
+    theirs = {
+        "copy.json": whole,
+        f"{'c' * 64}.json": b'{"text": "named by its hash"}',
+        f"{'d' * 64}.json": whole.replace(b".v1", b".v2"),
+        f".{'e' * 32}.tmp": b"a download",
+        f"{'f' * 64}.json/{entry.name}": whole,
+    }
+    for name, content in (ours | theirs).items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(content)
+    assert prune(model) == 1
+    left = {path for path in tmp_path.rglob("*") if path.is_file()}
+    assert left == {tmp_path / name for name in theirs}
+
+
+def test_a_reply_that_is_pruned_as_it_is_written_is_still_given(tmp_path, monkeypatch, caplog):
+    model, replace = CachingModel(Counter(), folder=tmp_path), os.replace
+    monkeypatch.setattr(os, "replace", lambda *paths: (prune(model), replace(*paths)))
+    assert ask(model).text == '{"call": 1}'
+    assert (list(tmp_path.iterdir()), caplog.text) == ([], "")
+
+
+@pytest.mark.parametrize("error", [FileNotFoundError, PermissionError])
+def test_pruning_passes_over_a_file_that_is_gone_or_locked(tmp_path, monkeypatch, caplog, error):
+    model, unlink, errors = CachingModel(Counter(), folder=tmp_path), type(tmp_path).unlink, [error]
+    ask(model, request("a"))
+    ask(model, request("b"))
+
+    def fail_once(path):
+        if errors:
+            raise errors.pop()
+        unlink(path)
+
+    monkeypatch.setattr(type(tmp_path), "unlink", fail_once)
+    assert prune(model) == 1
+    assert ("could not be pruned" in caplog.text) == (error is PermissionError)
+
+
+def test_pruning_needs_a_time_zone_and_makes_no_folder(place, tmp_path):
+    model = CachingModel(Counter(), **place)
+    for before in (THEN.replace(tzinfo=None), date(2020, 1, 1), 30):
+        with pytest.raises(ValueError, match=r"with a time zone, such as datetime\.now\(UTC\)"):
+            prune(model, before)
+    assert (prune(model), list(tmp_path.iterdir())) == (0, [])
 
 
 WRITER = """
@@ -168,7 +254,7 @@ async def main(shelf, letter):
         found = await shelf.get("key")
         assert found == found[:1] * 200_000 != b""
 
-asyncio.run(main(FolderShelf(pathlib.Path(sys.argv[1])), sys.argv[2].encode()))
+asyncio.run(main(FolderShelf(pathlib.Path(sys.argv[1]), bool), sys.argv[2].encode()))
 """
 
 
