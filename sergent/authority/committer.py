@@ -1,4 +1,4 @@
-"""The one commit path. Runs, stored Patches, edits and undo differ only in their `Write`."""
+"""The one commit path. Runs, Patches, edits, undo and erase differ only in their `Write`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import anyio.to_thread
 
-from sergent.authority.ledger import CommitKind, Entry, Ledger, WriterKind
+from sergent.authority.ledger import CommitKind, Entry, Erasure, Ledger, WriterKind
 from sergent.authority.patch import Patch
 from sergent.authority.proposal_table import ProposalTable
 from sergent.authority.rehearsal import Invariants, Plan
@@ -52,6 +52,7 @@ class Write(NamedTuple):
     patch: Patch[Any] | None = None
     approved: bool = False
     undoes: int | None = None
+    erases: Erasure | None = None
 
 
 class Committed(NamedTuple):
@@ -74,6 +75,17 @@ class Repeat(NamedTuple):
 
     def rebuilt(self) -> Committed:
         """This may cost as much as the whole Scene, so call it outside the turn."""
+        try:
+            return self._from_history()
+        except HistoryExpired:  # it was pruned, so only its revision is known
+            after = self.ledger.head()._replace(revision=self.revision)
+            entry = Entry(
+                self.revision, "", "run", "exact", datetime.now(UTC), (), (), (), {}, None
+            )
+            before = after._replace(revision=self.revision - 1)
+            return Committed(entry, before, after, repeated=True)
+
+    def _from_history(self) -> Committed:
         if self.source:
             head, [past] = self.source.head(), self.source.past(self.revision - 1, self.revision)
             was, now = past.scenes()
@@ -97,10 +109,12 @@ class PendingCommit(Generic[S]):
         self.scene_id = head.scene_id
         self.revision = head.revision + 1
         self.patch: Patch[S] | None = write.patch
-        """The Patch of a Run or of `commit_patch`; an edit or an undo has none."""
+        """The Patch of a Run or of `commit_patch`; an edit, an undo or an erase has none."""
         self.approved = write.approved
         """Whether the Run's `approve` said yes."""
         self.undoes = write.undoes
+        self.erases: tuple[Any, ...] | None = write.erases and fork(write.erases.path)
+        """The path of the row that an erase removes from the past. It may be in no change."""
         self._on_rollback: list[Callable[[], object]] = []
         self.transaction = transaction
         """The store's open transaction, for rows that stand or fall with the commit, or `None`."""
@@ -214,13 +228,14 @@ class Committer:
                     checked.wire,
                     write.metadata,
                     write.undoes,
+                    write.erases is not None,
                 ),
             )
             made = new_tuple(Committed, (entry, head, after, False))
             return entry, after
 
         try:
-            entry = self.ledger.append(write.run_id, decide)
+            entry = self.ledger.append(write.run_id, decide, write.erases)
         except Exception:
             with in_hook:
                 for callback in [each for pending in judged for each in pending._on_rollback]:
@@ -247,7 +262,7 @@ class Committer:
         self.ledger.check_base(base)
         if base.origin != head.origin or base.revision > head.revision:
             cause = "was made on another instance of this Scene"
-        elif may_be_repeat and base.revision < self.ledger.oldest():
+        elif may_be_repeat and not self.does_io and base.revision < self.ledger.oldest():
             cause = "is older than this authority's history (see history_limit=)"
         else:
             return

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Generic, TypeVar
 
 from sergent.authority.committer import Checked, Committer, Write
-from sergent.authority.ledger import Ledger
+from sergent.authority.ledger import Entry, Ledger
 from sergent.authority.rehearsal import verify
 from sergent.authority.rows import conflict_over, conflicts_in, row_conflict, rows_changed
 from sergent.authority.snapshot import Version, check_revision
@@ -58,7 +58,7 @@ def edit_write(
 def undo_write(
     committer: Committer, revision: int, run_id: str, metadata: Mapping[str, Any]
 ) -> Write:
-    _check_exists(revision, committer.ledger.head())
+    _check_exists(revision, seen := committer.ledger.head())
     if revision == committer.ledger.oldest() and revision in (0, committer.first_revision):
         raise Reject(f"Revision {revision} is the initial Scene, not a commit. See history().")
     if source := committer.source:
@@ -70,14 +70,30 @@ def undo_write(
 
         return Write("undo", run_id, metadata, check_on_source, undoes=revision)
     base = version_at(committer.ledger, revision)
-    [entry] = committer.ledger.entries(revision - 1, revision)
+    entry = _to_undo(committer.ledger, revision)
     undone = apply_changes(base.value, inverse(entry.changes))
     after, changes = exact_diff(base.value, committer.invariants.scene_type.with_tables(undone))
 
     def check(head: Version) -> Checked:
+        if head.revision != seen.revision:  # or it might bring back a row that was just erased
+            _to_undo(committer.ledger, revision)
         return _merge(committer, base, after, changes, head)
 
     return Write("undo", run_id, metadata, check, undoes=revision)
+
+
+def _to_undo(ledger: Ledger, revision: int) -> Entry:
+    [entry] = ledger.entries(revision - 1, revision)
+    if entry.erased:
+        raise erased_for_good(revision)
+    return entry
+
+
+def erased_for_good(revision: int) -> Reject:
+    return Reject(
+        f"Revision {revision} cannot be undone, since a row that it changed has been erased. "
+        "Make the change by hand."
+    )
 
 
 def _merge(

@@ -40,6 +40,8 @@ class Commit:
     """In their wire form: the classes may be gone by the time a stored commit is read."""
     metadata: Mapping[str, Any]
     undoes: int | None
+    erased: bool = False
+    """Whether it is an erase, or changed a row that was erased later. It cannot be undone."""
     _left_out: LeftOut = attrs.field(default=_NOTHING, repr=False)
 
 
@@ -101,6 +103,7 @@ def _commit(entry: Entry, changes: Changes, left_out: LeftOut = _NOTHING) -> Com
         operations=fork(tuple(entry.operations)),
         metadata=fork(entry.metadata),
         undoes=entry.undoes,
+        erased=entry.erased,
         left_out=left_out,
     )
 

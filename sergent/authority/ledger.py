@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal, NamedTuple, Protocol
 
-from sergent.authority.proposal_table import ProposalTable
+from sergent.authority.forgetting import Steps, forget, no_such_row, reinsertion, row_in
+from sergent.authority.proposal_table import MemoryProposals, ProposalTable, holds_row
 from sergent.authority.snapshot import Version
 from sergent.errors import HistoryExpired
 from sergent.proposals.context import Effect
+from sergent.scene.paths import ABSENT, Path
 from sergent.scene.steps import Step, apply_changes, inverse
 from sergent.scene.validation import SceneType
 
-WriterKind = Literal["run", "patch", "edit", "undo"]
+WriterKind = Literal["run", "patch", "edit", "undo", "erase"]
 CommitKind = Literal["plain", "exact", "rebased"]
 
 
@@ -30,6 +32,16 @@ class Entry(NamedTuple):
     operations: Sequence[Mapping[str, Any]]
     metadata: Mapping[str, Any]
     undoes: int | None
+    erased: bool = False
+    """Whether it has lost a part of itself to an erase, or is one."""
+
+    def without_details(self) -> Entry:
+        return self._replace(effects=(), operations=(), metadata={}, erased=True)
+
+
+class Erasure(NamedTuple):
+    path: Path
+    past_only: bool
 
 
 Decide = Callable[[Version, Any], tuple[Entry, Version]]
@@ -43,7 +55,8 @@ class Ledger(Protocol):
         """The latest version. It never waits for a writer."""
 
     def oldest(self) -> int:
-        """The earliest revision that `at` can give. Every Run ID after it is remembered."""
+        """The earliest revision that `at` can give. Every Run ID after it is remembered, and in a
+        store every earlier one too."""
 
     def at(self, revision: int) -> Version:
         """A version no later than the head. Raises `HistoryExpired` before `oldest()`."""
@@ -60,12 +73,15 @@ class Ledger(Protocol):
     def pinned(self, revision: int) -> Ledger:
         """A ledger that can read from `revision` on, whatever this one forgets meanwhile."""
 
-    def append(self, run_id: str, decide: Decide) -> Entry | int:
+    def append(self, run_id: str, decide: Decide, erases: Erasure | None = None) -> Entry | int:
         """Durably add the entry that `decide` gives, and return that very object.
 
         If `run_id` has committed before, return its revision and do not call `decide`. No other
         writer may commit between the reading of the head and the end. If `decide` raises, let it
         pass and keep nothing. `decide` is called again only if its transaction is known to be lost.
+
+        With `erases`, the same transaction takes that row out of the past and of all that waits,
+        and the entry is kept without it.
         """
 
 
@@ -79,11 +95,15 @@ class Store(Protocol):
     def _proposals(self, scene_id: str) -> ProposalTable:
         """Nor does this."""
 
+    def _scrub(self) -> None:
+        """Leave no byte of what has been deleted in the store's files, where that can be done."""
+
 
 class MemoryLedger:
     """Keeps the head, and the last `limit` commits."""
 
     def __init__(self, initial: Version, limit: int) -> None:
+        self.proposals = MemoryProposals()
         self._head = initial
         self._first = initial.revision
         self._limit = limit
@@ -126,13 +146,35 @@ class MemoryLedger:
         twin._by_revision = {entry.revision: entry for entry in entries}
         return twin
 
-    def append(self, run_id: str, decide: Decide) -> Entry | int:
+    def append(self, run_id: str, decide: Decide, erases: Erasure | None = None) -> Entry | int:
         if run_id in self._by_run and (earlier := self.find(run_id)):
             return earlier
         entry, version = decide(self._head, None)
-        self._by_revision[entry.revision] = entry
+        self._by_revision[entry.revision] = entry if erases is None else self._erase(entry, erases)
         self._by_run[run_id] = entry.revision
         self._head = version  # last: a process forked before this line has none of the commit
         if forgotten := self._by_revision.pop(entry.revision - self._limit, None):
             del self._by_run[forgotten.run_id]
         return entry
+
+    def _erase(self, entry: Entry, erases: Erasure) -> Entry:
+        scene, path = self._head.value, erases.path
+        forgotten = forget(self, path)
+        paths = [stay.path for stay in forgotten.stays]
+        ended = self.proposals.end(lambda body: holds_row(body, paths, forgotten.touched))
+        if not (forgotten.touched or ended) and row_in(scene, path) is ABSENT:
+            raise no_such_row(path)
+        rewritten = {}
+        for revision, steps in forgotten.steps.items():
+            old = self._by_revision[revision]._replace(changes=steps)
+            rewritten[revision] = old.without_details() if revision in forgotten.touched else old
+        self._by_revision.update(rewritten)
+        return entry._replace(changes=reinsertion(scene, path) if erases.past_only else ())
+
+    # These two make it a `forgetting.Past`.
+
+    def commits_naming(self, path: Path) -> Iterable[tuple[int, Steps]]:
+        return [(revision, entry.changes) for revision, entry in self._by_revision.items()]
+
+    def before(self, revision: int) -> Any:
+        return self.at(revision - 1).value

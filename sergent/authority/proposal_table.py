@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import threading
 import time
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 from sergent.errors import Failure
+from sergent.scene.json_form import json_path
+from sergent.scene.paths import Path
 
 Status = Literal["waiting", "committed", "declined", "expired"]
 
@@ -55,6 +59,17 @@ class ProposalTable(Protocol):
 
         Given a `PendingCommit`, the mark stands or falls with that commit.
         """
+
+
+def holds_row(body: str, paths: Sequence[Path], commits: Collection[int]) -> bool:
+    """Whether a proposal changes the row at one of `paths`, or undoes one of `commits`."""
+    proposal = json.loads(body)
+    if "patch" not in proposal:
+        return proposal.get("undoes") in commits
+    patch = json.loads(proposal["patch"])
+    changed = [each["path"] for each in (*patch["rows"], *patch["preview"]["changes"])]
+    rows = list(map(json_path, paths))
+    return any(row[: len(path)] == path[: len(row)] for row in rows for path in changed)
 
 
 def check_room(authors: list[str], author: str) -> None:
@@ -110,6 +125,14 @@ class MemoryProposals:
         if commit:
             commit.on_rollback(lambda: self._put_back(row))
         return True
+
+    def end(self, is_wanted: Callable[[str], bool]) -> bool:
+        """Expire the proposals with such a body. Whether there were any."""
+        with self._lock:
+            rows = [row for row in self._rows.values() if row.body and is_wanted(row.body)]
+            for row in rows:
+                self._rows[row.id] = row._replace(status="expired", ends_at=time.time(), body=None)
+        return bool(rows)
 
     def _put_back(self, row: ProposalRow) -> None:
         with self._lock:

@@ -17,13 +17,15 @@ from typing import Any, Generic, Literal, TypeVar, overload
 
 from sergent.authority.committer import Committed, Committer, PendingCommit, Repeat, Write
 from sergent.authority.edits import Edit, edit_write, undo_write, version_at
+from sergent.authority.erasing import erase_write
 from sergent.authority.history import Commit, follow, latest_history, read_history
 from sergent.authority.ledger import Ledger, MemoryLedger, Store
-from sergent.authority.proposal_table import MemoryProposals
+from sergent.authority.proposal_table import ProposalTable
 from sergent.authority.rehearsal import Invariants
 from sergent.authority.rows import check_patterns
 from sergent.authority.snapshot import Snapshot, Version, check_revision, snapshot_of, version_of
 from sergent.authority.source import Source, call_hooks
+from sergent.errors import Reject
 from sergent.ids import check_id, derived_id, random_id
 from sergent.proposals.context import sealed_metadata
 from sergent.proposals.hooks import Problems, check_hook, check_hooks, refuse_inside_hook
@@ -122,7 +124,12 @@ class SharedSceneAuthority(Generic[S]):
                 if store is None
                 else store._open(name or "", initial, declared)
             )
-        self._history_limit = history_limit
+        if isinstance(ledger, MemoryLedger):
+            proposals: ProposalTable = ledger.proposals
+        else:
+            assert store
+            proposals = store._proposals(scene_id)
+        self._history_limit, self._store = history_limit, store
         self._committer = Committer(
             ledger,
             source=source,
@@ -133,7 +140,7 @@ class SharedSceneAuthority(Generic[S]):
             guards=check_hooks("guards=", guards, "commit"),
             rows=check_patterns(rows),
             poll_seconds=None if store is None else store.poll_seconds,
-            proposals=MemoryProposals() if store is None else store._proposals(scene_id),
+            proposals=proposals,
         )
 
     @property
@@ -219,6 +226,33 @@ class SharedSceneAuthority(Generic[S]):
         commit = partial(self._committer.commit, await self._committer.off_loop(prepare))
         return await self._committer.turn.atake(commit, lambda made: made.revision)
 
+    def erase(
+        self,
+        path: Sequence[Any],
+        *,
+        past_only: bool = False,
+        metadata: Mapping[str, Any] | None = None,
+        run_id: str | None = None,
+    ) -> int:
+        """Remove a row, such as `("cards", "c1")`, from the Scene and all its past, for good.
+
+        With `past_only` the row stays as it is now. It returns the new revision.
+        """
+        self._may_block("aerase")
+        write = erase_write(self._committer, path, past_only, *_identity(run_id, metadata))
+        return self._committer.turn.take(partial(self._erase, write))
+
+    async def aerase(
+        self,
+        path: Sequence[Any],
+        *,
+        past_only: bool = False,
+        metadata: Mapping[str, Any] | None = None,
+        run_id: str | None = None,
+    ) -> int:
+        write = erase_write(self._committer, path, past_only, *_identity(run_id, metadata))
+        return await self._committer.turn.atake(partial(self._erase, write), lambda made: made)
+
     def history(self, *, after: int | None = None, limit: int | None = None) -> list[Commit]:
         """Up to `limit` commits, oldest first: those that follow `after`, or else the latest."""
         self._may_block("ahistory")
@@ -260,6 +294,18 @@ class SharedSceneAuthority(Generic[S]):
 
     def _commit(self, write: Write) -> int:
         return self._committer.turn.take(partial(self._committer.commit, write)).revision
+
+    def _erase(self, write: Write) -> int:
+        """A repeat scrubs too, and so does finding no row: the last try may have ended early."""
+        try:
+            revision = self._committer.commit(write).revision
+        except Reject as refusal:
+            if self._store and refusal.kind == "not_found":
+                self._store._scrub()
+            raise
+        if self._store:
+            self._store._scrub()
+        return revision
 
     def _may_block(self, async_form: str) -> None:
         if self._committer.does_io and on_event_loop():

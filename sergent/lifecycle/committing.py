@@ -57,7 +57,7 @@ async def commit_rehearsed(
         if not patch._is_of_one_plan_run:
             metadata = with_proposal(metadata, rules, patch._draft)
         made = committer.commit(
-            new_tuple(Write, (writer, run_id, metadata, check, patch, approved, None))
+            new_tuple(Write, (writer, run_id, metadata, check, patch, approved, None, None))
         )
         if isinstance(made, Repeat) and (use != "request" or stored):
             refuse_other_work(made, rules, patch._draft, use)

@@ -9,7 +9,7 @@ from sergent.authority.committer import Repeat
 from sergent.authority.ledger import Entry
 from sergent.authority.patch import Draft
 from sergent.authority.rehearsal import PlanRules
-from sergent.errors import Failure
+from sergent.errors import Failure, HistoryExpired
 from sergent.proposals.operation import wire_form
 from sergent.scene.fingerprint import fingerprint
 from sergent.scene.json_form import json_form
@@ -32,7 +32,13 @@ def with_proposal(metadata: Mapping[str, Any], rules: PlanRules, draft: Draft) -
 
 
 def refuse_other_work(repeat: Repeat, rules: PlanRules, draft: Draft, use: RunIdUse) -> None:
-    [entry] = repeat.ledger.entries(repeat.revision - 1, repeat.revision)
+    """Once a commit has been pruned or erased, any work under its Run ID counts as the same."""
+    try:
+        [entry] = repeat.ledger.entries(repeat.revision - 1, repeat.revision)
+    except HistoryExpired:
+        return
+    if entry.erased:
+        return
     if (use != "request" or RESUMED in entry.metadata) and not _is_same(entry, rules, draft):
         raise run_id_used(draft.inputs.run_id, repeat.revision)
 

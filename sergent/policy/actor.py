@@ -4,7 +4,7 @@ What it checks beforehand spares model calls and approvers' time. The guard has 
 """
 
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, Literal, NoReturn, TypeVar
@@ -232,6 +232,22 @@ class Actor(Caller):
             signed = self._signed(metadata)
             return await authority.aundo(revision, metadata=signed, run_id=warrant.run_id)
 
+    async def erase(
+        self,
+        authority: SharedSceneAuthority[Any],
+        path: Sequence[Any],
+        *,
+        past_only: bool = False,
+        metadata: Mapping[str, Any] | None = None,
+        run_id: str | None = None,
+    ) -> int:
+        """`authority.aerase`, for a principal whose grant has `erase`."""
+        warrant = await self._warrant(await self._enter(authority), run_id)
+        with warranted(warrant):
+            return await authority.aerase(
+                path, past_only=past_only, metadata=self._signed(metadata), run_id=warrant.run_id
+            )
+
     async def _enter(self, scene: object) -> SharedSceneAuthority[Any]:
         if not (isinstance(scene, SharedSceneAuthority) and scene in self._tenants):
             raise ValueError(
@@ -350,7 +366,7 @@ class Actor(Caller):
             return Warrant(self._principal, authority.scene_id, random_id("run"))
         # A repeat never reaches the guard, and is answered with the first commit's effects.
         first = await committer_of(authority).entry_of(check_id("run_id", run_id))
-        if first and not self._wrote(first.metadata):
+        if first and not first.erased and not self._wrote(first.metadata):
             reason = "Another principal has committed under this Run ID. Use one of your own."
             await self._deny(Forbidden(reason), scene_id=authority.scene_id, run_id=run_id)
         return Warrant(self._principal, authority.scene_id, run_id)

@@ -75,6 +75,8 @@ class Grant:
     """Whether they may change the Scene by hand, which can do all that any Operation can."""
     undo: Undo = attrs.field(default="none", validator=in_(get_args(Undo)))
     """Whose commits they may take back."""
+    erase: bool = attrs.field(default=False, validator=instance_of(bool))
+    """Whether they may erase rows, which cannot be undone."""
     consent: Consent = attrs.field(default="edit-enabled", validator=in_(get_args(Consent)))
 
 
@@ -85,6 +87,7 @@ def under(ceiling: Grant, grant: Grant) -> Grant:
         operations=theirs if _EVERY in ours else ours if _EVERY in theirs else ours & theirs,
         edit=ceiling.edit and grant.edit,
         undo=min(ceiling.undo, grant.undo, key=get_args(Undo).index),
+        erase=ceiling.erase and grant.erase,
         consent=min(ceiling.consent, grant.consent, key=get_args(Consent).index),
     )
 
@@ -107,4 +110,6 @@ def needing_approval(grant: Grant, operations: Iterable[OperationClass]) -> list
 
 
 def grant_as_json(grant: Grant) -> dict[str, Any]:
-    return attrs.asdict(grant) | {"operations": sorted(grant.operations)}
+    """`erase` is left out unless it is granted, so that 0.1.0 can still read the rest."""
+    data = attrs.asdict(grant, filter=lambda field, value: value or field.name != "erase")
+    return data | {"operations": sorted(grant.operations)}

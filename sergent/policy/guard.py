@@ -156,6 +156,8 @@ class Guard:
         grant = self.rules.in_force(principal, books)
         if commit.writer == "edit":
             allowed, deed = grant.edit, "edit by hand"
+        elif commit.writer == "erase":
+            allowed, deed = grant.erase, "erase"
         else:
             allowed = may_undo(grant, own=warrant.undoes_own)
             deed = f"undo revision {commit.undoes}"

@@ -66,6 +66,7 @@ def commit_heading(commit: Commit) -> str:
     """One line: when it was made, by whom, and what for."""
     parts = [f"Revision {commit.revision}", f"{commit.committed_at:%Y-%m-%d %H:%M:%S} UTC"]
     parts += [f"undoes revision {commit.undoes}"] * (commit.undoes is not None)
+    parts += ["erases a row" if commit.writer == "erase" else "partly erased"] * commit.erased
     for key, lead in (("principal", "by"), ("approved_by", "approved by"), ("request", "for")):
         if isinstance(text := commit.metadata.get(key), str):
             parts.append(f"{lead} {in_brief(text)}")

@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 import anyio.to_thread
 
 from sergent.authority.committer import PendingCommit, one_more_guard
+from sergent.authority.edits import erased_for_good
 from sergent.authority.history import Commit, left_out_of
 from sergent.authority.patch import Patch
 from sergent.authority.proposal_table import ProposalRow
@@ -228,6 +229,8 @@ async def commit_at(authority: SharedSceneAuthority[Any], revision: int) -> Comm
 async def commit_to_undo(authority: SharedSceneAuthority[Any], revision: int) -> Commit:
     """Nobody may be asked about a part of an undo, since it takes back the whole commit."""
     commit = await commit_at(authority, revision)
+    if commit.erased:
+        raise erased_for_good(revision)
     if left_out_of(commit).rows:
         raise Reject(
             f"Revision {revision} also changed tables that are not served here. "

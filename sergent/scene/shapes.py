@@ -95,6 +95,8 @@ class Shape:
     kind: Kind = "leaf"
     keeps_order = False
     """Whether it is a mapping that remembers the order of its keys."""
+    may_be_set = False
+    """Whether it is a sequence that may stand for a set."""
     takes_extra = False
     """Whether the class invites fields that it does not declare."""
     has_tables = False

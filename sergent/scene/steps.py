@@ -121,7 +121,10 @@ def apply_changes(sealed: Any, steps: Sequence[Step], depth: int = 0) -> Any:
     if not steps:
         return sealed
     shape = shape_of(type(sealed))
-    own = SetEdit if shape.kind == "set" else Splice if type(sealed) is str else None
+    is_set = shape.kind == "set" or (
+        shape.may_be_set and type(steps[0]) is SetEdit and len(steps[0].path) == depth
+    )
+    own = SetEdit if is_set else Splice if type(sealed) is str else None
     if any((type(step) if len(step.path) == depth else None) is not own for step in steps):
         raise LookupError(describe(steps[0].path[:depth]))
     if own is SetEdit:

@@ -89,3 +89,8 @@ file_versions = sa.Table(
     sa.Column("body", sa.Text, nullable=False),  # as JSON: the text, or splices to the last version
 )
 FOLDERS = Schema("folders", 1, file_versions.metadata)
+
+
+def has_table(connection: sa.Connection, table: sa.Table) -> bool:
+    """Each of these is created only when it is first needed."""
+    return sa.inspect(connection).has_table(table.name)

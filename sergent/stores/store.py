@@ -1,19 +1,23 @@
 """`SqlStore`: a database that holds Scenes."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime
 from typing import Any, Self
 
 import sqlalchemy as sa
 
 from sergent.authority.ledger import Ledger
-from sergent.authority.snapshot import Version
+from sergent.authority.snapshot import Version, check_revision
 from sergent.scene.validation import SceneType
 from sergent.stores.codec.codec import Codec
 from sergent.stores.database.database import Database
+from sergent.stores.folder.forgetting import prune_versions
+from sergent.stores.log.catalog import delete_scene, scene_named, scene_names
 from sergent.stores.log.defaults import DEFAULTS
 from sergent.stores.log.form import Form
 from sergent.stores.log.head import Loader
 from sergent.stores.log.ledger import SqlLedger
+from sergent.stores.log.pruning import prune
 from sergent.stores.log.schema import SCHEMA
 from sergent.stores.log.source_log import ReadOnlyLog, SourceLog
 from sergent.stores.proposals import SqlProposals
@@ -56,6 +60,28 @@ class SqlStore:
         for schema in (SCHEMA, DEFAULTS, POLICY, SESSIONS, QUEUE, PROPOSALS, WEB_RUNS, FOLDERS):
             self._database.ensure(schema)
 
+    def scenes(self) -> list[str]:
+        """The names of its Scenes, sorted. A Source's log counts as one."""
+        return scene_names(self._database)
+
+    def prune(self, name: str, *, before: int | datetime) -> int:
+        """Drop the history before a revision or a time. Returns the oldest revision that is left.
+
+        Others may write meanwhile, and a pruned commit's Run ID still commits only once.
+        """
+        if not isinstance(before, datetime):
+            check_revision("before=, unless it is a datetime,", before)
+        elif before.utcoffset() is None:
+            raise ValueError("before= needs a time zone, as in datetime.now(UTC).")
+        database, scene = self._database, scene_named(self._database, name)
+        oldest = prune(database, scene, before)
+        prune_versions(database, scene)
+        return oldest
+
+    def delete(self, name: str) -> None:
+        """Delete a Scene with its history, proposals and queued effects. A Source's rows stay."""
+        delete_scene(self._database, scene_named(self._database, name))
+
     def close(self) -> None:
         """Finish any snapshot, and close the idle connections. A later call opens new ones."""
         self._database.close()
@@ -79,6 +105,9 @@ class SqlStore:
 
     def _proposals(self, scene_id: str) -> SqlProposals:
         return SqlProposals(self._database, scene_id)
+
+    def _scrub(self) -> None:
+        self._database.scrub()
 
     def _open_log(
         self, name: str, initial: Version, scene_type: type, binding: str, *, reads_only: bool

@@ -78,11 +78,12 @@ class Feed:
         on_step: Callable[[Step], Awaitable[None]],
     ) -> None:
         """Hand over each commit after a revision. With none, or past the history, a snapshot
-        comes first."""
+        comes first. One also stands for an erase, whose changes do not name the row."""
         with self._subscribed() as watch:
             while True:
                 steps = [] if after is None else await self._next_steps(watch, after)
-                if not steps:
+                if not steps or any(step.commit.writer == "erase" for step in steps):
+                    steps = []
                     snapshot = await self._authority.aread()
                     after = snapshot.revision
                     await on_snapshot(snapshot)
@@ -132,6 +133,8 @@ class Feed:
         watch.news.notify()
         async with contextlib.aclosing(self._authority.watch(after=head.revision)) as commits:
             async for commit in commits:
+                if commit.writer == "erase":  # all that is kept here may hold the row
+                    return
                 watch.recent.append(Step(commit, scene))
                 watch.revision, scene = commit.revision, watch.recent[-1].after
                 watch.news.notify()

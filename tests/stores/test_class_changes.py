@@ -81,8 +81,7 @@ def test_a_new_field_with_a_default_just_works(old, deploy, stored, card):
     assert {key: card.tags for key, card in deploy(board).read().scene.cards.items()} == {
         "a": ["x"]
     }
-    with pytest.raises(sg.Failure, match="cards/a/tags"):
-        old.read()
+    assert list(old.read().scene.cards) == ["a"]
 
 
 def test_a_default_that_varies_is_chosen_once(old, deploy):

@@ -47,6 +47,7 @@ def shape(connection):
     return {
         table: {(column["name"], column["nullable"]) for column in inspector.get_columns(table)}
         for table in SCHEMA.tables.tables
+        if inspector.has_table(table)
     }
 
 
@@ -64,7 +65,7 @@ def test_processes_that_open_it_at_once_migrate_it_whole(released, open_store, d
 
     with ThreadPoolExecutor(4) as pool:
         assert sorted(pool.map(work, range(4))) == [31, 32, 33, 34]
-    assert released.read(version) == 2
+    assert released.read(version) == 3
     assert released.read(shape) == {
         name: {(column.name, column.nullable) for column in table.c}
         for name, table in SCHEMA.tables.tables.items()
@@ -94,7 +95,7 @@ def test_a_released_process_can_neither_open_it_nor_go_on(
     released, store, open_store, database_url
 ):
     open_board(store).read()
-    with pytest.raises(sg.Failure, match="format 2") as raised:
+    with pytest.raises(sg.Failure, match="format 3") as raised:
         database_of(open_store(database_url)).ensure(SCHEMA._replace(version=1))
     assert raised.value.kind == "store_format"
     claim = sa.text("UPDATE sergent_scenes SET revision = revision + 1 RETURNING outbox")

@@ -119,9 +119,9 @@ async def test_no_database_call_is_made_on_the_event_loop(store, monkeypatch):
 
 def test_a_newer_format_is_refused(store, database_url, open_store):
     add(open_board(store), 1)
-    execute(store, "UPDATE sergent_formats SET version = 3")
+    execute(store, "UPDATE sergent_formats SET version = 4")
     error = add(open_board(open_store(database_url)), 1).error
-    assert (error.kind, "format 3" in error.message) == ("store_format", True)
+    assert (error.kind, "format 4" in error.message) == ("store_format", True)
 
 
 def test_a_gap_in_the_log_is_never_read_over(sqlite_store):

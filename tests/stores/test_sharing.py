@@ -115,14 +115,14 @@ def test_every_revision_reads_the_same_across_snapshots(store, other):
 
 
 def test_no_commit_waits_for_a_large_snapshot(store, other, monkeypatch):
-    writer, release, dumps = open_board(store), threading.Event(), Codec.dumps
+    writer, release, dumps = open_board(store), threading.Event(), Codec.dump_pieces
     writer.read()
 
     def slow_for_a_scene(codec, value):
         assert not isinstance(value, Board) or release.wait(5)
         return dumps(codec, value)
 
-    monkeypatch.setattr(Codec, "dumps", slow_for_a_scene)
+    monkeypatch.setattr(Codec, "dump_pieces", slow_for_a_scene)
     assert [retitle(writer, "x" * 300_000), retitle(writer, "after", "c1")] == [1, 2]
     release.set()
     store.close()  # which waits for it

@@ -70,6 +70,11 @@ class Classes:
     def _new_lock(self) -> None:
         self._admitting = threading.Lock()
 
+    @property
+    def names(self) -> dict[type, str]:
+        """Each class that has been met, with the name that it is stored under."""
+        return self._names.copy()
+
     def name_of(self, cls: type) -> str:
         if cls not in self._names:
             self._admit_subclasses()

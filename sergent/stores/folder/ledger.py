@@ -8,21 +8,22 @@ from typing import Any
 import attrs
 import sqlalchemy as sa
 
-from sergent.authority.ledger import Decide, Entry
+from sergent.authority.ledger import Decide, Entry, Erasure
 from sergent.authority.snapshot import Version
 from sergent.authority.source import LeftOut, PastCommit, SourceLedger
 from sergent.errors import Conflict, Failure
 from sergent.scene.diff import exact_diff
 from sergent.scene.fetching import Fetched, reading
-from sergent.scene.shapes import ABSENT
+from sergent.scene.paths import ABSENT, value_at
 from sergent.scene.source_scene import source_scene, with_rows
 from sergent.scene.steps import Step
 from sergent.scene.table import touched_rows
 from sergent.stores.database.database import Database, check_still_open
 from sergent.stores.folder.files import File
+from sergent.stores.folder.forgetting import erase_file
 from sergent.stores.folder.home import folder_lock, make_home
 from sergent.stores.folder.journal import Journal
-from sergent.stores.folder.logged import dump_plan, load_plans
+from sergent.stores.folder.logged import dump_plan, load_plans, without_files
 from sergent.stores.folder.namesakes import Namesakes
 from sergent.stores.folder.planning import ChangedMeanwhile, DiskPlan, FileChange, disk_plan
 from sergent.stores.folder.reader import FolderReader, on_disk
@@ -62,9 +63,11 @@ class FolderLedger(SourceLedger):
         return self._log.find(run_id)
 
     def past(self, after: int, through: int) -> Sequence[PastCommit]:
-        if not (rows := self._log.commits(after, through)):
-            return []
-        plans = self._database.read(partial(load_plans, self._origin, [r.changes for r in rows]))
+        rows, read, plans = self._log.commits(after, through), None, []
+        while rows and rows != read:  # an erase or a prune may take their versions away meanwhile
+            texts = [row.changes for row in rows]
+            plans = self._database.read(partial(load_plans, self._origin, texts))
+            rows, read = self._log.commits(after, through), rows
         return list(map(self._past, rows, plans))
 
     def _past(self, row: Row, plan: Callable[[], DiskPlan]) -> PastCommit:
@@ -76,7 +79,7 @@ class FolderLedger(SourceLedger):
     def undone(self, revision: int, head: Version) -> tuple[Any, Any]:
         commit = self._commit
         assert commit
-        [row] = self._log.commits(revision - 1, revision, commit.transaction)
+        row = self._log.to_undo(revision, commit.transaction)
         [plan] = load_plans(self._origin, [row.changes], commit.transaction)
         commit.undone = plan()
         return self._scenes([FileChange(path, now, was) for path, was, now in commit.undone.files])
@@ -99,7 +102,7 @@ class FolderLedger(SourceLedger):
         # A text that brings its own BOM or carriage returns reads back without them.
         return exact_diff(head.value, _with_texts(head.value, plan.files))
 
-    def append(self, run_id: str, decide: Decide) -> Entry | int:
+    def append(self, run_id: str, decide: Decide, erases: Erasure | None = None) -> Entry | int:
         self._log.first()  # opening may write, so it cannot wait for the transaction
         self._database.ensure(FOLDERS)
         with ExitStack() as stack:
@@ -109,7 +112,7 @@ class FolderLedger(SourceLedger):
                     raise self._database.unavailable("another commit holds the folder's lock")
             self._settle()
             try:
-                written = self._write(run_id, decide)
+                written = self._write(run_id, decide, erases)
             except AlreadyCommitted as repeat:
                 return repeat.revision
             with suppress(OSError):  # the commit stands, and the next one clears up
@@ -124,13 +127,18 @@ class FolderLedger(SourceLedger):
                 if is_held:
                     self._settle()
 
-    def _write(self, run_id: str, decide: Decide) -> Written:
+    def _write(self, run_id: str, decide: Decide, erases: Erasure | None) -> Written:
         sent: Written | None = None
 
         def on_head(transaction: sa.Connection, head: Version) -> tuple[Entry, str]:
             self._commit = commit = _OpenCommit(transaction, run_id)
             with reading():
-                return decide(self._with_scene(head), transaction)[0], commit.logged
+                entry, _ = decide(head := self._with_scene(head), transaction)
+                if erases is None:
+                    return entry, commit.logged
+                is_found = value_at(head.value, erases.path) is not ABSENT
+            erase_file(self._log.eraser(transaction), erases.path, is_found=is_found)
+            return entry, without_files(commit.logged, keep=())
 
         def attempt(transaction: sa.Connection) -> Written:
             nonlocal sent

@@ -6,7 +6,7 @@ is null, or `[version, mode, owner]`, where the version is a number in `versions
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ import sqlalchemy as sa
 from sergent.stores.database.database import check_format
 from sergent.stores.folder.files import File
 from sergent.stores.folder.planning import DiskPlan, FileChange
+from sergent.stores.folder.scene import parents_of
 from sergent.stores.folder.versions import Versions
 
 _FORMAT = 1
@@ -34,7 +35,7 @@ def load_plans(
     origin: str, texts: Sequence[str], connection: sa.Connection
 ) -> list[Callable[[], DiskPlan]]:
     """Each is rebuilt when it is called, so that many commits to a large file take little room."""
-    commits, wanted = list(map(_checked, texts)), defaultdict[str, list[int]](list)
+    commits, wanted = list(map(load_commit, texts)), defaultdict[str, list[int]](list)
     for path, *sides in (file for commit in commits for file in commit["files"]):
         wanted[path] += [side[0] for side in sides if side]
     chains = {p: Versions(connection, origin, p).chain(numbers) for p, numbers in wanted.items()}
@@ -49,7 +50,16 @@ def load_plans(
     return [partial(plan, commit) for commit in commits]
 
 
-def _checked(text: str) -> Any:
+def without_files(text: str, *, keep: Collection[str]) -> str:
+    """A commit with only some of its files, and the directories that hold those."""
+    commit, parents = load_commit(text), {parent for path in keep for parent in parents_of(path)}
+    commit["files"] = [file for file in commit["files"] if file[0] in keep]
+    for side in ("made", "emptied"):
+        commit[side] = {path: like for path, like in commit[side].items() if path in parents}
+    return json.dumps(commit)
+
+
+def load_commit(text: str) -> Any:
     commit = json.loads(text)
     check_format("A commit's files", commit["format"], _FORMAT)
     return commit

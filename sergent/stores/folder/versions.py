@@ -1,7 +1,7 @@
 """Every text that a commit has found in a file or left there, mostly as splices to the last one."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from hashlib import sha256
 from typing import Any
 
@@ -57,6 +57,25 @@ class Versions:
         span = {"first": min(numbers), "last": max(numbers)}
         return Chain(self._connection.execute(_CHAIN, self._which | span).all())
 
+    def digest_of(self, number: int) -> str:
+        """Nothing for an empty text, which says nothing of where a file came from."""
+        row = self._connection.execute(_HEADER.filter_by(number=number), self._which).one()
+        return "" if row.digest == _digest("") else str(row.digest)
+
+    def keep_only(self, numbers: Collection[int]) -> None:
+        """The first of each run of those that stay is stored whole, so it needs none that go."""
+        run, ours = self._connection.execute, _table.update().filter_by(**self._which)
+        start_of = {row.number: row.start for row in run(_HEADER, self._which)}
+        for number in sorted(numbers):
+            if start_of[number] != number and number - 1 not in numbers:
+                body = json.dumps(self.chain([number]).text(number), ensure_ascii=False)
+                later = ours.filter_by(start=start_of[number]).where(_table.c.number >= number)
+                run(later.values(start=number))
+                run(ours.filter_by(number=number).values(body=body))
+                start_of = {row.number: row.start for row in run(_HEADER, self._which)}
+        for number in start_of.keys() - numbers:
+            run(_table.delete().filter_by(**self._which, number=number))
+
     def keep(self, text: str) -> int:
         """Its number. It is stored unless it is the latest already."""
         last, digest = self._connection.execute(_LAST, self._which).first(), _digest(text)
@@ -71,6 +90,19 @@ class Versions:
         row |= {"digest": digest, "body": json.dumps(splices or text, ensure_ascii=False)}
         self._connection.execute(_table.insert(), self._which | row)
         return number
+
+
+def keep_versions(
+    connection: sa.Connection, origin: str, used: Mapping[str, Collection[int]]
+) -> None:
+    """Delete every version in the line of commits but the `used` numbers of each path."""
+    paths = {_digest(path): path for path in used}
+    counts = sa.select(_table.c.file, sa.func.count()).filter_by(origin=origin)
+    for file, count in connection.execute(counts.group_by(_table.c.file)).all():
+        if file not in paths:
+            connection.execute(_table.delete().filter_by(origin=origin, file=file))
+        elif count > len(numbers := used[paths[file]]):
+            Versions(connection, origin, paths[file]).keep_only(numbers)
 
 
 def _digest(text: str) -> str:

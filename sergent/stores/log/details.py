@@ -7,6 +7,7 @@ from sergent.authority.ledger import Entry
 from sergent.proposals.context import Effect
 from sergent.scene.steps import Step
 from sergent.stores.codec.codec import Codec
+from sergent.stores.codec.stand_ins import STAND_INS
 from sergent.stores.log.statements import Row
 
 
@@ -24,7 +25,19 @@ def dump_details(codec: Codec, entry: Entry) -> str:
         details["metadata"] = dict(entry.metadata)
     if entry.undoes is not None:
         details["undoes"] = entry.undoes
+    if entry.erased:
+        details["erased"] = True
     return codec.dumps(details)
+
+
+def erased_details(text: str) -> str:
+    details = STAND_INS.loads(text)
+    kept = {name: details[name] for name in ("writer", "kind", "at", "undoes") if name in details}
+    return STAND_INS.dumps(kept | {"erased": True})
+
+
+def committed_at(text: str) -> datetime:
+    return datetime.fromisoformat(STAND_INS.loads(text)["at"])
 
 
 def entry_of(codec: Codec, row: Row, changes: tuple[Step, ...]) -> Entry:
@@ -41,4 +54,5 @@ def entry_of(codec: Codec, row: Row, changes: tuple[Step, ...]) -> Entry:
         operations=details.get("operations", ()),
         metadata=details.get("metadata", {}),
         undoes=details.get("undoes"),
+        erased="erased" in details,
     )

@@ -1,16 +1,31 @@
 """The latest version of a stored Scene: loading it, following it, and writing it down whole."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from sergent.authority.snapshot import Version
 from sergent.errors import Failure
+from sergent.scene.steps import apply_changes
+from sergent.stores.codec.codec import to_text
+from sergent.stores.codec.stand_ins import STAND_INS
+from sergent.stores.codec.unknown import (
+    Defaults,
+    Unknown,
+    load_defaults,
+    unknown_fields,
+    with_defaults_of,
+)
 from sergent.stores.database.database import Database
 from sergent.stores.log.form import Form
+from sergent.stores.log.hiding import HidingLog
 from sergent.stores.log.opening import SOURCE_LAYOUT, FirstSnapshot, mark_of, open_scene
-from sergent.stores.log.schema import new_stamp, scenes, snapshots
-from sergent.stores.log.statements import ROW_COST, Log, Mark, Row
+from sergent.stores.log.schema import new_stamp, scenes
+from sergent.stores.log.snapshots import Header, put_snapshot, write_snapshot
+from sergent.stores.log.statements import ROW_COST, Log, Mark, Rewritten, Row
+from sergent.stores.log.stored import Known, steps_in
 
 _SMALLEST_INTERVAL = 8192
 
@@ -27,14 +42,29 @@ class Head(NamedTuple):
     commit's share of the next snapshot is in proportion to its change."""
     weight: int
     """Of the log since the last snapshot that this process knows."""
+    defaults: Defaults
+    unknown: Unknown | None
+    """The stored fields that this program's classes lack."""
+    stored: Any
+    """If there are any such, the Scene with them, in stand-ins."""
     filled: bool = False
-    """It has defaults for new fields, which the database must learn before they are changed."""
+    """It has new fields with defaults, which the database must learn before they are changed."""
     pressing: bool = False
     """It differs from what other processes would load, so it must be stored before it is used."""
 
     @property
     def mark(self) -> Mark:
         return Mark(self.key, self.version.revision, self.stamp)
+
+    def log(self, database: Database) -> Log:
+        return Log(database.read, self.mark, self.epoch)
+
+    def seen_in(self, log: Log, form: Form) -> Log:
+        """`log`, less what this program's classes have no place for."""
+        if self.unknown is None:
+            return log
+        known = Known(self.version.revision, self.epoch, self.stored, self.interval)
+        return HidingLog(log, self.unknown, known, self.upgraded_at, form.upgrades)
 
     def is_far_behind(self, revision: int) -> bool:
         """Whether the latest snapshot is a shorter way there than the log."""
@@ -53,8 +83,11 @@ def follow(log: Log, form: Form, head: Head, revision: int, epoch: int) -> Head 
         return None
     if revision <= head.version.revision:
         return head
-    rows, decoder = log.commits(head.version.revision, revision), form.codec.decoder()
-    if rows[-1].epoch != epoch:  # the database was restored since the position was read
+    seen, decoder = head.seen_in(log, form), form.codec.decoder()
+    try:
+        rows = seen.commits(head.version.revision, revision)
+        stored = seen.stored.at(revision, epoch) if isinstance(seen, HidingLog) else None
+    except Rewritten:
         return None
     value = form.replay(head.version.value, rows, decoder)
     if any(row.layout != form.layout for row in rows):
@@ -66,6 +99,7 @@ def follow(log: Log, form: Form, head: Head, revision: int, epoch: int) -> Head 
         stamp=rows[-1].stamp,
         weight=head.weight + _weight(rows),
         filled=head.filled or decoder.filled,
+        stored=stored,
     )
 
 
@@ -82,26 +116,28 @@ class Loader:
         self._name = name
         self._initial = initial
         self.outbox = outbox
-        self._insert_snapshot = database.insert(snapshots).on_conflict_do_nothing()
 
     def load(self, known: Head | None) -> Head:
         """It writes only for a new Scene, a new outbox, an upgrade or a default that varies."""
-        scene = Log(self._database.read, known.mark).scene() if known else self._open()
-        if scene.upgrades >= self._form.upgrades:
-            head = self._read(Log(self._database.read, mark_of(scene)), scene)
-            if not head.pressing:
-                return head
-        return self.reshape(mark_of(scene))
+        while True:
+            scene = Log(self._database.read, known.mark).scene() if known else self._open()
+            with suppress(Rewritten):
+                if scene.upgrades >= self._form.upgrades:
+                    head = self._read(Log(self._database.read, mark_of(scene), scene.epoch), scene)
+                    if not head.pressing:
+                        return head
+                return self.reshape(mark_of(scene))
 
     def reshape(self, mark: Mark) -> Head:
         """Store the Scene in the shape of today's classes, unless another process just has."""
-        return self._database.write(lambda c: self._reshape(c, mark), idempotent=True)
+        log = Log(self._database.read, mark)
+        return self._database.write(lambda c: self._reshape(c, log.within(c)), idempotent=True)
 
     def recount(self, head: Head) -> Head:
         """`head`, weighed from the latest snapshot that any process has written."""
 
         def weigh(connection: sa.Connection) -> Head:
-            log, revision = Log.within(connection, head.mark), head.version.revision
+            log, revision = head.log(self._database).within(connection), head.version.revision
             last = log.snapshot_before(revision, head.epoch)
             weight = log.weight(last.revision, revision)
             return head._replace(interval=_interval(last.size), weight=weight)
@@ -109,18 +145,17 @@ class Loader:
         return self._database.read(weigh)
 
     def snapshot(self, head: Head) -> None:
-        """It takes no lock on the Scene."""
-        text = self._form.codec.dumps(head.version.value)
-
-        def add(connection: sa.Connection) -> None:
-            Log.within(connection, head.mark).position()  # which fails if the history is another
-            self._add_snapshot(connection, head, text)
-
-        self._database.write(add, idempotent=True)
+        log = head.log(self._database)
+        write_snapshot(self._database, log, self._header(head), self._text(head))
 
     def _open(self) -> Row:
-        form, initial = self._form, self._initial
-        first = FirstSnapshot(form.layout, form.upgrades, lambda: form.codec.dumps(initial.value))
+        codec, initial = self._form.codec, self._initial
+        first = FirstSnapshot(
+            self._form.layout,
+            self._form.upgrades,
+            lambda: to_text(with_defaults_of(codec, {}, ())),
+            lambda: codec.dump_pieces(initial.value),
+        )
         return open_scene(self._database, self._name, initial, first, outbox=self.outbox)
 
     def _read(self, log: Log, scene: Row) -> Head:
@@ -140,13 +175,22 @@ class Loader:
                 "Open it with that Source, or choose another name.",
                 kind="scene_mismatch",
             )
+        noted = {} if upgrading else load_defaults(snapshot.defaults)
+        unknown, stored = unknown_fields(form.codec, noted), None
         rows = log.commits(snapshot.revision, scene.revision)
         decoder = form.codec.decoder(plain=upgrading)
-        value = form.replay(form.load(snapshot, log.value_of(snapshot), decoder), rows, decoder)
+        if (scene.origin, scene.revision, scene.epoch) == self._as_first_written:
+            value = self._initial.value
+        elif unknown:
+            stored = apply_changes(STAND_INS.loads(log.value_of(snapshot)), steps_in(rows))
+            value = form.load(snapshot, STAND_INS.dumps(unknown.visible(stored)), decoder)
+        else:
+            value = form.replay(form.load(snapshot, log.value_of(snapshot), decoder), rows, decoder)
         if upgrading:
             value = form.upgraded(value, scene.upgrades)
         if upgrading or any(row.layout != form.layout for row in (snapshot, *rows)):
             form.check(value)
+        defaults = with_defaults_of(form.codec, noted, decoder.filled_fields)
         return Head(
             Version(value, scene.revision, scene.scene_id, scene.origin),
             key=scene.id,
@@ -156,37 +200,44 @@ class Loader:
             upgraded_at=scene.revision if upgrading else scene.upgraded_at,
             interval=_interval(snapshot.size),
             weight=_weight(rows),
-            filled=decoder.filled,
+            defaults=defaults,
+            unknown=unknown,
+            stored=stored,
+            filled=decoder.filled or defaults != noted,
             pressing=upgrading or decoder.invented,
         )
 
-    def _reshape(self, connection: sa.Connection, mark: Mark) -> Head:
-        log = Log.within(connection, mark)
+    @property
+    def _as_first_written(self) -> tuple[str | None, int, int]:
+        """Each authority draws its own origin, so a Scene that has it was made from this one."""
+        return self._initial.origin, self._initial.revision, 0
+
+    def _reshape(self, transaction: sa.Connection, log: Log) -> Head:
         head = self._read(log, log.scene(lock=True))
         if not (head.filled or head.pressing):
             return head
-        head = head._replace(epoch=head.epoch + 1, stamp=new_stamp(), filled=False, pressing=False)
-        connection.execute(
+        stored = None
+        if head.unknown:
+            visible = STAND_INS.loads(self._form.codec.dumps(head.version.value))
+            stored = head.unknown.whole(visible, head.stored)
+        head = head._replace(epoch=head.epoch + 1, stamp=new_stamp(), stored=stored)
+        transaction.execute(
             scenes.update()
             .where(scenes.c.id == head.key)
             .values(epoch=head.epoch, upgrades=self._form.upgrades, upgraded_at=head.upgraded_at)
             .values(stamp=head.stamp)
         )
-        return self._add_snapshot(connection, head, self._form.codec.dumps(head.version.value))
+        size = put_snapshot(transaction, self._header(head), self._text(head))
+        return head._replace(interval=_interval(size), weight=0, filled=False, pressing=False)
 
-    def _add_snapshot(self, connection: sa.Connection, head: Head, text: str) -> Head:
-        row = {
-            "scene": head.key,
-            "revision": head.version.revision,
-            "epoch": head.epoch,
-            "upgrades": self._form.upgrades,
-            "layout": self._form.layout,
-            "size": len(text),
-            "stamp": head.stamp,
-            "value": text,
-        }
-        connection.execute(self._insert_snapshot, row)
-        return head._replace(interval=_interval(len(text)), weight=0)
+    def _header(self, head: Head) -> Header:
+        form, place = self._form, (head.key, head.version.revision, head.epoch)
+        return Header(*place, form.upgrades, form.layout, head.stamp, to_text(head.defaults))
+
+    def _text(self, head: Head) -> Iterable[str]:
+        if head.unknown:
+            return STAND_INS.dump_pieces(head.stored)
+        return self._form.codec.dump_pieces(head.version.value)
 
 
 def _interval(size: int) -> int:

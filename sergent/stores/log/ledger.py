@@ -2,27 +2,33 @@
 
 import logging
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
 import sergent.stores.forks as forks
-from sergent.authority.ledger import Decide, Entry, Ledger
+from sergent.authority.forgetting import reinsertion, without_row
+from sergent.authority.ledger import Decide, Entry, Erasure, Ledger
 from sergent.authority.snapshot import Version
 from sergent.errors import Failure
 from sergent.stores.codec.codec import Codec
+from sergent.stores.codec.stand_ins import STAND_INS
 from sergent.stores.database.database import Database, check_still_open
 from sergent.stores.log.details import dump_details
+from sergent.stores.log.erasing import Eraser
 from sergent.stores.log.form import Form
 from sergent.stores.log.head import Head, Loader, follow
+from sergent.stores.log.hiding import HidingLog
 from sergent.stores.log.outbox import enqueue
 from sergent.stores.log.past import entries_between, value_at
+from sergent.stores.log.scene_erasing import erase_row
 from sergent.stores.log.schema import new_stamp
-from sergent.stores.log.statements import ROW_COST, Log, expired
+from sergent.stores.log.statements import ROW_COST, Log, Rewritten, expired
 
+T = TypeVar("T")
 _logger = logging.getLogger("sergent.stores")
 _LARGE_SNAPSHOT = 256 * 1024
 """From about this size a commit would notice the wait, so a thread writes the snapshot."""
@@ -54,6 +60,7 @@ class SqlLedger:
         self._form = form
         self._loader = loader
         self._head: Head | None = None
+        self._pruned_to = 0
         self._token = new_stamp()
         self._new_locks()
         forks.in_child(self, SqlLedger._new_locks)
@@ -66,20 +73,22 @@ class SqlLedger:
         return self._version(self._latest())
 
     def oldest(self) -> int:
-        return self._known().first_revision
+        return max(self._known().first_revision, self._pruned_to)
 
     def at(self, revision: int) -> Version:
-        head = self._covering(revision, revision)
-        if revision == head.version.revision:
-            return self._version(head)
-        value = value_at(self._log(head), self._form, head, revision)
-        return self._version(head)._replace(value=value, revision=revision)
+        def read(log: Log, head: Head) -> Version:
+            if revision == head.version.revision:
+                return self._version(head)
+            value = value_at(log, self._form, head, revision)
+            return self._version(head)._replace(value=value, revision=revision)
+
+        return self._from_history(revision, revision, read)
 
     def entries(self, after: int, through: int) -> Sequence[Entry]:
-        head = self._covering(after, through)
-        if after >= through:
-            return []
-        return entries_between(self._log(head), self._form, head, after, through)
+        def read(log: Log, head: Head) -> Sequence[Entry]:
+            return entries_between(log, self._form, head, after, through) if after < through else []
+
+        return self._from_history(after, through, read)
 
     def find(self, run_id: str) -> int | None:
         return self._log(self._known()).find(run_id)
@@ -95,13 +104,13 @@ class SqlLedger:
     def pinned(self, revision: int) -> Ledger:
         return self
 
-    def append(self, run_id: str, decide: Decide) -> Entry | int:
+    def append(self, run_id: str, decide: Decide, erases: Erasure | None = None) -> Entry | int:
         sent: _Sent | None = None
 
         def attempt(connection: sa.Connection) -> _Sent:
             nonlocal sent
             known, stamp = self._known(), new_stamp()
-            log = Log.within(connection, known.mark)
+            log = self._log(known).within(connection)
             claim = log.claim(run_id, stamp)
             if claim.earlier is not None:
                 # Asked here, so that an outage now still counts as one during the commit.
@@ -115,10 +124,13 @@ class SqlLedger:
                 raise _Detour
             entry, version = decide(kept.version, connection)
             check_still_open(connection)
-            changes, details = (
-                self.codec.dump_changes(entry.changes),
-                dump_details(self.codec, entry),
-            )
+            if erases:
+                changes, head = self._erase(connection, log, kept, erases)
+            else:
+                changes = self.codec.dump_changes(entry.changes)
+                if isinstance(seen := kept.seen_in(log, self._form), HidingLog):
+                    changes, stored = seen.whole_commit(changes, entry.undoes)
+                    head = head._replace(stored=stored)
             log.add_commit(
                 revision=entry.revision,
                 run_id=run_id,
@@ -126,7 +138,7 @@ class SqlLedger:
                 layout=self._form.layout,
                 stamp=stamp,
                 changes=changes,
-                details=details,
+                details=dump_details(self.codec, entry),
             )
             added = len(changes) + ROW_COST
             head = head._replace(version=version, stamp=stamp, weight=head.weight + added)
@@ -158,6 +170,20 @@ class SqlLedger:
             self._snapshot(made.head)
         return made.entry
 
+    def _erase(
+        self, transaction: sa.Connection, log: Log, head: Head, erases: Erasure
+    ) -> tuple[str, Head]:
+        """The changes that the erase is logged with, and `head` in the epoch that it starts."""
+        scene, eraser = head.version.value, Eraser(self._database, transaction, log)
+        path = erase_row(eraser, log, self.codec, scene, erases.path)
+        head = head._replace(epoch=head.epoch + 1)
+        if not erases.past_only:
+            stored = head.unknown and without_row(head.stored, path)
+            return self.codec.dump_changes(()), head._replace(stored=stored)
+        if head.unknown:
+            return STAND_INS.dump_changes(reinsertion(head.stored, path)), head
+        return self.codec.dump_changes(reinsertion(scene, erases.path)), head
+
     def _snapshot(self, head: Head) -> None:
         weight = 0
         with _only_logged(head):
@@ -177,7 +203,7 @@ class SqlLedger:
             self._loader.snapshot(head)
 
     def _log(self, head: Head) -> Log:
-        return Log(self._database.read, head.mark)
+        return head.log(self._database)
 
     def _known(self) -> Head:
         return self._head or self._reload(None)
@@ -187,17 +213,20 @@ class SqlLedger:
         if known is None:
             return self._reload(None)
         log = self._log(known)
-        revision, epoch = log.position()
+        revision, epoch, self._pruned_to = log.position()
         if known.is_far_behind(revision):
             return self._reload(known)
         head = follow(log, self._form, known, revision, epoch)
         return self._reload(known) if head is None else self._keep(head, known)
 
-    def _covering(self, earliest: int, latest: int) -> Head:
+    def _from_history(self, earliest: int, latest: int, read: Callable[[Log, Head], T]) -> T:
         head = self._known()
-        if earliest < head.first_revision:
-            raise expired(earliest, head.first_revision)
-        return head if latest <= head.version.revision else self._latest()
+        while earliest >= self.oldest():
+            head = head if latest <= head.version.revision else self._latest()
+            with suppress(Rewritten):
+                return read(head.seen_in(self._log(head), self._form), head)
+            head = self._latest()
+        raise expired(earliest, self.oldest())
 
     def _reload(self, stale: Head | None) -> Head:
         with self._loading:  # many requests may arrive at once, and one load serves them all
@@ -229,5 +258,7 @@ def _only_logged(head: Head) -> Iterator[None]:
     """The commit stands already, so a snapshot that fails is only a longer tail to read."""
     try:
         yield
+    except Rewritten:  # an erase or a prune has outdated it
+        pass
     except Exception:
         _logger.warning("No snapshot of %s was written.", head.version.scene_id, exc_info=True)

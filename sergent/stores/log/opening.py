@@ -1,14 +1,15 @@
 """Finding a Scene's row by its name, and adding it if the Scene is new."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from sergent.authority.snapshot import Version
 from sergent.stores.database.database import Database
-from sergent.stores.log.schema import SCHEMA, commits, new_stamp, scenes, snapshots
+from sergent.stores.log.schema import SCHEMA, commits, new_stamp, scenes
+from sergent.stores.log.snapshots import Header, put_snapshot
 from sergent.stores.log.statements import Mark, Row
 
 SOURCE_LAYOUT = "source"
@@ -20,7 +21,8 @@ _SELECT = sa.select(scenes).where(scenes.c.scene_id == sa.bindparam("wanted"))
 class FirstSnapshot(NamedTuple):
     layout: str
     upgrades: int
-    text: Callable[[], str]
+    defaults: Callable[[], str | None]
+    text: Callable[[], Iterable[str]]
 
 
 def open_scene(
@@ -45,9 +47,8 @@ def open_scene(
         )
         key = connection.scalar(new.on_conflict_do_nothing().returning(scenes.c.id))
         if key is not None:
-            text = first.text()
-            snapshot = {"scene": key, "layout": first.layout, "size": len(text), "value": text}
-            connection.execute(snapshots.insert(), snapshot | shared)
+            header = Header(key, layout=first.layout, defaults=first.defaults(), **shared)
+            put_snapshot(connection, header, text or first.text())
         elif outbox:
             ours = scenes.c.scene_id == initial.scene_id
             connection.execute(scenes.update().where(ours).values(has_outbox=True))
@@ -55,6 +56,7 @@ def open_scene(
 
     database.ensure(SCHEMA)
     scene = database.read(find)
+    text = [] if scene else list(first.text())  # made before the lock is taken
     if scene is None or (outbox and not scene.has_outbox):
         return database.write(register, idempotent=True)
     return scene

@@ -1,4 +1,4 @@
-"""The tables of stored Scenes. Rows of commits and snapshots are only ever added.
+"""The tables of stored Scenes. Only a prune or an erase changes a commit or a snapshot.
 
 A key and a revision name nothing for certain: after a restore, others take the same ones. So each
 commit, and each epoch, draws a random stamp.
@@ -29,7 +29,7 @@ scenes = sa.Table(
     _required("origin", sa.Text),
     _required("first_revision", _Number),
     _required("revision", _Number),
-    # An epoch starts with a snapshot in the shape of new classes. Every process then reloads.
+    # An erase starts an epoch, and so does a snapshot for new classes. Every process then reloads.
     _required("epoch", sa.Integer),
     _required("upgrades", sa.Integer),  # how many upgrade functions it has been through
     _required("upgraded_at", _Number),  # commits up to this revision predate the last of them
@@ -62,7 +62,19 @@ snapshots = sa.Table(
     _required("layout", sa.Text),
     _required("size", _Number),
     _required("stamp", _Number),
-    _required("value", sa.Text),
+    _required("value", sa.Text),  # the end of its text. A pruned one has none, and no size
+    sa.Column("pieces", _Number),  # the token of the rest of its text
+    sa.Column("defaults", sa.Text),  # the fields that its writers' classes give a default, as JSON
+)
+
+pieces = sa.Table(
+    "sergent_snapshot_pieces",
+    _tables,
+    sa.Column("scene", _Number, primary_key=True, autoincrement=False),
+    sa.Column("revision", _Number, primary_key=True, autoincrement=False),
+    sa.Column("token", _Number, primary_key=True, autoincrement=False),
+    sa.Column("number", sa.Integer, primary_key=True, autoincrement=False),
+    _required("text", sa.Text),
 )
 
 outbox = sa.Table(
@@ -95,4 +107,10 @@ def _add_stamps(transaction: sa.Connection) -> None:
     transaction.exec_driver_sql("ALTER TABLE sergent_scenes RENAME COLUMN outbox TO has_outbox")
 
 
-SCHEMA = Schema("scenes", 2, _tables, [_add_stamps])
+def _add_pieces(transaction: sa.Connection) -> None:
+    for column in ("pieces BIGINT", "defaults TEXT"):
+        transaction.exec_driver_sql(f"ALTER TABLE {snapshots.name} ADD COLUMN {column}")
+    pieces.create(transaction)
+
+
+SCHEMA = Schema("scenes", 3, _tables, [_add_stamps, _add_pieces])

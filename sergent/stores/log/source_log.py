@@ -1,20 +1,23 @@
 """The log of a Source. It has Sergent's commits, in the Source's own words, and no Scene."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from sergent.authority.edits import erased_for_good
 from sergent.authority.ledger import Entry
 from sergent.authority.snapshot import Version
 from sergent.errors import Failure
 from sergent.stores.codec.codec import Codec
 from sergent.stores.database.database import Database, check_still_open
-from sergent.stores.log.details import dump_details
+from sergent.stores.log.details import dump_details, entry_of
+from sergent.stores.log.erasing import Eraser
 from sergent.stores.log.opening import SOURCE_LAYOUT, FirstSnapshot, has_scene, mark_of, open_scene
 from sergent.stores.log.outbox import enqueue
 from sergent.stores.log.schema import new_stamp
-from sergent.stores.log.statements import Log, Mark, Row, expired
+from sergent.stores.log.statements import Log, Mark, Rewritten, Row, expired
 
 
 class Written(NamedTuple):
@@ -59,7 +62,8 @@ class SourceLog:
         return self._open().first
 
     def head(self) -> Version:
-        return self.first()._replace(revision=self._log().position()[0])
+        revision, _, oldest = self._log().position()
+        return self._pruned_to(oldest)._replace(revision=revision)
 
     def find(self, run_id: str) -> int | None:
         return self._log().find(run_id)
@@ -69,7 +73,19 @@ class SourceLog:
     ) -> Sequence[Row]:
         if after < (first := self.first().revision):
             raise expired(after, first)
-        return self._log(within).commits(after, through, details=True)
+        try:
+            return self._log(within).commits(after, through, details=True)
+        except Rewritten as pruned:
+            raise expired(after, self._pruned_to(pruned.first_revision).revision) from None
+
+    def to_undo(self, revision: int, transaction: sa.Connection) -> Row:
+        [row] = self.commits(revision - 1, revision, transaction)
+        if entry_of(self.codec, row, ()).erased:
+            raise erased_for_good(revision)
+        return row
+
+    def eraser(self, transaction: sa.Connection) -> Eraser:
+        return Eraser(self._database, transaction, self._log(transaction))
 
     def add(
         self,
@@ -109,18 +125,25 @@ class SourceLog:
         self._opened = self._open()._replace(mark=committed.mark)
 
     def _log(self, within: sa.Connection | None = None) -> Log:
-        mark = self._open().mark
-        return Log(self._database.read, mark) if within is None else Log.within(within, mark)
+        log = Log(self._database.read, self._open().mark)
+        return log if within is None else log.within(within)
+
+    def _pruned_to(self, oldest: int) -> Version:
+        opened = self._open()
+        if oldest > opened.first.revision:
+            self._opened = opened = opened._replace(first=opened.first._replace(revision=oldest))
+        return opened.first
 
     def _open(self) -> _Opened:
-        if self._opened is None:
-            binding = FirstSnapshot(SOURCE_LAYOUT, 0, lambda: self._binding)
+        while self._opened is None:
+            binding = FirstSnapshot(SOURCE_LAYOUT, 0, lambda: None, lambda: [self._binding])
             scene = open_scene(
                 self._database, self._name, self._initial, binding, outbox=self._outbox
             )
-            self._check_binding(Log(self._database.read, mark_of(scene)), scene)
-            first = self._initial._replace(revision=scene.first_revision, origin=scene.origin)
-            self._opened = _Opened(first, mark_of(scene))
+            with suppress(Rewritten):  # it was pruned meanwhile
+                self._check_binding(Log(self._database.read, mark_of(scene)), scene)
+                first = self._initial._replace(revision=scene.first_revision, origin=scene.origin)
+                self._opened = _Opened(first, mark_of(scene))
         return self._opened
 
     def _check_binding(self, log: Log, scene: Row) -> None:

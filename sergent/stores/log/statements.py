@@ -1,14 +1,14 @@
 """The statements on one Scene's rows. They are built once: that is most of what one costs."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import sqlalchemy as sa
 
 from sergent.errors import HistoryExpired
 from sergent.stores.database.engines import damaged
 from sergent.stores.database.prepared import Prepared
-from sergent.stores.log.schema import commits, scenes, snapshots
+from sergent.stores.log.schema import commits, pieces, scenes, snapshots
 
 Row = Any
 ROW_COST = 400
@@ -32,12 +32,13 @@ _ours = (
     & ((scenes.c.stamp == _stamp) | _has_mark(commits.alias()) | _has_mark(snapshots.alias()))
 )
 _our_key = sa.select(scenes.c.id).where(_ours).scalar_subquery()
-_commits = commits.c.scene == _our_key
-_snapshots = snapshots.c.scene == _our_key
-_between = (
-    _commits
-    & (commits.c.revision > sa.bindparam("after"))
-    & (commits.c.revision <= sa.bindparam("through"))
+# Each read of history goes through this, so none mixes rows from before and after an erase.
+_epoch = sa.func.coalesce(sa.bindparam("pinned", type_=sa.Integer), scenes.c.epoch)
+_as_read = _ours, scenes.c.epoch == _epoch, scenes.c.first_revision <= sa.bindparam("at")
+_key_as_read = sa.select(scenes.c.id).where(*_as_read).scalar_subquery()
+_snapshots = (snapshots.c.scene == _key_as_read) & (snapshots.c.size > 0)
+_between = (commits.c.revision > sa.bindparam("at")) & (
+    commits.c.revision <= sa.bindparam("through")
 )
 _one = sa.literal_column("1", sa.Integer)
 
@@ -54,7 +55,10 @@ _forms = (
     (scenes.c.id == _key) & (scenes.c.revision == _revision) & (scenes.c.stamp == _stamp),
     _ours,
 )
-_POSITION = [Prepared(sa.select(scenes.c.revision, scenes.c.epoch).where(each)) for each in _forms]
+_POSITION = [
+    Prepared(sa.select(scenes.c.revision, scenes.c.epoch, scenes.c.first_revision).where(each))
+    for each in _forms
+]
 _CLAIM = [
     Prepared(
         scenes.update()
@@ -68,15 +72,17 @@ _CHANGES = (
     sa.select(
         commits.c.revision, commits.c.epoch, commits.c.layout, commits.c.stamp, commits.c.changes
     )
-    .where(_between)
+    .where(commits.c.scene == _key_as_read, _between)
     .order_by(commits.c.revision)
 )
 _COMMITS = _CHANGES.add_columns(commits.c.run_id, commits.c.details)
 _cost = sa.func.length(commits.c.changes) + sa.literal_column(str(ROW_COST), sa.Integer)
-_WEIGHT = Prepared(sa.select(sa.func.sum(_cost)).where(_between))
-_HEADER = sa.select(
-    *(column for column in snapshots.c if column.name not in ("stamp", "value"))
-).limit(1)
+_WEIGHT = Prepared(sa.select(sa.func.sum(_cost)).where(commits.c.scene == _our_key, _between))
+_HEADERS = sa.select(*(column for column in snapshots.c if column.name != "value"))
+_SNAPSHOTS = _HEADERS.where(_snapshots, snapshots.c.revision >= sa.bindparam("at")).order_by(
+    snapshots.c.revision, snapshots.c.epoch
+)
+_HEADER = _HEADERS.limit(1)
 _SNAPSHOT_BEFORE = _HEADER.where(
     _snapshots
     & (snapshots.c.revision <= sa.bindparam("at"))
@@ -92,6 +98,14 @@ _VALUE = sa.select(snapshots.c.value).where(
     & (snapshots.c.revision == sa.bindparam("at"))
     & (snapshots.c.epoch == sa.bindparam("of"))
 )
+_PIECES = (
+    sa.select(pieces.c.text)
+    .where(pieces.c.scene == _key_as_read, pieces.c.revision == sa.bindparam("at"))
+    .where(pieces.c.token == sa.bindparam("of"))
+    .order_by(pieces.c.number)
+)
+_HAS_COMMIT = sa.select(_has_mark(commits))
+_LACKS_ROWS = "The Scene was deleted, or the database lacks rows of its history or holds another"
 _ADD_COMMIT = Prepared(commits.insert())
 
 
@@ -113,19 +127,33 @@ class Mark(NamedTuple):
     known_stamp: int
 
 
-class Log(NamedTuple):
-    """The Scene's rows, if its history passes through `mark`. Else it fails as `store_damaged`."""
+class Rewritten(Exception):
+    """A prune, an erase or a new epoch has come between two reads, so they must start again."""
 
-    connected: Callable[[Callable[[sa.Connection], Any]], Any]
-    """`Database.read`, so that no connection is held while rows are decoded, or see `within`."""
-    mark: Mark
+    def __init__(self, first_revision: int) -> None:
+        self.first_revision = first_revision
 
-    @classmethod
-    def within(cls, transaction: sa.Connection, mark: Mark) -> "Log":
-        return cls(lambda work: work(transaction), mark)
+
+class Log:
+    """The Scene's rows, if its history passes through `mark`. Else it fails as `store_damaged`.
+
+    `connected` is `Database.read`, so that no connection is held while rows are decoded, or see
+    `within`. Given an `epoch`, it reads the history only while that lasts.
+    """
+
+    def __init__(
+        self,
+        connected: Callable[[Callable[[sa.Connection], Any]], Any],
+        mark: Mark,
+        epoch: int | None = None,
+    ) -> None:
+        self.connected, self.mark, self.epoch = connected, mark, epoch
+
+    def within(self, transaction: sa.Connection) -> "Log":
+        return Log(lambda work: work(transaction), self.mark, self.epoch)
 
     def _all(self, statement: sa.Executable, **values: object) -> Sequence[Row]:
-        values |= self.mark._asdict()
+        values |= self.mark._asdict() | {"pinned": self.epoch}
         rows: Sequence[Row] = self.connected(lambda c: c.execute(statement, values).all())
         return rows
 
@@ -147,6 +175,16 @@ class Log(NamedTuple):
     def scene(self, *, lock: bool = False) -> Row:
         return _present(self._first(_SCENE.with_for_update() if lock else _SCENE))
 
+    def hold(self, revision: int, *, share: bool) -> Row:
+        """Keep erases and prunes off until the transaction ends, if none has outdated `revision`.
+
+        With `share`, commits go on meanwhile, where the database allows that.
+        """
+        if share:  # the row is read afterwards, since this may have waited for an erase
+            self._all(_SCENE.with_for_update(read=True, key_share=True))
+        self._check(scene := self.scene(lock=not share), revision)
+        return scene
+
     def position(self) -> Row:
         return self._prepared(*_POSITION)
 
@@ -167,9 +205,8 @@ class Log(NamedTuple):
 
         Another process may have committed the same Run ID while this one was cut off.
         """
-        revision = sent.known_revision
-        return claim.earlier == revision and (
-            self.commits(revision - 1, revision)[0].stamp == sent.known_stamp
+        return claim.earlier == sent.known_revision and bool(
+            Log(self.connected, sent)._first(_HAS_COMMIT)[0]
         )
 
     def add_commit(self, **columns: object) -> None:
@@ -180,22 +217,36 @@ class Log(NamedTuple):
     def commits(self, after: int, through: int, *, details: bool = False) -> Sequence[Row]:
         if after >= through:
             return ()
-        rows = self._all(_COMMITS if details else _CHANGES, after=after, through=through)
-        _present(rows if len(rows) == through - after else None)
-        return rows
+        rows = self._all(_COMMITS if details else _CHANGES, at=after, through=through)
+        return rows if len(rows) == through - after else self._lacks(after)
 
     def weight(self, after: int, through: int) -> int:
-        return int(self._prepared(_WEIGHT, after=after, through=through)[0] or 0)
+        return int(self._prepared(_WEIGHT, at=after, through=through)[0] or 0)
+
+    def snapshots(self) -> Sequence[Row]:
+        """Oldest first, without their values."""
+        return self._all(_SNAPSHOTS, at=self.scene().first_revision)
 
     def snapshot_before(self, revision: int, epoch: int) -> Row:
         """The latest snapshot up to a revision and an epoch, without its value."""
-        return _present(self._first(_SNAPSHOT_BEFORE, at=revision, of=epoch))
+        return self._first(_SNAPSHOT_BEFORE, at=revision, of=epoch) or self._lacks(revision)
 
     def snapshot_after(self, revision: int, upgrades: int) -> Row | None:
         return self._first(_SNAPSHOT_AFTER, at=revision, of=upgrades)
 
     def value_of(self, snapshot: Row) -> str:
-        return str(_present(self._first(_VALUE, at=snapshot.revision, of=snapshot.epoch)).value)
+        at = snapshot.revision
+        rows = [*self._all(_PIECES, at=at, of=snapshot.pieces)] if snapshot.pieces else []
+        text = "".join(row[0] for row in (*rows, *self._all(_VALUE, at=at, of=snapshot.epoch)))
+        return text if len(text) == snapshot.size else self._lacks(at)
+
+    def _lacks(self, revision: int) -> NoReturn:
+        self._check(self.scene(), revision)
+        raise damaged(_LACKS_ROWS)
+
+    def _check(self, scene: Row, revision: int) -> None:
+        if self.epoch not in (None, scene.epoch) or revision < scene.first_revision:
+            raise Rewritten(scene.first_revision)
 
 
 def expired(revision: int, first: int) -> HistoryExpired:
@@ -207,5 +258,5 @@ def expired(revision: int, first: int) -> HistoryExpired:
 
 def _present(found: Any) -> Any:
     if found is None:
-        raise damaged("The database lacks rows of this Scene's history, or holds another history")
+        raise damaged(_LACKS_ROWS)
     return found

@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from sergent.authority.ledger import Decide, Entry
+from sergent.authority.ledger import Decide, Entry, Erasure
 from sergent.authority.rows import conflict_over, row_conflict
 from sergent.authority.snapshot import Version
 from sergent.authority.source import LeftOut, PastCommit, SourceLedger
@@ -16,7 +16,7 @@ from sergent.errors import Failure
 from sergent.scene.diff import exact_diff
 from sergent.scene.equality import same
 from sergent.scene.fetching import Fetched, reading
-from sergent.scene.paths import value_at
+from sergent.scene.paths import ABSENT, Path, value_at
 from sergent.scene.source_scene import source_scene, with_rows
 from sergent.scene.steps import Step
 from sergent.stores.database.database import check_still_open
@@ -27,6 +27,7 @@ from sergent.stores.tables.access import Access, OpenCommit, Tables
 from sergent.stores.tables.fetch import hidden_columns
 from sergent.stores.tables.fields.sqlite_functions import add_functions
 from sergent.stores.tables.images import (
+    LoggedRow,
     cannot_undo,
     dump_rows,
     load_rows,
@@ -84,7 +85,7 @@ class TablesLedger(SourceLedger):
     def undone(self, revision: int, head: Version) -> tuple[Any, Any]:
         commit = self._access.commit
         assert commit
-        [logged] = self._log.commits(revision - 1, revision, commit.cursor.connection)
+        logged = self._log.to_undo(revision, commit.cursor.connection)
         made: Rows = {}
         unmade: Rows = {}
         commit.restored = {}
@@ -124,13 +125,14 @@ class TablesLedger(SourceLedger):
         filled = {(w.table.field, w.key): row for w, row, _ in done if not same(w.now, row)}
         return exact_diff(head.value, with_rows(after, filled)) if filled else (after, tuple(steps))
 
-    def append(self, run_id: str, decide: Decide) -> Entry | int:
+    def append(self, run_id: str, decide: Decide, erases: Erasure | None = None) -> Entry | int:
         self._opened()  # opening may write, so it cannot wait for the transaction
         database = self._access.database
         deadline = time.monotonic() + database.timeout
         while True:
             try:
-                written = self._access.across_migrations(partial(self._commit, run_id, decide))
+                commit = partial(self._commit, run_id, decide, erases)
+                written = self._access.across_migrations(commit)
             except AlreadyCommitted as repeat:
                 if repeat.ours is None:
                     return repeat.revision
@@ -147,7 +149,9 @@ class TablesLedger(SourceLedger):
             self._log.note(written)
             return written.entry
 
-    def _commit(self, run_id: str, decide: Decide, tables: Tables) -> Written:
+    def _commit(
+        self, run_id: str, decide: Decide, erases: Erasure | None, tables: Tables
+    ) -> Written:
         access = self._access
         sent: Written | None = None
         is_committing = False
@@ -159,7 +163,12 @@ class TablesLedger(SourceLedger):
 
             def on_head(head: Version) -> tuple[Entry, str]:
                 with access.committing(commit), reading():
-                    entry, _ = decide(head._replace(value=self._scene()), transaction)
+                    scene = self._scene()
+                    entry, _ = decide(head._replace(value=scene), transaction)
+                    if erases:
+                        is_found = value_at(scene, erases.path) is not ABSENT
+                        self._erase(transaction, tables, erases.path, is_found=is_found)
+                        return entry, dump_rows([])
                 return entry, commit.logged
 
             try:
@@ -177,6 +186,22 @@ class TablesLedger(SourceLedger):
             if is_committing and (refusal := refusal_for(error, "the commit")):
                 raise refusal from None
             raise
+
+    def _erase(
+        self, transaction: sa.Connection, tables: Tables, path: Path, *, is_found: bool
+    ) -> None:
+        def is_erased(row: LoggedRow) -> bool:
+            return (found := located(row, tables)) is not None and (
+                found[0].field,
+                found[1],
+            ) == path
+
+        eraser, changes = self._log.eraser(transaction), {}
+        for revision, text in eraser.commits_with(""):
+            rows = load_rows(text)
+            if len(kept := [row for row in rows if not is_erased(row)]) < len(rows):
+                changes[revision] = dump_rows(kept)
+        eraser.finish([path], changes, changes.keys(), is_found=is_found)
 
     def _begin(self, transaction: sa.Connection, tables: Tables) -> Cursor:
         database, on_begin = self._access.database, self._access.declaration.on_begin

@@ -1,0 +1,40 @@
+"""An erase: the commit that removes a row from the Scene, and has the ledger forget its past."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sergent.authority.committer import Checked, Committer, Write
+from sergent.authority.forgetting import row_in, without_row
+from sergent.authority.ledger import Erasure
+from sergent.authority.rehearsal import verify
+from sergent.authority.snapshot import Version
+from sergent.scene.diff import exact_diff
+from sergent.scene.sealing import seal
+
+
+def erase_write(
+    committer: Committer,
+    path: Sequence[Any],
+    past_only: bool,
+    run_id: str,
+    metadata: Mapping[str, Any],
+) -> Write:
+    if not (isinstance(path, tuple | list) and path):
+        raise TypeError(f'Give the path of a row, such as ("cards", "c1"), not {path!r}.')
+    row = seal(tuple(path))
+    try:
+        hash(row)
+    except TypeError:
+        raise TypeError(f"{row!r} has a part that is no key. Give a tuple for a list.") from None
+
+    def check(head: Version) -> Checked:
+        if past_only:
+            row_in(head.value, row)  # which refuses what is no row
+            return Checked("exact", head.value, ())
+        after, changes = exact_diff(head.value, without_row(head.value, row))
+        verify((committer.invariants,), head.value, after, changes)
+        return Checked("exact", after, changes)
+
+    return Write("erase", run_id, metadata, check, erases=Erasure(row, past_only))

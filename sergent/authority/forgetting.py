@@ -1,0 +1,202 @@
+"""Rewriting a Scene's past as if one row had never been in it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
+from typing import Any, NamedTuple, Protocol
+
+from sergent.errors import Reject
+from sergent.scene.diff import exact_diff
+from sergent.scene.equality import same
+from sergent.scene.paths import ABSENT, Path, child, describe, value_at
+from sergent.scene.shapes import shape_of
+from sergent.scene.steps import Change, Move, Place, Step, apply_changes
+
+Steps = tuple[Step, ...]
+
+
+class Past(Protocol):
+    def commits_naming(self, path: Path) -> Iterable[tuple[int, Steps]]:
+        """In order, at least each commit whose steps hold the last key of `path` anywhere."""
+
+    def before(self, revision: int) -> Any:
+        """The Scene that a commit was made on, or `ABSENT` if that is no longer kept."""
+
+
+class Stay(NamedTuple):
+    """The row was at `path` from the commit that put it there until the one that took it away."""
+
+    path: Path
+    since: int = 0
+    until: float = math.inf
+
+
+class Forgotten(NamedTuple):
+    stays: list[Stay]
+    steps: dict[int, Steps]
+    """The new steps of each commit that has to be rewritten."""
+    touched: set[int]
+    """The commits that changed the row. The other rewritten ones only named it as a neighbour."""
+
+    def scene(self, value: Any, revision: int) -> Any:
+        for stay in self.stays:
+            if stay.since <= revision < stay.until:
+                value = without_row(value, stay.path)
+        return value
+
+
+def forget(past: Past, path: Path) -> Forgotten:
+    """What `past` has to become. This changes nothing."""
+    naming = cache(lambda where: [c for c in past.commits_naming(where) if _bears_on(c[1], where)])
+    forgotten = Forgotten(_stays(past, naming, path), {}, set())
+    commits = dict(commit for stay in forgotten.stays for commit in naming(stay.path))
+    for revision in sorted(commits):
+        steps = kept = commits[revision]
+        paths = [stay.path for stay in forgotten.stays if stay.since <= revision <= stay.until]
+        for each in paths:
+            kept = _steps_without(kept, each)
+        if any(_changes(step, each) for step in steps for each in paths):
+            forgotten.touched.add(revision)
+        for holder in {each[:-1] for each in paths if any(_is_beside(s, each) for s in kept)}:
+            kept = _reordered(kept, steps, holder, paths, past.before(revision))
+        if _bears_on(steps, *paths):
+            forgotten.steps[revision] = kept
+    return forgotten
+
+
+def row_in(value: Any, path: Path) -> Any:
+    """The row, or `ABSENT`. It refuses a path that is not that of a row."""
+    for depth, key in enumerate(path):
+        if value is ABSENT or value is None:
+            return ABSENT
+        kind = shape_of(type(value)).kind
+        if kind == "sequence":
+            raise Reject(
+                f"{describe(path[:depth])} is a list, and an index does not say which item was "
+                "which in the past. Remove the item with an edit, and then prune the history."
+            )
+        if kind != "mapping" and depth == len(path) - 1:
+            raise Reject(
+                f"{describe(path)} is no row: only an entry of a Table or another mapping can be "
+                'erased, as in ("cards", "c1").'
+            )
+        value = child(value, key)
+    return value
+
+
+def without_row(value: Any, path: Path) -> Any:
+    """`value` itself, if it lacks the row."""
+    row = row_in(value, path)
+    return value if row is ABSENT else apply_changes(value, [Change(path, row, ABSENT)])
+
+
+def reinsertion(scene: Any, path: Path) -> Steps:
+    """The steps of an erase that keeps the row: for the history, the row is new."""
+    return exact_diff(without_row(scene, path), scene)[1]
+
+
+def no_such_row(path: Path) -> Reject:
+    return Reject(
+        f"There is no row {path!r} in the Scene or its history, so nothing was erased. Check the "
+        "path and the type of its key. It may have been erased or pruned already.",
+        kind="not_found",
+    )
+
+
+def _rest_of(path: Path, step: Step) -> Path | None:
+    """The way from a step that replaces the row, or what holds it, down to the row."""
+    is_above = type(step) is Change and path[: len(step.path)] == step.path
+    return path[len(step.path) :] if is_above else None
+
+
+def _changes(step: Step, path: Path) -> bool:
+    if step.path[: len(path)] == path:
+        return True
+    rest = _rest_of(path, step)
+    return rest is not None and any(row_in(side, rest) is not ABSENT for side in step[1:])
+
+
+def _is_beside(step: Step, path: Path) -> bool:
+    return isinstance(step, Move | Place) and step.path[:-1] == path[:-1] and path[-1] in step[1:]
+
+
+def _bears_on(steps: Steps, *paths: Path) -> bool:
+    return any(_changes(step, path) or _is_beside(step, path) for step in steps for path in paths)
+
+
+def _steps_without(steps: Steps, path: Path) -> Steps:
+    kept: list[Step] = []
+    for step in steps:
+        if rest := _rest_of(path, step):
+            kept.append(Change(step.path, *(without_row(side, rest) for side in step[1:])))
+        elif step.path[: len(path)] != path:
+            kept.append(step)
+    return tuple(kept)
+
+
+def _reordered(kept: Steps, steps: Steps, holder: Path, gone: Sequence[Path], before: Any) -> Steps:
+    """`kept`, with the order of one mapping's keys told afresh, since it named a row that goes."""
+    kept = tuple(s for s in kept if not (isinstance(s, Move | Place) and s.path[:-1] == holder))
+    if before is ABSENT:
+        return kept
+    was = value_at(before, holder)
+    now = apply_changes(was, [s for s in steps if s.path[: len(holder)] == holder], len(holder))
+    keys = ({key: None for key in each if (*holder, key) not in gone} for each in (was, now))
+    order = [s._replace(path=(*holder, *s.path)) for s in exact_diff(*keys)[1]]
+    removals = [s for s in order if type(s) is Place and s.before is not ABSENT]
+    moves = [s for s in order if type(s) is Move or (type(s) is Place and s.before is ABSENT)]
+    return (*removals, *kept, *moves)
+
+
+def _stays(past: Past, naming: Callable[[Path], list[tuple[int, Steps]]], path: Path) -> list[Stay]:
+    """The row's own place at all times, and each one that it was moved from."""
+    stays = [Stay(path)]
+    for stay in stays:  # which grows as it is walked
+        for revision, steps in naming(stay.path):
+            if not stay.since <= revision < stay.until:
+                continue
+            for source in _moved_from(past, revision, steps, stay.path):
+                arrivals = (r for r, s in naming(source) if r < revision and _arrival(s, source))
+                earlier = Stay(source, max(arrivals, default=0), revision)
+                if source != path and earlier not in stays:
+                    stays.append(earlier)
+    return stays
+
+
+def _arrival(steps: Steps, path: Path) -> Step | None:
+    """The step that puts a row where there was none."""
+    for step in steps:
+        rest = _rest_of(path, step)
+        if rest is not None and row_in(step.before, rest) is ABSENT is not row_in(step.after, rest):
+            return step
+    return None
+
+
+def _moved_from(past: Past, revision: int, steps: Steps, path: Path) -> Iterator[Path]:
+    """A move is a removal and an insertion in one commit, of the same value or the same key."""
+    if (arrival := _arrival(steps, path)) is None:
+        return
+    rest, value = path[len(arrival.path) :], arrival.after
+    if not (shape_of(type(value)).kind != "leaf" or (isinstance(value, str) and value)):
+        return  # equal numbers and flags are too common to mean anything
+    for step in steps:
+        if not (type(step) is Change and step.after is ABSENT and type(step.before) is type(value)):
+            continue
+        is_equal = same(step.before, value)
+        if not (is_equal or step.path[-1:] == arrival.path[-1:]):
+            continue
+        if int not in map(type, step.path) or not _is_in_list(past.before(revision), step.path):
+            yield (*step.path, *rest)
+        elif is_equal:
+            raise Reject(
+                f"{describe(path)} was moved out of a list at revision {revision}, and an index "
+                "does not say which item was which before that. Prune the history before "
+                f"revision {revision}, and erase it then."
+            )
+
+
+def _is_in_list(scene: Any, path: Path) -> bool:
+    holders = (value_at(scene, path[:depth]) for depth in range(len(path)))
+    return any(shape_of(type(each)).kind == "sequence" for each in holders)

@@ -1,0 +1,90 @@
+"""Erasing a row from a log, in the erase's own transaction. Each kind of log says where it is."""
+
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+import sqlalchemy as sa
+
+from sergent.authority.forgetting import no_such_row
+from sergent.authority.proposal_table import holds_row
+from sergent.scene.paths import Path
+from sergent.stores.database.database import Database
+from sergent.stores.log.details import erased_details
+from sergent.stores.log.pruning import clear_through
+from sergent.stores.log.schema import commits, outbox
+from sergent.stores.log.statements import Log, Row
+from sergent.stores.schemas import has_table, proposals, web_runs
+
+_BATCH = 500
+
+
+class Eraser:
+    def __init__(self, database: Database, transaction: sa.Connection, log: Log) -> None:
+        self.transaction = transaction
+        self.scene = log.scene(lock=True)  # which waits for any piece of a snapshot
+        self._database, self._log = database, log
+        self._ours = commits.c.scene == self.scene.id
+
+    def commits_with(self, text: str) -> Iterator[Row]:
+        """In order, with pruned ones that still have their changes, for an effect that waits."""
+        find = sa.func.instr if self._database.is_sqlite else sa.func.strpos
+        query = sa.select(commits.c.revision, commits.c.changes).order_by(commits.c.revision)
+        query = query.where(self._ours, commits.c.changes != "", find(commits.c.changes, text) > 0)
+        last = -1
+        while rows := self.transaction.execute(
+            query.where(commits.c.revision > last).limit(_BATCH)
+        ).all():
+            yield from rows
+            last = rows[-1].revision
+
+    def finish(
+        self,
+        paths: Sequence[Path],
+        changes: Mapping[int, str],
+        touched: Collection[int],
+        *,
+        is_found: bool,
+    ) -> None:
+        """Store the commits' new `changes`, and clear what tells of those that `touched` the row.
+
+        `paths` are the row's places. `is_found` says that it was met somewhere else.
+        """
+        run, run_ids = self.transaction.execute, []
+        for revision, text in changes.items():
+            one, values = (self._ours, commits.c.revision == revision), {"changes": text}
+            if revision in touched:
+                old = run(sa.select(commits.c.run_id, commits.c.details).where(*one)).one()
+                values["details"] = erased_details(old.details)
+                run_ids.append(old.run_id)
+            run(commits.update().where(*one).values(values))
+        queued = sa.select(outbox.c.revision).where(outbox.c.scene == self.scene.id).distinct()
+        for revision in set(self.transaction.scalars(queued)).intersection(touched):
+            run(outbox.delete().filter_by(scene=self.scene.id, revision=revision))
+        clear_through(self._log, -1, self.scene.first_revision, self.transaction)
+        ended = self._end_proposals(paths, touched)
+        if not (is_found or touched or ended):
+            raise no_such_row(paths[0])
+        self._drop_web_runs({*run_ids, *ended})
+
+    def _end_proposals(self, paths: Sequence[Path], touched: Collection[int]) -> list[str]:
+        if not has_table(self.transaction, proposals):
+            return []
+        ours = proposals.c.scene_id == self.scene.scene_id
+        with_bodies = sa.select(proposals).where(ours, proposals.c.body.is_not(None))
+        rows = self.transaction.execute(with_bodies.with_for_update()).all()
+        ended = [row for row in rows if holds_row(row.body, paths, touched)]
+        for row in ended:
+            end = {"status": "expired", "ends_at": time.time()} if row.status == "waiting" else {}
+            update = proposals.update().where(ours, proposals.c.id == row.id)
+            self.transaction.execute(update.values(body=None, **end))
+        return [row.id for row in ended]
+
+    def _drop_web_runs(self, run_ids: set[str]) -> None:
+        """A settled one's previews and conflicts are in no form that can be searched, so all go."""
+        if not has_table(self.transaction, web_runs):
+            return
+        ours = web_runs.c.scene_id == self.scene.scene_id
+        self.transaction.execute(web_runs.delete().where(ours, web_runs.c.is_settled))
+        live = self.transaction.scalars(sa.select(web_runs.c.run_id).where(ours))
+        gone = web_runs.c.run_id.in_(run_ids.intersection(live))
+        self.transaction.execute(web_runs.delete().where(ours, gone))

@@ -1,0 +1,99 @@
+"""Writing a Scene down whole. A large text is stored in pieces, so no transaction is long."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from sergent.stores.database.database import Database
+from sergent.stores.log.schema import new_stamp, pieces, snapshots
+from sergent.stores.log.statements import Log, Rewritten, Row
+
+Columns = dict[str, Any]
+
+
+class Header(NamedTuple):
+    """A snapshot's row, without its text."""
+
+    scene: int
+    revision: int
+    epoch: int
+    upgrades: int
+    layout: str
+    stamp: int
+    defaults: str | None
+
+    @classmethod
+    def of(cls, row: Row) -> "Header":
+        return cls(*(getattr(row, name) for name in cls._fields))
+
+
+def put_snapshot(transaction: sa.Connection, header: Header, text: Iterable[str]) -> int:
+    """In one transaction, which holds the Scene's lock. It returns the size."""
+    row = _with_pieces(header, text, partial(transaction.execute, pieces.insert()))
+    transaction.execute(snapshots.insert(), row)
+    return int(row["size"])
+
+
+def write_snapshot(database: Database, log: Log, header: Header, text: Iterable[str]) -> None:
+    """While others commit. Raises `Rewritten` if an erase or a prune has outdated the text."""
+    count = 0
+
+    def add_piece(piece: Columns, transaction: sa.Connection) -> None:
+        log.within(transaction).hold(header.revision, share=True)
+        transaction.execute(database.insert(pieces).on_conflict_do_nothing(), piece)
+
+    def finish(transaction: sa.Connection) -> None:
+        scene = log.within(transaction).hold(header.revision, share=not count)
+        ours = sa.select(sa.func.count()).where(*_of(header), pieces.c.token == row["pieces"])
+        if count and transaction.scalar(ours) != count:  # a later snapshot took them for strays
+            raise Rewritten(scene.first_revision)
+        transaction.execute(database.insert(snapshots).on_conflict_do_nothing(), row)
+        if count:
+            drop_stray_pieces(transaction, header.scene, header.revision)
+
+    def store(piece: Columns) -> None:
+        nonlocal count
+        database.write(partial(add_piece, piece), idempotent=True)
+        count += 1
+
+    row = _with_pieces(header, text, store)
+    database.write(finish, idempotent=True)
+
+
+def replace_snapshot(transaction: sa.Connection, header: Header, text: Iterable[str]) -> None:
+    """The old text's pieces are strays from then on."""
+    key = (snapshots.c[name] == getattr(header, name) for name in ("scene", "revision", "epoch"))
+    transaction.execute(snapshots.delete().where(*key))
+    put_snapshot(transaction, header, text)
+
+
+def drop_stray_pieces(transaction: sa.Connection, scene: int, through: int) -> None:
+    """Those of no snapshot, as when their writer has died. It needs the Scene's lock."""
+    has_snapshot = sa.exists().where(
+        snapshots.c.scene == pieces.c.scene,
+        snapshots.c.revision == pieces.c.revision,
+        snapshots.c.pieces == pieces.c.token,
+    )
+    strays = pieces.c.scene == scene, pieces.c.revision <= through, ~has_snapshot
+    transaction.execute(pieces.delete().where(*strays))
+
+
+def _of(header: Header) -> list[sa.ColumnElement[bool]]:
+    return [pieces.c.scene == header.scene, pieces.c.revision == header.revision]
+
+
+def _with_pieces(
+    header: Header, text: Iterable[str], store: Callable[[Columns], object]
+) -> Columns:
+    """The snapshot's own row, which holds the last piece. `store` is given the others."""
+    place = {"scene": header.scene, "revision": header.revision, "token": new_stamp()}
+    row: Columns = header._asdict() | {"size": 0, "pieces": None}
+    for number, piece in enumerate(text):
+        if number:
+            store(place | {"number": number, "text": row["value"]})
+            row["pieces"] = place["token"]
+        row["value"] = piece
+        row["size"] += len(piece)
+    return row
