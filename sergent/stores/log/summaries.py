@@ -1,0 +1,158 @@
+"""Looking at stored Scenes from outside: with no classes, in any format, and with no write.
+
+So it migrates nothing, and asks only for the columns that every format has.
+"""
+
+import json
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import Literal, NamedTuple, TypeVar
+
+import sqlalchemy as sa
+
+from sergent.errors import Reject
+from sergent.stores.database.database import Database
+from sergent.stores.database.engines import damaged
+from sergent.stores.log.details import committed_at
+from sergent.stores.log.opening import SOURCE_LAYOUT
+from sergent.stores.log.schema import SCHEMA, commits, outbox, pieces, scenes, snapshots
+from sergent.stores.log.statements import Row
+from sergent.stores.schemas import file_versions, has_table
+
+T = TypeVar("T")
+
+_SCENES = sa.select(
+    *scenes.c["id", "scene_id", "name", "origin", "first_revision", "revision", "upgrades"]
+)
+_COMMITS = sa.select(*commits.c["revision", "epoch", "run_id", "changes", "details"])
+_HEADERS = sa.select(*snapshots.c["revision", "epoch", "upgrades", "layout", "size"])
+
+Kind = Literal["scene", "tables", "folder"]
+
+
+class Summary(NamedTuple):
+    name: str
+    scene_id: str
+    kind: Kind
+    oldest: int
+    latest: int
+    size: int
+    """Of the text of its commits, snapshots and file versions."""
+    queued_effects: int
+
+
+class Moment:
+    """One Scene's rows at one instant, so no commit, prune or erase is seen half done."""
+
+    def __init__(self, connection: sa.Connection, scene: Row) -> None:
+        self.connection, self.scene = connection, scene
+
+    def commits(self, after: int, through: int) -> Sequence[Row]:
+        """Those that are there, in order."""
+        query = _COMMITS.filter_by(scene=self.scene.id).order_by(commits.c.revision)
+        between = commits.c.revision > after, commits.c.revision <= through
+        return self.connection.execute(query.where(*between)).all()
+
+    def all_commits(self, after: int, through: int) -> Sequence[Row]:
+        rows = self.commits(after, through)
+        if len(rows) < through - after:
+            raise damaged("The history lacks commits")
+        return rows
+
+    def snapshots(self, start: Row = None, limit: int | None = None) -> Sequence[Row]:
+        """Those that are not pruned, oldest first, without their text. `start` is one of them."""
+        c = snapshots.c
+        kept = [c.scene == self.scene.id, c.revision >= self.scene.first_revision, c.size > 0]
+        if start:
+            kept += c.revision >= start.revision, c.epoch >= start.epoch
+        query = _HEADERS.where(*kept).order_by(c.revision, c.epoch).limit(limit)
+        return self.connection.execute(query).all()
+
+    def text_of(self, snapshot: Row) -> str:
+        """As much of it as is there."""
+        read, place = (
+            self.connection.scalars,
+            {"scene": self.scene.id, "revision": snapshot.revision},
+        )
+        end = sa.select(snapshots.c.value).filter_by(**place, epoch=snapshot.epoch)
+        token = end.with_only_columns(snapshots.c.pieces).scalar_subquery()
+        rest = sa.select(pieces.c.text).filter_by(**place, token=token).order_by(pieces.c.number)
+        return "".join([*(read(rest) if has_table(self.connection, pieces) else ()), *read(end)])
+
+    def kind(self) -> Kind:
+        is_binding = snapshots.c.layout == SOURCE_LAYOUT, snapshots.c.size > 0
+        query = sa.select(snapshots.c.value).filter_by(scene=self.scene.id).where(*is_binding)
+        binding = self.connection.scalar(query.limit(1))
+        if binding is None:
+            return "scene"
+        return "folder" if binding.startswith('{"source": "folder"') else "tables"
+
+    def revision_at(self, time: datetime) -> int:
+        """The revision that the Scene had then, or else its oldest."""
+
+        def time_of(revision: int) -> datetime:
+            return committed_at(self.all_commits(revision - 1, revision)[0].details)
+
+        oldest: int = self.scene.first_revision
+        return oldest + bisect_left(range(oldest + 1, self.scene.revision + 1), time, key=time_of)
+
+    def summary(self) -> Summary:
+        scene, length = self.scene, sa.func.length
+
+        def total(of: sa.ColumnElement[int], **which: object) -> int:
+            return int(self.connection.scalar(sa.select(sa.func.sum(of)).filter_by(**which)) or 0)
+
+        size = total(length(commits.c.changes) + length(commits.c.details), scene=scene.id)
+        size += total(snapshots.c.size, scene=scene.id)
+        if has_table(self.connection, file_versions):
+            size += total(length(file_versions.c.body), origin=scene.origin)
+        count = sa.select(sa.func.count()).where(outbox.c.scene == scene.id)
+        return Summary(
+            json.loads(scene.name),
+            scene.scene_id,
+            self.kind(),
+            scene.first_revision,
+            scene.revision,
+            size,
+            queued_effects=self.connection.scalar(count) or 0,
+        )
+
+
+class Deleted(Reject):
+    """The Scene went between two looks at it."""
+
+
+def scene_rows(database: Database) -> dict[str, Row]:
+    """By name, sorted."""
+    if database.version_of(SCHEMA) is None:
+        return {}
+    rows = database.read(lambda connection: connection.execute(_SCENES).all())
+    try:
+        return dict(sorted((json.loads(row.name), row) for row in rows))
+    except (ValueError, TypeError):
+        raise damaged("The name of a Scene cannot be read") from None
+
+
+def look_at(database: Database, scene: Row, work: Callable[[Moment], T]) -> T:
+    """`work` should only fetch: without WAL, SQLite's writers wait until it is done."""
+    begin, end = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", "ROLLBACK"
+    if database.is_sqlite:  # a borrowed connection may be in a transaction already
+        begin, end = "SAVEPOINT looking", "RELEASE looking"
+
+    def look(connection: sa.Connection) -> T:
+        connection.exec_driver_sql(begin)
+        try:
+            now = connection.execute(_SCENES.filter_by(id=scene.id, origin=scene.origin)).first()
+            if now is None:
+                raise Deleted("The Scene was deleted meanwhile.", kind="not_found")
+            return work(Moment(connection, now))
+        finally:
+            if not connection.invalidated:
+                connection.exec_driver_sql(end)
+
+    return database.read(look)
+
+
+def needs_migration(database: Database) -> bool:
+    return database.version_of(SCHEMA) not in (None, SCHEMA.version)
