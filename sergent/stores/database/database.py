@@ -27,6 +27,7 @@ from sergent.stores.database.engines import (
     when_free,
 )
 from sergent.stores.database.prepared import Prepared
+from sergent.stores.database.scrubbing import empty_log, vacuum
 from sergent.stores.database.sqlite_file import BorrowedFile, SqliteFile, refresh
 
 T = TypeVar("T")
@@ -184,6 +185,36 @@ class Database:
         finally:
             self._thread.writing = False
 
+    def scrub(self) -> None:
+        """Leave no byte of deleted data in a SQLite file or its log. Call it between commits."""
+        if not self.is_sqlite:
+            return
+        self._maintain(partial(vacuum, self.timeout))
+        deadline = time.monotonic() + self.timeout
+        while not self._maintain(empty_log):  # commits go on between the tries
+            if time.monotonic() > deadline:
+                raise self.unavailable("another connection is still using its -wal file")
+            time.sleep(0.002)
+
+    def _maintain(self, work: Callable[[sa.Connection], T]) -> T:
+        """Do `work` as SQLite's writer, but in no transaction."""
+
+        def connected() -> T:
+            modified = self._check_file()
+            with self._writers.connect() as connection:
+                refresh(connection, modified)
+                restore = prepare_to_write(connection, False, borrowed=self.is_borrowed)
+                try:
+                    return work(connection)
+                finally:
+                    if restore and not connection.invalidated:
+                        restore()
+
+        try:
+            return self.persist(partial(self._in_turn, connected), idempotent=True)
+        except sa.exc.OperationalError as error:  # an index may need the application's collation
+            raise self.unavailable(error) from error
+
     def ensure(self, schema: Schema, transaction: sa.Connection | None = None) -> None:
         """Create the tables if they are new, or migrate them, in `transaction` if one is open."""
         if schema.name in self._ready:
@@ -246,13 +277,15 @@ class Database:
         return forks.held_off(connected) if self.is_sqlite else connected()
 
     def _write(self, work: Callable[[sa.Connection], T], foreign_keys: bool) -> T:
-        if not self.is_sqlite:
-            return self._transact(work, foreign_keys)
+        transact = partial(self._transact, work, foreign_keys)
+        return self._in_turn(transact) if self.is_sqlite else transact()
+
+    def _in_turn(self, write: Callable[[], T]) -> T:
         lock = self._file_lock
         if not lock.acquire(timeout=self.timeout):
             raise self.unavailable("another commit holds the file's lock")
         try:
-            return forks.held_off(partial(self._transact, work, foreign_keys), writes=True)
+            return forks.held_off(write, writes=True)
         finally:
             lock.release()
 
