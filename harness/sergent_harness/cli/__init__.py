@@ -7,7 +7,7 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from sergent_harness.cli import edit, evals, history, mcp, replay, review, run, runs, show
+from sergent_harness.cli import edit, evals, history, mcp, replay, review, run, runs, show, store
 from sergent_harness.cli.terminal import fail
 from sergent_harness.cli.worker import worker
 from sergent_harness.demo.command import demo
@@ -42,6 +42,7 @@ app.command("edit")(edit.edit)
 app.command("review")(review.review)
 app.command("history")(history.history)
 app.command("undo")(history.undo)
+app.add_typer(store.app, name="store")
 
 app.command("run")(run.run)
 app.command("runs")(runs.runs)

@@ -159,7 +159,7 @@ def _from_url(
     only = [name.strip() for each in tables or () for name in each.split(",") if name.strip()]
     if tables and not only:
         raise InputError("--tables names no table. List some, or leave it out.")
-    url = _url(database or os.environ.get(URL_VARIABLE))
+    url = database_url(database)
     try:
         store = stack.enter_context(SqlStore(url))
     except ValueError as error:
@@ -179,11 +179,11 @@ def _from_url(
     return Opened(for_tables(source.scene_type), authority)
 
 
-def _url(given: str | None) -> Any:
+def database_url(given: str | None) -> Any:
     """No message here quotes it, since a password may be anywhere in a mistyped one."""
     import sqlalchemy as sa
 
-    if not given:
+    if not (given := given or os.environ.get(URL_VARIABLE)):
         raise InputError(
             f"Say which database, as in --database sqlite:///shop.db, or set {URL_VARIABLE}. "
             "For files, give --folder."

@@ -202,7 +202,7 @@ def _versions_kept(moment: Moment) -> set[tuple[str, int]]:
     if not has_table(moment.connection, file_versions):
         return set()
     query = sa.select(*file_versions.c["file", "number"]).filter_by(origin=moment.scene.origin)
-    return set(moment.connection.execute(query).tuples())
+    return {(file, number) for file, number in moment.connection.execute(query)}
 
 
 def _versions_of(file: str, moment: Moment) -> Sequence[Row]:
