@@ -6,11 +6,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
+import sqlalchemy as sa
 from dbos import DBOSClient, WorkflowStatus
 
 import sergent.stores.forks as forks
 from sergent.distributed.messages import FORMAT, Answer, JsonSerializer, Order, Outcome, unpack
-from sergent.distributed.placement import DBOS_SCHEMA, prepared_url
+from sergent.distributed.placement import prepared_url
+from sergent.distributed.postgres import DBOS_SCHEMA, engine_for_dbos
 from sergent.distributed.status import StatusTable
 from sergent.errors import Failure
 from sergent.models.client import ModelReply
@@ -34,9 +36,10 @@ class Backend:
         self.sessions = SqlSessionStore(store)
         self.poll_seconds = store.poll_seconds
         self.queue_name = queue_name
-        self.url = ""
+        self.url = self.database.url
         """DBOS's, which `connect` finds."""
         self._client: DBOSClient | None = None
+        self._engine: sa.Engine | None = None
         self._connecting = threading.Lock()
         forks.in_child(self, Backend._start_afresh)
         if self.database.is_sqlite:
@@ -44,7 +47,7 @@ class Backend:
 
     def _start_afresh(self) -> None:
         forks.keep_forever(self._client)  # its connections are the parent's
-        self._client, self._connecting = None, threading.Lock()
+        self._client, self._engine, self._connecting = None, None, threading.Lock()
 
     def _close_unless_connecting(self) -> None:
         if self._client:  # so nobody who holds the lock is waiting for this fork
@@ -56,8 +59,11 @@ class Backend:
             if self._client is None:
                 self.database.ensure(QUEUE)
                 self.url = prepared_url(self.database)
+                self._engine = None if self.database.is_sqlite else engine_for_dbos(self.url, 5)
                 self._client = DBOSClient(
-                    system_database_url=self.url,
+                    system_database_url=self.url.render_as_string(),
+                    system_database_engine=self._engine,
+                    lazy=True,  # so that an outage is met in `_call`
                     dbos_system_schema=DBOS_SCHEMA,
                     serializer=JsonSerializer(),
                     application_name=APPLICATION,
@@ -69,7 +75,9 @@ class Backend:
         with self._connecting:
             if self._client:
                 self._client.destroy()
-            self._client = None
+            if self._engine:
+                self._engine.dispose()
+            self._client = self._engine = None
 
     def submit(self, order: Order) -> None:
         self._call(
@@ -86,7 +94,9 @@ class Backend:
 
     def check_is_same(self, order: Order) -> None:
         """DBOS keeps the first order of an ID, whose outcome must not pass for another Scene's."""
-        [workflow] = self._call(lambda c: c.list_workflows(workflow_ids=[order.run_id]))
+        while not (found := self._call(lambda c: c.list_workflows(workflow_ids=[order.run_id]))):
+            self.submit(order)  # the first has just been pruned
+        [workflow] = found
         assert workflow.input
         first: Order = workflow.input["args"][0]
         in_our_queue = (workflow.queue_name or self.queue_name) == self.queue_name
@@ -148,7 +158,8 @@ class Backend:
     def _workflow(self, run_id: str) -> WorkflowStatus:
         found = self._call(lambda c: c.list_workflows(workflow_ids=[run_id], load_input=False))
         if not found:
-            raise Failure(f"No Run {run_id} was submitted to this database.", kind="unknown_run")
+            message = f"No Run {run_id} was submitted to this database, or it has been pruned."
+            raise Failure(message, kind="unknown_run")
         return found[0]
 
     def _call(self, work: Callable[[DBOSClient], T]) -> T:

@@ -2,24 +2,31 @@
 
 import shutil
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import sqlalchemy as sa
 from dbos import DBOS
 
+from sergent.distributed.postgres import DBOS_SCHEMA, migrate
 from sergent.errors import Failure
 from sergent.stores.database.database import Database
 from sergent.stores.database.engines import create_engine, gist, is_denial
 
-DBOS_SCHEMA = "sergent_dbos"
 
-
-def prepared_url(database: Database) -> str:
+def prepared_url(database: Database) -> sa.URL:
     """The URL to give DBOS, whose tables are there once this returns."""
-    place = _sqlite_file(database) if database.is_sqlite else database.url
-    url = place.render_as_string(hide_password=False)
+    if database.is_sqlite:
+        url = _sqlite_file(database)
+        DBOS.migrate(url.render_as_string())
+        return url
+    database.beside(partial(_migrate_postgres, database))
+    return database.url
+
+
+def _migrate_postgres(database: Database) -> None:
     try:
-        DBOS.migrate(url, schema=DBOS_SCHEMA)
+        migrate(database)
     except sa.exc.DBAPIError as error:
         if not is_denial(error):
             raise
@@ -28,7 +35,6 @@ def prepared_url(database: Database) -> str:
             f"`dbos migrate -s URL --schema {DBOS_SCHEMA} -r ROLE` once.",
             kind="store_denied",
         ) from None
-    return url
 
 
 def _sqlite_file(database: Database) -> sa.URL:

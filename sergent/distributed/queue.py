@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
+from datetime import datetime
 from typing import Any, TypeVar
 
 import anyio
@@ -12,6 +13,7 @@ from sergent.authority.shared import SharedSceneAuthority
 from sergent.distributed.backend import Backend
 from sergent.distributed.execution import Executor, find_run
 from sergent.distributed.messages import Order, Outcome
+from sergent.distributed.pruning import Pruning
 from sergent.distributed.worker import working
 from sergent.flows import invoke
 from sergent.flows.result import Step
@@ -125,6 +127,24 @@ class RunQueue:
     async def cancel(self, run_id: str) -> None:
         """Have a worker stop the Run. Once its commit has begun the commit wins: see `result`."""
         await _ask(self._backend.cancel, run_id)
+
+    async def prune(self, *, before: datetime) -> int:
+        """Delete all that is kept of this queue's Runs that ended before then, and tell how many.
+
+        Their commits stay. On SQLite it then rewrites the files, so that no byte of them is left.
+        """
+        if not isinstance(before, datetime) or before.utcoffset() is None:
+            raise ValueError(
+                "before= is a datetime with a time zone, such as "
+                f"datetime.now(UTC) - timedelta(days=30), not {before!r}."
+            )
+        pruned = 0
+        with closing(await run_sync(Pruning, self._backend, before)) as pruning:
+            while deleted := await run_sync(pruning.delete_some):
+                pruned += deleted
+                await anyio.sleep(0.02)  # workers that wait for SQLite's lock get their turn
+            await run_sync(pruning.scrub)
+        return pruned
 
     def worker(
         self, worker_id: str, *, take_over: Iterable[str] = (), grace_seconds: int = 10

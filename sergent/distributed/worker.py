@@ -5,15 +5,17 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
+import sqlalchemy as sa
 from dbos import DBOS
 
 from sergent.distributed.backend import APPLICATION, WORKFLOW, Backend
 from sergent.distributed.execution import Executor
 from sergent.distributed.identity import holding
 from sergent.distributed.messages import FORMAT, JsonSerializer, Order, Outcome
-from sergent.distributed.placement import DBOS_SCHEMA
+from sergent.distributed.postgres import DBOS_SCHEMA, engine_for_dbos
 
 _RECOVERIES = 20
+_CONNECTIONS = 20
 _running = threading.Lock()
 _ONE = "A process can hold one DBOS, and this one has it already. Start the worker in its own."
 
@@ -28,7 +30,7 @@ def working(
     take_over: Iterable[str],
     grace_seconds: int,
 ) -> Iterator[None]:
-    url, lost = backend.database.url, sorted(set(take_over) - {worker_id})
+    database, lost = backend.database, sorted(set(take_over) - {worker_id})
 
     def launch() -> None:
         backend.connect().register_queue(  # first, as DBOS looks for new queues once a second
@@ -50,11 +52,14 @@ def working(
     with ExitStack() as stack, ThreadPoolExecutor(1) as aside:
         stack.callback(_running.release)
         backend.connect()
-        stack.enter_context(holding(url, worker_id, "Give each worker an ID of its own."))
+        stack.enter_context(holding(database, worker_id, "Give each worker an ID of its own."))
+        engine = None if database.is_sqlite else engine_for_dbos(backend.url, _CONNECTIONS)
+        if engine:
+            stack.callback(engine.dispose)
         with ExitStack() as takeover:
             for other in lost:
-                takeover.enter_context(holding(url, other, "Stop it before you take it over."))
-            _configure(backend, worker_id)
+                takeover.enter_context(holding(database, other, "Stop it before you take it over."))
+            _configure(backend, engine, worker_id)
             stop = {"destroy_registry": True, "workflow_completion_timeout_sec": grace_seconds}
             stack.callback(DBOS.destroy, **stop)  # type: ignore[arg-type]
             DBOS.workflow(name=WORKFLOW, max_recovery_attempts=_RECOVERIES)(run)
@@ -62,11 +67,14 @@ def working(
         yield
 
 
-def _configure(backend: Backend, worker_id: str) -> None:
+def _configure(backend: Backend, engine: sa.Engine | None, worker_id: str) -> None:
     DBOS(
         config={
             "name": APPLICATION,
-            "system_database_url": backend.url,
+            "system_database_url": backend.url.render_as_string(),
+            "system_database_engine": engine,
+            "run_migrations": False,  # `connect` has
+            "use_listen_notify": False,  # it needs a session, and Runs get no messages
             "dbos_system_schema": DBOS_SCHEMA,
             "application_version": FORMAT,
             "executor_id": worker_id,

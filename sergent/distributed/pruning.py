@@ -1,0 +1,67 @@
+"""Deleting Runs that have ended. Every call blocks.
+
+DBOS's client deletes by ID alone, even a Run that has been submitted again since it was listed.
+"""
+
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from sergent.distributed.backend import WORKFLOW, Backend
+from sergent.distributed.postgres import DBOS_SCHEMA
+from sergent.stores.database.database import Database
+from sergent.stores.schemas import queued_runs
+
+_BATCH = 200
+_ENDED = ("SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED")
+_TABLES = ("workflow_status", "workflow_input", "workflow_output", "operation_outputs")
+"""DBOS's others follow the first through their foreign keys."""
+
+
+class Pruning:
+    def __init__(self, backend: Backend, before: datetime) -> None:
+        backend.connect()
+        self._backend, self._before = backend, round(before.timestamp() * 1000)
+        self._ours = self._theirs = backend.database
+        if backend.url != self._ours.url:  # DBOS has a file of its own
+            self._theirs = Database(backend.url, self._ours.timeout)
+        self._schema = None if self._ours.is_sqlite else DBOS_SCHEMA
+
+    def delete_some(self) -> int:
+        """One short transaction, which tells how many Runs it deleted."""
+        return self._theirs.write(self._delete, idempotent=True, foreign_keys=True)
+
+    def scrub(self) -> None:
+        """Even if nothing was deleted, as an earlier call may have failed here."""
+        for database in {self._theirs, self._ours}:
+            database.scrub()
+
+    def close(self) -> None:
+        if self._theirs is not self._ours:
+            self._theirs.close()
+
+    def _delete(self, transaction: sa.Connection) -> int:
+        run_ids = transaction.scalars(self._oldest()).all()
+        for table in map(self._table, _TABLES):
+            transaction.execute(table.delete().where(table.c.workflow_uuid.in_(run_ids)))
+        # A wish to cancel that stayed would stop the next Run of its ID.
+        forget = queued_runs.delete().where(queued_runs.c.run_id.in_(run_ids))
+        if self._theirs is self._ours:
+            transaction.execute(forget)
+        else:
+            self._ours.write(lambda ours: ours.execute(forget), idempotent=True)
+        return len(run_ids)
+
+    def _oldest(self) -> sa.Select[str]:
+        runs = self._table("workflow_status", "name", "queue_name", "status", "completed_at").c
+        return (
+            sa.select(runs.workflow_uuid)
+            .where(runs.name == WORKFLOW, runs.queue_name == self._backend.queue_name)
+            .where(runs.status.in_(_ENDED), runs.completed_at < self._before)
+            .order_by(runs.completed_at, runs.workflow_uuid)
+            .limit(_BATCH)
+            .with_for_update()
+        )
+
+    def _table(self, name: str, *columns: str) -> sa.TableClause:
+        return sa.table(name, *map(sa.column, ("workflow_uuid", *columns)), schema=self._schema)
