@@ -1,8 +1,11 @@
 """`sergent store list`, `check`, `prune` and `delete`, and what all its commands share."""
 
 import json
+import os
 import shutil
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from datetime import timedelta, timezone
 
@@ -23,7 +26,13 @@ DESTROYING = [["prune", "board", "--before", 3], ["delete", "board"]]
 
 
 @pytest.fixture
-def on(sergent, database_url):
+def terminal(monkeypatch):
+    """What a test gives as input counts as typed."""
+    monkeypatch.setattr("sergent_harness.cli.store_opening._has_terminal", lambda: True)
+
+
+@pytest.fixture
+def on(sergent, database_url, terminal):
     def invoke(*arguments, **options):
         return sergent("store", *arguments, "--database", database_url, **options)
 
@@ -97,6 +106,18 @@ def test_nothing_is_destroyed_without_a_yes(on, board, command):
     assert listed(on) == before
     on(*command, input="y\n")
     assert listed(on) != before
+
+
+def test_only_a_terminal_can_say_yes(sergent, sqlite_store):
+    open_board(sqlite_store).read()
+    delete = ["store", "delete", "board", "--database", "store.db"]
+    assert "no terminal" in sergent(*delete, input="y\n", code=3).stdout
+    assert sqlite_store.scenes() == ["board"]
+    keyboard, terminal = os.openpty()
+    with open(keyboard, "wb", buffering=0) as keys, open(terminal, "rb") as stdin:
+        keys.write(b"y\n")
+        subprocess.run([sys.executable, "-m", "sergent_harness", *delete], stdin=stdin, check=True)
+    assert sqlite_store.scenes() == []
 
 
 def test_prune_takes_a_revision_or_a_time(on, board):

@@ -23,17 +23,17 @@ from sergent.stores.store import database_of
 from sergent_harness.cli import scenes
 from sergent_harness.cli.store_paths import path_of
 from sergent_harness.errors import InputError
-from tests.harness.test_store_command import PASSWORD, on
+from tests.harness.test_store_command import PASSWORD, on, terminal
 from tests.stores.board import Add, Board, Card, board, open_board, retitle
 from tests.stores.test_migration import load_released
 from tests.tables.conftest import app
 from tests.toolkits.library import SCHEMA
 
-__all__ = ["app", "on"]
+__all__ = ["app", "on", "terminal"]
 
 
 @pytest.fixture
-def erase(sergent, monkeypatch):
+def erase(sergent, monkeypatch, terminal):
     """Erases through an object of the application's."""
 
     def invoke(found, *arguments, **options):
@@ -82,13 +82,13 @@ def test_a_policy_needs_an_actor_who_may_erase(erase, sqlite_store):
     policy = Policy(ceiling=Grant(erase=True), store=SqlPolicyStore(sqlite_store))
     governed = policy.authority(board(), name="board")
     governed.read()
-    kit, ann = sg.Toolkit(Board, operations=[Add]), Principal("ann")
+    kit, ann = sg.configure_toolkit(Board, operations=[Add]), Principal("ann")
     as_ann = Proposals(kit, governed, actor=policy.acting_as(ann))
 
     assert "nobody to act as" in erase(governed, "cards", "c0", "--yes", code=2).stderr
     erase(as_ann, "cards", "c0", "--yes", code=1)
     assert "c0" in governed.read().scene.cards
-    anyio.run(policy.set_grant, ann, Grant(erase=True))
+    anyio.run(lambda: policy.set_grant(ann, Grant(erase=True), version=0))
     erase(as_ann, "cards", "c0", "--yes")
     assert "c0" not in governed.read().scene.cards
     assert governed.history()[-1].metadata["principal"] == "ann"

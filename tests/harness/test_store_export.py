@@ -10,13 +10,13 @@ from pydantic import BaseModel, SecretStr
 
 import sergent as sg
 from sergent.stores import Folder, SqlTables
-from tests.harness.test_store_command import board, on
+from tests.harness.test_store_command import board, on, terminal
 from tests.stores.board import Card, retitle
 from tests.stores.test_checking import FILLER, LONG
 from tests.stores.test_migration import RELEASED
 from tests.tables.application import connect
 
-__all__ = ["board", "on"]
+__all__ = ["board", "on", "terminal"]
 
 
 def history(on, name):

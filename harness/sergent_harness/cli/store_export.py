@@ -12,7 +12,7 @@ import typer
 
 from sergent_harness.cli import scenes, store_opening
 from sergent_harness.cli.store_opening import Name, Stored
-from sergent_harness.cli.terminal import DECLINED, agrees, say
+from sergent_harness.cli.terminal import say
 from sergent_harness.errors import InputError
 
 if TYPE_CHECKING:
@@ -69,9 +69,9 @@ def _confirm_replacing(output: Path, stored: Stored, *, yes: bool) -> None:
     own = os.path.realpath(str(stored.database.url.database))
     if stored.database.is_sqlite and os.path.realpath(output) in (own, f"{own}-wal", f"{own}-shm"):
         raise InputError(f"{output} is the database's own file. Name another.")
-    if not (yes or agrees(f"{output} exists. Replace it?")):
-        say("Nothing was written. --yes replaces it without asking.")
-        raise typer.Exit(DECLINED)
+    if not yes:
+        say(f"{output} exists.")
+        store_opening.end_unless_agreed("Replace it?")
 
 
 def _json_line(data: object, indent: int | None = None) -> str:

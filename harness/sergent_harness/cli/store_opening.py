@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -66,9 +67,21 @@ class Stored:
                 "The database will first be migrated to this release's format, which locks out "
                 "every process of the release that wrote it. Stop those, and take a backup."
             )
-        if not (yes or agrees(f"This cannot be undone. {question}")):
-            say("Nothing was changed. --yes does it without asking.")
-            raise typer.Exit(DECLINED)
+        if not yes:
+            end_unless_agreed(f"This cannot be undone. {question}")
+
+
+def end_unless_agreed(question: str) -> None:
+    """Only a terminal is asked, so that a script's other input never passes for a yes."""
+    is_terminal = _has_terminal()
+    if not (is_terminal and agrees(question)):
+        cause = "" if is_terminal else ", since there is no terminal to ask at"
+        say(f"Nothing was changed{cause}. --yes does it without asking.")
+        raise typer.Exit(DECLINED)
+
+
+def _has_terminal() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty()
 
 
 def listed(names: "dict[str, Any] | list[str]") -> str:

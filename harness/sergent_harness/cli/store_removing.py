@@ -48,7 +48,7 @@ def prune(
             return
         stored.confirm(
             f"This drops {counted(first - scene.oldest, 'commit')} of {scene.name!r}{cause}. Its "
-            f"history will start at revision {first}, not {scene.oldest}. It stays as it is now.",
+            f"history will start at revision {first}, not {scene.oldest}. Its data stays.",
             "Prune?",
             yes=yes,
         )
