@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from sergent.authority.ledger import Ledger
 from sergent.authority.snapshot import Version, check_revision
+from sergent.errors import Failure
 from sergent.scene.validation import SceneType
 from sergent.stores.codec.codec import Codec
 from sergent.stores.database.database import Database
@@ -107,7 +108,16 @@ class SqlStore:
         return SqlProposals(self._database, scene_id)
 
     def _scrub(self) -> None:
-        self._database.scrub()
+        try:
+            self._database.scrub()
+        except Failure as failure:
+            raise Failure(
+                f"The row is erased, but the files of {self._database.where} may still have its "
+                "bytes, since they could not be rewritten. Let long transactions end, check that "
+                "the disk has room for a copy of the file, and erase it again.",
+                kind=failure.kind,
+                metadata=failure.metadata,
+            ) from failure
 
     def _open_log(
         self, name: str, initial: Version, scene_type: type, binding: str, *, reads_only: bool

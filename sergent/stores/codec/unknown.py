@@ -7,10 +7,9 @@ record without one still fits the class that has it.
 from __future__ import annotations
 
 import json
-from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Collection, Sequence, Sized
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import attrs
 
@@ -21,6 +20,7 @@ from sergent.scene.steps import Change, Step, base_paths
 from sergent.stores.codec.classes import is_named_tuple
 from sergent.stores.codec.codec import Codec
 from sergent.stores.codec.stand_ins import STAND_INS, NamedItems, Record, record_in, with_record
+from sergent.stores.codec.twins import twins_of
 
 Defaults = dict[str, dict[str, str | None]]
 """By class and field: the default as stored text, if it is known to be the same every time."""
@@ -66,12 +66,6 @@ def unknown_fields(codec: Codec, noted: Defaults) -> Unknown | None:
     return Unknown(unknown, noted, by_index) if unknown else None
 
 
-class _Found(NamedTuple):
-    key: Any
-    """Its key, if a mapping holds it."""
-    value: Any
-
-
 class Unknown:
     """All values here are stand-ins. *Visible* ones lack the unknown fields."""
 
@@ -85,7 +79,9 @@ class Unknown:
         if (record := record_in(value)) and (unknown := self._fields.get(record.cls.name)):
             parts = {name: part for name, part in record.parts.items() if name not in unknown}
             fields = tuple(name for name in record.fields if name not in unknown)
-            value = with_record(value, Record(record.cls, parts, fields, *_notes(record)))
+            value = with_record(
+                value, Record(record.cls, parts, fields, record.unset, record.others_tag)
+            )
         return _mapped(value, lambda _, part: self.visible(part))
 
     def field_of(self, step: Step, after: Callable[[], Any]) -> Path | None:
@@ -124,7 +120,7 @@ class Unknown:
             else step
             for step, path in zip(steps, base_paths(before, steps), strict=True)
         ]
-        twins = self._twins(self._found([*restored, *whole], 1), self._found(whole, 2))
+        twins = twins_of(whole, restored, self.visible, self._noted)
         return [
             step._replace(after=self._completed(step.after, step.before, twins))
             if type(step) is Change
@@ -155,60 +151,6 @@ class Unknown:
         return with_record(
             value, attrs.evolve(record, parts=parts, fields=fields, unset=(*record.unset, *unset))
         )
-
-    def _found(self, steps: Iterable[Step], side: int) -> list[_Found]:
-        changes = (step for step in steps if type(step) is Change)
-        keyed = ((next(reversed(step.path), None), step[side]) for step in changes)
-        return [found for key, value in keyed for found in _records(key, value)]
-
-    def _twins(self, leaving: list[_Found], arriving: list[_Found]) -> dict[int, Any]:
-        """The log knows places and not identities, so a record that moved is told by its looks."""
-        twins: dict[int, Any] = {}
-        for looks in (self._content, self._key, self._required):
-            free: defaultdict[Hashable, deque[Any]] = defaultdict(deque)
-            taken = set(map(id, twins.values()))
-            for found in leaving:
-                if id(found.value) not in taken and (look := looks(found)):
-                    free[look].append(found.value)
-            for found in arriving:
-                if id(found.value) not in twins and (alike := free[looks(found)]):
-                    twins[id(found.value)] = alike.popleft()
-        return twins
-
-    def _content(self, found: _Found) -> Hashable:
-        return self._look(found, lambda _: True)
-
-    def _key(self, found: _Found) -> Hashable:
-        is_index = found.key is None or type(found.key) is int
-        return None if is_index else (_record(found).cls.name, found.key)
-
-    def _required(self, found: _Found) -> Hashable:
-        optional = self._noted.get(_record(found).cls.name, ())
-        return self._look(found, lambda name: name not in optional)
-
-    def _look(self, found: _Found, counts: Callable[[str], bool]) -> Hashable:
-        record = record_in(self.visible(found.value))
-        assert record
-        parts = {name: part for name, part in record.parts.items() if counts(name)}
-        return (record.cls.name, repr(sorted(parts.items()))) if parts else None
-
-
-def _record(found: _Found) -> Record:
-    record = record_in(found.value)
-    assert record
-    return record
-
-
-def _notes(record: Record) -> tuple[tuple[str, ...], str]:
-    return record.unset, record.others_tag
-
-
-def _records(key: Any, value: Any) -> Iterator[_Found]:
-    if record_in(value):
-        yield _Found(key, value)
-    is_mapping = shape_of(type(value)).kind == "mapping"
-    for inner, part in children(value).items():
-        yield from _records(inner if is_mapping else None, part)
 
 
 def _mapped(value: Any, function: Callable[[Any, Any], Any]) -> Any:

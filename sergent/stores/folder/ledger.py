@@ -45,7 +45,10 @@ class _OpenCommit:
 
 
 class FolderLedger(SourceLedger):
-    def __init__(self, tree: Tree, database: Database, log: SourceLog, scene_id: str) -> None:
+    def __init__(
+        self, tree: Tree, database: Database, log: SourceLog, scene_id: str, *, has_own_store: bool
+    ) -> None:
+        self._has_own_store = has_own_store
         self.url, self.codec = database.url, log.codec
         self._tree, self._database, self._log, self._scene_id = tree, database, log, scene_id
         self._journal, self._namesakes = Journal(tree), Namesakes(tree)
@@ -137,7 +140,8 @@ class FolderLedger(SourceLedger):
                 if erases is None:
                     return entry, commit.logged
                 is_found = value_at(head.value, erases.path) is not ABSENT
-            erase_file(self._log.eraser(transaction), erases.path, is_found=is_found)
+            eraser = self._log.eraser(transaction, is_alone=self._has_own_store)
+            erase_file(eraser, erases.path, is_found=is_found)
             return entry, without_files(commit.logged, keep=())
 
         def attempt(transaction: sa.Connection) -> Written:

@@ -45,13 +45,13 @@ class Folder(Source[FolderScene]):
         assert name is not None and isinstance(store, SqlStore)
         first, database = initial, database_of(store)
         check_home(self._tree)
-        if store is self._own_store:  # which has one history, whatever its authorities are called
+        if is_own := store is self._own_store:  # which has one history, under any name
             name, first = _NAME, initial._replace(scene_id=derived_id("scene", _NAME))
             if not self._reads_only:
                 with on_disk(self._tree):
                     make_home(self._tree)
         log = store._open_log(name, first, FolderScene, _BINDING, reads_only=self._reads_only)
-        ledger = FolderLedger(self._tree, database, log, initial.scene_id)
+        ledger = FolderLedger(self._tree, database, log, initial.scene_id, has_own_store=is_own)
         ledger.recover(seconds=database.timeout)
         return ledger
 

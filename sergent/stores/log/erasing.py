@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from sergent.authority.forgetting import no_such_row
 from sergent.authority.proposal_table import holds_row
 from sergent.scene.paths import Path
+from sergent.stores.codec.codec import to_text
 from sergent.stores.database.database import Database
 from sergent.stores.log.details import erased_details
 from sergent.stores.log.pruning import clear_through
@@ -18,8 +19,19 @@ from sergent.stores.schemas import has_table, proposals, web_runs
 _BATCH = 500
 
 
+def clue_to(key: object) -> str:
+    """A text that is in whatever holds `key`, if one is sure. It saves decoding the rest."""
+    if type(key) is str and key.isascii():
+        return to_text(key)[1:-1]
+    return str(key) if type(key) is int and key.bit_length() < 64 else ""
+
+
 class Eraser:
-    def __init__(self, database: Database, transaction: sa.Connection, log: Log) -> None:
+    def __init__(
+        self, database: Database, transaction: sa.Connection, log: Log, *, is_alone: bool = False
+    ) -> None:
+        """`is_alone` says that all in the database is this Scene's, under whatever name."""
+        self._is_alone = is_alone
         self.transaction = transaction
         self.scene = log.scene(lock=True)  # which waits for any piece of a snapshot
         self._database, self._log = database, log
@@ -66,16 +78,19 @@ class Eraser:
             raise no_such_row(paths[0])
         self._drop_web_runs({*run_ids, *ended})
 
+    def _rows_in(self, table: sa.Table) -> sa.ColumnElement[bool]:
+        return sa.true() if self._is_alone else table.c.scene_id == self.scene.scene_id
+
     def _end_proposals(self, paths: Sequence[Path], touched: Collection[int]) -> list[str]:
         if not has_table(self.transaction, proposals):
             return []
-        ours = proposals.c.scene_id == self.scene.scene_id
+        ours = self._rows_in(proposals)
         with_bodies = sa.select(proposals).where(ours, proposals.c.body.is_not(None))
         rows = self.transaction.execute(with_bodies.with_for_update()).all()
         ended = [row for row in rows if holds_row(row.body, paths, touched)]
         for row in ended:
             end = {"status": "expired", "ends_at": time.time()} if row.status == "waiting" else {}
-            update = proposals.update().where(ours, proposals.c.id == row.id)
+            update = proposals.update().filter_by(scene_id=row.scene_id, id=row.id)
             self.transaction.execute(update.values(body=None, **end))
         return [row.id for row in ended]
 
@@ -83,7 +98,7 @@ class Eraser:
         """A settled one's previews and conflicts are in no form that can be searched, so all go."""
         if not has_table(self.transaction, web_runs):
             return
-        ours = web_runs.c.scene_id == self.scene.scene_id
+        ours = self._rows_in(web_runs)
         self.transaction.execute(web_runs.delete().where(ours, web_runs.c.is_settled))
         live = self.transaction.scalars(sa.select(web_runs.c.run_id).where(ours))
         gone = web_runs.c.run_id.in_(run_ids.intersection(live))

@@ -22,7 +22,7 @@ from sergent.stores.database.database import Database
 from sergent.stores.log.form import Form
 from sergent.stores.log.hiding import HidingLog
 from sergent.stores.log.opening import SOURCE_LAYOUT, FirstSnapshot, mark_of, open_scene
-from sergent.stores.log.schema import new_stamp, scenes
+from sergent.stores.log.schema import new_stamp, scenes, snapshots
 from sergent.stores.log.snapshots import Header, put_snapshot, write_snapshot
 from sergent.stores.log.statements import ROW_COST, Log, Mark, Rewritten, Row
 from sergent.stores.log.stored import Known, steps_in
@@ -48,13 +48,20 @@ class Head(NamedTuple):
     stored: Any
     """If there are any such, the Scene with them, in stand-ins."""
     filled: bool = False
-    """It has new fields with defaults, which the database must learn before they are changed."""
+    """It has defaults for new fields, which the database must learn before they are changed."""
+    unnoted: bool = False
+    """Its classes have fields with defaults that other programs must first be told to keep."""
     pressing: bool = False
     """It differs from what other processes would load, so it must be stored before it is used."""
 
     @property
     def mark(self) -> Mark:
         return Mark(self.key, self.version.revision, self.stamp)
+
+    @property
+    def has_news(self) -> bool:
+        """Whether something has to be stored before a commit can be made on it."""
+        return self.filled or self.unnoted
 
     def log(self, database: Database) -> Log:
         return Log(database.read, self.mark, self.epoch)
@@ -133,6 +140,23 @@ class Loader:
         log = Log(self._database.read, mark)
         return self._database.write(lambda c: self._reshape(c, log.within(c)), idempotent=True)
 
+    def note_defaults(self, head: Head) -> Head:
+        """Start an epoch with no new snapshot, as no stored record lacks a field of `head`."""
+
+        def note(transaction: sa.Connection) -> Head:
+            log = head.log(self._database).within(transaction)
+            if (scene := log.scene(lock=True)).epoch != head.epoch:
+                return head
+            last = log.snapshot_before(scene.revision, scene.epoch)
+            one = snapshots.update().filter_by(
+                scene=head.key, revision=last.revision, epoch=last.epoch
+            )
+            transaction.execute(one.values(defaults=to_text(head.defaults)))
+            transaction.execute(scenes.update().filter_by(id=head.key).values(epoch=head.epoch + 1))
+            return head._replace(epoch=head.epoch + 1, unnoted=False)
+
+        return self._database.write(note, idempotent=True)
+
     def recount(self, head: Head) -> Head:
         """`head`, weighed from the latest snapshot that any process has written."""
 
@@ -203,7 +227,8 @@ class Loader:
             defaults=defaults,
             unknown=unknown,
             stored=stored,
-            filled=decoder.filled or defaults != noted,
+            filled=decoder.filled,
+            unnoted=defaults != noted,
             pressing=upgrading or decoder.invented,
         )
 
@@ -228,7 +253,9 @@ class Loader:
             .values(stamp=head.stamp)
         )
         size = put_snapshot(transaction, self._header(head), self._text(head))
-        return head._replace(interval=_interval(size), weight=0, filled=False, pressing=False)
+        return head._replace(
+            interval=_interval(size), weight=0, filled=False, unnoted=False, pressing=False
+        )
 
     def _header(self, head: Head) -> Header:
         form, place = self._form, (head.key, head.version.revision, head.epoch)

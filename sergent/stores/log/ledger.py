@@ -4,7 +4,6 @@ import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import NamedTuple, TypeVar
 
 import sqlalchemy as sa
@@ -117,7 +116,7 @@ class SqlLedger:
                 is_ours = sent and log.is_ours(claim, sent.head.mark)
                 raise _Repeat(claim.earlier, sent if is_ours else None)
             head = follow(log, self._form, known, claim.revision, claim.epoch)
-            if head is None or head.filled or head.version.revision != claim.revision:
+            if head is None or head.has_news or head.version.revision != claim.revision:
                 raise _Detour
             kept = self._keep(head, known)
             if kept.stamp != head.stamp:  # another thread has seen more than the database holds
@@ -161,6 +160,8 @@ class SqlLedger:
                 known = self._latest()
                 if known.filled:
                     self._keep(self._loader.reshape(known.mark), known)
+                elif known.unnoted:
+                    self._keep(self._loader.note_defaults(known), known)
             except Failure as failure:
                 if failure.kind == "commit_unknown":
                     failure.metadata["run_id"] = run_id
@@ -185,22 +186,24 @@ class SqlLedger:
         return self.codec.dump_changes(reinsertion(scene, erases.path)), head
 
     def _snapshot(self, head: Head) -> None:
-        weight = 0
-        with _only_logged(head):
-            head = self._loader.recount(head)
-            if head.weight < head.interval:  # another process has written one lately
-                weight = head.weight
-            elif head.weight < _LARGE_SNAPSHOT:
-                self._write_snapshot(head)
-            else:
-                self._database.in_background(partial(self._write_snapshot, head))
-        with self._keeping:
-            if self._head:
-                self._head = self._head._replace(interval=head.interval, weight=weight)
+        def write() -> None:
+            with _only_logged(head):
+                counted = self._loader.recount(head)
+                is_due = counted.weight >= counted.interval  # unless another has written one lately
+                self._reweigh(counted.interval, 0 if is_due else counted.weight)
+                if is_due:
+                    self._loader.snapshot(head)
 
-    def _write_snapshot(self, head: Head) -> None:
-        with _only_logged(head):
-            self._loader.snapshot(head)
+        self._reweigh(head.interval, -head.weight)
+        if head.weight < _LARGE_SNAPSHOT:
+            write()
+        else:
+            self._database.in_background(write)
+
+    def _reweigh(self, interval: int, added: int) -> None:
+        with self._keeping:
+            if head := self._head:
+                self._head = head._replace(interval=interval, weight=max(0, head.weight + added))
 
     def _log(self, head: Head) -> Log:
         return head.log(self._database)
@@ -250,7 +253,7 @@ class SqlLedger:
 
 
 def _position(head: Head) -> tuple[int, int, bool]:
-    return head.version.revision, head.epoch, not head.filled
+    return head.version.revision, head.epoch, not head.has_news
 
 
 @contextmanager

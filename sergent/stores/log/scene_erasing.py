@@ -9,9 +9,9 @@ from sergent.authority.forgetting import Steps, forget, row_in
 from sergent.errors import Failure, Reject
 from sergent.scene.paths import ABSENT, Path, child, describe, value_at
 from sergent.scene.shapes import children
-from sergent.stores.codec.codec import Codec, to_text
+from sergent.stores.codec.codec import Codec
 from sergent.stores.codec.stand_ins import STAND_INS
-from sergent.stores.log.erasing import Eraser
+from sergent.stores.log.erasing import Eraser, clue_to
 from sergent.stores.log.schema import scenes
 from sergent.stores.log.snapshots import Header, drop_stray_pieces, replace_snapshot
 from sergent.stores.log.statements import Log
@@ -77,13 +77,7 @@ class _Erasing:
         return self._stored.at(revision - 1, commit.epoch)
 
     def _clue(self, path: Path) -> str:
-        """A text that is in whatever holds the row's key. It saves decoding all the rest."""
-        key = path[-1]
-        if not self._may_search:
-            return ""
-        if type(key) is str and key.isascii():
-            return to_text(key)[1:]  # a key that starts with $ may have been given another
-        return str(key) if type(key) is int and key.bit_length() < 64 else ""
+        return clue_to(path[-1]) if self._may_search else ""
 
     def _check_upgrade(self, revision: int, epoch: int) -> None:
         """If a function renamed keys or fields on the way to the row, it was elsewhere before."""

@@ -84,8 +84,8 @@ class SourceLog:
             raise erased_for_good(revision)
         return row
 
-    def eraser(self, transaction: sa.Connection) -> Eraser:
-        return Eraser(self._database, transaction, self._log(transaction))
+    def eraser(self, transaction: sa.Connection, *, is_alone: bool = False) -> Eraser:
+        return Eraser(self._database, transaction, self._log(transaction), is_alone=is_alone)
 
     def add(
         self,

@@ -21,6 +21,7 @@ from sergent.scene.source_scene import source_scene, with_rows
 from sergent.scene.steps import Step
 from sergent.stores.database.database import check_still_open
 from sergent.stores.log.details import entry_of
+from sergent.stores.log.erasing import clue_to
 from sergent.stores.log.source_log import AlreadyCommitted, SourceLog, Written
 from sergent.stores.log.statements import Row
 from sergent.stores.tables.access import Access, OpenCommit, Tables
@@ -197,7 +198,7 @@ class TablesLedger(SourceLedger):
             ) == path
 
         eraser, changes = self._log.eraser(transaction), {}
-        for revision, text in eraser.commits_with(""):
+        for revision, text in eraser.commits_with(clue_to(path[-1])):
             rows = load_rows(text)
             if len(kept := [row for row in rows if not is_erased(row)]) < len(rows):
                 changes[revision] = dump_rows(kept)
