@@ -12,7 +12,6 @@ from sergent.errors import Failure
 from sergent.scene.validation import SceneType
 from sergent.stores.codec.codec import Codec
 from sergent.stores.database.database import Database
-from sergent.stores.folder.forgetting import prune_versions
 from sergent.stores.log.catalog import delete_scene, scene_named, scene_names
 from sergent.stores.log.defaults import DEFAULTS
 from sergent.stores.log.form import Form
@@ -74,10 +73,7 @@ class SqlStore:
             check_revision("before=, unless it is a datetime,", before)
         elif before.utcoffset() is None:
             raise ValueError("before= needs a time zone, as in datetime.now(UTC).")
-        database, scene = self._database, scene_named(self._database, name)
-        oldest = prune(database, scene, before)
-        prune_versions(database, scene)
-        return oldest
+        return prune(self._database, scene_named(self._database, name), before)
 
     def delete(self, name: str) -> None:
         """Delete a Scene with its history, proposals and queued effects. A Source's rows stay."""

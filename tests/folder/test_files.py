@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 import sergent as sg
 from sergent.stores import Folder, FolderScene, SqlStore
-from sergent.stores.folder import files, reader, tree, versions
+from sergent.stores.folder import files, reader, tree
+from sergent.stores.log import file_versions as versions
 from tests.folder.disk import change, fill, mode_of, on_disk, opened
 from tests.text.docs import LONG
 

@@ -1,23 +1,15 @@
-"""Taking files out of a folder's history: one that is erased, or the versions of pruned commits."""
+"""Erasing a file from a folder's history."""
 
 import json
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
-
-import sqlalchemy as sa
 
 from sergent.authority.forgetting import Steps, forget
 from sergent.scene.paths import ABSENT, Path
 from sergent.scene.steps import Change
-from sergent.stores.database.database import Database
-from sergent.stores.folder.logged import load_commit, without_files
-from sergent.stores.folder.versions import Versions, keep_versions
+from sergent.stores.folder.logged import without_files
 from sergent.stores.log.erasing import Eraser
-from sergent.stores.log.opening import mark_of
-from sergent.stores.log.schema import commits
-from sergent.stores.log.statements import Log, Row
-from sergent.stores.schemas import FOLDERS, file_versions
+from sergent.stores.log.file_versions import Versions, drop_unused_versions, load_commit
 
 
 def erase_file(eraser: Eraser, path: Path, *, is_found: bool) -> None:
@@ -29,29 +21,7 @@ def erase_file(eraser: Eraser, path: Path, *, is_found: bool) -> None:
     }
     paths = [stay.path for stay in forgotten.stays]
     eraser.finish(paths, changes, forgotten.touched, is_found=is_found)
-    _drop_unused_versions(eraser.transaction, eraser.scene)
-
-
-def prune_versions(database: Database, scene: Row) -> None:
-    """After a prune. It does nothing to a Scene that is no folder."""
-
-    def drop(transaction: sa.Connection) -> None:
-        Log(database.read, mark_of(scene)).within(transaction).scene(lock=True)
-        _drop_unused_versions(transaction, scene)
-
-    has_versions = sa.select(sa.exists().where(file_versions.c.origin == scene.origin))
-    if database.has(FOLDERS) and database.read(lambda connection: connection.scalar(has_versions)):
-        database.write(drop, idempotent=True)
-
-
-def _drop_unused_versions(transaction: sa.Connection, scene: Row) -> None:
-    """It needs the Scene's lock."""
-    used = defaultdict[str, set[int]](set)
-    ours = commits.c.scene == scene.id, commits.c.changes != ""
-    for text in transaction.scalars(sa.select(commits.c.changes).where(*ours)):
-        for path, *sides in load_commit(text)["files"]:
-            used[path].update(side[0] for side in sides if side)
-    keep_versions(transaction, scene.origin, used)
+    drop_unused_versions(eraser.transaction, eraser.scene)
 
 
 class _Past:

@@ -1,7 +1,7 @@
 """What a commit did on the disk, as the log has it.
 
 Its text is `{"format": 1, "files": [[path, before, after]], "made": ..., "emptied": ...}`. A side
-is null, or `[version, mode, owner]`, where the version is a number in `versions.py`.
+is null, or `[version, mode, owner]`, where the version is in `log/file_versions.py`.
 """
 
 import json
@@ -12,13 +12,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from sergent.stores.database.database import check_format
 from sergent.stores.folder.files import File
 from sergent.stores.folder.planning import DiskPlan, FileChange
 from sergent.stores.folder.scene import parents_of
-from sergent.stores.folder.versions import Versions
-
-_FORMAT = 1
+from sergent.stores.log.file_versions import FORMAT, Versions, load_commit
 
 
 def dump_plan(connection: sa.Connection, origin: str, plan: DiskPlan) -> str:
@@ -27,7 +24,7 @@ def dump_plan(connection: sa.Connection, origin: str, plan: DiskPlan) -> str:
         versions = Versions(connection, origin, path)
         files.append([path, *(f and [versions.keep(f.saved), f.mode, f.owner] for f in sides)])
     return json.dumps(
-        {"format": _FORMAT, "files": files, "made": plan.made, "emptied": plan.emptied}
+        {"format": FORMAT, "files": files, "made": plan.made, "emptied": plan.emptied}
     )
 
 
@@ -57,9 +54,3 @@ def without_files(text: str, *, keep: Collection[str]) -> str:
     for side in ("made", "emptied"):
         commit[side] = {path: like for path, like in commit[side].items() if path in parents}
     return json.dumps(commit)
-
-
-def load_commit(text: str) -> Any:
-    commit = json.loads(text)
-    check_format("A commit's files", commit["format"], _FORMAT)
-    return commit

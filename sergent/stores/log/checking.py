@@ -8,7 +8,6 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from hashlib import sha256
 from typing import Any
 
 import sqlalchemy as sa
@@ -22,6 +21,7 @@ from sergent.scene.text.splices import spliced
 from sergent.stores.codec.stand_ins import STAND_INS, TaggedItems, record_in
 from sergent.stores.database.database import Database
 from sergent.stores.log.details import entry_of
+from sergent.stores.log.file_versions import digest
 from sergent.stores.log.schema import commits
 from sergent.stores.log.statements import Row
 from sergent.stores.log.stored import steps_in
@@ -119,7 +119,7 @@ def _commit_faults(
                 raise ValueError("a row has no table")
         else:
             for path, *sides in json.loads(row.changes)["files"]:
-                paths[file := _digest(path)] = path
+                paths[file := digest(path)] = path
                 if any(side and (file, side[0]) not in versions for side in sides):
                     yield f"commit {row.revision} needs a version of {path!r} that is missing"
     except Exception as error:  # damaged text can fail in any way
@@ -221,15 +221,11 @@ def _version_faults(path: str, versions: Sequence[Row]) -> Iterator[str]:
             body = json.loads(version.body)
             text = body if is_whole else spliced(text, *body)
             is_linked = is_whole or follows == (version.start, version.number)
-            is_right = is_linked and _digest(text) == version.digest
+            is_right = is_linked and digest(text) == version.digest
         if not is_right:
             broken = version.start
             yield f"version {version.number} of {path!r} does not rebuild to its digest"
         follows = version.start, version.number + 1
-
-
-def _digest(text: str) -> str:
-    return sha256(text.encode()).hexdigest()[:32]
 
 
 def _needs_classes(error: Exception) -> bool:

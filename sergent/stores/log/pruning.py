@@ -14,6 +14,7 @@ import sqlalchemy as sa
 from sergent.stores.codec.stand_ins import STAND_INS
 from sergent.stores.database.database import Database
 from sergent.stores.log.details import committed_at
+from sergent.stores.log.file_versions import drop_unused_versions, has_versions
 from sergent.stores.log.opening import SOURCE_LAYOUT, mark_of
 from sergent.stores.log.schema import commits, outbox, scenes, snapshots
 from sergent.stores.log.snapshots import Header, drop_stray_pieces, write_snapshot
@@ -39,6 +40,10 @@ def prune(database: Database, scene: Row, before: int | datetime) -> int:
         through = min(after + _BATCH, first)
         database.write(partial(clear_through, log, after, through), idempotent=True)
         time.sleep(_PAUSE_SECONDS)
+    if database.read(partial(has_versions, scene=scene)):  # it is a folder's
+        database.write(
+            lambda c: drop_unused_versions(c, log.within(c).scene(lock=True)), idempotent=True
+        )
     return first
 
 

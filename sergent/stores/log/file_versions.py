@@ -1,16 +1,23 @@
-"""Every text that a commit has found in a file or left there, mostly as splices to the last one."""
+"""Every text that a folder's commits have found in a file or left there, mostly as splices."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from hashlib import sha256
 from typing import Any
 
 import sqlalchemy as sa
 
 from sergent.scene.text.splices import spliced, splices_between
+from sergent.stores.database.database import check_format
 from sergent.stores.database.engines import damaged
+from sergent.stores.log.schema import commits
+from sergent.stores.log.statements import Row
 from sergent.stores.schemas import file_versions as _table
+from sergent.stores.schemas import has_table
 
+FORMAT = 1
+"""Of a folder's commits, which `folder/logged.py` describes."""
 _LONGEST_CHAIN = 250
 """So many splices at most lie between a version and the last whole one."""
 
@@ -50,7 +57,7 @@ class Versions:
     """Of one file, in the line of commits `origin`."""
 
     def __init__(self, connection: sa.Connection, origin: str, path: str) -> None:
-        self._connection, self._which = connection, {"origin": origin, "file": _digest(path)}
+        self._connection, self._which = connection, {"origin": origin, "file": digest(path)}
         self._latest: str | None = None
 
     def chain(self, numbers: Collection[int]) -> Chain:
@@ -60,7 +67,7 @@ class Versions:
     def digest_of(self, number: int) -> str:
         """Nothing for an empty text, which says nothing of where a file came from."""
         row = self._connection.execute(_HEADER.filter_by(number=number), self._which).one()
-        return "" if row.digest == _digest("") else str(row.digest)
+        return "" if row.digest == digest("") else str(row.digest)
 
     def keep_only(self, numbers: Collection[int]) -> None:
         """The first of each run of those that stay is stored whole, so it needs none that go."""
@@ -78,32 +85,48 @@ class Versions:
 
     def keep(self, text: str) -> int:
         """Its number. It is stored unless it is the latest already."""
-        last, digest = self._connection.execute(_LAST, self._which).first(), _digest(text)
+        last, ours = self._connection.execute(_LAST, self._which).first(), digest(text)
         latest, self._latest = self._latest, text
-        if last and last.digest == digest:
+        if last and last.digest == ours:
             return int(last.number)
         number, splices = last.number + 1 if last else 0, None
         if last and number - last.start <= _LONGEST_CHAIN:
             latest = self.chain([last.number]).text(last.number) if latest is None else latest
             splices = splices_between(latest, text)
         row = {"number": number, "start": last.start if last and splices else number}
-        row |= {"digest": digest, "body": json.dumps(splices or text, ensure_ascii=False)}
+        row |= {"digest": ours, "body": json.dumps(splices or text, ensure_ascii=False)}
         self._connection.execute(_table.insert(), self._which | row)
         return number
 
 
-def keep_versions(
-    connection: sa.Connection, origin: str, used: Mapping[str, Collection[int]]
-) -> None:
-    """Delete every version in the line of commits but the `used` numbers of each path."""
-    paths = {_digest(path): path for path in used}
-    counts = sa.select(_table.c.file, sa.func.count()).filter_by(origin=origin)
-    for file, count in connection.execute(counts.group_by(_table.c.file)).all():
+def load_commit(text: str) -> Any:
+    commit = json.loads(text)
+    check_format("A commit's files", commit["format"], FORMAT)
+    return commit
+
+
+def drop_unused_versions(transaction: sa.Connection, scene: Row) -> None:
+    """Those that no commit names any more. It needs the Scene's lock."""
+    used = defaultdict[str, set[int]](set)
+    with_text = sa.select(commits.c.changes).where(
+        commits.c.scene == scene.id, commits.c.changes != ""
+    )
+    for text in transaction.scalars(with_text):
+        for path, *sides in load_commit(text)["files"]:
+            used[path].update(side[0] for side in sides if side)
+    paths = {digest(path): path for path in used}
+    counts = sa.select(_table.c.file, sa.func.count()).filter_by(origin=scene.origin)
+    for file, count in transaction.execute(counts.group_by(_table.c.file)).all():
         if file not in paths:
-            connection.execute(_table.delete().filter_by(origin=origin, file=file))
+            transaction.execute(_table.delete().filter_by(origin=scene.origin, file=file))
         elif count > len(numbers := used[paths[file]]):
-            Versions(connection, origin, paths[file]).keep_only(numbers)
+            Versions(transaction, scene.origin, paths[file]).keep_only(numbers)
 
 
-def _digest(text: str) -> str:
+def has_versions(connection: sa.Connection, scene: Row) -> bool:
+    any_of_it = sa.select(sa.exists().where(_table.c.origin == scene.origin))
+    return has_table(connection, _table) and bool(connection.scalar(any_of_it))
+
+
+def digest(text: str) -> str:
     return sha256(text.encode()).hexdigest()[:32]
