@@ -28,7 +28,7 @@ _LOCK_NOT_AVAILABLE = "55P03"
 
 @contextmanager
 def holding(database: Database, worker_id: str, remedy: str) -> Iterator[None]:
-    with closing(_Lock(database.url, worker_id)) as lock:
+    with closing(_Lock(database, worker_id)) as lock:
         if not database.persist(lock.take, idempotent=True):
             raise Failure(f"The worker {worker_id!r} is running. {remedy}", kind="worker_running")
         if database.is_sqlite:  # a file's lock cannot be lost
@@ -45,12 +45,14 @@ def holding(database: Database, worker_id: str, remedy: str) -> Iterator[None]:
 
 
 class _Lock:
-    def __init__(self, url: sa.URL, worker_id: str) -> None:
+    def __init__(self, database: Database, worker_id: str) -> None:
         digest = hashlib.sha256(worker_id.encode()).digest()[:7]
-        if url.get_backend_name() == "sqlite":
-            url = url.set(database=f"{url.database}-worker-{digest.hex()}")
+        if database.is_sqlite:
+            url = database.url.set(database=f"{database.url.database}-worker-{digest.hex()}")
+            self._engine = create_engine(url, _PATIENCE, writes=False)
             self._statements = ["BEGIN EXCLUSIVE"]
         else:
+            self._engine = create_engine(database.url, database.timeout, writes=False)
             # None has parameters, or its snapshot would stay open and hold back VACUUM.
             self._statements = [
                 "BEGIN ISOLATION LEVEL READ COMMITTED",
@@ -61,7 +63,6 @@ class _Lock:
                 f"SELECT pg_advisory_xact_lock({int.from_bytes(digest)})",
             ]
         self._worker_id = worker_id
-        self._engine = create_engine(url, _PATIENCE, writes=False)
         self._connection: sa.Connection | None = None
 
     def take(self) -> bool:

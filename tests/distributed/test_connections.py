@@ -26,6 +26,7 @@ LOCKS = """
 """
 KEY = int.from_bytes(hashlib.sha256(b"a").digest()[:7])
 """Of the worker `a`. The first release locks the same one, for its session."""
+LOCK_OF_A = f"{LOCKS} AND objid = {KEY % 2**32}"  # DBOS has a lock too
 
 
 @pytest.fixture
@@ -78,6 +79,20 @@ def test_workers_and_submitters_need_only_the_pooler(cluster_on, pooled_url):
     assert "Traceback" not in second.output.read_text()
 
 
+def test_a_worker_outlasts_its_pooler(cluster_on, pgbouncer, ask):
+    cluster = cluster_on(pgbouncer.url)
+    run_id = cluster.submit("model:5")
+    start(cluster, "a")
+    cluster.wait_at_gate("model:5")
+    pgbouncer.stop()
+    wait_until(lambda: not ask(LOCK_OF_A))
+    pgbouncer.start()
+    wait_until(lambda: ask(LOCK_OF_A))
+    cluster.open_gates()
+    assert cluster.result(run_id).revision == 1
+    assert cluster.result(cluster.submit("1")).revision == 2
+
+
 def test_queues_that_start_at_once_leave_nothing_in_the_poolers_sessions(
     open_store, pooled_url, ask
 ):
@@ -125,12 +140,11 @@ def test_a_server_that_ends_idle_sessions_stops_nobody(cluster_on, postgres_url,
     cluster = cluster_on(postgres_url)
     worker = start(cluster, "a")
     assert cluster.result(cluster.submit("1")).revision == 1
-    ours = f"{LOCKS} AND objid = {KEY % 2**32}"  # DBOS has a lock too
-    [holder] = ask(ours)
+    [holder] = ask(LOCK_OF_A)
     with closing(psycopg.connect(postgres_url, autocommit=True)) as last_to_idle:
         query = f"SELECT pid FROM pg_stat_activity WHERE pid = {last_to_idle.info.backend_pid}"
         wait_until(lambda: not ask(query))
-    assert ask(ours) == [holder]
+    assert ask(LOCK_OF_A) == [holder]
     check_is_refused(cluster, "a")
     assert cluster.result(cluster.submit("2")).revision == 2
     assert "lost its lock" not in worker.output.read_text()

@@ -1,6 +1,7 @@
 import sqlite3
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime, timedelta, timezone
 from functools import partial
@@ -124,6 +125,14 @@ def test_only_this_queues_runs_that_ended_before_then_go(office, monkeypatch):
     office.set(foreign, status="CANCELLED", completed_at=0)
     assert (office.prune(THEN), office.prune(THEN)) == (len(ends), 0)
     assert [*map(office.status, (waiting, late, foreign))] == ["queued", "cancelled", "cancelled"]
+
+
+def test_prunes_that_overlap_count_each_run_once(office, monkeypatch):
+    monkeypatch.setattr(pruning, "_BATCH", 2)
+    for _ in range(7):
+        office.abandon(office.submit())
+    with ThreadPoolExecutor(2) as threads:
+        assert sum(threads.map(lambda _: office.prune(), range(2))) == 7
 
 
 def test_the_wish_to_cancel_goes_with_its_run(office):

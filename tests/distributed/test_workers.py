@@ -71,6 +71,19 @@ def test_a_recovered_run_keeps_the_base_that_its_reply_was_for(cluster):
     assert outcome.usage.calls == 2
 
 
+@pytest.mark.parametrize(("gate", "kind"), [("model", "history_expired"), ("committed", None)])
+def test_a_recovered_run_whose_base_was_pruned_ends_as_the_log_says(cluster, gate, kind):
+    run_id, worker = cluster.submit(f"{gate}:5"), cluster.start("a")
+    cluster.wait_at_gate(f"{gate}:5")
+    kill(worker)
+    cluster.store.prune("board", before=add(cluster.board, 1).revision)
+    cluster.open_gates()
+    cluster.start("a")
+    outcome = cluster.result(run_id)
+    assert (outcome.error and outcome.error.kind, outcome.committed) == (kind, kind is None)
+    assert cluster.board.read().scene.total == (1 if kind else 6)
+
+
 def test_a_plan_for_other_operations_is_asked_for_again(cluster):
     run_id, worker = cluster.submit("guard:5"), cluster.start("a")
     cluster.wait_at_gate("guard:5")
