@@ -7,9 +7,9 @@ make the garbage collector walk every row of every live version.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, compress, count, filterfalse
-from operator import is_not
+from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
+from itertools import chain, compress, count, filterfalse, islice
+from operator import is_not, itemgetter
 from typing import Any
 
 from pyrsistent import PVector, pvector
@@ -83,6 +83,12 @@ class Pages(Mapping[Any, Any]):
     def pairs(self) -> Iterator[tuple[Any, Any]]:
         return chain.from_iterable(self._pages[number].items() for number in self._order)
 
+    def items(self) -> ItemsView[Any, Any]:
+        return _Items(self)
+
+    def values(self) -> ValuesView[Any]:
+        return _Values(self)
+
     def beside(self, rows: Mapping[Any, Any]) -> list[Touched]:
         """Each of `rows` with the row that its key has here. Every diff calls this."""
         index, pages, buckets, found = self._index, self._pages, len(self._index), []
@@ -121,6 +127,8 @@ class Pages(Mapping[Any, Any]):
 
     def updated(self, edits: Mapping[Any, Any]) -> Pages:
         """Write rows, and remove the `ABSENT` ones, which must be present. New keys go last."""
+        if self is NO_PAGES and len(edits) > PAGE_SIZE and not self.indexes:
+            return _pages_of(edits)
         pages, index, size = self._pages.evolver(), self._index.evolver(), self._size
         own_pages: dict[int, dict[Any, Any]] = {}
         own_buckets: dict[int, dict[Any, Any]] = {}
@@ -254,6 +262,33 @@ class Pages(Mapping[Any, Any]):
             if (following := self._page_after(position)) not in numbers:
                 runs[following], keys = keys, []
         return runs
+
+
+# The views of `collections.abc` would look each key up.
+class _Items(ItemsView[Any, Any]):
+    def __iter__(self: Any) -> Iterator[tuple[Any, Any]]:
+        return Pages.pairs(self._mapping)
+
+
+class _Values(ValuesView[Any]):
+    def __iter__(self: Any) -> Iterator[Any]:
+        return map(itemgetter(1), self._mapping.pairs())
+
+
+def _pages_of(rows: Mapping[Any, Any]) -> Pages:
+    """What adding them one by one would give. Knowing their number, it splits no bucket."""
+    pairs = iter(rows.items())
+    pages = [dict(islice(pairs, PAGE_SIZE)) for _ in range(0, len(rows), PAGE_SIZE)]
+    index: list[dict[Any, Any]] = [{} for _ in pages]
+    buckets, largest = len(index), 0
+    for number, page in enumerate(pages):
+        for key in page:
+            index[_bucket(key, buckets)][key] = number
+            if type(key) is int and key > largest:
+                largest = key
+    result = Pages(pvector(pages), tuple(range(len(pages))), pvector(index), len(rows))
+    result.largest = largest
+    return result
 
 
 def _without_empty(order: Iterable[int], written: dict[int, dict[Any, Any]]) -> tuple[int, ...]:

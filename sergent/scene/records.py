@@ -123,14 +123,15 @@ class _Model(_WithFields):
         self, parts: dict[str, Any], extra: dict[str, Any], unset: Collection[str] = ()
     ) -> Any:
         parts = self.with_tables(parts) if self.has_tables else parts
-        private = self._take_private(parts) if self.cls.__private_attributes__ else None
-        assigned = {*parts, *extra}.difference(unset)
-        if self.takes_extra:
-            return _model(self.cls, parts, assigned, self.with_tables(extra), private)
-        return _model(self.cls, parts | extra if extra else parts, assigned, None, private)
-
-    def _take_private(self, parts: dict[str, Any]) -> dict[str, Any]:
-        return {name: parts.pop(name) for name in self.cls.__private_attributes__ if name in parts}
+        parts = parts | extra if extra else parts
+        assigned = set(parts)
+        assigned.difference_update(unset)
+        model = _new(self.cls)
+        _set_fields(model, parts)
+        _set_assigned(model, assigned)
+        _set_extra(model, None)
+        _set_private(model, None)
+        return model
 
     def shows(self, value: Any, name: str) -> bool:
         if name in self.fields:
@@ -181,7 +182,17 @@ class _RichModel(_Model):
         self, parts: dict[str, Any], extra: dict[str, Any], unset: Collection[str] = ()
     ) -> Any:
         slots = self._take_slots(extra)
-        return _with_slots(super().create(parts, extra, unset), slots)
+        parts = self.with_tables(parts) if self.has_tables else parts
+        private = self._take_private(parts) if self.cls.__private_attributes__ else None
+        assigned = {*parts, *extra}.difference(unset)
+        if self.takes_extra:
+            model = _model(self.cls, parts, assigned, self.with_tables(extra), private)
+        else:
+            model = _model(self.cls, parts | extra, assigned, None, private)
+        return _with_slots(model, slots)
+
+    def _take_private(self, parts: dict[str, Any]) -> dict[str, Any]:
+        return {name: parts.pop(name) for name in self.cls.__private_attributes__ if name in parts}
 
     def _take_slots(self, parts: dict[str, Any]) -> dict[str, Any]:
         return {name: parts.pop(name) for name in self._slots if name in parts}
@@ -280,14 +291,15 @@ class Attributes(_WithFields):
 
     def build(self, like: Any, parts: Any) -> Any:
         record: Any = _new(self.cls)
-        for name, part in (parts | self._marks).items():
+        for name, part in (parts | self._marks if self._marks else parts).items():
             _set(record, name, part)
         return record
 
     def create(
         self, parts: dict[str, Any], extra: dict[str, Any], unset: Collection[str] = ()
     ) -> Any:
-        return self.build(None, self.with_tables(parts) | extra)
+        parts = self.with_tables(parts) if self.has_tables else parts
+        return self.build(None, parts | extra if extra else parts)
 
     def takes_attribute(self, name: str) -> bool:
         return name in self._slots or super().takes_attribute(name)

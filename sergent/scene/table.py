@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar, get_args
 
 from pydantic_core import core_schema
 
+from sergent.scene.collector import collector_paused
 from sergent.scene.indexes import add_index, candidates
 from sergent.scene.key_order import KeyRange
 from sergent.scene.pages import NO_PAGES, Pages, Touched
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 
 K = TypeVar("K")
 V = TypeVar("V")
+_MANY_ROWS = 10_000
 
 
 class Table(MutableMapping[K, V]):
@@ -404,8 +406,9 @@ class _TableShape(Shape):
         pages = value._shared
         if value._removed:
             pages = pages.updated(dict.fromkeys(value._removed, ABSENT))
-        if value._own:
-            pages = pages.updated({fork_key(key): fork(row) for key, row in value._own.items()})
+        if own := value._own:
+            with collector_paused(len(own) > _MANY_ROWS):
+                pages = pages.updated({fork_key(key): fork(row) for key, row in own.items()})
         return table_over(pages)
 
     def parts(self, value: Any) -> Any:

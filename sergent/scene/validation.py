@@ -10,6 +10,7 @@ import types
 import typing
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cache
+from itertools import count, repeat
 from typing import Annotated, Any, get_args, get_origin
 
 from typing_extensions import is_typeddict
@@ -150,8 +151,12 @@ def _changed(value: Any, old: Any) -> Iterable[tuple[Any, Any, Any]]:
         return [row for row in touched if row[2] is not row[1] and row[2] is not ABSENT]
     if not value:
         return ()
-    held = children(old)
+    if old is ABSENT and type(value) is list:
+        return zip(count(), repeat(ABSENT), value)
     pairs = children(value) or (value if isinstance(value, Mapping) else dict(enumerate(value)))
+    if old is ABSENT:  # all is new, and a list of it would keep the garbage collector busy
+        return zip(pairs, repeat(ABSENT), pairs.values())
+    held = children(old)
     return [(k, was, part) for k, part in pairs.items() if part is not (was := held.get(k, ABSENT))]
 
 

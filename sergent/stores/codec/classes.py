@@ -56,7 +56,7 @@ class Classes:
         for annotation in annotations:
             self._outline.add(repr(annotation))
             self._reach(annotation)
-        for cls in _classes_in(sample, {}):
+        for cls in _classes_in([sample], {}):
             self._reach(cls)
         self._admit(self._found)
         self._declared = dict(self._by_name)
@@ -180,14 +180,15 @@ def _subclasses(cls: type) -> list[type]:
     return [each for each in found if "__slots__" in vars(each) or full_name(each) not in slotted]
 
 
-def _classes_in(value: Any, found: dict[type, None]) -> dict[type, None]:
-    shape = shape_of(type(value))
-    found[type(value)] = None
-    if shape.kind != "leaf":
-        parts = shape.parts(value)
-        for part in [*parts, *parts.values()] if shape.kind in ("mapping", "record") else parts:
-            if type(part) in ATOMS:
-                found[type(part)] = None
-            else:
-                _classes_in(part, found)
+def _classes_in(values: Iterable[Any], found: dict[type, None]) -> dict[type, None]:
+    for value in values:
+        found[cls := type(value)] = None
+        if cls is list:
+            _classes_in(value, found)
+        elif cls not in ATOMS and (shape := shape_of(cls)).kind != "leaf":
+            parts = shape.parts(value)
+            if shape.kind != "record":
+                _classes_in(parts, found)
+            if shape.kind in ("mapping", "record"):
+                _classes_in(parts.values(), found)
     return found

@@ -1,7 +1,8 @@
 """Values as JSON text that gives them back exactly. This needs no database.
 
 A text is the encoded value, or a list of a commit's steps. Where 0.1.0 would have left something
-out, that is wrapped as `{"$classes": {bare name: full name}, "data": ...}`.
+out, that is wrapped as `{"$classes": {bare name: full name}, "data": ...}`. A large value
+is always wrapped, with `$classes` last, since they are known only when it has been written.
 """
 
 import json
@@ -11,15 +12,17 @@ from functools import cached_property
 from typing import Any
 
 from sergent.errors import Failure, InvalidScene
+from sergent.scene.collector import collector_paused
 from sergent.scene.paths import ABSENT, Path, describe
 from sergent.scene.steps import Change, Move, Place, SetEdit, Splice, Step
 from sergent.stores.codec.classes import Classes
 from sergent.stores.codec.decoding import Decoder, PlainDecoder
 from sergent.stores.codec.encoding import Encoder
+from sergent.stores.codec.encoding import to_text as to_text
 from sergent.stores.codec.leaves import Misfit
+from sergent.stores.codec.pieces import ROOM, fragments, in_pieces
 
-# ASCII, so that NUL and lone surrogates are escapes, which any text column takes.
-to_text = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
+_LARGE_TEXT = 256 * 1024
 _STEP_KEYS: dict[Any, str] = {
     Change: "path",
     Move: "move",
@@ -51,13 +54,28 @@ class Codec:
         return _text(_encode(encoder, value, at), encoder)
 
     def dump_pieces(self, value: object) -> Iterator[str]:
-        """The text of `dumps`, in pieces to be joined."""
-        yield self.dumps(value)
+        """A text for `loads`, in pieces to be joined. It is made as they are asked for."""
+        try:
+            yield from in_pieces(self._fragments(value))
+        except Misfit:
+            self.dumps(value)  # which fails too, and knows the whole path
+            raise
+
+    def _fragments(self, value: object) -> Iterator[str]:
+        encoder = self.encoder()
+        encoder.room = ROOM
+        data = encoder.encode(value)
+        if encoder.put_off:
+            yield '{"data":'
+            yield from fragments(encoder, data)
+            yield f',"$classes":{to_text(encoder.origins)}}}'
+        else:
+            yield _text(data, encoder)
 
     def loads(self, text: str, decoder: Decoder | None = None, layout: str | None = None) -> Any:
         """A sealed value. Raises a `scene_mismatch` failure if the classes no longer fit."""
         decoder = decoder or self.decoder()
-        with _reading():
+        with _reading(), collector_paused(len(text) > _LARGE_TEXT):
             return decoder.decode(_data(text, decoder, layout))
 
     def loads_or_plain(self, text: str) -> Any:
@@ -97,15 +115,16 @@ class Codec:
             for data in _data(text, decoder, layout):
                 path: Path = ()
                 kind = _STEP_KINDS[key := next(iter(data))]
-                path = tuple(map(decoder.hashable, data[key]))
+                path = tuple([k if type(k) is str else decoder.hashable(k) for k in data[key]])
                 sides = data.get("before", ABSENT), data.get("after", ABSENT)
-                if kind is SetEdit:
+                if kind is Change:
+                    steps.append(Change(path, decoder.decode(sides[0]), decoder.decode(sides[1])))
+                elif kind is SetEdit:
                     steps.append(kind(path, *(tuple(map(decoder.hashable, s)) for s in sides)))
                 elif kind is Splice:
                     steps.append(kind(path, *(tuple(map(tuple, decoder.decode(s))) for s in sides)))
                 else:
-                    read = decoder.decode if kind is Change else decoder.hashable
-                    steps.append(kind(path, *map(read, sides)))
+                    steps.append(kind(path, *map(decoder.hashable, sides)))
         except Misfit as misfit:
             raise _unreadable(misfit, path) from None
         return tuple(steps)

@@ -32,6 +32,8 @@ _WRAPPERS: dict[str, Callable[[Any], Any]] = {
     "$AsStored": AsStored,
 }
 _SETS: dict[str, Callable[[Any], Any]] = {"$set": set, "$frozenset": frozenset, "$PSet": pset}
+_Plan = tuple[list[str] | None, Callable[..., Any]]
+"""The keys that a class's usual record is stored with, or `None` for an enum, and its maker."""
 
 
 class Decoder:
@@ -46,6 +48,7 @@ class Decoder:
         self.filled_fields: set[tuple[type, str]] = set()
         self._inventions: dict[int, tuple[object, list[str]]] = {}
         self._keys: dict[str, Any] = {}
+        self._plans: dict[type, _Plan] = {}
         self.begin({})
 
     @property
@@ -76,12 +79,12 @@ class Decoder:
             return self._parts(data, enumerate(data))
         if type(data) is not dict:
             return data
-        tag = next(iter(data), "")
-        if tag == "$class":
+        if "$class" in data:  # a real key of that name has a second `$`
             return self._instance(data)
+        tag = next(iter(data), "")
         if tag[:1] == "$" and tag[:2] != "$$":
             return self._tagged(tag, data[tag])
-        if any(key[:1] == "$" for key in data):
+        if "$" in "".join(data):
             data = {key.removeprefix("$"): part for key, part in data.items()}
         return self._parts(data, data.items())
 
@@ -100,8 +103,13 @@ class Decoder:
     def _parts(self, holder: Any, pairs: Any) -> Any:
         try:
             for key, part in pairs:
-                if type(part) is dict or type(part) is list:
-                    holder[key] = self.decode(part)
+                if type(part) is dict:
+                    holder[key] = self._instance(part) if "$class" in part else self.decode(part)
+                elif type(part) is list:
+                    for item in part:  # most lists are complete as they are
+                        if type(item) is dict or type(item) is list:
+                            self._parts(part, enumerate(part))
+                            break
         except Misfit as misfit:
             misfit.path = (key, *misfit.path)
             raise
@@ -118,7 +126,7 @@ class Decoder:
         if gather := _SETS.get(tag):
             return gather(self._members(body))
         if tag == "$dict":
-            parts = {self.hashable(key): part for key, part in body}
+            parts = {key if type(key) is int else self.hashable(key): part for key, part in body}
             return self._parts(parts, parts.items())
         if tag == "$named":
             return Decoder._instance(self, body)
@@ -145,12 +153,24 @@ class Decoder:
         return self
 
     def _instance(self, data: dict[str, Any]) -> Any:
-        cls = self._class(data.pop("$class"))
-        if issubclass(cls, enum.Enum):
+        name, unset = data.pop("$class"), data.pop("$unset", ())
+        cls = self._named.get(name) or self._class(name)
+        names, create = self._plans.get(cls) or self._plan(cls)
+        if names is None:
             return self._member(cls, data)
+        if [*data] == names:
+            return create(self._parts(data, data.items()), {}, unset)
+        return self._fitted(cls, data, set(unset))
+
+    def _plan(self, cls: type) -> _Plan:
         shape = shape_of(cls)
-        fields, invented = shape.fields, []
-        unset, absent = set(data.pop("$unset", ())), data.pop("$absent", ())
+        self._plans[cls] = None if issubclass(cls, enum.Enum) else [*shape.fields], shape.create
+        return self._plans[cls]
+
+    def _fitted(self, cls: type, data: dict[str, Any], unset: set[str]) -> Any:
+        """A record that has more or less than the fields of today's class, or another order."""
+        shape = shape_of(cls)
+        fields, invented, absent = shape.fields, [], data.pop("$absent", ())
         extra = self.decode(data.pop("$extra")) if "$extra" in data else {}
         attributes = self.decode(data.pop("$attributes")) if "$attributes" in data else {}
         parts = self._parts(data, data.items())

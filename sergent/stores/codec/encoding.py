@@ -6,9 +6,12 @@ A real key that starts with `$` is given a second one.
 """
 
 import enum
+import json
 import math
+import secrets
+import sys
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from decimal import Decimal
@@ -21,13 +24,18 @@ from pyrsistent import PDeque, pmap, pset, pvector
 
 from sergent.scene.as_stored import AsStored
 from sergent.scene.equality import same
-from sergent.scene.shapes import is_numpy_scalar, shape_of
+from sergent.scene.shapes import Shape, is_numpy_scalar, shape_of
 from sergent.scene.table import Table
 from sergent.stores.codec.classes import CHECKED, Classes, is_named_tuple
 from sergent.stores.codec.leaves import WRITERS, Misfit, joins_in_json, write_numpy
 
 MAX_DEPTH = 128
 """Far enough below Python's own limit that what was written can be read from any stack."""
+MARKER = f"{secrets.token_hex(16)}:"
+"""With a number, it stands for a collection that was put off. It is never stored or shown."""
+
+# ASCII, so that NUL and lone surrogates are escapes, which any text column takes.
+to_text = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
 
 FACTORIES: dict[str, Any] = {
     cls.__name__: cls
@@ -54,6 +62,11 @@ _AS_IS: dict[type, Callable[[Any], bool]] = {
 }
 
 
+def are_text(keys: Collection[Any]) -> bool:
+    """Whether these can be the keys of a JSON object."""
+    return {str}.issuperset(map(type, keys)) and not joins_in_json(" ".join(keys))
+
+
 class Encoder:
     def __init__(self, classes: Classes, *, plain_records: bool = False) -> None:
         self._classes = classes
@@ -61,9 +74,20 @@ class Encoder:
         self.origins: dict[str, str] = {}
         """The full name of each of the user's classes that has been written under its bare one."""
         self._names: dict[type, str] = {}
+        self._record_shapes: dict[type, Shape] = {}
+        self.room = sys.maxsize
+        """How many more items of collections to encode. See `pieces.py`."""
+        self.put_off: dict[str, tuple[Any, int]] = {}
+        """By its marker, each collection that there was no room for, and its depth."""
+        self._markers = 0
 
     def encode(self, value: Any, depth: int = 0) -> Any:
         cls = type(value)
+        if depth < MAX_DEPTH:  # the usual cases first
+            if cls is list:
+                return self._items(value, depth + 1)
+            if known := self._record_shapes.get(cls):
+                return self._record(value, known.parts(value), depth + 1)
         if cls in _AS_IS and _AS_IS[cls](value):
             return value
         if leaf := WRITERS.get(cls):
@@ -71,14 +95,13 @@ class Encoder:
         if depth >= MAX_DEPTH:
             raise Misfit(f"it is more than {MAX_DEPTH} levels deep. Flatten it, with IDs for links")
         depth += 1
-        if cls is list:
-            return self._items(value, depth)
         if cls is dict:
             if self._plain_records and type in value:
                 return self._plain_record(value, depth)
             return self._mapping(value, depth)
         shape = shape_of(cls)
         if shape.kind == "record":
+            self._record_shapes[cls] = shape
             return self._record(value, shape.parts(value), depth)
         if cls in _MAPPINGS:
             return {_MAPPINGS[cls]: self._mapping(shape.parts(value), depth)}
@@ -142,23 +165,45 @@ class Encoder:
             raise Misfit("its default_factory is a function. Use a class, such as list")
         return [self._name_of(factory)]
 
-    def _items(self, items: Iterable[Any], depth: int) -> list[Any]:
+    def _items(self, items: Collection[Any], depth: int) -> Any:
+        if (size := len(items)) > self.room:
+            return self._marker_for(items, depth)
+        self.room -= size
+        return self.items(items, depth)
+
+    def _mapping(self, parts: Mapping[Any, Any], depth: int) -> Any:
+        if (size := len(parts)) > self.room:
+            return self._marker_for(parts, depth)
+        self.room -= size
+        if are_text(parts):
+            return self.members(parts, depth)
+        return {"$dict": self.pairs(parts, depth)}
+
+    def _marker_for(self, collection: Collection[Any], depth: int) -> str:
+        self._markers += 1
+        self.put_off[marker := f"{MARKER}{self._markers}"] = collection, depth
+        return marker
+
+    def items(self, items: Iterable[Any], depth: int) -> list[Any]:
         data: list[Any] = []
         try:
             for item in items:
-                data.append(self.encode(item, depth))
+                is_plain = type(item) is str and item.isascii()
+                data.append(item if is_plain else self.encode(item, depth))
         except Misfit as misfit:
             misfit.path = (len(data), *misfit.path)
             raise
         return data
 
-    def _mapping(self, parts: Mapping[Any, Any], depth: int) -> dict[str, Any]:
+    def members(self, parts: Mapping[str, Any], depth: int) -> dict[str, Any]:
         values = self._values(parts, {}, depth)
-        if all(type(key) is str and key.isascii() and key[:1] != "$" for key in values):
+        if "$" not in "".join(values):
             return values
-        if all(type(key) is str and not joins_in_json(key) for key in values):
-            return {f"${key}" if key[:1] == "$" else key: part for key, part in values.items()}
-        return {"$dict": [[self.encode(key, depth), part] for key, part in values.items()]}
+        return {f"${key}" if key[:1] == "$" else key: part for key, part in values.items()}
+
+    def pairs(self, parts: Mapping[Any, Any], depth: int) -> list[Any]:
+        values = self._values(parts, {}, depth)
+        return [[self.encode(key, depth), part] for key, part in values.items()]
 
     def _values(self, parts: Mapping[Any, Any], data: dict[Any, Any], depth: int) -> dict[Any, Any]:
         try:
@@ -174,7 +219,7 @@ class Encoder:
     def _record(self, record: Any, parts: Mapping[str, Any], depth: int) -> dict[str, Any]:
         cls: Any = type(record)
         fields = shape_of(cls).fields
-        data: dict[str, Any] = {"$class": self._name_of(cls)}
+        data: dict[str, Any] = {"$class": self._names.get(cls) or self._name_of(cls)}
         if parts.keys() == fields.keys():
             self._values(parts, data, depth)
         else:
@@ -182,7 +227,9 @@ class Encoder:
             if absent := [name for name in fields if name not in parts]:
                 data["$absent"] = absent
         assigned = getattr(record, "__pydantic_fields_set__", fields)
-        if unset := [name for name in fields if name not in assigned and name[0] != "_"]:
+        if assigned is not fields and (
+            unset := [name for name in fields if name not in assigned and name[0] != "_"]
+        ):
             data["$unset"] = unset
         return data
 
