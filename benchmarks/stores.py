@@ -155,7 +155,7 @@ def commit_costs(new_url: Callable[[], str]) -> list[bool]:
     return [
         report(f"Time of a commit, {sizes}", large.committing / small.committing, at_most=1.5),
         report(f"Bytes of a commit, {sizes}", large.bytes_each() / small.bytes_each(), at_most=1.5),
-        report("A commit to a bare insert and commit", small.committing / baseline, at_most=3),
+        report("A commit to a bare insert and commit", small.committing / baseline, at_most=2.2),
         report(f"Opening {LARGE:,} cards, late to early", openings[-1] / openings[0], at_most=2),
     ]
 

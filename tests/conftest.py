@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.databases", "tests.pgbouncer"]
+pytest_plugins = ["tests.databases", "tests.pgbouncer", "tests.pooling"]
 
 settings.register_profile(
     "seeded",

@@ -1,6 +1,5 @@
 """Transactions that outlast a dropped connection, and tables that carry a format version."""
 
-import math
 import os
 import threading
 import time
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
+import sergent.stores.database.postgres as postgres
 import sergent.stores.forks as forks
 from sergent.errors import Failure
 from sergent.stores.database.engines import (
@@ -26,7 +26,7 @@ from sergent.stores.database.engines import (
     prepare_to_write,
     when_free,
 )
-from sergent.stores.database.prepared import Prepared
+from sergent.stores.database.prepared import Prepared, wrapped
 from sergent.stores.database.scrubbing import empty_log, vacuum
 from sergent.stores.database.sqlite_file import BorrowedFile, SqliteFile, refresh
 
@@ -40,7 +40,6 @@ _FORMATS = sa.Table(
 )
 _BEGIN = Prepared(sa.text("BEGIN IMMEDIATE"))
 _COMMIT = Prepared(sa.text("COMMIT"))
-_LIMIT_WAITS = Prepared(sa.text("SELECT set_config('lock_timeout', :limit, true)"))
 _SCHEMA_LOCK = int.from_bytes(b"sergent")
 
 
@@ -64,7 +63,17 @@ def check_format(what: str, found: int, latest: int) -> None:
         )
 
 
-class _Transaction(sa.Connection):
+class _Connection(sa.Connection):
+    def __init__(self, engine: sa.Engine) -> None:
+        try:
+            super().__init__(engine)
+        except engine.dialect.loaded_dbapi.Error as error:  # psycopg2 sends a change of isolation
+            failure = wrapped(self, None, error)
+            sa.Connection.close(self)
+            raise failure from error
+
+
+class _Transaction(_Connection):
     """What guards are given. If one ended it, half a commit would stand."""
 
     def commit(self) -> NoReturn:
@@ -161,9 +170,16 @@ class Database:
     def insert(self, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
         return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
 
-    def read(self, work: Callable[[sa.Connection], T]) -> T:
-        """Each statement sees the latest commit. It never waits for a writer."""
-        return self.persist(partial(self._read, work), idempotent=True)
+    def read(self, work: Callable[[sa.Connection], T], *, in_transaction: bool = False) -> T:
+        """Each statement sees the latest commit. It never waits for a writer.
+
+        With `in_transaction`, PostgreSQL keeps a SET LOCAL for as long as `work` lasts.
+        """
+        if self.is_sqlite:
+            attempt = partial(forks.held_off, partial(self._read_sqlite, work))
+        else:
+            attempt = partial(self._read_postgres, work, in_transaction)
+        return self.persist(attempt, idempotent=True)
 
     def write(
         self,
@@ -266,15 +282,27 @@ class Database:
             ours = _FORMATS.c.name == schema.name
             transaction.execute(_FORMATS.update().where(ours).values(version=schema.version))
 
-    def _read(self, work: Callable[[sa.Connection], T]) -> T:
-        def connected() -> T:
-            modified = self._check_file()
-            with self._readers.connect() as connection:
-                self._reached = True
-                refresh(connection, modified)
-                return work(connection)
+    def _read_sqlite(self, work: Callable[[sa.Connection], T]) -> T:
+        modified = self._check_file()
+        with self._readers.connect() as connection:
+            self._reached = True
+            refresh(connection, modified)
+            return work(connection)
 
-        return forks.held_off(connected) if self.is_sqlite else connected()
+    def _read_postgres(self, work: Callable[[sa.Connection], T], in_transaction: bool) -> T:
+        with _Connection(self._readers) as connection:
+            self._reached = True
+            is_pooled = postgres.is_pooled(connection, self.timeout)
+            if not (is_pooled or in_transaction):
+                return work(connection)
+            postgres.begin(connection, self.timeout)
+            restore = postgres.stop_preparing(connection) if is_pooled else None
+            try:
+                return work(connection)
+            finally:
+                postgres.end_read(connection)
+                if restore:
+                    restore()
 
     def _write(self, work: Callable[[sa.Connection], T], foreign_keys: bool) -> T:
         transact = partial(self._transact, work, foreign_keys)
@@ -294,13 +322,17 @@ class Database:
         connection = _Transaction(self._writers)
         restore = None
         try:
-            transaction = connection.begin()
             if self.is_sqlite:
+                transaction = connection.begin()
                 refresh(connection, modified)
                 restore = prepare_to_write(connection, foreign_keys, borrowed=self.is_borrowed)
                 when_free(partial(_BEGIN.run, connection, {}), self.timeout)
-            elif self.is_borrowed:
-                _LIMIT_WAITS.run(connection, {"limit": str(math.ceil(self.timeout * 1000))})
+            else:
+                is_pooled = postgres.is_pooled(connection, self.timeout)
+                restore = postgres.stop_preparing(connection) if is_pooled else None
+                transaction = connection.begin()
+                if is_pooled or self.is_borrowed:
+                    postgres.begin(connection, self.timeout, durable=not self.is_borrowed)
             result = work(connection)
             _check_not_forked(connection)
             self._check_file()
@@ -343,7 +375,7 @@ class Database:
 
     def persist(self, attempt: Callable[[], T], *, idempotent: bool) -> T:
         """Call `attempt` until the server is back or time is up. An outage becomes a `Failure`."""
-        deadline, pause, in_doubt = None, 0.0, False
+        deadline, pause, in_doubt, losses = None, 0.0, False, 0
         while True:
             cause: Any
             try:
@@ -360,6 +392,10 @@ class Database:
                 # A server that was never reached is more likely misnamed than restarting.
                 refused = error.statement is None and self._reached and not self.is_sqlite
                 cause, again = error, error.connection_invalidated or refused
+                if postgres.went_unanswered(error):
+                    again = False
+                elif error.connection_invalidated and (losses := losses + 1) <= self._pool_size():
+                    continue  # each idle connection may be stale, though the server is well
             except sa.exc.TimeoutError as error:
                 cause, again = error, False
             deadline = deadline or time.monotonic() + self.timeout
@@ -367,6 +403,10 @@ class Database:
                 raise (self._unknown if in_doubt else self.unavailable)(cause) from cause
             time.sleep(pause)
             pause = min(0.02 + pause * 2, 0.5)
+
+    def _pool_size(self) -> int:
+        pool = self._writers.pool
+        return pool.size() if self.is_borrowed and isinstance(pool, sa.QueuePool) else 1
 
     @property
     def where(self) -> str:

@@ -1,6 +1,5 @@
 """How SQLite and PostgreSQL are connected to, so that commits are durable and waits end."""
 
-import math
 import os
 import re
 import sqlite3
@@ -15,6 +14,7 @@ import sqlalchemy as sa
 
 import sergent.stores.forks as forks
 from sergent.errors import Failure
+from sergent.stores.database.postgres import set_up
 from sergent.stores.database.prepared import OWN_POOL, execute
 
 _EXAMPLES = '"sqlite:///app.db" or "postgresql://user@host/database"'
@@ -81,8 +81,7 @@ def create_engine(
         )
     except ImportError as error:
         raise ImportError("PostgreSQL needs psycopg: pip install 'sergent[postgres]'") from error
-    sa.event.listen(engine, "do_connect", _connect_postgres)
-    sa.event.listen(engine, "connect", partial(_prepare_postgres, timeout))
+    sa.event.listen(engine, "do_connect", partial(_connect_postgres, timeout))
     return engine
 
 
@@ -90,7 +89,9 @@ def borrowed_engine(engine: sa.Engine, *, writes: bool) -> sa.Engine:
     """The same pool. SQLAlchemy gives each connection its own isolation level back."""
     if engine.name == "sqlite":
         return engine
-    return engine.execution_options(isolation_level="READ COMMITTED" if writes else "AUTOCOMMIT")
+    # To leave autocommit, psycopg2 changes the session, which behind a pooler is another's by then.
+    begins = writes or engine.driver == "psycopg2"
+    return engine.execution_options(isolation_level="READ COMMITTED" if begins else "AUTOCOMMIT")
 
 
 def prepare_to_write(
@@ -149,13 +150,17 @@ def _prepare_sqlite(timeout: float, connection: sqlite3.Connection, _: object) -
     when_free(prepare, timeout)
 
 
-def _connect_postgres(dialect: sa.Dialect, _: object, arguments: Any, options: Any) -> Any:
+def _connect_postgres(
+    timeout: float, dialect: sa.Dialect, record: Any, arguments: Any, options: Any
+) -> Any:
     def connect() -> Any:
         connection = dialect.connect(*arguments, **options)
         forks.in_child(connection, _drop_socket)
         return connection
 
-    return forks.held_off(connect)
+    connection = forks.held_off(connect)
+    set_up(connection, record.info, timeout)
+    return connection
 
 
 def _drop_socket(connection: Any) -> None:
@@ -163,21 +168,6 @@ def _drop_socket(connection: Any) -> None:
     # `fileno` raises if the connection is closed already.
     with suppress(connection.OperationalError), open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), connection.fileno(), inheritable=False)
-
-
-def _prepare_postgres(timeout: float, connection: Any, _: object) -> None:
-    # Without keepalives, a machine that dies in a commit would keep its Scene locked for hours.
-    connection.execute(
-        "SELECT set_config('lock_timeout', %s, false),"
-        " set_config('tcp_keepalives_idle', %s, false),"
-        " set_config('tcp_keepalives_interval', '2', false)",
-        [str(math.ceil(timeout * 1000)), str(math.ceil(timeout))],
-    )
-    connection.execute(
-        "SELECT set_config('synchronous_commit', 'on', false)"
-        " WHERE current_setting('synchronous_commit') = 'off'"
-    )
-    connection.commit()
 
 
 def damaged(cause: str) -> Failure:

@@ -37,10 +37,17 @@ def execute(connection: sa.Connection, text: str, values: Any = ()) -> tuple[lis
         has_rows = dialect.name == "sqlite" or text.startswith("SELECT") or cursor.description
         return cursor.fetchall() if has_rows else [], cursor.rowcount
     except dialect.loaded_dbapi.Error as error:
-        if lost := dialect.is_disconnect(error, driver, None):
-            connection.invalidate()
-            if connection.get_execution_options().get(OWN_POOL):
-                connection.engine.pool.dispose()  # the idle connections have most likely gone too
-        raise sa.exc.DBAPIError.instance(
-            text, None, error, dialect.loaded_dbapi.Error, connection_invalidated=lost
-        ) from error
+        raise wrapped(connection, text, error) from error
+
+
+def wrapped(connection: sa.Connection, text: str | None, error: Any) -> Exception:
+    """The driver's error as SQLAlchemy's. A connection that is lost is not used again."""
+    dialect, driver = connection.dialect, connection.connection.driver_connection
+    if lost := dialect.is_disconnect(error, driver, None):
+        connection.invalidate()
+        if connection.get_execution_options().get(OWN_POOL):
+            connection.engine.pool.dispose()  # the idle connections have most likely gone too
+    failure: Exception = sa.exc.DBAPIError.instance(
+        text, None, error, dialect.loaded_dbapi.Error, connection_invalidated=lost
+    )
+    return failure

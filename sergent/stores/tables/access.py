@@ -2,14 +2,12 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from functools import partial
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
 from sergent.stores.database.database import Database
-from sergent.stores.database.prepared import execute
 from sergent.stores.tables.binding import bind, mismatch, tables_now
 from sergent.stores.tables.bound_table import BoundTable, Image
 from sergent.stores.tables.declaration import Declaration
@@ -106,25 +104,13 @@ class Access:
 
 def read(database: Database, on_begin: OnBegin, work: Callable[[Cursor], T]) -> T:
     """Do `work` on a connection that is given back at once."""
-    return database.read(partial(_read, database, on_begin, work))
 
-
-def _read(
-    database: Database, on_begin: OnBegin, work: Callable[[Cursor], T], connection: sa.Connection
-) -> T:
-    if database.is_sqlite:
-        add_functions(connection)
-    if database.is_sqlite or not (on_begin or database.is_borrowed):
+    def connected(connection: sa.Connection) -> T:
+        if database.is_sqlite:
+            add_functions(connection)
         if on_begin:
             on_begin(connection)
         return work(Cursor(connection))
+
     # What is set in a transaction ends with it, so nothing reaches the connection's next user.
-    execute(connection, f"BEGIN; SET LOCAL lock_timeout = {max(1, round(database.timeout * 1000))}")
-    try:
-        if on_begin:
-            on_begin(connection)
-        return work(Cursor(connection))
-    finally:
-        if not connection.invalidated:
-            with suppress(sa.exc.DBAPIError):  # at a ROLLBACK psycopg drops what it has prepared
-                execute(connection, "COMMIT")
+    return database.read(connected, in_transaction=bool(on_begin) or database.is_borrowed)
