@@ -16,6 +16,7 @@ import sergent.stores.forks as forks
 from sergent.errors import Failure
 from sergent.stores.database.postgres import set_up
 from sergent.stores.database.prepared import OWN_POOL, execute
+from sergent.stores.database.writer_pool import WriterPool
 
 _EXAMPLES = '"sqlite:///app.db" or "postgresql://user@host/database"'
 _DRIVERS = ("pysqlite", "psycopg", "psycopg2")
@@ -64,6 +65,7 @@ def create_engine(
     options["execution_options"] = {OWN_POOL: True}
     if url.get_backend_name() == "sqlite":
         arguments = {"timeout": 0.01 if writes else timeout, "isolation_level": None}
+        options["poolclass"] = WriterPool if writes else sa.QueuePool
         engine = sa.create_engine(url, connect_args={**arguments, "factory": factory}, **options)
         sa.event.listen(engine, "connect", partial(_prepare_sqlite, timeout))
         return engine

@@ -19,11 +19,31 @@ class Prepared:
 
     def __init__(self, statement: sa.ClauseElement) -> None:
         self._texts = {each.name: str(statement.compile(dialect=each)) for each in _DIALECTS}
+        self._has_rows = not isinstance(statement, sa.UpdateBase) or bool(
+            statement.exported_columns
+        )
 
     def run(self, connection: sa.Connection, values: Mapping[str, Any]) -> Any:
         """The first row, if there is one. It fails as `connection.execute` would."""
-        rows, _ = execute(connection, self._texts[connection.dialect.name], values)
+        text = self._texts[connection.dialect.name]
+        try:
+            cursor = self._cursor(connection)
+            cursor.execute(text, values)
+            rows = cursor.fetchall() if self._has_rows else None
+        except connection.dialect.loaded_dbapi.Error as error:
+            raise wrapped(connection, text, error) from error
         return rows[0] if rows else None
+
+    def _cursor(self, connection: sa.Connection) -> Any:
+        """psycopg's keeps its converters for as long as it is given the same statement."""
+        pooled = connection.connection
+        driver: Any = pooled.driver_connection
+        is_own = OWN_POOL in connection.get_execution_options()
+        if connection.dialect.name == "sqlite" or not is_own:
+            return driver.cursor()
+        if self not in pooled.info:
+            pooled.info[self] = driver.cursor()
+        return pooled.info[self]
 
 
 def execute(connection: sa.Connection, text: str, values: Any = ()) -> tuple[list[Any], int]:

@@ -1,0 +1,44 @@
+"""The pool of SQLite's one writer, whose connection stays checked out from commit to commit.
+
+A checkout and its return cost a tenth of a whole commit.
+"""
+
+from contextlib import suppress
+from typing import Any
+
+import sqlalchemy as sa
+
+
+class WriterPool(sa.QueuePool):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.kept: list[sa.PoolProxiedConnection] = []
+
+    def connect(self) -> Any:
+        try:
+            return _Loan(self, self.kept.pop())
+        except IndexError:
+            return _Loan(self, super().connect())
+
+    def dispose(self) -> None:
+        with suppress(IndexError):
+            self.kept.pop().close()
+        super().dispose()
+
+
+class _Loan:
+    """A pooled connection in all but its `close`."""
+
+    def __init__(self, pool: WriterPool, pooled: sa.PoolProxiedConnection) -> None:
+        self._lender, self._pooled = pool, pooled
+        self.driver_connection: Any = pooled.driver_connection
+        self.info = pooled.info
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._pooled, name)
+
+    def close(self) -> None:
+        if self._pooled.is_valid and not self.driver_connection.in_transaction:
+            self._lender.kept.append(self._pooled)
+        else:
+            self._pooled.close()
