@@ -11,7 +11,7 @@ from sergent.authority.rehearsal import verify
 from sergent.authority.rows import conflict_over, conflicts_in, row_conflict, rows_changed
 from sergent.authority.snapshot import Version, check_revision
 from sergent.authority.texts import base_texts, may_merge, merged_texts, rewound
-from sergent.errors import Conflict, Reject
+from sergent.errors import Conflict, HistoryExpired, Reject
 from sergent.scene.diff import exact_diff, settle
 from sergent.scene.shapes import fork
 from sergent.scene.source_scene import prefetch
@@ -56,6 +56,22 @@ def edit_write(
 
 
 def undo_write(
+    committer: Committer, revision: int, run_id: str, metadata: Mapping[str, Any]
+) -> Write:
+    try:
+        return _undo_write(committer, revision, run_id, metadata)
+    except (HistoryExpired, Reject):
+        if committer.ledger.find(run_id) is None:
+            raise
+    # It is a repeat, so nothing asks for the commit that has been pruned or erased since.
+    return Write("undo", run_id, metadata, _is_forgotten, undoes=revision)
+
+
+def _is_forgotten(head: Version) -> Checked:
+    raise HistoryExpired("That commit is older than this authority's history. See history_limit=.")
+
+
+def _undo_write(
     committer: Committer, revision: int, run_id: str, metadata: Mapping[str, Any]
 ) -> Write:
     _check_exists(revision, seen := committer.ledger.head())

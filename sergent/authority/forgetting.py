@@ -11,10 +11,11 @@ from sergent.errors import Reject
 from sergent.scene.diff import exact_diff
 from sergent.scene.equality import same
 from sergent.scene.paths import ABSENT, Path, child, describe, value_at
-from sergent.scene.shapes import shape_of
+from sergent.scene.shapes import children, shape_of
 from sergent.scene.steps import Change, Move, Place, Step, apply_changes
 
 Steps = tuple[Step, ...]
+_TELLING_CHARS = 32
 
 
 class Past(Protocol):
@@ -105,6 +106,13 @@ def no_such_row(path: Path) -> Reject:
     )
 
 
+def prune_first(path: Path, cause: str, revision: int) -> Reject:
+    return Reject(
+        f"{describe(path)} cannot be erased from before revision {revision}, since {cause}. "
+        f"Nothing was erased. Call store.prune(name, before={revision}), and erase it then."
+    )
+
+
 def _rest_of(path: Path, step: Step) -> Path | None:
     """The way from a step that replaces the row, or what holds it, down to the row."""
     is_above = type(step) is Change and path[: len(step.path)] == step.path
@@ -179,8 +187,8 @@ def _moved_from(past: Past, revision: int, steps: Steps, path: Path) -> Iterator
     if (arrival := _arrival(steps, path)) is None:
         return
     rest, value = path[len(arrival.path) :], arrival.after
-    if not (shape_of(type(value)).kind != "leaf" or (isinstance(value, str) and value)):
-        return  # equal numbers and flags are too common to mean anything
+    if not (children(value) or (isinstance(value, str) and len(value) >= _TELLING_CHARS)):
+        return  # equal numbers, words and empty lists are too common to mean anything
     for step in steps:
         if not (type(step) is Change and step.after is ABSENT and type(step.before) is type(value)):
             continue
@@ -190,11 +198,7 @@ def _moved_from(past: Past, revision: int, steps: Steps, path: Path) -> Iterator
         if int not in map(type, step.path) or not _is_in_list(past.before(revision), step.path):
             yield (*step.path, *rest)
         elif is_equal:
-            raise Reject(
-                f"{describe(path)} was moved out of a list at revision {revision}, and an index "
-                "does not say which item was which before that. Prune the history before "
-                f"revision {revision}, and erase it then."
-            )
+            raise prune_first(path, "it was moved out of a list then", revision)
 
 
 def _is_in_list(scene: Any, path: Path) -> bool:

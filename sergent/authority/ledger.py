@@ -161,13 +161,14 @@ class MemoryLedger:
         scene, path = self._head.value, erases.path
         forgotten = forget(self, path)
         paths = [stay.path for stay in forgotten.stays]
-        ended = self.proposals.end(lambda body: holds_row(body, paths, forgotten.touched))
-        if not (forgotten.touched or ended) and row_in(scene, path) is ABSENT:
+        touched, oldest = forgotten.touched, self.oldest()
+        ended = self.proposals.end(lambda body: holds_row(body, paths, touched, oldest))
+        if not (touched or ended) and row_in(scene, path) is ABSENT:
             raise no_such_row(path)
         rewritten = {}
         for revision, steps in forgotten.steps.items():
             old = self._by_revision[revision]._replace(changes=steps)
-            rewritten[revision] = old.without_details() if revision in forgotten.touched else old
+            rewritten[revision] = old.without_details() if revision in touched else old
         self._by_revision.update(rewritten)
         return entry._replace(changes=reinsertion(scene, path) if erases.past_only else ())
 

@@ -61,11 +61,14 @@ class ProposalTable(Protocol):
         """
 
 
-def holds_row(body: str, paths: Sequence[Path], commits: Collection[int]) -> bool:
-    """Whether a proposal changes the row at one of `paths`, or undoes one of `commits`."""
+def holds_row(body: str, paths: Sequence[Path], commits: Collection[int], oldest: int) -> bool:
+    """Whether a proposal changes the row at one of `paths`, or undoes one of `commits`.
+
+    Of a commit that is no longer kept nobody can tell, and it cannot be undone anyway.
+    """
     proposal = json.loads(body)
     if "patch" not in proposal:
-        return proposal.get("undoes") in commits
+        return proposal["undoes"] in commits or bool(proposal["undoes"] <= oldest)
     patch = json.loads(proposal["patch"])
     changed = [each["path"] for each in (*patch["rows"], *patch["preview"]["changes"])]
     rows = list(map(json_path, paths))

@@ -105,10 +105,12 @@ class Calls:
         proposal = await self.proposals.get(id)
         if proposal and proposal.author == principal:
             return proposal, proposal.revision  # a reviewer may have become the commit's author
-        entry = await committer.entry_of(id) if ID_PATTERN.fullmatch(id) else None
-        if entry and (not principal or made_by(entry, principal)):
-            return None, entry.revision
-        return None, None
+        revision = await committer.revision_of(id) if ID_PATTERN.fullmatch(id) else None
+        entry = await committer.entry_of(id) if revision and principal else None
+        # Once it is pruned or erased its author is unknown, and it must not be made again.
+        if entry and principal and not (entry.erased or made_by(entry, principal)):
+            return None, None
+        return None, revision
 
 
 def _not_open(proposal: Proposal | None, revision: int | None) -> Reject:

@@ -5,7 +5,7 @@ What it checks beforehand spares model calls and approvers' time. The guard has 
 
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any, Literal, NoReturn, TypeVar
 from weakref import WeakKeyDictionary
@@ -15,6 +15,7 @@ from sergent.authority.history import Commit
 from sergent.authority.patch import Patch, Preview
 from sergent.authority.shared import SharedSceneAuthority, committer_of, refuse_async_edit
 from sergent.authority.snapshot import Snapshot, check_revision
+from sergent.errors import HistoryExpired
 from sergent.ids import UnusedId, check_id, random_id
 from sergent.lifecycle.committing import NOT_ASKED
 from sergent.lifecycle.result import RunResult
@@ -226,8 +227,10 @@ class Actor(Caller):
         """`authority.aundo`, for a principal whose grant's `undo` covers that commit."""
         warrant = await self._warrant(await self._enter(authority), run_id)
         before = max(check_revision("revision", revision) - 1, 0)
-        undone = await authority.ahistory(after=before, limit=1)
-        own = any(self._wrote(commit.metadata) for commit in undone)
+        own = False
+        with suppress(HistoryExpired):  # which the undo raises too, unless it is a repeat
+            undone = await authority.ahistory(after=before, limit=1)
+            own = any(self._wrote(commit.metadata) for commit in undone)
         with warranted(warrant._replace(undoes_own=own)):
             signed = self._signed(metadata)
             return await authority.aundo(revision, metadata=signed, run_id=warrant.run_id)

@@ -114,6 +114,8 @@ class ByHand:
             return draft.revision
 
     async def undo(self, viewer: Viewer, revision: int, run_id: str | None) -> int:
+        if run_id and (earlier := await revision_of(self._authority, run_id)):
+            return earlier  # what it undid may have been pruned or erased since
         _check_exists(revision, await self._authority.aread())
 
         async def scenes() -> tuple[Any, Any]:

@@ -5,7 +5,7 @@ from random import Random
 
 import anyio
 import pytest
-from pydantic import BaseModel, create_model
+from pydantic import BaseModel, Field, create_model
 
 import sergent as sg
 from sergent.authority.edits import undo_write
@@ -222,7 +222,7 @@ class Mixed(BaseModel):
         (("listed", 0), sg.Reject, "listed is a list"),
         (("cards", "1"), sg.Reject, "There is no row"),
         (("card", 1), sg.Reject, "There is no row"),
-        (("cards", 2), sg.Reject, "moved out of a list at revision 1"),
+        (("cards", 2), sg.Reject, "revision 1, since it was moved out of a list"),
     ],
 )
 def test_what_cannot_be_erased_is_refused(store, in_memory, path, error, message):
@@ -291,16 +291,92 @@ def test_it_reaches_back_past_an_upgrade_that_left_the_row_in_its_place(process)
     assert list(authority.history()[2].changes) == [(("cards", "c1", "name"), "Card 1", "both")]
 
 
-def test_past_one_that_moved_it_the_history_has_to_be_pruned(process):
+def archive(scene):
+    scene["tasks"] = {KEY: scene["cards"].pop(KEY)}
+
+
+def look_up(scene):
+    scene["total"] = len(scene["cards"][KEY]["title"])
+
+
+@pytest.mark.parametrize(
+    ("upgrade", "field"), [(rename_cards, "tasks"), (archive, "tasks"), (look_up, "cards")]
+)
+def test_past_one_that_moved_or_needs_it_the_history_has_to_be_pruned(process, upgrade, field):
     with_a_past(people(process()))
-    newer = create_model("Board", tasks=sg.Table[str, Card], total=(int, 0))
-    store = process(upgrades={newer: [rename_cards]})
-    authority = sg.SharedSceneAuthority(newer(tasks={}), name="people", store=store)
+    rows = sg.Table[str, Card], {}
+    newer = create_model("Board", cards=rows, tasks=rows, total=(int, 0))
+    store = process(upgrades={newer: [upgrade]})
+    authority = sg.SharedSceneAuthority(newer(), name="people", store=store)
     with pytest.raises(sg.Reject, match=r"store.prune\(name, before=3\)"):
-        authority.erase(("tasks", KEY))
+        authority.erase((field, KEY))
     store.prune("people", before=3)
-    authority.erase(("tasks", KEY))
+    authority.erase((field, KEY))
     assert not holds(store, SECRET)
+
+
+def rows_with(store, key, row, **rows):
+    scene = create_model("Rows", rows=sg.Table[key, row])
+    return sg.SharedSceneAuthority(scene(rows=rows), name="rows", store=store)
+
+
+def test_and_so_it_has_if_the_class_of_its_key_has_gained_a_field(store):
+    old, new = (
+        create_model("Key", __config__={"frozen": True}, id=str, **more)
+        for more in ({}, {"region": (str, "eu")})
+    )
+    with rows_with(store, old, str).edit() as draft:
+        draft.scene.rows[old(id="a")] = SECRET
+    with pytest.raises(sg.Reject, match="before=1"):
+        rows_with(store, new, str).erase(("rows", new(id="a")))
+
+
+@pytest.mark.parametrize(("stored", "given"), [(Colour.RED, "red"), ("red", Colour.RED)])
+def test_an_equal_key_of_another_type_finds_it(store, stored, given):
+    authority = rows_with(store, type(stored), str)
+    with authority.edit() as draft:
+        draft.scene.rows[stored] = SECRET
+    authority.erase(("rows", given))
+    assert not holds(store, SECRET)
+
+
+def test_a_word_that_two_rows_share_is_no_move(store):
+    authority = rows_with(store, str, str, bo="pro")
+    with authority.edit() as draft:
+        draft.scene.rows = {"ann": "pro"}
+    authority.erase(("rows", "ann"))
+    assert authority.read(revision=0).scene.rows == {"bo": "pro"}
+
+
+def test_defaults_that_were_made_from_it_go_and_pass_to_no_other_row(store):
+    old = create_model("User", email=str)
+    new = create_model("User", email=str, login=(str, Field(default_factory=lambda d: d["email"])))
+    with rows_with(store, str, old, ann=old(email=KEY), cy=old(email="cy@")).edit() as draft:
+        draft.scene.rows.clear()
+    authority = rows_with(store, str, new)
+    assert authority.read(revision=0).scene.rows["ann"].login == KEY
+    authority.erase(("rows", "ann"))
+    assert authority.read(revision=0).scene.rows == {"cy": new(email="cy@")}
+    assert not holds(store, KEY)
+
+
+@pytest.mark.anyio
+async def test_a_proposal_to_undo_a_pruned_commit_ends_too(store):
+    authority = await anyio.to_thread.run_sync(with_a_past, people(store))
+    last = (await authority.ahistory())[-1]
+    await Proposals(KIT, authority)._submit_undo(sg.run_id_from("undo"), last)
+    store.prune("people", before=3)
+    await authority.aerase(ANN)
+    assert not holds(store, SECRET)
+
+
+def test_an_undo_that_has_committed_is_still_a_repeat(store):
+    authority, run_id = with_a_past(people(store)), sg.run_id_from("undo")
+    assert authority.undo(3, run_id=run_id) == 4
+    authority.erase(ANN)
+    assert authority.undo(3, run_id=run_id) == 4
+    store.prune("people", before=5)
+    assert authority.undo(3, run_id=run_id) == 4
 
 
 def test_effects_of_pruned_commits_are_reached(process):

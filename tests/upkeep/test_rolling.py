@@ -169,6 +169,62 @@ def test_fields_follow_a_record_that_moves(deploy):
     ]
 
 
+def swap(scene, card):
+    scene.cards["a"], scene.cards["b"] = scene.cards["b"], scene.cards["a"]
+
+
+def delete_one_and_move_its_double(scene, card):
+    del scene.cards["a"]
+    scene.done["double"] = scene.cards.pop("double")
+
+
+def edit_and_shift(scene, card):
+    scene.queue[0].column = "doing"
+    scene.queue.insert(0, card(title="new"))
+
+
+def edit_and_reverse(scene, card):
+    scene.queue = [with_fields(each, column=each.title) for each in reversed(scene.queue)]
+
+
+@pytest.mark.parametrize(
+    "change", [swap, delete_one_and_move_its_double, edit_and_shift, edit_and_reverse]
+)
+def test_and_never_pass_to_another(deploy, change):
+    old, new = deploy(OLD), deploy(NEW)
+    new.put("a", priority=1), new.put("b", priority=2), new.put("double", title="a", priority=3)
+    with new.edit() as draft:
+        draft.scene.queue = [new.card(title=str(n), priority=n) for n in (4, 5)]
+    change(expected := new.scene(), new.card)
+    before = new.scene()
+    with old.edit() as draft:
+        change(draft.scene, old.card)
+    assert new.scene() == expected
+    old.undo(draft.revision)
+    assert new.scene() == before
+
+
+def test_old_code_undoes_what_it_did_before_the_deployment(deploy):
+    old = deploy(OLD)
+    added, other = old.put("c"), old.put("d")
+    new = deploy(NEW)
+    new.put("d", priority=5)
+    old.undo(added)
+    with pytest.raises(sg.Conflict):
+        old.undo(other)
+    assert list(new.scene().cards) == ["a", "b", "d"]
+
+
+def test_a_field_that_is_removed_is_hidden_from_before_an_upgrade_too(deploy):
+    def keep(scene):
+        return scene
+
+    deploy(NEW).put("a", title="first", priority=5)
+    deploy(NEW, upgrades=[keep])
+    [commit] = deploy(OLD, upgrades=[keep]).history()
+    assert list(commit.changes) == [(("cards", "a", "title"), "a", "first")]
+
+
 def test_old_code_undoes_all_of_a_commit_or_none(deploy):
     old, new = deploy(OLD), deploy(NEW)
     old.undo(new.put("a", title="both", priority=5))

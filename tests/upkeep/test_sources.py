@@ -5,9 +5,10 @@ import pytest
 
 import sergent as sg
 from sergent.review import Proposals
+from sergent.stores import SqlTables
 from tests.folder.disk import KIT, change, on_disk, opened
 from tests.tables.application import Application
-from tests.tables.shop import SCHEMA, delete, open_shop, set_fields
+from tests.tables.shop import SCHEMA, Shop, delete, open_shop, set_fields
 from tests.upkeep.looking import bytes_of, holds, rows_of
 
 
@@ -58,6 +59,18 @@ def test_a_row_that_is_gone_already_or_never_was(app, process):
     for path in [("customers", 3), ("customers", "1"), ("nothing", 1), ("customers", 1, "name")]:
         with pytest.raises(sg.Reject, match="no row"):
             shop.erase(path)
+
+
+def test_a_table_that_was_renamed_has_to_be_pruned_first(app, process):
+    set_fields(open_shop(process()), "customers", 3, email="cy@secret.test")
+    app.run("ALTER TABLE customer RENAME TO client")
+    source = SqlTables(Shop, tables={"customers": "client", "invoices": "invoice"})
+    shop = open_shop(store := process(), source=source)
+    with pytest.raises(sg.Reject, match="before=1"):
+        shop.erase(("customers", 3))
+    store.prune("shop", before=1)
+    shop.erase(("customers", 3))
+    assert not holds(store, "cy@secret")
 
 
 def test_the_log_of_tables_is_pruned(app, process):

@@ -1,64 +1,68 @@
 """Which record is which in a commit. The log knows only places, so a move is told by looks."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from sergent.scene.paths import Path
 from sergent.scene.shapes import children, shape_of
-from sergent.scene.steps import Change, Step
 from sergent.stores.codec.stand_ins import Record, record_in
+from sergent.stores.codec.unknown import Unknown
+
+_LOOKS = 5
 
 
-class _Found(NamedTuple):
+class Found(NamedTuple):
     value: Any
-    looks: tuple[Hashable, Hashable, Hashable]
-    """The surest first: all its fields, its key, and the fields that have no default."""
+    looks: tuple[Hashable, ...]
+    """The surest first: all its fields, then those with no default, each with its key and without,
+    and then its key alone."""
 
 
-def twins_of(
-    steps: Sequence[Step],
-    restored: Sequence[Step],
-    visible: Callable[[Any], Any],
-    optional: Mapping[str, Collection[str]],
-) -> dict[int, Any]:
-    """By the `id` of each stand-in that arrives: its twin among those that `steps` take away, or
-    that the `restored` steps once did."""
+class Twins:
+    """Pairs the records that arrive with those that leave."""
 
-    def found(steps: Iterable[Step], side: int) -> Iterator[_Found]:
-        for step in steps:
-            if type(step) is Change:
-                for key, value, record in _records(step.path[-1:], step[side]):
-                    name, shown = record.cls.name, record_in(visible(value)) or record
-                    looks = (
-                        _look(shown, ()),
-                        key and (name, key),
-                        _look(shown, optional.get(name, ())),
-                    )
-                    yield _Found(value, looks)
+    def __init__(self, leaving: Collection[Found], arriving: Collection[Found]) -> None:
+        self._twins: dict[int, Any] = {}
+        self._taken: set[int] = set()
+        for rank in range(_LOOKS):
+            free: defaultdict[Hashable, deque[Any]] = defaultdict(deque)
+            for value, looks in leaving:
+                if looks[rank] and id(value) not in self._taken:
+                    free[looks[rank]].append(value)
+            for value, looks in arriving:
+                if id(value) not in self._twins and (alike := free[looks[rank]]):
+                    self._twins[id(value)] = twin = alike.popleft()
+                    self._taken.add(id(twin))
 
-    leaving, arriving = [*found([*restored, *steps], 1)], [*found(steps, 2)]
-    twins: dict[int, Any] = {}
-    for rank in range(3):
-        free: defaultdict[Hashable, deque[Any]] = defaultdict(deque)
-        taken = set(map(id, twins.values()))
-        for value, looks in leaving:
-            if looks[rank] and id(value) not in taken:
-                free[looks[rank]].append(value)
-        for value, looks in arriving:
-            if id(value) not in twins and (alike := free[looks[rank]]):
-                twins[id(value)] = alike.popleft()
-    return twins
+    def of(self, arrival: Any, in_its_place: Any) -> Any:
+        """With no other twin it is an edit of what was in its place, unless that has moved."""
+        return self._twins.get(
+            id(arrival), None if id(in_its_place) in self._taken else in_its_place
+        )
+
+
+def found(unknown: Unknown, path: Path, value: Any) -> Found:
+    """`value` is a record. An integer may be only an index, so it counts as no key."""
+    record = record_in(unknown.visible(value))
+    assert record
+    key = (record.cls.name, path[-1]) if path and type(path[-1]) is not int else None
+    whole, required = _look(record, ()), _look(record, unknown.optional.get(record.cls.name, ()))
+    return Found(
+        value, (key and (key, whole), whole, key and required and (key, required), required, key)
+    )
+
+
+def found_in(unknown: Unknown, places: Iterable[tuple[Path, Any]]) -> Iterator[Found]:
+    """The records in some values, at any depth."""
+    for path, value in places:
+        if record_in(value):
+            yield found(unknown, path, value)
+        is_mapping = shape_of(type(value)).kind == "mapping"
+        parts = children(value).items()
+        yield from found_in(unknown, (((key,) if is_mapping else (), part) for key, part in parts))
 
 
 def _look(record: Record, ignored: Collection[str]) -> Hashable:
     parts = sorted((name, repr(part)) for name, part in record.parts.items() if name not in ignored)
     return (record.cls.name, *parts) if parts else None
-
-
-def _records(key: tuple[Any, ...], value: Any) -> Iterator[tuple[tuple[Any, ...], Any, Record]]:
-    """Each with the key that a mapping has it under. An integer may be only an index."""
-    if record := record_in(value):
-        yield () if int in map(type, key) else key, value, record
-    is_mapping = shape_of(type(value)).kind == "mapping"
-    for inner, part in children(value).items():
-        yield from _records((inner,) if is_mapping else (), part)

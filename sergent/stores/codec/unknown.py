@@ -11,16 +11,14 @@ from collections.abc import Callable, Collection, Sequence, Sized
 from contextlib import suppress
 from typing import Any
 
-import attrs
-
+from sergent.scene.equality import same
 from sergent.scene.fields import Field
-from sergent.scene.paths import ABSENT, Path, child, value_at
+from sergent.scene.paths import Path, child
 from sergent.scene.shapes import ATOMS, children, shape_of
-from sergent.scene.steps import Change, Step, base_paths
+from sergent.scene.steps import Change, Step
 from sergent.stores.codec.classes import is_named_tuple
 from sergent.stores.codec.codec import Codec
 from sergent.stores.codec.stand_ins import STAND_INS, NamedItems, Record, record_in, with_record
-from sergent.stores.codec.twins import twins_of
 
 Defaults = dict[str, dict[str, str | None]]
 """By class and field: the default as stored text, if it is known to be the same every time."""
@@ -71,18 +69,25 @@ class Unknown:
 
     def __init__(self, fields: Defaults, noted: Defaults, by_index: bool) -> None:
         """`by_index` says that some are a named tuple's."""
-        self._fields, self._noted, self._by_index = fields, noted, by_index
+        self._fields, self.optional, self._by_index = fields, noted, by_index
         self._names = {name for each in fields.values() for name in each}
+
+    def fields_of(self, value: Any) -> dict[str, str | None]:
+        record = record_in(value)
+        return self._fields.get(record.cls.name, {}) if record else {}
 
     def visible(self, value: Any) -> Any:
         """Keys and members of sets stay whole, as two of them might otherwise become one."""
-        if (record := record_in(value)) and (unknown := self._fields.get(record.cls.name)):
+        if type(value) is dict and type in value:  # a record, as an upgrade function has left it
+            unknown = self._fields.get(value[type], {})
+            value = {name: part for name, part in value.items() if name not in unknown}
+        elif (record := record_in(value)) and (unknown := self.fields_of(value)):
             parts = {name: part for name, part in record.parts.items() if name not in unknown}
             fields = tuple(name for name in record.fields if name not in unknown)
             value = with_record(
                 value, Record(record.cls, parts, fields, record.unset, record.others_tag)
             )
-        return _mapped(value, lambda _, part: self.visible(part))
+        return mapped(value, lambda _, part: self.visible(part))
 
     def field_of(self, step: Step, after: Callable[[], Any]) -> Path | None:
         """The unknown field that a step is in, given the Scene that its commit ends in."""
@@ -94,7 +99,7 @@ class Unknown:
         for depth, key in enumerate(step.path):
             if record := record_in(value):
                 name = record.fields[key] if type(value) is NamedItems else key
-                if name in self._fields.get(record.cls.name, ()):
+                if name in self.fields_of(value):
                     return step.path[: depth + 1]
             value = child(value, key)
         return None
@@ -106,54 +111,22 @@ class Unknown:
             if self.field_of(step, after) is None
         ]
 
-    def whole_steps(
-        self, steps: Sequence[Step], before: Any, restored: Sequence[Step]
-    ) -> list[Step]:
-        """Visible steps with the unknown fields put back in, given the whole Scene `before` them.
-
-        A record that arrives gets the fields of its twin among those that leave, or that the
-        steps in `restored` once took away. A new record gets the defaults.
-        """
-        whole = [
-            step._replace(before=value_at(before, path))
-            if type(step) is Change and step.before is not ABSENT
-            else step
-            for step, path in zip(steps, base_paths(before, steps), strict=True)
-        ]
-        twins = twins_of(whole, restored, self.visible, self._noted)
-        return [
-            step._replace(after=self._completed(step.after, step.before, twins))
-            if type(step) is Change
-            else step
-            for step in whole
-        ]
-
-    def whole(self, visible: Any, stored: Any) -> Any:
-        """A Scene that is `stored`, but for the defaults that this program has filled in."""
-        return self._completed(visible, stored, None)
-
-    def _completed(self, value: Any, old: Any, twins: dict[int, Any] | None) -> Any:
-        """`old` was in its place. In a list that says nothing, unless no item can have moved."""
-        old = twins.get(id(value), old) if twins else old
-        is_list = shape_of(type(value)).kind == "sequence" and type(value) is not NamedItems
-        held = ABSENT if is_list and twins is not None else old
-        value = _mapped(value, lambda key, part: self._completed(part, child(held, key), twins))
-        if not ((record := record_in(value)) and (unknown := self._fields.get(record.cls.name))):
-            return value
-        if (twin := record_in(old)) and twin.cls.name == record.cls.name:
-            added = {name: twin.parts[name] for name in unknown if name in twin.parts}
-            unset = [name for name in added if name in twin.unset]
-        else:
-            added = {name: STAND_INS.loads(text) for name, text in unknown.items() if text}
-            unset = list(added)
-        added = {name: part for name, part in added.items() if name not in record.parts}
-        fields, parts = (*record.fields, *added), record.parts | added
-        return with_record(
-            value, attrs.evolve(record, parts=parts, fields=fields, unset=(*record.unset, *unset))
-        )
+    def has_changed(self, then: Any, now: Any) -> bool:
+        """A field that a record has gained since is no change, while it has its default."""
+        olds, news = children(then), children(now)
+        if (old := record_in(then)) and (new := record_in(now)):
+            defaults = self.optional.get(new.cls.name, {})
+            gained = {name: defaults.get(name) for name in new.parts.keys() - old.parts.keys()}
+            news = {name: part for name, part in new.parts.items() if gained.get(name, True)}
+            olds = old.parts | {
+                name: STAND_INS.loads(text) for name, text in gained.items() if text
+            }
+        if then is now or not olds or olds.keys() != news.keys():
+            return not same(then, now)
+        return any(self.has_changed(part, news[key]) for key, part in olds.items())
 
 
-def _mapped(value: Any, function: Callable[[Any, Any], Any]) -> Any:
+def mapped(value: Any, function: Callable[[Any, Any], Any]) -> Any:
     """With `function(key, part)` in place of each part. It shares what is unchanged."""
     edits = {}
     for key, part in children(value).items():

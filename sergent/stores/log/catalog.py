@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from sergent.errors import Reject
 from sergent.ids import derived_id
 from sergent.stores.database.database import Database
-from sergent.stores.log.defaults import DEFAULTS
+from sergent.stores.log.defaults import drop_chosen_defaults
 from sergent.stores.log.schema import SCHEMA, commits, outbox, pieces, scenes, snapshots
 from sergent.stores.log.statements import Row
 from sergent.stores.schemas import file_versions, has_table, proposals, web_runs
@@ -38,12 +38,13 @@ def delete_scene(database: Database, scene: Row) -> None:
             return
         for table in (commits, snapshots, pieces, outbox):
             transaction.execute(table.delete().filter_by(scene=scene.id))
-        [defaults] = DEFAULTS.tables.tables.values()
-        by_column = {"scene_id": (proposals, web_runs), "origin": (defaults, file_versions)}
-        for column, tables in by_column.items():
-            for table in tables:
-                if has_table(transaction, table):
-                    rows = table.c[column] == getattr(scene, column)
-                    transaction.execute(table.delete().where(rows))
+        for table, column in (
+            (proposals, "scene_id"),
+            (web_runs, "scene_id"),
+            (file_versions, "origin"),
+        ):
+            if has_table(transaction, table):
+                transaction.execute(table.delete().where(table.c[column] == getattr(scene, column)))
+        drop_chosen_defaults(transaction, scene.origin)
 
     database.write(delete, idempotent=True)

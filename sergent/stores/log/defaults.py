@@ -19,6 +19,7 @@ from sergent.scene.steps import Change, SetEdit, Step
 from sergent.stores.codec.codec import Codec
 from sergent.stores.codec.decoding import Decoder
 from sergent.stores.database.database import Database, Schema
+from sergent.stores.schemas import has_table
 
 T = TypeVar("T")
 
@@ -30,6 +31,12 @@ _defaults = sa.Table(
     sa.Column("value", sa.Text, nullable=False),
 )
 DEFAULTS = Schema("defaults", 1, _defaults.metadata)
+
+
+def drop_chosen_defaults(transaction: sa.Connection, origin: str) -> None:
+    """An erase drops them all: it renumbers the places, and a factory may have read the row."""
+    if has_table(transaction, _defaults):
+        transaction.execute(_defaults.delete().filter_by(origin=origin))
 
 
 class ChosenDefaults:

@@ -87,7 +87,8 @@ class Eraser:
         ours = self._rows_in(proposals)
         with_bodies = sa.select(proposals).where(ours, proposals.c.body.is_not(None))
         rows = self.transaction.execute(with_bodies.with_for_update()).all()
-        ended = [row for row in rows if holds_row(row.body, paths, touched)]
+        oldest = self.scene.first_revision
+        ended = [row for row in rows if holds_row(row.body, paths, touched, oldest)]
         for row in ended:
             end = {"status": "expired", "ends_at": time.time()} if row.status == "waiting" else {}
             update = proposals.update().filter_by(scene_id=row.scene_id, id=row.id)

@@ -58,8 +58,11 @@ class Form:
         except InvalidScene as invalid:
             raise mismatch(invalid.message) from None
 
-    def upgraded(self, plain: Any, done: int, decoder: Decoder | None = None) -> Any:
-        """Today's value for a plain Scene that has been through the first `done` functions."""
+    def from_plain(self, plain: Any, decoder: Decoder) -> Any:
+        return self._scene_type.with_tables(self.codec.from_plain(plain, decoder))
+
+    def upgraded(self, plain: Any, done: int) -> Any:
+        """A plain Scene that has been through the first `done` functions, put through the rest."""
         plain = fork(plain)
         for function in self._functions[done:]:
             name = getattr(function, "__name__", repr(function))
@@ -71,5 +74,4 @@ class Form:
                     kind="scene_mismatch",
                 ) from error
             plain = plain if returned is None else returned
-        value = self.codec.from_plain(plain, decoder or self.codec.decoder())
-        return self._scene_type.with_tables(value)
+        return plain

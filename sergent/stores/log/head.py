@@ -10,6 +10,7 @@ from sergent.authority.snapshot import Version
 from sergent.errors import Failure
 from sergent.scene.steps import apply_changes
 from sergent.stores.codec.codec import to_text
+from sergent.stores.codec.completing import whole_scene
 from sergent.stores.codec.stand_ins import STAND_INS
 from sergent.stores.codec.unknown import (
     Defaults,
@@ -211,7 +212,7 @@ class Loader:
         else:
             value = form.replay(form.load(snapshot, log.value_of(snapshot), decoder), rows, decoder)
         if upgrading:
-            value = form.upgraded(value, scene.upgrades)
+            value = form.from_plain(form.upgraded(value, scene.upgrades), form.codec.decoder())
         if upgrading or any(row.layout != form.layout for row in (snapshot, *rows)):
             form.check(value)
         defaults = with_defaults_of(form.codec, noted, decoder.filled_fields)
@@ -244,7 +245,7 @@ class Loader:
         stored = None
         if head.unknown:
             visible = STAND_INS.loads(self._form.codec.dumps(head.version.value))
-            stored = head.unknown.whole(visible, head.stored)
+            stored = whole_scene(head.unknown, visible, head.stored)
         head = head._replace(epoch=head.epoch + 1, stamp=new_stamp(), stored=stored)
         transaction.execute(
             scenes.update()

@@ -13,6 +13,7 @@ from sergent.errors import Conflict
 from sergent.scene.equality import same
 from sergent.scene.paths import ABSENT, Path, describe, value_at
 from sergent.scene.steps import Change, Step, apply_changes, base_paths, inverse
+from sergent.stores.codec.completing import whole_steps
 from sergent.stores.codec.stand_ins import STAND_INS
 from sergent.stores.codec.unknown import Unknown
 from sergent.stores.log.statements import Log, Row
@@ -51,7 +52,7 @@ class HidingLog(Log):
         head, steps = self._known.value, STAND_INS.steps(changes)
         undone = self._whole.commits(undoes - 1, undoes)[0] if undoes else None
         taken_back = STAND_INS.steps(undone.changes) if undone else ()
-        whole = self._unknown.whole_steps(steps, head, taken_back)
+        whole = whole_steps(self._unknown, steps, head, taken_back)
         after = apply_changes(head, whole)
         if undone:
             whole += (hidden := self._undone_fields(undone, taken_back, after))
@@ -77,7 +78,7 @@ class HidingLog(Log):
         """The undo's own test of its rows could not see the unknown fields."""
         paths = rows_changed((), before, after, [step]) if whole_row else [step.path]
         for path in paths:
-            if not same(value_at(after, path), value_at(self._known.value, path)):
+            if self._unknown.has_changed(value_at(after, path), value_at(self._known.value, path)):
                 raise Conflict(
                     f"{describe(path)} changed after revision {revision}, and has fields that only "
                     "newer code knows. Make the change by hand."

@@ -156,6 +156,8 @@ class SqlLedger:
                     return repeat.revision
                 made = repeat.ours
                 break
+            except Rewritten as pruned:  # which only an undo can meet, as it reads its commit
+                raise expired(pruned.first_revision - 1, pruned.first_revision) from None
             except _Detour:
                 known = self._latest()
                 if known.filled:
@@ -176,7 +178,7 @@ class SqlLedger:
     ) -> tuple[str, Head]:
         """The changes that the erase is logged with, and `head` in the epoch that it starts."""
         scene, eraser = head.version.value, Eraser(self._database, transaction, log)
-        path = erase_row(eraser, log, self.codec, scene, erases.path)
+        path = erase_row(eraser, log, self._form, scene, erases.path)
         head = head._replace(epoch=head.epoch + 1)
         if not erases.past_only:
             stored = head.unknown and without_row(head.stored, path)

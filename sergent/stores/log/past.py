@@ -133,7 +133,8 @@ class _Past:
     def _converted(self, plain: _Plain, later: Callable[[], tuple[Any, Any]]) -> Any:
         """`later` gives the next landmark and the last, if defaults have to be taken from them."""
         decoder = self._form.codec.decoder()
-        value = self._form.upgraded(plain.value, plain.upgrades, decoder)
+        value, unknown = self._form.upgraded(plain.value, plain.upgrades), self._head.unknown
+        value = self._form.from_plain(unknown.visible(value) if unknown else value, decoder)
         return Mender(decoder, self.chosen).scene(value, *later()) if decoder.invented else value
 
     def _landmarks(self, first: int) -> list[tuple[int, Any]]:

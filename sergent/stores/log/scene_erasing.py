@@ -5,22 +5,24 @@ from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
-from sergent.authority.forgetting import Steps, forget, row_in
+from sergent.authority.forgetting import Forgotten, Steps, forget, prune_first, row_in
 from sergent.errors import Failure, Reject
 from sergent.scene.paths import ABSENT, Path, child, describe, value_at
-from sergent.scene.shapes import children
-from sergent.stores.codec.codec import Codec
-from sergent.stores.codec.stand_ins import STAND_INS
+from sergent.scene.shapes import children, shape_of
+from sergent.scene.table import Table, held_key
+from sergent.stores.codec.stand_ins import STAND_INS, record_in
+from sergent.stores.log.defaults import drop_chosen_defaults
 from sergent.stores.log.erasing import Eraser, clue_to
+from sergent.stores.log.form import Form
 from sergent.stores.log.schema import scenes
 from sergent.stores.log.snapshots import Header, drop_stray_pieces, replace_snapshot
-from sergent.stores.log.statements import Log
+from sergent.stores.log.statements import Log, Row
 from sergent.stores.log.stored import StoredScenes
 
 
-def erase_row(eraser: Eraser, log: Log, codec: Codec, scene: Any, path: Path) -> Path:
+def erase_row(eraser: Eraser, log: Log, form: Form, scene: Any, path: Path) -> Path:
     """It starts a new epoch, so other processes load afresh. Returns the path in stand-ins."""
-    erasing = _Erasing(eraser, log, codec, scene, path)
+    erasing = _Erasing(eraser, log, form, scene, _as_held(scene, path))
     erasing.erase()
     return erasing.stored_path
 
@@ -28,11 +30,11 @@ def erase_row(eraser: Eraser, log: Log, codec: Codec, scene: Any, path: Path) ->
 class _Erasing:
     """A `forgetting.Past` of stand-ins, which keep what older and newer classes have stored."""
 
-    def __init__(self, eraser: Eraser, log: Log, codec: Codec, scene: Any, path: Path) -> None:
-        self._eraser, self._log, self._codec = eraser, log, codec
+    def __init__(self, eraser: Eraser, log: Log, form: Form, scene: Any, path: Path) -> None:
+        self._eraser, self._log, self._form = eraser, log, form
         self._stored = StoredScenes(log)
         self._path, self._is_there = path, row_in(scene, path) is not ABSENT
-        self.stored_path: Path = STAND_INS.loads(codec.dumps(path))
+        self.stored_path: Path = STAND_INS.loads(form.codec.dumps(path))
         # Otherwise only the commit that removed its holder can say whether it is a row at all.
         self._may_search = value_at(scene, path[:-1]) is not ABSENT
         self._texts: dict[int, str] = {}
@@ -40,12 +42,12 @@ class _Erasing:
     def erase(self) -> None:
         transaction, scene = self._eraser.transaction, self._eraser.scene
         snapshots = self._log.snapshots()
-        for earlier, later in pairwise(snapshots):
-            if earlier.upgrades != later.upgrades:
-                self._check_upgrade(later.revision, later.epoch)
         forgotten = forget(self, self.stored_path)
+        for earlier, later in pairwise(snapshots):
+            if earlier.epoch != later.epoch:
+                self._check_epoch(earlier, later, forgotten)
         clues = [self._clue(stay.path) for stay in forgotten.stays]
-        is_found = self._is_there
+        is_found = False
         for snapshot in snapshots:
             text = self._log.value_of(snapshot)
             if any(clue in text for clue in clues):
@@ -53,6 +55,11 @@ class _Erasing:
                 if (kept := forgotten.scene(value, snapshot.revision)) is not value:
                     replace_snapshot(transaction, Header.of(snapshot), STAND_INS.dump_pieces(kept))
                     is_found = True
+        if self._is_there and not (is_found or forgotten.touched):
+            raise Reject(
+                f"{describe(self._path)} is stored under a key that its class no longer makes, so "
+                "nothing was erased. Remove the row with an edit, and prune the history."
+            )
         drop_stray_pieces(transaction, scene.id, scene.revision)
         changes = {
             revision: STAND_INS.in_place_of(self._texts[revision], steps)
@@ -61,8 +68,9 @@ class _Erasing:
         paths = [self._path]
         for stay in forgotten.stays[1:]:
             with suppress(Failure):  # today's classes have no such key, so no proposal has
-                paths.append(self._codec.loads(STAND_INS.dumps(stay.path)))
+                paths.append(self._form.codec.loads(STAND_INS.dumps(stay.path)))
         self._eraser.finish(paths, changes, forgotten.touched, is_found=is_found)
+        drop_chosen_defaults(transaction, scene.origin)
         transaction.execute(scenes.update().filter_by(id=scene.id).values(epoch=scene.epoch + 1))
 
     def commits_naming(self, path: Path) -> Iterator[tuple[int, Steps]]:
@@ -79,15 +87,45 @@ class _Erasing:
     def _clue(self, path: Path) -> str:
         return clue_to(path[-1]) if self._may_search else ""
 
-    def _check_upgrade(self, revision: int, epoch: int) -> None:
-        """If a function renamed keys or fields on the way to the row, it was elsewhere before."""
-        old, new = self._stored.at(revision, epoch - 1), self._stored.at(revision, epoch)
-        for key in self.stored_path:
+    def _check_epoch(self, earlier: Row, first: Row, forgotten: Forgotten) -> None:
+        """New classes or an upgrade function may have put the row where it was not before."""
+        is_upgrade = earlier.upgrades != first.upgrades
+        if not (is_upgrade or any(_has_fields(key) for key in self.stored_path)):
+            return
+        scene = old = self._stored.at(first.revision, first.epoch - 1)
+        new, path = self._stored.at(first.revision, first.epoch), self.stored_path
+        is_elsewhere = is_upgrade and value_at(old, path) is ABSENT is not value_at(new, path)
+        for key in path:
             was, now = children(old).keys(), children(new).keys()
-            if not (key in was and key in now) and was - now and now - was:
-                raise Reject(
-                    f"An upgrade function rearranged the Scene at revision {revision}, so "
-                    f"{describe(self._path)} cannot be found before that. Nothing was erased. "
-                    f"Call store.prune(name, before={revision}), and erase it then."
-                )
+            is_elsewhere |= not (key in was and key in now) and bool(was - now and now - was)
             old, new = child(old, key), child(new, key)
+        if is_elsewhere:
+            raise prune_first(self._path, "new classes have rearranged the Scene", first.revision)
+        if is_upgrade and (kept := forgotten.scene(scene, first.revision)) is not scene:
+            codec = self._form.codec
+            plain = codec.loads(STAND_INS.dumps(kept), codec.decoder(plain=True), earlier.layout)
+            try:
+                self._form.upgraded(plain, earlier.upgrades)
+            except Failure:
+                raise prune_first(
+                    self._path, "an upgrade function needs it", first.revision
+                ) from None
+
+
+def _has_fields(key: object) -> bool:
+    """Whether it is a stand-in, or holds one, so that it changes when its class gains a field."""
+    return record_in(key) is not None or any(map(_has_fields, children(key).values()))
+
+
+def _as_held(scene: Any, path: Path) -> Path:
+    """A key may equal the stored one and yet be stored otherwise, as a `StrEnum`'s value is."""
+    held = []
+    for key in path:
+        shape = shape_of(type(scene))
+        if type(scene) is Table and child(scene, key) is not ABSENT:
+            key = held_key(scene, key)
+        elif shape.kind in ("mapping", "record"):
+            key = next((each for each in shape.parts(scene) if each == key), key)
+        held.append(key)
+        scene = child(scene, key)
+    return tuple(held)

@@ -16,19 +16,18 @@ from sergent.errors import Failure
 from sergent.scene.diff import exact_diff
 from sergent.scene.equality import same
 from sergent.scene.fetching import Fetched, reading
-from sergent.scene.paths import ABSENT, Path, value_at
+from sergent.scene.paths import ABSENT, value_at
 from sergent.scene.source_scene import source_scene, with_rows
 from sergent.scene.steps import Step
 from sergent.stores.database.database import check_still_open
 from sergent.stores.log.details import entry_of
-from sergent.stores.log.erasing import clue_to
 from sergent.stores.log.source_log import AlreadyCommitted, SourceLog, Written
 from sergent.stores.log.statements import Row
 from sergent.stores.tables.access import Access, OpenCommit, Tables
 from sergent.stores.tables.fetch import hidden_columns
 from sergent.stores.tables.fields.sqlite_functions import add_functions
+from sergent.stores.tables.forgetting import erase_images
 from sergent.stores.tables.images import (
-    LoggedRow,
     cannot_undo,
     dump_rows,
     load_rows,
@@ -168,7 +167,8 @@ class TablesLedger(SourceLedger):
                     entry, _ = decide(head._replace(value=scene), transaction)
                     if erases:
                         is_found = value_at(scene, erases.path) is not ABSENT
-                        self._erase(transaction, tables, erases.path, is_found=is_found)
+                        eraser = self._log.eraser(transaction)
+                        erase_images(eraser, tables, erases.path, is_found=is_found)
                         return entry, dump_rows([])
                 return entry, commit.logged
 
@@ -187,22 +187,6 @@ class TablesLedger(SourceLedger):
             if is_committing and (refusal := refusal_for(error, "the commit")):
                 raise refusal from None
             raise
-
-    def _erase(
-        self, transaction: sa.Connection, tables: Tables, path: Path, *, is_found: bool
-    ) -> None:
-        def is_erased(row: LoggedRow) -> bool:
-            return (found := located(row, tables)) is not None and (
-                found[0].field,
-                found[1],
-            ) == path
-
-        eraser, changes = self._log.eraser(transaction), {}
-        for revision, text in eraser.commits_with(clue_to(path[-1])):
-            rows = load_rows(text)
-            if len(kept := [row for row in rows if not is_erased(row)]) < len(rows):
-                changes[revision] = dump_rows(kept)
-        eraser.finish([path], changes, changes.keys(), is_found=is_found)
 
     def _begin(self, transaction: sa.Connection, tables: Tables) -> Cursor:
         database, on_begin = self._access.database, self._access.declaration.on_begin

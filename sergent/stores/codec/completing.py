@@ -1,0 +1,111 @@
+"""Putting the unknown fields back into what a program writes. All values here are stand-ins."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import attrs
+
+from sergent.scene.paths import ABSENT, Path, child, value_at
+from sergent.scene.shapes import shape_of
+from sergent.scene.steps import Change, Step, apply_changes, base_paths
+from sergent.stores.codec.stand_ins import STAND_INS, NamedItems, record_in, with_record
+from sergent.stores.codec.twins import Twins, found, found_in
+from sergent.stores.codec.unknown import Unknown, mapped
+
+
+def whole_steps(
+    unknown: Unknown, steps: Sequence[Step], before: Any, restored: Sequence[Step]
+) -> list[Step]:
+    """Visible `steps` made whole, given the whole Scene `before` them.
+
+    A record that arrives gets the fields of its twin among those that leave, or that the
+    `restored` steps once took away. A new record gets the defaults.
+    """
+    paths = list(base_paths(before, steps))
+    whole = [
+        step._replace(before=value_at(before, path))
+        if type(step) is Change and step.before is not ABSENT
+        else step
+        for step, path in zip(steps, paths, strict=True)
+    ]
+    # A diff tells some moves as edits, as when two rows swap or a list shifts under an edited item.
+    edited = _edited(unknown, whole, paths, before)
+    twins = _twins(unknown, whole, restored, edited)
+    if moved := [each for each in edited if twins.of(each.after, each.before) is not each.before]:
+        whole = list(_with_replacements(whole, moved))
+        twins = _twins(unknown, whole, restored, ())
+    return [
+        step._replace(after=_completed(unknown, step.after, step.before, twins))
+        if type(step) is Change
+        else step
+        for step in whole
+    ]
+
+
+def whole_scene(unknown: Unknown, visible: Any, stored: Any) -> Any:
+    """The Scene that is `stored`, with the defaults that this program has filled in."""
+    return _completed(unknown, visible, stored, None)
+
+
+def _edited(
+    unknown: Unknown, steps: Sequence[Step], paths: list[Path], before: Any
+) -> list[Change]:
+    """Each record of a collection that has unknown fields and is edited, as if it were replaced."""
+    olds: dict[Path, Any] = {}
+    for step, path in zip(steps, paths, strict=True):
+        value, is_held = before, False
+        for depth, key in enumerate(path[:-1], 1):
+            value, is_held = child(value, key), is_held or not record_in(value)
+            if is_held and unknown.fields_of(value):
+                olds[step.path[:depth]] = value
+    after = apply_changes(before, steps) if olds else before
+    return [Change(path, old, value_at(after, path)) for path, old in olds.items()]
+
+
+def _twins(
+    unknown: Unknown, steps: Sequence[Step], restored: Sequence[Step], edited: Sequence[Change]
+) -> Twins:
+    gone = ((each.path, each.before) for each in (*restored, *steps) if type(each) is Change)
+    come = ((each.path, each.after) for each in steps if type(each) is Change)
+    return Twins(
+        [*(found(unknown, each.path, each.before) for each in edited), *found_in(unknown, gone)],
+        [*(found(unknown, each.path, each.after) for each in edited), *found_in(unknown, come)],
+    )
+
+
+def _with_replacements(steps: Sequence[Step], replacements: Sequence[Change]) -> Iterator[Step]:
+    """Each replacement stands for all the steps beneath it."""
+    by_path, done = {each.path: each for each in replacements}, set()
+    for step in steps:
+        above = (step.path[:depth] for depth in range(len(step.path)))
+        if (path := next(filter(by_path.__contains__, above), None)) is None:
+            yield step
+        elif path not in done:
+            done.add(path)
+            yield by_path[path]
+
+
+def _completed(unknown: Unknown, value: Any, old: Any, twins: Twins | None) -> Any:
+    """`old` was in its place. In a list that says nothing, unless no item can have moved."""
+    old = twins.of(value, old) if twins else old
+    is_list = shape_of(type(value)).kind == "sequence" and type(value) is not NamedItems
+    held = ABSENT if is_list and twins else old
+    value = mapped(value, lambda key, part: _completed(unknown, part, child(held, key), twins))
+    if not ((record := record_in(value)) and (defaults := unknown.fields_of(value))):
+        return value
+    twin = record_in(old)
+    twin = twin if twin and twin.cls.name == record.cls.name else None
+    parts = {name: part for name, part in record.parts.items() if name not in defaults}
+    fields = [name for name in record.fields if name not in defaults]
+    unset = [name for name in record.unset if name not in defaults]
+    for name, text in defaults.items():
+        if twin and name in twin.parts:
+            parts[name], is_unset = twin.parts[name], name in twin.unset
+        elif text:
+            parts[name], is_unset = STAND_INS.loads(text), True
+        else:
+            continue
+        fields.append(name)
+        unset += [name] * is_unset
+    whole = attrs.evolve(record, parts=parts, fields=tuple(fields), unset=tuple(unset))
+    return with_record(value, whole)
