@@ -129,7 +129,7 @@ def in_a_snapshot(url):
     pause, store = Pause(), SqlStore(url)
     authority = open_board(store)
     authority.read()
-    pause.at(Codec, "dumps", when=lambda _, value: isinstance(value, Board))
+    pause.at(Codec, "dump_pieces", when=lambda _, value: isinstance(value, Board))
     retitle(authority, "x" * 300_000)
     pause.entered.wait()
     assert succeeds(fork(lambda: (retitle(authority, "child", "c1"), store.close())))

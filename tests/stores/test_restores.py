@@ -278,7 +278,7 @@ def test_a_slow_read_does_not_hide_what_another_thread_has_lost(backup, process,
 
 
 def test_a_snapshot_is_not_written_into_another_history(backup, process, monkeypatch, caplog):
-    store, dumps = process(), Codec.dumps
+    store, dumps = process(), Codec.dump_pieces
     running = open_board(store)
     running.read()
     backup.take()
@@ -289,7 +289,7 @@ def test_a_snapshot_is_not_written_into_another_history(backup, process, monkeyp
             retitle(open_board(process()), "new")
         return dumps(codec, value)
 
-    monkeypatch.setattr(Codec, "dumps", restoring)
+    monkeypatch.setattr(Codec, "dump_pieces", restoring)
     retitle(running, "x" * 300_000)
     store.close()  # which waits for it
     assert "No snapshot" in caplog.text

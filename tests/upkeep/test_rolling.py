@@ -109,7 +109,7 @@ def test_old_code_keeps_new_fields_through_edits_undo_and_snapshots(deploy, make
 def own_snapshots(store):
     rows = rows_of(store)
     [key] = [row.id for row in rows["sergent_scenes"] if "rolling" in row.name]
-    return [row for row in rows["sergent_snapshots"] if row.scene == key]
+    return sorted(row for row in rows["sergent_snapshots"] if row.scene == key)
 
 
 def test_a_scene_that_the_release_wrote(released):
