@@ -3,8 +3,15 @@
 import pytest
 
 from sergent.stores import SqlStore
+from sergent.stores.log import head
 from tests.needs import missing
 from tests.postgres import Postgres, find_binaries
+
+
+@pytest.fixture(autouse=True)
+def frequent_snapshots(monkeypatch):
+    """So that a test meets them within a few dozen commits."""
+    monkeypatch.setattr(head, "_SMALLEST_INTERVAL", 8192)
 
 
 @pytest.fixture(scope="session")

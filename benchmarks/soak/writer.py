@@ -154,5 +154,5 @@ def _snapshot_often(trap: Trap, in_pieces: bool) -> None:
     patch.object(head, "_SMALLEST_INTERVAL", 2000).start()
     patch.object(head.Loader, "snapshot", watched).start()
     if in_pieces:
-        patch.object(ledger, "_LARGE_SNAPSHOT", 0).start()
+        patch.object(ledger, "LARGE_SNAPSHOT", 0).start()
         patch.object(snapshots, "_with_pieces", in_thirds).start()

@@ -3,6 +3,8 @@
 import gc
 from importlib import import_module
 
+from sergent.stores.log import head
+
 for name in (
     "pytest",
     "psycopg",
@@ -14,4 +16,5 @@ for name in (
     "tests.stores.board",
 ):
     import_module(name)
+head._SMALLEST_INTERVAL = 8192  # as `frequent_snapshots` has it in the tests' own process
 gc.freeze()  # a child's first collection would otherwise copy every page

@@ -1,4 +1,4 @@
-"""SQLite's writer keeps its connection between commits, and nothing else."""
+"""A writer keeps its connection between commits, and nothing else."""
 
 import pytest
 import sqlalchemy as sa
@@ -7,17 +7,17 @@ from sergent.stores.store import database_of
 from tests.stores.board import open_board, retitle
 
 
-def test_commits_after_the_first_check_nothing_out(sqlite_store):
-    database, checkouts = database_of(sqlite_store), []
+def test_commits_after_the_first_check_nothing_out(store):
+    database, checkouts = database_of(store), []
     pool = database.write(lambda connection: connection.engine.pool)
     sa.event.listen(pool, "checkout", lambda *_: checkouts.append(1))
-    database.write(lambda connection: connection.exec_driver_sql("CREATE TABLE kept (a)"))
+    database.write(lambda connection: connection.exec_driver_sql("CREATE TABLE kept (a text)"))
     assert checkouts == []
 
 
-def test_a_guards_transaction_is_of_no_use_after_its_commit(sqlite_store):
+def test_a_guards_transaction_is_of_no_use_after_its_commit(store):
     kept = []
-    retitle(open_board(sqlite_store, guards=[lambda commit: kept.append(commit.transaction)]), "a")
+    retitle(open_board(store, guards=[lambda commit: kept.append(commit.transaction)]), "a")
     with pytest.raises(sa.exc.ResourceClosedError):
         kept[0].exec_driver_sql("DELETE FROM sergent_commits")
 

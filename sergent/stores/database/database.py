@@ -339,7 +339,7 @@ class Database:
             try:
                 if self.is_sqlite:  # without WAL it has to wait until no program is reading
                     when_free(partial(_COMMIT.run, connection, {}), self.timeout)
-                if not (self.is_sqlite and self.is_borrowed):  # SQLite's WriterPool needs it too
+                if not (self.is_sqlite and self.is_borrowed):  # the WriterPool needs it too
                     transaction.commit()
             except sa.exc.DBAPIError as error:
                 if is_outage(error) and not is_busy(error):

@@ -63,9 +63,9 @@ def create_engine(
     """Readers have a pool of their own, so writers that queue for a lock never hold them up."""
     options: dict[str, Any] = {"pool_timeout": timeout, "hide_parameters": True}
     options["execution_options"] = {OWN_POOL: True}
+    options["poolclass"] = WriterPool if writes else sa.QueuePool
     if url.get_backend_name() == "sqlite":
         arguments = {"timeout": 0.01 if writes else timeout, "isolation_level": None}
-        options["poolclass"] = WriterPool if writes else sa.QueuePool
         engine = sa.create_engine(url, connect_args={**arguments, "factory": factory}, **options)
         sa.event.listen(engine, "connect", partial(_prepare_sqlite, timeout))
         return engine

@@ -17,11 +17,9 @@ _DIALECTS = (sqlite.dialect(paramstyle="named"), postgresql.psycopg.dialect())  
 class Prepared:
     """Its parameters and results are only numbers and text, which need no converting."""
 
-    def __init__(self, statement: sa.ClauseElement) -> None:
+    def __init__(self, statement: sa.ClauseElement, *, has_rows: bool = True) -> None:
         self._texts = {each.name: str(statement.compile(dialect=each)) for each in _DIALECTS}
-        self._has_rows = not isinstance(statement, sa.UpdateBase) or bool(
-            statement.exported_columns
-        )
+        self._has_rows = has_rows
 
     def run(self, connection: sa.Connection, values: Mapping[str, Any]) -> Any:
         """The first row, if there is one. It fails as `connection.execute` would."""

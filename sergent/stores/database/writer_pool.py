@@ -1,8 +1,9 @@
-"""The pool of SQLite's one writer, whose connection stays checked out from commit to commit.
+"""The writers' pool, one of whose connections stays checked out from commit to commit.
 
 A checkout and its return cost a tenth of a whole commit.
 """
 
+import sqlite3
 from contextlib import suppress
 from typing import Any
 
@@ -22,7 +23,8 @@ class WriterPool(sa.QueuePool):
 
     def dispose(self) -> None:
         with suppress(IndexError):
-            self.kept.pop().close()
+            while True:
+                self.kept.pop().close()
         super().dispose()
 
 
@@ -38,7 +40,14 @@ class _Loan:
         return getattr(self._pooled, name)
 
     def close(self) -> None:
-        if self._pooled.is_valid and not self.driver_connection.in_transaction:
+        """Any more go back to the pool, where a writer may be waiting for one."""
+        if self._pooled.is_valid and not (self._lender.kept or _is_busy(self.driver_connection)):
             self._lender.kept.append(self._pooled)
         else:
             self._pooled.close()
+
+
+def _is_busy(driver: Any) -> bool:
+    if isinstance(driver, sqlite3.Connection):
+        return driver.in_transaction
+    return bool(driver.pgconn.transaction_status)

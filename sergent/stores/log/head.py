@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from sergent.authority.snapshot import Version
 from sergent.errors import Failure
+from sergent.scene.collector import collector_paused
 from sergent.scene.steps import apply_changes
 from sergent.stores.codec.codec import to_text
 from sergent.stores.codec.completing import whole_scene
@@ -28,7 +29,10 @@ from sergent.stores.log.snapshots import Header, put_snapshot, write_snapshot
 from sergent.stores.log.statements import ROW_COST, Log, Mark, Rewritten, Row
 from sergent.stores.log.stored import Known, steps_in
 
-_SMALLEST_INTERVAL = 8192
+_SMALLEST_INTERVAL = 64 * 1024
+"""However small a Scene is, a snapshot costs as much as several commits."""
+LARGE_SNAPSHOT = 256 * 1024
+"""From about this size a commit would notice the wait, so a thread writes the snapshot."""
 
 
 class Head(NamedTuple):
@@ -202,15 +206,17 @@ class Loader:
             )
         noted = {} if upgrading else load_defaults(snapshot.defaults)
         unknown, stored = unknown_fields(form.codec, noted), None
-        rows = log.commits(snapshot.revision, scene.revision)
         decoder = form.codec.decoder(plain=upgrading)
-        if (scene.origin, scene.revision, scene.epoch) == self._as_first_written:
-            value = self._initial.value
-        elif unknown:
-            stored = apply_changes(STAND_INS.loads(log.value_of(snapshot)), steps_in(rows))
-            value = form.load(snapshot, STAND_INS.dumps(unknown.visible(stored)), decoder)
-        else:
-            value = form.replay(form.load(snapshot, log.value_of(snapshot), decoder), rows, decoder)
+        with collector_paused(snapshot.size > LARGE_SNAPSHOT):
+            rows = log.commits(snapshot.revision, scene.revision)
+            if (scene.origin, scene.revision, scene.epoch) == self._as_first_written:
+                value = self._initial.value
+            elif unknown:
+                stored = apply_changes(STAND_INS.loads(log.value_of(snapshot)), steps_in(rows))
+                value = form.load(snapshot, STAND_INS.dumps(unknown.visible(stored)), decoder)
+            else:
+                value = form.load(snapshot, log.value_of(snapshot), decoder)
+                value = form.replay(value, rows, decoder)
         if upgrading:
             value = form.from_plain(form.upgraded(value, scene.upgrades), form.codec.decoder())
         if upgrading or any(row.layout != form.layout for row in (snapshot, *rows)):

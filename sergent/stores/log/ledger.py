@@ -19,7 +19,7 @@ from sergent.stores.database.database import Database, check_still_open
 from sergent.stores.log.details import dump_details
 from sergent.stores.log.erasing import Eraser
 from sergent.stores.log.form import Form
-from sergent.stores.log.head import Head, Loader, follow
+from sergent.stores.log.head import LARGE_SNAPSHOT, Head, Loader, follow
 from sergent.stores.log.hiding import HidingLog
 from sergent.stores.log.outbox import enqueue
 from sergent.stores.log.past import entries_between, value_at
@@ -29,8 +29,6 @@ from sergent.stores.log.statements import ROW_COST, Log, Rewritten, expired
 
 T = TypeVar("T")
 _logger = logging.getLogger("sergent.stores")
-_LARGE_SNAPSHOT = 256 * 1024
-"""From about this size a commit would notice the wait, so a thread writes the snapshot."""
 
 
 class _Detour(Exception):
@@ -197,7 +195,7 @@ class SqlLedger:
                     self._loader.snapshot(head)
 
         self._reweigh(head.interval, -head.weight)
-        if head.weight < _LARGE_SNAPSHOT:
+        if head.weight < LARGE_SNAPSHOT:
             write()
         else:
             self._database.in_background(write)

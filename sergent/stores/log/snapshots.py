@@ -7,10 +7,22 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from sergent.stores.database.database import Database
+from sergent.stores.database.prepared import Prepared
 from sergent.stores.log.schema import new_stamp, pieces, snapshots
 from sergent.stores.log.statements import Log, Rewritten, Row
 
 Columns = dict[str, Any]
+
+
+def _insert_if_new(table: sa.Table) -> Prepared:
+    """Both databases write it alike, and SQLAlchemy would compile its own form at every call."""
+    names = table.c.keys()
+    values = ", ".join(f":{name}" for name in names)
+    text = f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({values}) ON CONFLICT DO NOTHING"
+    return Prepared(sa.text(text), has_rows=False)
+
+
+_ADD_PIECE, _ADD_SNAPSHOT = _insert_if_new(pieces), _insert_if_new(snapshots)
 
 
 class Header(NamedTuple):
@@ -42,14 +54,14 @@ def write_snapshot(database: Database, log: Log, header: Header, text: Iterable[
 
     def add_piece(piece: Columns, transaction: sa.Connection) -> None:
         log.within(transaction).hold(header.revision, share=True)
-        transaction.execute(database.insert(pieces).on_conflict_do_nothing(), piece)
+        _ADD_PIECE.run(transaction, piece)
 
     def finish(transaction: sa.Connection) -> None:
-        scene = log.within(transaction).hold(header.revision, share=not count)
+        scene = log.within(transaction).hold(header.revision, share=False)
         ours = sa.select(sa.func.count()).where(*_of(header), pieces.c.token == row["pieces"])
         if count and transaction.scalar(ours) != count:  # a later snapshot took them for strays
             raise Rewritten(scene.first_revision)
-        transaction.execute(database.insert(snapshots).on_conflict_do_nothing(), row)
+        _ADD_SNAPSHOT.run(transaction, row)
         if count:
             drop_stray_pieces(transaction, header.scene, header.revision)
 

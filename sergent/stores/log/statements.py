@@ -49,6 +49,8 @@ _earlier = (
 )
 
 _SCENE = sa.select(scenes).where(_ours)
+_LOCKED_SCENE = _SCENE.with_for_update()
+_SHARED_SCENE = _SCENE.with_for_update(read=True, key_share=True)
 _FIND = Prepared(sa.select(_earlier).where(_ours))
 # Every edit runs these two. Each is tried first in the cheaper form that serves who is up to date.
 _forms = (
@@ -106,7 +108,7 @@ _PIECES = (
 )
 _HAS_COMMIT = sa.select(_has_mark(commits))
 _LACKS_ROWS = "The Scene was deleted, or the database lacks rows of its history or holds another"
-_ADD_COMMIT = Prepared(commits.insert())
+_ADD_COMMIT = Prepared(commits.insert(), has_rows=False)
 
 
 class Claim(NamedTuple):
@@ -173,7 +175,7 @@ class Log:
         return _present(self.connected(run))
 
     def scene(self, *, lock: bool = False) -> Row:
-        return _present(self._first(_SCENE.with_for_update() if lock else _SCENE))
+        return _present(self._first(_LOCKED_SCENE if lock else _SCENE))
 
     def hold(self, revision: int, *, share: bool) -> Row:
         """Keep erases and prunes off until the transaction ends, if none has outdated `revision`.
@@ -181,7 +183,7 @@ class Log:
         With `share`, commits go on meanwhile, where the database allows that.
         """
         if share:  # the row is read afterwards, since this may have waited for an erase
-            self._all(_SCENE.with_for_update(read=True, key_share=True))
+            self._all(_SHARED_SCENE)
         self._check(scene := self.scene(lock=not share), revision)
         return scene
 
