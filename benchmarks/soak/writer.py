@@ -14,7 +14,7 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from benchmarks.soak.work import Client
-from sergent.stores.log import head, ledger, snapshots
+from sergent.stores.log import head, ledger, loading, snapshots
 
 PLACES = ("between jobs", "opening", "edit", "run", "snapshot", "pieces", "prune", "erase")
 STEPS = {
@@ -139,7 +139,7 @@ class _Reporter(logging.Handler):
 
 def _snapshot_often(trap: Trap, in_pieces: bool) -> None:
     """Every few commits, and with `in_pieces` as if this small Scene were a large one."""
-    write, with_pieces = head.Loader.snapshot, snapshots._with_pieces
+    write, with_pieces = loading.Loader.snapshot, snapshots._with_pieces
 
     def watched(*arguments) -> None:
         with trap.in_background() if in_pieces else trap.inside("snapshot"):
@@ -152,7 +152,7 @@ def _snapshot_often(trap: Trap, in_pieces: bool) -> None:
         return with_pieces(header, thirds, store)
 
     patch.object(head, "_SMALLEST_INTERVAL", 2000).start()
-    patch.object(head.Loader, "snapshot", watched).start()
+    patch.object(loading.Loader, "snapshot", watched).start()
     if in_pieces:
         patch.object(ledger, "LARGE_SNAPSHOT", 0).start()
         patch.object(snapshots, "_with_pieces", in_thirds).start()

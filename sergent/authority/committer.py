@@ -192,7 +192,7 @@ class Committer:
         self.poll_seconds = poll_seconds
         self.does_io = poll_seconds is not None
         self.turn = Turn(does_io=self.does_io)
-        self.commits = 0
+        self.commits = self.erases = 0
         self.on_commit = Signal()
         self._guards = guards
 
@@ -245,6 +245,7 @@ class Committer:
             return self._repeat_of(entry)
         assert made
         self.commits += 1
+        self.erases += write.erases is not None
         if self.on_commit.waiters:
             self.on_commit.notify()
         return made

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from sergent.authority.committer import Checked, Committer, Write
 from sergent.authority.forgetting import row_in, without_row
 from sergent.authority.ledger import Erasure
+from sergent.authority.patch import Patch, document_of
 from sergent.authority.rehearsal import verify
 from sergent.authority.snapshot import Version
+from sergent.errors import Conflict, HistoryExpired
 from sergent.scene.diff import exact_diff
+from sergent.scene.fingerprint import fingerprint
+from sergent.scene.json_keys import path_from_json
+from sergent.scene.paths import value_at
 from sergent.scene.sealing import seal
 
 
@@ -38,3 +44,21 @@ def erase_write(
         return Checked("exact", after, changes)
 
     return Write("erase", run_id, metadata, check, erases=Erasure(row, past_only))
+
+
+def refuse_if_erased(committer: Committer, patch: Patch[Any]) -> None:
+    """Before a Patch is stored: one that began before an erase may hold the row. It may block."""
+    ledger, head = committer.ledger, committer.ledger.head()
+    if head.revision <= patch.base_revision or all(
+        fingerprint(value_at(head.value, path_from_json(head.value, row["path"])))
+        == row["fingerprint"]
+        for row in document_of(patch)["rows"]
+    ):
+        return
+    with suppress(HistoryExpired):
+        since = ledger.entries(max(patch.base_revision, ledger.oldest()), head.revision)
+        if any(entry.writer == "erase" for entry in since):
+            raise Conflict(
+                f"Rows of this work have changed since revision {patch.base_revision}, and one may "
+                "have been erased, so it was not stored. Read the Scene again and start over."
+            )

@@ -114,11 +114,13 @@ async def follow(committer: Committer, after: int | None) -> AsyncGenerator[Comm
     position = (await committer.off_loop(ledger.head)).revision if after is None else after
     while True:
         await anyio.lowlevel.checkpoint()
-        seen = committer.commits
+        seen, erases = committer.commits, committer.erases
         batch = await committer.off_loop(partial(read_history, committer, position, _WATCH_BATCH))
         for commit in batch:
+            if committer.erases != erases:  # the rest may hold the row, so it is read again
+                break
             yield commit
-        position += len(batch)
+            position += 1
         if not batch:
             await _next_commit(committer, seen)
 

@@ -62,7 +62,14 @@ class Executor:
     async def _execute(self, order: Order) -> Outcome:
         run = find_run(self._runs, order.run)
         authority, codec = await run_sync(self._scene, order.scene)
-        head = await through_outages(authority.aread)
+        try:
+            head = await through_outages(authority.aread)
+        except Failure as failure:
+            if failure.kind != "store_damaged":
+                raise
+            self._open.cache_clear()  # the Scene may have been deleted, and its name used again
+            authority, codec = await run_sync(self._scene, order.scene)
+            head = await through_outages(authority.aread)
         start: Start = await DBOS.run_step_async({"name": "start"}, _start, head.revision)
         attempt = partial(self._attempt, order, run, authority, codec, start, Recording())
         made = await through_outages(attempt)

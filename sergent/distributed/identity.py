@@ -9,7 +9,7 @@ it when the worker dies, and `idle_session_timeout` spares it.
 import hashlib
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, contextmanager
 
 import sqlalchemy as sa
 
@@ -28,7 +28,9 @@ _LOCK_NOT_AVAILABLE = "55P03"
 
 @contextmanager
 def holding(database: Database, worker_id: str, remedy: str) -> Iterator[None]:
-    with closing(_Lock(database, worker_id)) as lock:
+    lock = _Lock(database, worker_id)
+    with ExitStack() as ours:
+        ours.callback(lock.close)
         if not database.persist(lock.take, idempotent=True):
             raise Failure(f"The worker {worker_id!r} is running. {remedy}", kind="worker_running")
         if database.is_sqlite:  # a file's lock cannot be lost
@@ -37,11 +39,12 @@ def holding(database: Database, worker_id: str, remedy: str) -> Iterator[None]:
         done = threading.Event()
         keeper = threading.Thread(target=lock.keep, args=[done], name="sergent-lock", daemon=True)
         keeper.start()
+        ours.pop_all()  # the keeper closes it, whenever a server that has hung lets it
         try:
             yield
         finally:
             done.set()
-            keeper.join()
+            keeper.join(_PATIENCE)
 
 
 class _Lock:
@@ -90,6 +93,7 @@ class _Lock:
                 if self._connection:
                     LOG.warning("The worker %r lost its lock (%s).", self._worker_id, gist(error))
                 self.close()
+        self.close()
 
     def close(self) -> None:
         if self._connection:

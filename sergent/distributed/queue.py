@@ -26,6 +26,7 @@ from sergent.run.configured import IntentOnlyRun, PlanCapableRun
 from sergent.session.job import check_step
 from sergent.session.stores import check_session_id
 from sergent.stores.store import SqlStore, check_positive
+from sergent.times import check_time
 from sergent_observability import Progress
 
 T = TypeVar("T")
@@ -133,11 +134,7 @@ class RunQueue:
 
         Their commits stay. On SQLite it then rewrites the files, so that no byte of them is left.
         """
-        if not isinstance(before, datetime) or before.utcoffset() is None:
-            raise ValueError(
-                "before= is a datetime with a time zone, such as "
-                f"datetime.now(UTC) - timedelta(days=30), not {before!r}."
-            )
+        check_time("before", before)
         pruned = 0
         with closing(await run_sync(Pruning, self._backend, before)) as pruning:
             while deleted := await run_sync(pruning.delete_some):

@@ -18,6 +18,7 @@ from sergent.models.names import as_client
 from sergent.models.request import ModelRequest
 from sergent.models.routing import Route
 from sergent.models.shelves import FolderShelf, MemoryShelf
+from sergent.times import check_time
 
 # The key and the entry are a stored format. A change to either needs a new version.
 _VERSION = "sergent.model_cache.v1"
@@ -85,11 +86,7 @@ class CachingModel:
 
     async def prune(self, *, before: datetime) -> int:
         """Remove the replies that were stored before then, of any model, and tell how many."""
-        if not isinstance(before, datetime) or before.utcoffset() is None:
-            raise ValueError(
-                "before= is a datetime with a time zone, such as "
-                f"datetime.now(UTC) - timedelta(days=30), not {before!r}."
-            )
+        check_time("before", before)
         return await self._shelf.prune(before)
 
 

@@ -13,6 +13,7 @@ import anyio.to_thread
 
 from sergent.authority.committer import PendingCommit, one_more_guard
 from sergent.authority.edits import erased_for_good
+from sergent.authority.erasing import refuse_if_erased
 from sergent.authority.history import Commit, left_out_of
 from sergent.authority.patch import Patch
 from sergent.authority.proposal_table import ProposalRow
@@ -123,6 +124,7 @@ class Proposals(Generic[S]):
             raise Reject("The Patch has no Operations, so there is nothing to approve.")
         if isinstance(self._actor, Actor):
             await self._actor._check_author(self._authority, patch)
+        await self._blocking(partial(refuse_if_erased, self._committer, patch))
         text, author = patch.to_json(), self._actor.principal
         return await self._add(new_row(patch.run_id, author, patch.digest, seconds, patch=text))
 

@@ -15,13 +15,14 @@ from sergent.stores.database.database import Database
 from sergent.stores.log.catalog import delete_scene, scene_named, scene_names
 from sergent.stores.log.defaults import DEFAULTS
 from sergent.stores.log.form import Form
-from sergent.stores.log.head import Loader
 from sergent.stores.log.ledger import SqlLedger
+from sergent.stores.log.loading import Loader
 from sergent.stores.log.pruning import prune
 from sergent.stores.log.schema import SCHEMA
 from sergent.stores.log.source_log import ReadOnlyLog, SourceLog
 from sergent.stores.proposals import SqlProposals
 from sergent.stores.schemas import FOLDERS, POLICY, PROPOSALS, QUEUE, SESSIONS, WEB_RUNS
+from sergent.times import check_time
 
 
 class SqlStore:
@@ -69,10 +70,10 @@ class SqlStore:
 
         Others may write meanwhile, and a pruned commit's Run ID still commits only once.
         """
-        if not isinstance(before, datetime):
+        if isinstance(before, datetime):
+            check_time("before", before)
+        else:
             check_revision("before=, unless it is a datetime,", before)
-        elif before.utcoffset() is None:
-            raise ValueError("before= needs a time zone, as in datetime.now(UTC).")
         return prune(self._database, scene_named(self._database, name), before)
 
     def delete(self, name: str) -> None:

@@ -11,8 +11,9 @@ import pytest
 import sqlalchemy as sa
 
 import sergent as sg
-from sergent.distributed import RunQueue, pruning
+from sergent.distributed import RunQueue, identity, pruning
 from sergent.distributed.postgres import DBOS_SCHEMA
+from sergent.stores.store import database_of
 from sergent.testing import FunctionModel
 from tests.stores.board import Add, adding, open_board
 
@@ -173,3 +174,33 @@ def test_a_run_that_is_pruned_as_it_is_submitted_again_is_queued(office, monkeyp
 def test_pruning_needs_a_time_zone(sqlite_store, before):
     with pytest.raises(ValueError, match=r"with a time zone, such as datetime\.now\(UTC\)"):
         anyio.run(partial(RunQueue(sqlite_store).prune, before=before))
+
+
+def test_a_worker_goes_on_with_a_scene_that_was_deleted(store):
+    run = adding().evolve(model=FunctionModel(lambda _: [Add(amount=1)]))
+    queue = RunQueue(store, runs={"add": run}, scenes=partial(open_board, store))
+
+    def revision():
+        return anyio.run(queue.result, anyio.run(queue.submit, "add", "board", "Add")).revision
+
+    with closing(queue), queue.worker("a", grace_seconds=0):
+        assert (revision(), revision()) == (1, 2)
+        store.delete("board")
+        assert revision() == 1
+
+
+def test_a_worker_stops_although_its_locks_server_hangs(postgres_store, monkeypatch):
+    hangs, ends, keep = threading.Event(), threading.Event(), identity._Lock.keep
+
+    def hanging(lock, done):
+        hangs.set()
+        assert ends.wait(60)
+        keep(lock, done)
+
+    monkeypatch.setattr(identity._Lock, "keep", hanging)
+    monkeypatch.setattr(identity, "_PATIENCE", 0.01)
+    with identity.holding(database_of(postgres_store), "hung", ""):
+        assert hangs.wait(60)
+    [keeper] = [each for each in threading.enumerate() if each.name == "sergent-lock"]
+    ends.set()
+    keeper.join()

@@ -244,3 +244,8 @@ def test_the_commits_of_tables_must_parse(store, database_url):
     assert not faults(store)
     run(store, f"{COMMIT} changes = replace(changes, 'table', 'fable')")
     assert "'shop': commit 1 cannot be read" in faults(store)
+
+
+def test_a_missing_table_is_named(board, store):
+    database_of(store).write(lambda c: c.exec_driver_sql("DROP TABLE sergent_outbox"))
+    assert faults_in(database_of(store)) == ["The table sergent_outbox is missing."]

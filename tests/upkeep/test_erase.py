@@ -1,6 +1,7 @@
 import threading
 import uuid
 from collections import OrderedDict
+from contextlib import aclosing
 from random import Random
 
 import anyio
@@ -152,6 +153,32 @@ async def test_proposals_that_hold_it_end(process, in_memory):
     assert statuses == ["expired", "waiting", "expired", "waiting", "expired"]
     assert in_memory or not (holds(store, SECRET) or holds(store, "never committed"))
     await proposals.approve(await proposals.get(ids[1]))
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("in_memory", [False, True])
+async def test_work_that_began_before_it_cannot_store_it_again(store, in_memory):
+    authority = await anyio.to_thread.run_sync(with_a_past, people(None if in_memory else store))
+    proposals = Proposals(KIT, authority)
+    async with sg.begin(KIT, authority) as late, sg.begin(KIT, authority) as other:
+        await authority.aerase(ANN)
+        await late.call(Rename(card=KEY, title="late"))
+        await other.call(Rename(card="c0", title="unaffected"))
+        with pytest.raises(sg.Conflict, match="may have been erased"):
+            await proposals.submit(late.patch)
+        await proposals.approve(await proposals.submit(other.patch))
+    assert not holds(store, SECRET)
+
+
+@pytest.mark.anyio
+async def test_a_watcher_drops_what_it_had_read_ahead(store):
+    authority = await anyio.to_thread.run_sync(with_a_past, people(store))
+    async with aclosing(authority.watch(after=0)) as commits:
+        await anext(commits)
+        await authority.aerase(ANN)
+        rest = [await anext(commits) for _ in range(3)]
+    assert [commit.revision for commit in rest] == [2, 3, 4]
+    assert SECRET not in repr([(list(commit.changes), commit.effects) for commit in rest])
 
 
 def test_guards_and_checks_see_it_and_a_refusal_erases_nothing(process):

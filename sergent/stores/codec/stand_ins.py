@@ -20,6 +20,8 @@ from sergent.stores.codec.decoding import Decoder
 from sergent.stores.codec.encoding import Encoder
 from sergent.stores.codec.leaves import Misfit
 
+SAME_KEYS = "it has keys or members that only their own class can tell apart"
+
 
 class ClassName(NamedTuple):
     name: str
@@ -156,7 +158,7 @@ class _Decoder(Decoder):
             return _tagged(self.decode(body[1]), tag, self._class(body[0][0]))
         value = super()._tagged(tag, body)
         if tag in ("$dict", "$set", "$frozenset", "$PSet") and len(value) < len(body):
-            raise Misfit("it has keys or members that only their own class can tell apart")
+            raise Misfit(SAME_KEYS)
         return value
 
 

@@ -174,8 +174,8 @@ def _drop_socket(connection: Any) -> None:
 
 def damaged(cause: str) -> Failure:
     return Failure(
-        f"{cause}. Nothing was changed. If the database was restored from a backup, restart this "
-        "process. Otherwise restore it: only Sergent may change its tables.",
+        f"{cause}. Nothing was changed. If the Scene was deleted, or the database restored from a "
+        "backup, restart this process. Otherwise restore it: only Sergent may change its tables.",
         kind="store_damaged",
     )
 

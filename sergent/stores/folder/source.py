@@ -13,10 +13,10 @@ from sergent.stores.folder.ledger import FolderLedger
 from sergent.stores.folder.reader import on_disk
 from sergent.stores.folder.scene import FolderScene
 from sergent.stores.folder.tree import Tree
+from sergent.stores.log.opening import FOLDER_BINDING
 from sergent.stores.store import SqlStore, database_of
 
 _NAME = "folder"
-_BINDING = '{"source": "folder"}'
 
 
 class Folder(Source[FolderScene]):
@@ -50,7 +50,7 @@ class Folder(Source[FolderScene]):
             if not self._reads_only:
                 with on_disk(self._tree):
                     make_home(self._tree)
-        log = store._open_log(name, first, FolderScene, _BINDING, reads_only=self._reads_only)
+        log = store._open_log(name, first, FolderScene, FOLDER_BINDING, reads_only=self._reads_only)
         ledger = FolderLedger(self._tree, database, log, initial.scene_id, has_own_store=is_own)
         ledger.recover(seconds=database.timeout)
         return ledger

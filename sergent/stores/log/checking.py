@@ -18,11 +18,11 @@ from sergent.scene.paths import ABSENT, Path, describe
 from sergent.scene.shapes import children, shape_of
 from sergent.scene.steps import apply_changes
 from sergent.scene.text.splices import spliced
-from sergent.stores.codec.stand_ins import STAND_INS, TaggedItems, record_in
+from sergent.stores.codec.stand_ins import SAME_KEYS, STAND_INS, TaggedItems, record_in
 from sergent.stores.database.database import Database
 from sergent.stores.log.details import entry_of
 from sergent.stores.log.file_versions import digest
-from sergent.stores.log.schema import commits
+from sergent.stores.log.schema import SCHEMA, commits
 from sergent.stores.log.statements import Row
 from sergent.stores.log.stored import steps_in
 from sergent.stores.log.summaries import Deleted, Kind, Moment, look_at, scene_rows
@@ -37,6 +37,8 @@ def faults_in(database: Database, name: str | None = None) -> list[str]:
     try:
         if database.is_sqlite:
             faults += database.read(_file_faults)
+        if database.version_of(SCHEMA) == SCHEMA.version:
+            faults += database.read(_missing_tables)
         found = scene_rows(database)
         if name is not None and name not in found:
             raise Reject(f"There is no Scene named {name!r} in {database.where}.", kind="not_found")
@@ -54,6 +56,13 @@ def faults_in(database: Database, name: str | None = None) -> list[str]:
 def _file_faults(connection: sa.Connection) -> list[str]:
     lines = connection.exec_driver_sql("PRAGMA integrity_check").scalars()
     return [f"SQLite: {line}" for line in lines if line != "ok"]
+
+
+def _missing_tables(connection: sa.Connection) -> list[str]:
+    tables = SCHEMA.tables.sorted_tables
+    return [
+        f"The table {each.name} is missing." for each in tables if not has_table(connection, each)
+    ]
 
 
 def _scene_faults(database: Database, scene: Row) -> Iterator[str]:
@@ -230,7 +239,7 @@ def _version_faults(path: str, versions: Sequence[Row]) -> Iterator[str]:
 
 def _needs_classes(error: Exception) -> bool:
     """Sound data may have keys that are equal as stand-ins. It cannot be replayed here."""
-    return isinstance(error, Failure) and "only their own class" in error.message
+    return isinstance(error, Failure) and SAME_KEYS in error.message
 
 
 def _cause(error: Exception) -> str:

@@ -1,5 +1,7 @@
 """A commit's details as they are stored: who wrote it and when, its Operations and its effects."""
 
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -38,6 +40,16 @@ def erased_details(text: str) -> str:
 
 def committed_at(text: str) -> datetime:
     return datetime.fromisoformat(STAND_INS.loads(text)["at"])
+
+
+def revision_at(scene: Row, time: datetime, commits: Callable[[int, int], Sequence[Row]]) -> int:
+    """The revision that the Scene had then, or else its oldest."""
+
+    def time_of(revision: int) -> datetime:
+        return committed_at(commits(revision - 1, revision)[0].details)
+
+    oldest: int = scene.first_revision
+    return oldest + bisect_left(range(oldest + 1, scene.revision + 1), time, key=time_of)
 
 
 def entry_of(codec: Codec, row: Row, changes: tuple[Step, ...]) -> Entry:

@@ -19,8 +19,9 @@ from sergent.stores.database.database import Database, check_still_open
 from sergent.stores.log.details import dump_details
 from sergent.stores.log.erasing import Eraser
 from sergent.stores.log.form import Form
-from sergent.stores.log.head import LARGE_SNAPSHOT, Head, Loader, follow
+from sergent.stores.log.head import LARGE_SNAPSHOT, Head, follow
 from sergent.stores.log.hiding import HidingLog
+from sergent.stores.log.loading import Loader
 from sergent.stores.log.outbox import enqueue
 from sergent.stores.log.past import entries_between, value_at
 from sergent.stores.log.scene_erasing import erase_row

@@ -4,7 +4,6 @@ A pruned commit keeps its row with no text, so its Run ID and its stamp are stil
 """
 
 import time
-from bisect import bisect_left
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
@@ -13,7 +12,7 @@ import sqlalchemy as sa
 
 from sergent.stores.codec.stand_ins import STAND_INS
 from sergent.stores.database.database import Database
-from sergent.stores.log.details import committed_at
+from sergent.stores.log.details import revision_at
 from sergent.stores.log.file_versions import drop_unused_versions, has_versions
 from sergent.stores.log.opening import SOURCE_LAYOUT, mark_of
 from sergent.stores.log.schema import commits, outbox, scenes, snapshots
@@ -76,14 +75,11 @@ def _blank_snapshots(transaction: sa.Connection, scene: int, through: int, first
 def _cut(database: Database, scene: Row, before: int | datetime) -> int:
     """Have the history start with a snapshot at the new first revision."""
     log = Log(database.read, mark_of(scene), scene.epoch)
-    kept = range(scene.first_revision + 1, scene.revision + 1)
     if isinstance(before, datetime):
-        count = bisect_left(kept, before, key=partial(_time_of, log))
-    else:
-        count = min(before - scene.first_revision, len(kept))
-    if count <= 0:
+        before = revision_at(scene, before, partial(log.commits, details=True))
+    first: int = min(before, scene.revision)
+    if first <= scene.first_revision:
         return int(scene.first_revision)
-    first = kept[count - 1]
     base = log.snapshot_before(first, scene.epoch)
     if base.revision < first:
         [commit] = log.commits(first - 1, first)
@@ -100,10 +96,6 @@ def _cut(database: Database, scene: Row, before: int | datetime) -> int:
 
     database.write(move_start, idempotent=True)
     return first
-
-
-def _time_of(log: Log, revision: int) -> datetime:
-    return committed_at(log.commits(revision - 1, revision, details=True)[0].details)
 
 
 def clear_through(log: Log, after: int, through: int, transaction: sa.Connection) -> None:

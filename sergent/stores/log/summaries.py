@@ -4,7 +4,6 @@ So it migrates nothing, and asks only for the columns that every format has.
 """
 
 import json
-from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Literal, NamedTuple, TypeVar
@@ -14,8 +13,8 @@ import sqlalchemy as sa
 from sergent.errors import Reject
 from sergent.stores.database.database import Database
 from sergent.stores.database.engines import damaged
-from sergent.stores.log.details import committed_at
-from sergent.stores.log.opening import SOURCE_LAYOUT
+from sergent.stores.log.details import revision_at
+from sergent.stores.log.opening import FOLDER_BINDING, SOURCE_LAYOUT
 from sergent.stores.log.schema import SCHEMA, commits, outbox, pieces, scenes, snapshots
 from sergent.stores.log.statements import Row
 from sergent.stores.schemas import file_versions, has_table
@@ -86,16 +85,10 @@ class Moment:
         binding = self.connection.scalar(query.limit(1))
         if binding is None:
             return "scene"
-        return "folder" if binding.startswith('{"source": "folder"') else "tables"
+        return "folder" if binding == FOLDER_BINDING else "tables"
 
     def revision_at(self, time: datetime) -> int:
-        """The revision that the Scene had then, or else its oldest."""
-
-        def time_of(revision: int) -> datetime:
-            return committed_at(self.all_commits(revision - 1, revision)[0].details)
-
-        oldest: int = self.scene.first_revision
-        return oldest + bisect_left(range(oldest + 1, self.scene.revision + 1), time, key=time_of)
+        return revision_at(self.scene, time, self.all_commits)
 
     def summary(self) -> Summary:
         scene, length = self.scene, sa.func.length

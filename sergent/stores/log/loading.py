@@ -1,0 +1,182 @@
+"""Loading a stored Scene, and writing it down whole."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+import sqlalchemy as sa
+
+from sergent.authority.snapshot import Version
+from sergent.errors import Failure
+from sergent.scene.collector import collector_paused
+from sergent.scene.steps import apply_changes
+from sergent.stores.codec.codec import to_text
+from sergent.stores.codec.completing import whole_scene
+from sergent.stores.codec.stand_ins import STAND_INS
+from sergent.stores.codec.unknown import (
+    load_defaults,
+    unknown_fields,
+    with_defaults_of,
+)
+from sergent.stores.database.database import Database
+from sergent.stores.log.form import Form
+from sergent.stores.log.head import LARGE_SNAPSHOT, Head, interval_for, weight_of
+from sergent.stores.log.opening import SOURCE_LAYOUT, FirstSnapshot, mark_of, open_scene
+from sergent.stores.log.schema import new_stamp, scenes, snapshots
+from sergent.stores.log.snapshots import Header, put_snapshot, write_snapshot
+from sergent.stores.log.statements import Log, Mark, Rewritten, Row
+from sergent.stores.log.stored import steps_in
+
+
+class Loader:
+    def __init__(
+        self, database: Database, form: Form, name: str, initial: Version, outbox: bool
+    ) -> None:
+        self._database = database
+        self._form = form
+        self._name = name
+        self._initial = initial
+        self.outbox = outbox
+
+    def load(self, known: Head | None) -> Head:
+        """It writes only for a new Scene, a new outbox, an upgrade or a default that varies."""
+        while True:
+            scene = Log(self._database.read, known.mark).scene() if known else self._open()
+            with suppress(Rewritten):
+                if scene.upgrades >= self._form.upgrades:
+                    head = self._read(Log(self._database.read, mark_of(scene), scene.epoch), scene)
+                    if not head.pressing:
+                        return head
+                return self.reshape(mark_of(scene))
+
+    def reshape(self, mark: Mark) -> Head:
+        """Store the Scene in the shape of today's classes, unless another process just has."""
+        log = Log(self._database.read, mark)
+        return self._database.write(lambda c: self._reshape(c, log.within(c)), idempotent=True)
+
+    def note_defaults(self, head: Head) -> Head:
+        """Start an epoch with no new snapshot, as no stored record lacks a field of `head`."""
+
+        def note(transaction: sa.Connection) -> Head:
+            log = head.log(self._database).within(transaction)
+            if (scene := log.scene(lock=True)).epoch != head.epoch:
+                return head
+            last = log.snapshot_before(scene.revision, scene.epoch)
+            one = snapshots.update().filter_by(
+                scene=head.key, revision=last.revision, epoch=last.epoch
+            )
+            transaction.execute(one.values(defaults=to_text(head.defaults)))
+            transaction.execute(scenes.update().filter_by(id=head.key).values(epoch=head.epoch + 1))
+            return head._replace(epoch=head.epoch + 1, unnoted=False)
+
+        return self._database.write(note, idempotent=True)
+
+    def recount(self, head: Head) -> Head:
+        """`head`, weighed from the latest snapshot that any process has written."""
+
+        def weigh(connection: sa.Connection) -> Head:
+            log, revision = head.log(self._database).within(connection), head.version.revision
+            last = log.snapshot_before(revision, head.epoch)
+            weight = log.weight(last.revision, revision)
+            return head._replace(interval=interval_for(last.size), weight=weight)
+
+        return self._database.read(weigh)
+
+    def snapshot(self, head: Head) -> None:
+        log = head.log(self._database)
+        write_snapshot(self._database, log, self._header(head), self._text(head))
+
+    def _open(self) -> Row:
+        codec, initial = self._form.codec, self._initial
+        first = FirstSnapshot(
+            self._form.layout,
+            self._form.upgrades,
+            lambda: to_text(with_defaults_of(codec, {}, ())),
+            lambda: codec.dump_pieces(initial.value),
+        )
+        return open_scene(self._database, self._name, initial, first, outbox=self.outbox)
+
+    def _read(self, log: Log, scene: Row) -> Head:
+        form = self._form
+        if scene.upgrades > form.upgrades:
+            raise Failure(
+                f"The Scene {self._name!r} has been through {scene.upgrades} upgrade functions, "
+                f"and this program has {form.upgrades}. Run the newer program, and keep every "
+                "function in upgrades=.",
+                kind="scene_mismatch",
+            )
+        upgrading = scene.upgrades < form.upgrades
+        snapshot = log.snapshot_before(scene.revision, scene.epoch)
+        if snapshot.layout == SOURCE_LAYOUT:
+            raise Failure(
+                f"The name {self._name!r} belongs to a Source, whose rows are not kept in the log. "
+                "Open it with that Source, or choose another name.",
+                kind="scene_mismatch",
+            )
+        noted = {} if upgrading else load_defaults(snapshot.defaults)
+        unknown, stored = unknown_fields(form.codec, noted), None
+        decoder = form.codec.decoder(plain=upgrading)
+        with collector_paused(snapshot.size > LARGE_SNAPSHOT):
+            rows = log.commits(snapshot.revision, scene.revision)
+            if (scene.origin, scene.revision, scene.epoch) == self._as_first_written:
+                value = self._initial.value
+            elif unknown:
+                stored = apply_changes(STAND_INS.loads(log.value_of(snapshot)), steps_in(rows))
+                value = form.load(snapshot, STAND_INS.dumps(unknown.visible(stored)), decoder)
+            else:
+                value = form.load(snapshot, log.value_of(snapshot), decoder)
+                value = form.replay(value, rows, decoder)
+        if upgrading:
+            value = form.from_plain(form.upgraded(value, scene.upgrades), form.codec.decoder())
+        if upgrading or any(row.layout != form.layout for row in (snapshot, *rows)):
+            form.check(value)
+        defaults = with_defaults_of(form.codec, noted, decoder.filled_fields)
+        return Head(
+            Version(value, scene.revision, scene.scene_id, scene.origin),
+            key=scene.id,
+            stamp=scene.stamp,
+            first_revision=scene.first_revision,
+            epoch=scene.epoch,
+            upgraded_at=scene.revision if upgrading else scene.upgraded_at,
+            interval=interval_for(snapshot.size),
+            weight=weight_of(rows),
+            defaults=defaults,
+            unknown=unknown,
+            stored=stored,
+            filled=decoder.filled,
+            unnoted=defaults != noted,
+            pressing=upgrading or decoder.invented,
+        )
+
+    @property
+    def _as_first_written(self) -> tuple[str | None, int, int]:
+        """Each authority draws its own origin, so a Scene that has it was made from this one."""
+        return self._initial.origin, self._initial.revision, 0
+
+    def _reshape(self, transaction: sa.Connection, log: Log) -> Head:
+        head = self._read(log, log.scene(lock=True))
+        if not (head.filled or head.pressing):
+            return head
+        stored = None
+        if head.unknown:
+            visible = STAND_INS.loads(self._form.codec.dumps(head.version.value))
+            stored = whole_scene(head.unknown, visible, head.stored)
+        head = head._replace(epoch=head.epoch + 1, stamp=new_stamp(), stored=stored)
+        transaction.execute(
+            scenes.update()
+            .where(scenes.c.id == head.key)
+            .values(epoch=head.epoch, upgrades=self._form.upgrades, upgraded_at=head.upgraded_at)
+            .values(stamp=head.stamp)
+        )
+        size = put_snapshot(transaction, self._header(head), self._text(head))
+        return head._replace(
+            interval=interval_for(size), weight=0, filled=False, unnoted=False, pressing=False
+        )
+
+    def _header(self, head: Head) -> Header:
+        form, place = self._form, (head.key, head.version.revision, head.epoch)
+        return Header(*place, form.upgrades, form.layout, head.stamp, to_text(head.defaults))
+
+    def _text(self, head: Head) -> Iterable[str]:
+        if head.unknown:
+            return STAND_INS.dump_pieces(head.stored)
+        return self._form.codec.dump_pieces(head.version.value)
