@@ -23,9 +23,19 @@ def collector_paused(wanted: bool = True) -> Iterator[None]:
     try:
         gc.disable()
         yield
+        _make_old()
     finally:
         gc.enable()
         lock.release()
+
+
+def _make_old() -> None:
+    """Or each generation would walk the new value in turn, and hold up some later commit."""
+    if gc.get_freeze_count():  # what the application has frozen must stay so
+        gc.collect()
+    else:
+        gc.freeze()
+        gc.unfreeze()  # which puts everything in the oldest generation, without a walk
 
 
 def _resume_in_child() -> None:

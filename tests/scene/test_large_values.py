@@ -38,6 +38,20 @@ def test_the_collector_resumes_when_the_first_pause_ends_even_by_an_error():
     assert gc.isenabled()
 
 
+@pytest.mark.parametrize("has_frozen", [False, True])
+def test_what_is_built_in_a_pause_is_old_at_once(has_frozen):
+    early = []
+    if has_frozen:
+        gc.freeze()
+    try:
+        with collector_paused():
+            built = []
+        old = set(map(id, gc.get_objects(2)))
+        assert (id(built) in old, id(early) in old) == (True, not has_frozen)
+    finally:
+        gc.unfreeze()
+
+
 def test_a_collector_that_the_program_turned_off_stays_off():
     gc.disable()
     try:

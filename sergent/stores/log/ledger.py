@@ -160,7 +160,8 @@ class SqlLedger:
             except _Detour:
                 known = self._latest()
                 if known.filled:
-                    self._keep(self._loader.reshape(known.mark), known)
+                    loaded = known if known.unnoted else None  # else it has defaults to learn
+                    self._keep(self._loader.reshape(known.mark, loaded), known)
                 elif known.unnoted:
                     self._keep(self._loader.note_defaults(known), known)
             except Failure as failure:

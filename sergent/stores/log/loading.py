@@ -19,7 +19,7 @@ from sergent.stores.codec.unknown import (
 )
 from sergent.stores.database.database import Database
 from sergent.stores.log.form import Form
-from sergent.stores.log.head import LARGE_SNAPSHOT, Head, interval_for, weight_of
+from sergent.stores.log.head import LARGE_SNAPSHOT, Head, follow, interval_for, weight_of
 from sergent.stores.log.opening import SOURCE_LAYOUT, FirstSnapshot, mark_of, open_scene
 from sergent.stores.log.schema import new_stamp, scenes, snapshots
 from sergent.stores.log.snapshots import Header, put_snapshot, write_snapshot
@@ -48,10 +48,19 @@ class Loader:
                         return head
                 return self.reshape(mark_of(scene))
 
-    def reshape(self, mark: Mark) -> Head:
-        """Store the Scene in the shape of today's classes, unless another process just has."""
-        log = Log(self._database.read, mark)
-        return self._database.write(lambda c: self._reshape(c, log.within(c)), idempotent=True)
+    def reshape(self, mark: Mark, loaded: Head | None = None) -> Head:
+        """Store the Scene in the shape of today's classes, unless another process just has.
+
+        With a head that was `loaded` in them, writers need not wait for it to be loaded again.
+        """
+
+        def write(transaction: sa.Connection) -> Head:
+            log = Log(self._database.read, mark).within(transaction)
+            scene = log.scene(lock=True)
+            head = loaded and follow(log, self._form, loaded, scene.revision, scene.epoch)
+            return self._reshape(transaction, head or self._read(log, scene))
+
+        return self._database.write(write, idempotent=True)
 
     def note_defaults(self, head: Head) -> Head:
         """Start an epoch with no new snapshot, as no stored record lacks a field of `head`."""
@@ -152,8 +161,7 @@ class Loader:
         """Each authority draws its own origin, so a Scene that has it was made from this one."""
         return self._initial.origin, self._initial.revision, 0
 
-    def _reshape(self, transaction: sa.Connection, log: Log) -> Head:
-        head = self._read(log, log.scene(lock=True))
+    def _reshape(self, transaction: sa.Connection, head: Head) -> Head:
         if not (head.filled or head.pressing):
             return head
         stored = None
