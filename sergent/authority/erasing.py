@@ -9,14 +9,12 @@ from typing import Any
 from sergent.authority.committer import Checked, Committer, Write
 from sergent.authority.forgetting import row_in, without_row
 from sergent.authority.ledger import Erasure
-from sergent.authority.patch import Patch, document_of
+from sergent.authority.patch import Patch
+from sergent.authority.rebase import conflicts_with_shown
 from sergent.authority.rehearsal import verify
 from sergent.authority.snapshot import Version
 from sergent.errors import Conflict, HistoryExpired
 from sergent.scene.diff import exact_diff
-from sergent.scene.fingerprint import fingerprint
-from sergent.scene.json_keys import path_from_json
-from sergent.scene.paths import value_at
 from sergent.scene.sealing import seal
 
 
@@ -49,11 +47,7 @@ def erase_write(
 def refuse_if_erased(committer: Committer, patch: Patch[Any]) -> None:
     """Before a Patch is stored: one that began before an erase may hold the row. It may block."""
     ledger, head = committer.ledger, committer.ledger.head()
-    if head.revision <= patch.base_revision or all(
-        fingerprint(value_at(head.value, path_from_json(head.value, row["path"])))
-        == row["fingerprint"]
-        for row in document_of(patch)["rows"]
-    ):
+    if head.revision <= patch.base_revision or not conflicts_with_shown(patch, head.value, None):
         return
     with suppress(HistoryExpired):
         since = ledger.entries(max(patch.base_revision, ledger.oldest()), head.revision)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple, Protocol
 
+from sergent.authority.rows import in_list
 from sergent.errors import Reject
 from sergent.scene.diff import exact_diff
 from sergent.scene.equality import same
@@ -195,12 +196,7 @@ def _moved_from(past: Past, revision: int, steps: Steps, path: Path) -> Iterator
         is_equal = same(step.before, value)
         if not (is_equal or step.path[-1:] == arrival.path[-1:]):
             continue
-        if int not in map(type, step.path) or not _is_in_list(past.before(revision), step.path):
+        if int not in map(type, step.path) or not in_list(step, past.before(revision)):
             yield (*step.path, *rest)
         elif is_equal:
             raise prune_first(path, "it was moved out of a list then", revision)
-
-
-def _is_in_list(scene: Any, path: Path) -> bool:
-    holders = (value_at(scene, path[:depth]) for depth in range(len(path)))
-    return any(shape_of(type(each)).kind == "sequence" for each in holders)

@@ -103,7 +103,7 @@ def resumed_calls(
         except Exception as error:
             refusal = error
         replay = rehearsal_of(head.value, replayed)
-        conflicts = _conflicts_with_shown(patch, head.value, replay)
+        conflicts = conflicts_with_shown(patch, head.value, replay)
         if conflicts or isinstance(refusal, Failure):
             raise _explained(conflicts, refusal, draft.base.revision)
         if refusal:
@@ -179,7 +179,7 @@ def _rebase(
 
     conflicts = []
     if shown:
-        conflicts = _conflicts_with_shown(patch, current, replay)
+        conflicts = conflicts_with_shown(patch, current, replay)
     elif not by_function:
         rows = bound_rows(committer.rows, replay) if replay else {}
         conflicts = conflicts_in(rows | rehearsed_rows, draft.base.value, current)
@@ -280,7 +280,7 @@ def _with_new_operands(rules: PlanRules, patch: Patch[Any], current: object) -> 
     return draft._replace(plan=plan, wire=wire, calls=tuple(calls))
 
 
-def _conflicts_with_shown(
+def conflicts_with_shown(
     patch: Patch[Any], current: object, replay: Rehearsal | None
 ) -> list[dict[str, Any]]:
     # A stored path has JSON keys. The replay supplies the real ones, UUIDs say, without a search.

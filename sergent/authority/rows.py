@@ -32,13 +32,13 @@ def rows_changed(
     old_paths = base_paths(before, changes) if patterns else None
     for step in changes:
         path = next(old_paths) if old_paths else step.path
-        if type(step) is Change or changes_data(step, after) or _in_list(step, after):
+        # In a list even to reorder keys needs it unchanged, or that may be done to another item.
+        if type(step) is Change or changes_data(step, after) or in_list(step, after):
             rows[_row(patterns, step, path, before, after)] = after
     return rows
 
 
-def _in_list(step: Step, value: object) -> bool:
-    """Then even to reorder keys needs the list unchanged, or it may be done to another item."""
+def in_list(step: Step, value: object) -> bool:
     for key in step.path:
         if shape_of(type(value)).kind == "sequence":
             return True

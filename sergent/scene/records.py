@@ -126,12 +126,7 @@ class _Model(_WithFields):
         parts = parts | extra if extra else parts
         assigned = set(parts)
         assigned.difference_update(unset)
-        model = _new(self.cls)
-        _set_fields(model, parts)
-        _set_assigned(model, assigned)
-        _set_extra(model, None)
-        _set_private(model, None)
-        return model
+        return _model(self.cls, parts, assigned, None, None)
 
     def shows(self, value: Any, name: str) -> bool:
         if name in self.fields:

@@ -12,7 +12,7 @@ from sergent.errors import Failure
 from sergent.scene.validation import SceneType
 from sergent.stores.codec.codec import Codec
 from sergent.stores.database.database import Database
-from sergent.stores.log.catalog import delete_scene, scene_named, scene_names
+from sergent.stores.log.catalog import delete_scene, scene_named
 from sergent.stores.log.defaults import DEFAULTS
 from sergent.stores.log.form import Form
 from sergent.stores.log.ledger import SqlLedger
@@ -20,6 +20,7 @@ from sergent.stores.log.loading import Loader
 from sergent.stores.log.pruning import prune
 from sergent.stores.log.schema import SCHEMA
 from sergent.stores.log.source_log import ReadOnlyLog, SourceLog
+from sergent.stores.log.summaries import scene_rows
 from sergent.stores.proposals import SqlProposals
 from sergent.stores.schemas import FOLDERS, POLICY, PROPOSALS, QUEUE, SESSIONS, WEB_RUNS
 from sergent.times import check_time
@@ -63,7 +64,7 @@ class SqlStore:
 
     def scenes(self) -> list[str]:
         """The names of its Scenes, sorted. A Source's log counts as one."""
-        return scene_names(self._database)
+        return list(scene_rows(self._database))
 
     def prune(self, name: str, *, before: int | datetime) -> int:
         """Drop the history before a revision or a time. Returns the oldest revision that is left.

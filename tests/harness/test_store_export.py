@@ -3,18 +3,16 @@
 import json
 import shutil
 import stat
-from contextlib import closing
 
 import pytest
-from pydantic import BaseModel, SecretStr
+from pydantic import SecretStr
 
 import sergent as sg
-from sergent.stores import Folder, SqlTables
+from sergent.stores import Folder
 from tests.harness.test_store_command import board, on, terminal
-from tests.stores.board import Card, retitle
-from tests.stores.test_checking import FILLER, LONG
+from tests.stores.board import retitle
+from tests.stores.test_checking import FILLER, LONG, commit_to_a_table
 from tests.stores.test_migration import RELEASED
-from tests.tables.application import connect
 
 __all__ = ["board", "on", "terminal"]
 
@@ -93,13 +91,7 @@ def test_history_spells_out_the_logs_short_forms(on, store):
 
 
 def test_a_source_has_only_its_history(on, store, database_url, tmp_path):
-    class Shop(BaseModel):
-        card: sg.Table[int, Card]
-
-    with closing(connect(database_url)) as application:
-        application.execute('CREATE TABLE card (id INTEGER PRIMARY KEY, title TEXT, "column" TEXT)')
-    with sg.SharedSceneAuthority(SqlTables(Shop), name="shop", store=store).edit() as draft:
-        draft.scene.card[1] = Card(title="One")
+    commit_to_a_table(store, database_url)
     notes = sg.SharedSceneAuthority(Folder(tmp_path), name="notes", store=store)
     for text in (LONG, LONG + "End"):
         with notes.edit() as draft:

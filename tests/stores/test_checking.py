@@ -233,7 +233,7 @@ def test_a_folder_is_sound_after_a_prune_and_an_erase(notes, store):
     assert not faults(store)
 
 
-def test_the_commits_of_tables_must_parse(store, database_url):
+def commit_to_a_table(store, database_url):
     class Shop(BaseModel):
         card: sg.Table[int, Card]
 
@@ -241,6 +241,10 @@ def test_the_commits_of_tables_must_parse(store, database_url):
         application.execute('CREATE TABLE card (id INTEGER PRIMARY KEY, title TEXT, "column" TEXT)')
     with sg.SharedSceneAuthority(SqlTables(Shop), name="shop", store=store).edit() as draft:
         draft.scene.card[1] = Card(title="One")
+
+
+def test_the_commits_of_tables_must_parse(store, database_url):
+    commit_to_a_table(store, database_url)
     assert not faults(store)
     run(store, f"{COMMIT} changes = replace(changes, 'table', 'fable')")
     assert "'shop': commit 1 cannot be read" in faults(store)

@@ -15,7 +15,7 @@ from sergent_harness.errors import InputError
 from sergent_harness.text import without_passwords
 
 if TYPE_CHECKING:
-    from sergent import Failure, RunError, SharedSceneAuthority, Toolkit
+    from sergent import Failure, RunError, SharedSceneAuthority, Toolkit, stores
     from sergent.policy import Actor
 
 URL_VARIABLE = "SERGENT_DATABASE"
@@ -126,14 +126,11 @@ def _from_module(name: str) -> Opened:
 def _from_folder(path: str, use: Use, stack: contextlib.ExitStack) -> Opened:
     import sergent as sg
     from sergent.authority.source import only_to_read
-    from sergent.stores.folder.source import Folder, own_store
+    from sergent.stores.folder.source import own_store
     from sergent.stores.store import has_log
     from sergent.toolkits import for_folder
 
-    try:
-        source = Folder(os.path.expanduser(path))
-    except ValueError as error:
-        raise InputError(f"--folder: {error}") from None
+    source = folder_at(path)
     is_new = not has_log(stack.enter_context(own_store(source)))
     if use == "read" or (use == "answer" and is_new):
         source = only_to_read(source)
@@ -151,7 +148,7 @@ def _from_url(
 
     import sergent as sg
     from sergent.authority.source import only_to_read
-    from sergent.stores import SqlStore, SqlTables
+    from sergent.stores import SqlTables
     from sergent.stores.database.engines import gist
     from sergent.stores.store import add_tables_for_review, has_log
     from sergent.toolkits import for_tables
@@ -159,11 +156,7 @@ def _from_url(
     only = [name.strip() for each in tables or () for name in each.split(",") if name.strip()]
     if tables and not only:
         raise InputError("--tables names no table. List some, or leave it out.")
-    url = database_url(database)
-    try:
-        store = stack.enter_context(SqlStore(url))
-    except ValueError as error:
-        raise InputError(str(error)) from None
+    store = stack.enter_context(store_at(database))
     try:
         source = SqlTables.reflect(store, only=only or None)
     except sa.exc.DBAPIError as error:  # as for an option in the URL that the driver does not know
@@ -179,7 +172,25 @@ def _from_url(
     return Opened(for_tables(source.scene_type), authority)
 
 
-def database_url(given: str | None) -> Any:
+def folder_at(path: str) -> "stores.Folder":
+    from sergent import stores
+
+    try:
+        return stores.Folder(os.path.expanduser(path))
+    except ValueError as error:
+        raise InputError(f"--folder: {error}") from None
+
+
+def store_at(database: str | None) -> "stores.SqlStore":
+    from sergent import stores
+
+    try:
+        return stores.SqlStore(_url(database))
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+def _url(given: str | None) -> Any:
     """No message here quotes it, since a password may be anywhere in a mistyped one."""
     import sqlalchemy as sa
 

@@ -93,7 +93,7 @@ def opened(database: str | None, folder: str | None) -> Iterator[Stored]:
     if folder is not None and database is not None:
         raise InputError("Give --database or --folder, but not both.")
     with explaining_failures():
-        store = _store_at(database) if folder is None else _store_of_folder(folder)
+        store = scenes.store_at(database) if folder is None else _store_of_folder(folder)
         with store:
             yield reached(store, only_name=None if folder is None else "folder")
 
@@ -152,23 +152,11 @@ def reading_stored_text() -> Iterator[None]:
         ) from error
 
 
-def _store_at(database: str | None) -> "SqlStore":
-    from sergent.stores import SqlStore
-
-    try:
-        return SqlStore(scenes.database_url(database))
-    except ValueError as error:
-        raise InputError(str(error)) from None
-
-
 def _store_of_folder(path: str) -> "SqlStore":
     from sergent.stores.folder.home import HISTORY, check_home
-    from sergent.stores.folder.source import Folder, own_store
+    from sergent.stores.folder.source import own_store
 
-    try:
-        source = Folder(os.path.expanduser(path))
-    except ValueError as error:
-        raise InputError(f"--folder: {error}") from None
+    source = scenes.folder_at(path)
     check_home(source._tree)
     if not os.path.isfile(source._tree.place(HISTORY)):
         raise InputError(f"{path} has no history: there is no {HISTORY} in it. Check the path.")

@@ -185,7 +185,7 @@ class Decoder:
             for name in fields:
                 if name not in parts and name not in absent:
                     self._fill(cls, name, parts)
-                    if name in parts and _may_vary(fields[name], parts[name]):
+                    if name in parts and may_vary(fields[name], parts[name]):
                         invented.append(name)
                     unset.add(name)
             parts = {name: parts[name] for name in fields if name in parts}
@@ -210,7 +210,7 @@ class Decoder:
             raise Misfit(f"{cls.__name__} has no member {member} any more") from None
 
 
-def _may_vary(field: Field, default: object) -> bool:
+def may_vary(field: Field, default: object) -> bool:
     """Whether another process might have made another default, as `uuid4` would."""
     return bool(field.factory) and not (isinstance(default, Sized) and len(default) == 0)
 

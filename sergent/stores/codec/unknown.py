@@ -7,7 +7,7 @@ record without one still fits the class that has it.
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Collection, Sequence, Sized
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -18,6 +18,7 @@ from sergent.scene.shapes import ATOMS, children, shape_of
 from sergent.scene.steps import Change, Step
 from sergent.stores.codec.classes import is_named_tuple
 from sergent.stores.codec.codec import Codec
+from sergent.stores.codec.decoding import may_vary
 from sergent.stores.codec.stand_ins import STAND_INS, NamedItems, Record, record_in, with_record
 
 Defaults = dict[str, dict[str, str | None]]
@@ -41,7 +42,7 @@ def with_defaults_of(
 def _constant(codec: Codec, field: Field) -> str | None:
     with suppress(Exception):  # a factory may need the record's other fields
         default = field.new_default({})
-        if not field.factory or (isinstance(default, Sized) and len(default) == 0):
+        if not may_vary(field, default):
             return codec.dumps(default)
     return None
 

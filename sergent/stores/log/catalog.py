@@ -1,6 +1,4 @@
-"""The Scenes of a database by name: listing them, finding one, and deleting one."""
-
-import json
+"""The Scenes of a database by name: finding one to change it, and deleting one."""
 
 import sqlalchemy as sa
 
@@ -11,14 +9,6 @@ from sergent.stores.log.defaults import drop_chosen_defaults
 from sergent.stores.log.schema import SCHEMA, commits, outbox, pieces, scenes, snapshots
 from sergent.stores.log.statements import Row
 from sergent.stores.schemas import file_versions, has_table, proposals, web_runs
-
-
-def scene_names(database: Database) -> list[str]:
-    """It writes nothing, not even a migration."""
-    if database.version_of(SCHEMA) is None:
-        return []
-    names = database.read(lambda connection: connection.scalars(sa.select(scenes.c.name)).all())
-    return sorted(map(json.loads, names))
 
 
 def scene_named(database: Database, name: str) -> Row:

@@ -13,7 +13,7 @@ from sergent.stores.log.snapshots import Header, put_snapshot
 from sergent.stores.log.statements import Mark, Row
 
 SOURCE_LAYOUT = "source"
-"""Marks a Source's only snapshot, which holds what its name is bound to and none of its rows."""
+"""Marks a Source's snapshot, which holds what its name is bound to and none of its rows."""
 FOLDER_BINDING = '{"source": "folder"}'
 
 _SELECT = sa.select(scenes).where(scenes.c.scene_id == sa.bindparam("wanted"))

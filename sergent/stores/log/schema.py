@@ -1,7 +1,7 @@
 """The tables of stored Scenes. Only a prune or an erase changes a commit or a snapshot.
 
 A key and a revision name nothing for certain: after a restore, others take the same ones. So each
-commit, and each epoch, draws a random stamp.
+commit, and each snapshot for new classes, draws a random stamp.
 """
 
 import secrets
@@ -29,7 +29,7 @@ scenes = sa.Table(
     _required("origin", sa.Text),
     _required("first_revision", _Number),
     _required("revision", _Number),
-    # An erase starts an epoch, and so does a snapshot for new classes. Every process then reloads.
+    # An erase starts an epoch, and so do new classes. Every process then reloads.
     _required("epoch", sa.Integer),
     _required("upgrades", sa.Integer),  # how many upgrade functions it has been through
     _required("upgraded_at", _Number),  # commits up to this revision predate the last of them

@@ -58,12 +58,14 @@ def write_snapshot(database: Database, log: Log, header: Header, text: Iterable[
 
     def finish(transaction: sa.Connection) -> None:
         scene = log.within(transaction).hold(header.revision, share=False)
-        ours = sa.select(sa.func.count()).where(*_of(header), pieces.c.token == row["pieces"])
-        if count and transaction.scalar(ours) != count:  # a later snapshot took them for strays
-            raise Rewritten(scene.first_revision)
+        if not count:
+            _ADD_SNAPSHOT.run(transaction, row)
+            return
+        ours = {"scene": header.scene, "revision": header.revision, "token": row["pieces"]}
+        if transaction.scalar(sa.select(sa.func.count(pieces.c.number)).filter_by(**ours)) != count:
+            raise Rewritten(scene.first_revision)  # a later snapshot took them for strays
         _ADD_SNAPSHOT.run(transaction, row)
-        if count:
-            drop_stray_pieces(transaction, header.scene, header.revision)
+        drop_stray_pieces(transaction, header.scene, header.revision)
 
     def store(piece: Columns) -> None:
         nonlocal count
@@ -90,10 +92,6 @@ def drop_stray_pieces(transaction: sa.Connection, scene: int, through: int) -> N
     )
     strays = pieces.c.scene == scene, pieces.c.revision <= through, ~has_snapshot
     transaction.execute(pieces.delete().where(*strays))
-
-
-def _of(header: Header) -> list[sa.ColumnElement[bool]]:
-    return [pieces.c.scene == header.scene, pieces.c.revision == header.revision]
 
 
 def _with_pieces(
