@@ -7,7 +7,19 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from sergent_harness.cli import edit, evals, history, mcp, replay, review, run, runs, show, store
+from sergent_harness.cli import (
+    edit,
+    evals,
+    history,
+    mcp,
+    replay,
+    report,
+    review,
+    run,
+    runs,
+    show,
+    store,
+)
 from sergent_harness.cli.terminal import fail
 from sergent_harness.cli.worker import worker
 from sergent_harness.demo.command import demo
@@ -47,7 +59,7 @@ app.add_typer(store.app, name="store")
 app.command("run")(run.run)
 app.command("runs")(runs.runs)
 app.command("show")(show.show)
-app.command("report")(runs.report)
+app.command("report")(report.report)
 app.command("replay")(replay.replay)
 app.command("case")(evals.case)
 app.command("eval")(evals.evaluate)

@@ -1,9 +1,8 @@
-"""`sergent runs` and `sergent report`. Neither holds more than a bounded number of Runs."""
+"""`sergent runs`."""
 
 import json
 import sys
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -11,7 +10,6 @@ import typer
 from sergent_harness.cli import selection as only
 from sergent_harness.cli.options import AsJson, Files
 from sergent_harness.cli.terminal import STATUS_COLOURS, console, say
-from sergent_harness.errors import InputError
 from sergent_harness.text import clipped, visible
 
 if TYPE_CHECKING:
@@ -107,34 +105,3 @@ def _print_totals(totals: "Totals") -> None:
     say(f"Model calls: {totals.calls:,}")
     say(f"Tokens: {totals.tokens_text()}", lacking(totals.without_tokens))
     say(f"Cost: {totals.cost_text()}", lacking(totals.without_cost))
-
-
-def report(
-    files: Files,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The page to write.")] = Path(
-        "report.html"
-    ),
-    limit: Annotated[int, typer.Option(min=1, help="List the last so many Runs.")] = 1000,
-    status: only.Status = None,
-    error: only.ErrorKind = None,
-    model: only.ModelName = None,
-    call: only.Call = None,
-    request: only.Request = None,
-    since: only.Since = None,
-    until: only.Until = None,
-) -> None:
-    """Write one self-contained HTML page about recorded Runs."""
-    from sergent_harness.files import replace_file
-    from sergent_harness.records.reader import record_files
-    from sergent_harness.records.totals import counted
-    from sergent_harness.report.page import render
-
-    sources = [file.resolve() for file in record_files(files)]
-    if output.resolve() in sources or output.suffix == ".jsonl":
-        raise InputError(f"The page would replace the record file {output}. Name another with -o.")
-    selection = only.Selection(status, error, model, call, request, since, until)
-    names = [file.name for file in sources] if len(sources) <= 3 else [f"{len(sources)} files"]
-    page, totals = render(selection.read(files), names, selection.problems, limit)
-    replace_file(output, page)
-    say(f"Wrote {output}, about {counted(totals.runs, 'Run')}.")
-    selection.exit_if_damaged()

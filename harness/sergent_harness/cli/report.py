@@ -1,0 +1,42 @@
+"""`sergent report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sergent_harness.cli import selection as only
+from sergent_harness.cli.options import Files
+from sergent_harness.cli.terminal import say
+from sergent_harness.errors import InputError
+
+
+def report(
+    files: Files,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The page to write.")] = Path(
+        "report.html"
+    ),
+    limit: Annotated[int, typer.Option(min=1, help="List the last so many Runs.")] = 1000,
+    status: only.Status = None,
+    error: only.ErrorKind = None,
+    model: only.ModelName = None,
+    call: only.Call = None,
+    request: only.Request = None,
+    since: only.Since = None,
+    until: only.Until = None,
+) -> None:
+    """Write one self-contained HTML page about recorded Runs."""
+    from sergent_harness.files import replace_file
+    from sergent_harness.records.reader import record_files
+    from sergent_harness.records.totals import counted
+    from sergent_harness.report.page import render
+
+    sources = [file.resolve() for file in record_files(files)]
+    if output.resolve() in sources or output.suffix == ".jsonl":
+        raise InputError(f"The page would replace the record file {output}. Name another with -o.")
+    selection = only.Selection(status, error, model, call, request, since, until)
+    names = [file.name for file in sources] if len(sources) <= 3 else [f"{len(sources)} files"]
+    page, totals = render(selection.read(files), names, selection.problems, limit)
+    replace_file(output, page)
+    say(f"Wrote {output}, about {counted(totals.runs, 'Run')}.")
+    selection.exit_if_damaged()
