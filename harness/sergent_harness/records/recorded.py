@@ -75,8 +75,12 @@ class RecordedRun:
     def intent(self) -> Any:
         return self._record.evidence("intent").derived_intent
 
-    @cached_property
+    @property
     def operations(self) -> list[Json]:
+        return self._proposed
+
+    @cached_property
+    def _proposed(self) -> list[Json]:
         """The decoded plan as it last stood, each Operation as its caller wrote it."""
         if plan := self._record.evidence("execution_plan").derived_execution_plan:
             return list(plan.steps)
