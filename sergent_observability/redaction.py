@@ -160,7 +160,7 @@ def _error(error: Json | None) -> Json | None:
 
 
 def _commit_metadata(metadata: Json) -> Json:
-    return _only(metadata, "patch_run_id", "repeated", "gave_up")
+    return _only(metadata, "patch_run_id", "repeated", "gave_up", "unchanged")
 
 
 def _error_metadata(kind: str, metadata: Any) -> Json:

@@ -98,8 +98,10 @@ class TracingObserver:
         provider = model.partition("/")[0]
         measured = {"gen_ai.agent.name": self._name}
         measured |= {"gen_ai.request.model": model} if model else {}
-        if cost is not None:
-            self._cost.add(float(cost), measured)
+        # A Run that was cut off has no total, but the engine knows what it had spent by then.
+        spent = getattr(result, "_spent", result.usage).cost
+        if spent or cost is not None:
+            self._cost.add(float(spent or 0), measured)
         measured |= {"sergent.status": result.status} | _error_type(error)
         self._runs.add(1, measured)
         self._run_seconds.record(_seconds(record["timing"]), measured)

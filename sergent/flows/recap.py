@@ -64,7 +64,7 @@ def recap_of(result: RunResult[Any, Any]) -> Recap:
         outcome, message = _BY_KIND.get(result.error.kind, "failed"), result.error.message
         if facts.partly_hidden and result.error.kind not in _BAD_REPLIES:
             message = result.error.kind  # a reason may quote what is hidden
-    elif not (result.committed or result.patch):
+    elif facts.unchanged or not (result.committed or result.patch):
         outcome, ended_at_intent = "answered", not facts.proceeds
         intent = json_form(result.intent) if ended_at_intent else None
     repeated = facts.committed.entry.operations if facts.committed else ()

@@ -8,6 +8,7 @@ from typing import Any
 import anyio
 
 from sergent.flows.result import total_usage
+from sergent.ids import random_id
 from sergent.lifecycle.life import GATHER, Lifecycle
 from sergent.lifecycle.result import RunResult
 from sergent.models.usage import Usage
@@ -31,6 +32,9 @@ class Flow:
         self._settled: list[Lifecycle] = []
         self._handles: list[RunHandle[Any, Any]] = []
         self._news = Signal()
+        self._id = random_id("flow")
+        self._conversation: str | None = None
+        """Set by a session, on the flow of one of its turns."""
 
     @property
     def path(self) -> str:
@@ -93,6 +97,9 @@ class _Member:
         self._life = life
         # A task that outlives a block still has it in its context.
         self._flows = [each for each in _OPEN.get() if each._is_open]
+        if self._flows:
+            conversations = (each._conversation for each in reversed(self._flows))
+            life.facts.group = next(filter(None, conversations), self._flows[0]._id)
         for each in self._flows:
             if life.parent is None:  # or it is followed and cancelled through its parent
                 each._handles.append(RunHandle(life))

@@ -58,8 +58,12 @@ class Facts:
     """Whether its model may see only a part of the Scene."""
     withheld: frozenset[str] = frozenset()
     """The names of the Operations that a policy or a session has taken out."""
+    group: str | None = None
+    """The ID that it shares with the other Runs of its conversation, or else of its flow."""
     resuming = False
     gave_up = False
+    unchanged = False
+    """Whether its plan was left uncommitted because it changes and emits nothing."""
     draft: Draft | None = None
     patch: Patch[Any] | None = None
     committed: Committed | None = None
@@ -93,6 +97,8 @@ class Facts:
     def terminal_metadata(self) -> dict[str, Any]:
         if self.gave_up:
             return {"gave_up": True}
+        if self.unchanged:
+            return {"unchanged": True}
         return {"repeated": True} if self.committed and self.committed.repeated else {}
 
     @property

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
@@ -42,6 +43,7 @@ class Lifecycle:
     _commit_error: BaseException | None = None
     _interrupt: LoopCall | None = None
     """Cancels what the Run is awaiting, from any thread."""
+    _scope: anyio.CancelScope | None = None
     _task: asyncio.Task[None] | None = None
 
     def __init__(
@@ -78,6 +80,12 @@ class Lifecycle:
             raise Stopped
         if self._deadline is not None and time.monotonic() >= self._deadline:
             raise self._timed_out()
+
+    def lift_deadline(self) -> None:
+        """Call it on the Run's own task."""
+        self._deadline = None
+        if self._scope:
+            self._scope.deadline = math.inf
 
     def cancel(self) -> None:
         if self.facts.status is None and self.facts.cancel_requested_at is None:
@@ -123,11 +131,11 @@ class Lifecycle:
         with new_cancel_scope() as scope:
             if self._deadline is not None:
                 scope.deadline = anyio.current_time() + self._deadline - time.monotonic()
-            self._interrupt = LoopCall(scope.cancel)
+            self._scope, self._interrupt = scope, LoopCall(scope.cancel)
             try:
                 return await work()
             finally:
-                self._interrupt = None
+                self._scope = self._interrupt = None
         raise self._timed_out() if self.facts.cancel_requested_at is None else Stopped
 
     def start_in(self, group: TaskGroup, stages: Callable[[], Awaitable[None]]) -> None:

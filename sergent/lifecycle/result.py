@@ -14,7 +14,7 @@ from sergent.errors import RunFailed
 from sergent.lifecycle.facts import Facts
 from sergent.lifecycle.record import assemble
 from sergent.models.request import Message
-from sergent.models.usage import Usage
+from sergent.models.usage import Usage, known_total, usage_of
 from sergent.proposals.context import Effect
 from sergent.proposals.intent import I
 from sergent.proposals.lookup import Citation
@@ -119,6 +119,12 @@ class RunResult(Generic[S, I]):
     @cached_property
     def usage(self) -> Usage:
         return sum((call.usage for call in self._facts.model_calls), Usage())
+
+    @property
+    def _spent(self) -> Usage:
+        """`usage` is unknown once a call is cut off, but what came before has been billed."""
+        attempts = (attempt for call in self._facts.model_calls for attempt in call.attempts)
+        return known_total(usage_of(attempt.reply) for attempt in attempts)
 
     @property
     def terminal_message(self) -> str | None:

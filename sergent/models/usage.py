@@ -1,5 +1,6 @@
 """What a Run, or many, used."""
 
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import TypeVar
 
@@ -33,6 +34,20 @@ class Usage:
             output_tokens=_sum(self.output_tokens, other.output_tokens),
             cost=_sum(self.cost, other.cost),
         )
+
+
+def known_total(parts: Iterable[Usage]) -> Usage:
+    """The sum of what is known, which is the least that was used."""
+    known = (
+        attrs.evolve(
+            part,
+            input_tokens=part.input_tokens or 0,
+            output_tokens=part.output_tokens or 0,
+            cost=part.cost or Decimal(0),
+        )
+        for part in parts
+    )
+    return sum(known, Usage())
 
 
 def usage_of(reply: ModelReply | None) -> Usage:

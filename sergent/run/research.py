@@ -30,7 +30,7 @@ async def research(
 ) -> None:
     """Put what the model asks for into the facts: its metadata, its messages and `looked_up`."""
     facts, asking = life.facts, _round_run(run, rounds)
-    given = facts.messages
+    given, facts.group = facts.messages, facts.group or random_id("flow")
     _learn(facts, given, [])
     for index in range(rounds.most):
         with _in_flow(f"lookup[{index}]"):
@@ -61,6 +61,7 @@ def _round_of(life: Lifecycle) -> Lifecycle:
     whole = life.facts
     facts = Facts(whole.inputs._replace(run_id=random_id("run")), whole.model_name)
     facts.base, facts.messages, facts.images = whole.base, whole.messages, whole.images
+    facts.group = whole.group
     return Lifecycle(facts, life.given_observers, None, parent=life)
 
 

@@ -86,7 +86,10 @@ class Stages:
             plan = call.proposal = decoder.decode(reply)
             draft = new_tuple(Draft, (base, facts.inputs, plan, reply["operations"], None, 0))
             await rehearse_plan(planning.toolkit, life, self._committer, draft, view)
-        if facts.patch and self._commits:
+        if facts.patch and self._commits and not run._host.commits_unchanged:
+            rehearsal = facts.patch._rehearsal
+            facts.unchanged = not (rehearsal.changes or rehearsal.effects)
+        if facts.patch and self._commits and not facts.unchanged:
             rules = planning.toolkit._rules
             await commit_rehearsed(life, self._committer, rules, self._approve, self._use)
         else:

@@ -198,7 +198,7 @@ class Session(Generic[S, I]):
             begun, made, found_chars = False, None, self._history_chars // 2
             try:
                 with flow() as running:
-                    self._line.running = running
+                    self._line.running, running._conversation = running, self._shelf.digest
                     before = await self._line.begin(turn)
                     begun = True
                     async with self._line.leased(turn):

@@ -8,7 +8,7 @@ import attrs
 from pydantic import BaseModel, ConfigDict
 
 from sergent.errors import Failure
-from sergent.ids import random_id
+from sergent.ids import derived_id, random_id
 from sergent.models.usage import Usage
 from sergent.policy import Principal
 from sergent.session.stores import SessionStore
@@ -86,6 +86,12 @@ class Shelf:
     store: SessionStore
     session_id: str
     owner: Principal | None
+
+    @property
+    def digest(self) -> str:
+        """Names the session in records, where its ID and its owner would be content."""
+        owner = self.owner and (self.owner.tenant, self.owner.id)
+        return derived_id("conversation", ascii((owner, self.session_id)))
 
     async def read(self) -> Transcript:
         return (await self._load())[1]

@@ -26,6 +26,8 @@ class Host(NamedTuple):
     """A worker records each answer, and a replay gives the recorded one."""
     withheld: frozenset[str] = frozenset()
     """The names of the Operations that a policy has taken out."""
+    commits_unchanged: bool = True
+    """The web app neither asks about a plan that changes and emits nothing, nor commits it."""
 
     def visible(self, scene: Any) -> Any:
         return self.sight.part(scene) if self.sight else scene

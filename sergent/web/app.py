@@ -93,7 +93,7 @@ class SceneApp:
 
         self._streams = Streams(quota("open streams", "max_subscribers"))
         self._runs = Runs(
-            run=run,
+            run=run.evolve(_host=run._host._replace(commits_unchanged=False)),
             authority=authority,
             review=review,
             step=step,

@@ -24,6 +24,10 @@ from sergent_harness.text import as_json as json_text
 
 if TYPE_CHECKING:
     from sergent import Preview, RunResult
+    from sergent_harness.scene_file import SceneFile
+
+_KINDS = {DECLINED: "declined", CHANGED_MEANWHILE: "merge_conflict"}
+"""By exit code, the error with which a Run ends if its file is not written."""
 
 
 def run(
@@ -39,62 +43,80 @@ def run(
     as_json: options.AsJson = False,
 ) -> None:
     """Run a request on a JSON file: show the changes, ask, and replace the file."""
-    import sergent as sg
-    from sergent.authority.patch import sides_of
-    from sergent.scene.paths import describe
-    from sergent_harness.files import ChangedMeanwhile
+    from sergent import Failure
+    from sergent.lifecycle.life import Stopped
+    from sergent_harness.cli.paused_run import PausedRun
     from sergent_harness.scene_file import SceneFile
 
     if yes and dry_run:
         raise InputError("Give --yes or --dry-run, not both.")
     configured = options.load_run(run_name, model)
     file, spending = SceneFile(scene, configured.scene_type), options.Spending()
-    # The Run ends before the question: its deadline is not the person's, and Ctrl-C works there.
-    with options.recording(record) as observers, options.user_prints_to_stderr(), file.following():
-        result = sg.run_blocking(
-            configured,
-            file.scene,
-            request,
-            target=target,
-            commit=not dry_run,
-            timeout=timeout,
-            observers=[*observers, spending],
-        )
-    for trouble in result.observer_errors:
+    with options.recording(record) as observers:
+        with options.user_prints_to_stderr(), file.following():
+            given = {"target": target, "timeout": timeout, "observers": [*observers, spending]}
+            paused = PausedRun(configured, file.scene, request, commit=not dry_run, **given)
+        result = paused.so_far
+        refusal: BaseException | None = Stopped()
+        try:
+            # Taken now, so that its status and error are the model's doing and not the person's.
+            report = _json(result) if as_json else {}
+            code, written, told = _conclude(result, file, scene, yes, dry_run, as_json)
+            refusal = Failure(told, kind=_KINDS[code]) if code in _KINDS else None
+        except InputError as error:
+            refusal = Failure(str(error), kind="validation_error")
+            raise
+        finally:
+            with options.user_prints_to_stderr():
+                ended = paused.end(refusal)
+    for trouble in ended.observer_errors:
         warn(trouble.message)
-    code, written = 0, False
-    if result.error:
-        code, told = FAILED, f"{result.error.kind}: {result.error.message}"
-        if not as_json and (trace := result.error.metadata.get("traceback")):
-            section("Where it was raised", trace, stderr=True)
-    elif result.patch is None:
-        told = _without_a_plan(result)
-    else:
-        if not as_json or not (yes or dry_run):
-            _show(result.patch.preview, result.terminal_message, stderr=as_json)
-        # A change that the file cannot hold is refused before anyone is asked to agree to it.
-        text = file.text_for(sides_of(result.patch)[1]) if result.patch.preview.changes else None
-        if file.left_out:
-            warn(f"{scene} holds no private attributes, such as {describe(file.left_out[0])}.")
-        if text is None or dry_run:
-            told = f"{scene} is unchanged."
-        elif not (yes or _agrees(scene)):
-            code, told = DECLINED, f"{scene} is unchanged. --yes writes without asking."
-        else:
-            try:
-                written, told = file.write(text), f"Wrote {scene}."
-                told = told if written else f"{scene} is unchanged: it does not hold those fields."
-            except ChangedMeanwhile:
-                code = CHANGED_MEANWHILE
-                told = f"{scene} changed meanwhile, and is left as it is. Run the command again."
     if as_json:
         usage = options.usage_json(spending.usage)
-        say_json(_json(result) | {"usage": usage, "written": written, "message": told})
+        say_json(report | {"usage": usage, "written": written, "message": told})
     elif code in (FAILED, CHANGED_MEANWHILE):
         fail(told, code)
     else:
         say(told)
     raise typer.Exit(code)
+
+
+def _conclude(
+    result: "RunResult[Any, Any]",
+    file: "SceneFile",
+    scene: Path,
+    yes: bool,
+    dry_run: bool,
+    as_json: bool,
+) -> tuple[int, bool, str]:
+    """Show, ask and write. Returns the exit code, whether it wrote, and what to say."""
+    from sergent.authority.patch import sides_of
+    from sergent.scene.paths import describe
+    from sergent_harness.files import ChangedMeanwhile
+
+    if result.error:
+        if not as_json and (trace := result.error.metadata.get("traceback")):
+            section("Where it was raised", trace, stderr=True)
+        return FAILED, False, f"{result.error.kind}: {result.error.message}"
+    if result.patch is None:
+        return 0, False, _without_a_plan(result)
+    if not as_json or not (yes or dry_run):
+        _show(result.patch.preview, result.terminal_message, stderr=as_json)
+    # A change that the file cannot hold is refused before anyone is asked to agree to it.
+    text = file.text_for(sides_of(result.patch)[1]) if result.patch.preview.changes else None
+    if file.left_out:
+        warn(f"{scene} holds no private attributes, such as {describe(file.left_out[0])}.")
+    if text is None or dry_run:
+        return 0, False, f"{scene} is unchanged."
+    if not (yes or _agrees(scene)):
+        return DECLINED, False, f"{scene} is unchanged. --yes writes without asking."
+    try:
+        if file.write(text):
+            return 0, True, f"Wrote {scene}."
+    except ChangedMeanwhile:
+        told = f"{scene} changed meanwhile, and is left as it is. Run the command again."
+        return CHANGED_MEANWHILE, False, told
+    return 0, False, f"{scene} is unchanged: it does not hold those fields."
 
 
 def _without_a_plan(result: "RunResult[Any, Any]") -> str:
@@ -134,7 +156,7 @@ def _json(result: "RunResult[Any, Any]") -> dict[str, Any]:
 
     return {
         "run_id": result.run_id,
-        "status": result.status,
+        "status": result._facts.status or "success",
         "error": result.error and attrs.asdict(result.error),
         "intent": _intent(result),
         "operations": result.proposed,

@@ -1,8 +1,11 @@
 """`sergent runs`."""
 
 import json
+import sqlite3
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -32,32 +35,47 @@ def runs(
     totals_only: Annotated[bool, typer.Option("--totals", help="Leave out the list.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """List recorded Runs, with totals of tokens and cost."""
+    """List recorded Runs, oldest first, with totals of tokens and cost."""
     from sergent_harness.records.totals import Totals
 
     selection = only.Selection(status, error, model, call, request, since, until)
     selected, totals = selection.read(files), Totals()
+    row_of = _json_row if as_json else _text_rows()
 
-    def listed() -> Iterable["RecordedRun"]:
+    def listed() -> Iterator[tuple[datetime, str]]:
         for run in selected:
             totals.add(run)
             if not totals_only:
-                yield run
+                yield run._moment, row_of(run)
 
     if as_json:
-        _print_json(listed(), totals, selection)
+        _print_json(_in_time_order(listed()), totals, selection)
     else:
-        _print_rows(listed())
+        _print_rows(_in_time_order(listed()))
         _print_totals(totals)
     selection.exit_if_damaged()
 
 
-def _print_json(runs: Iterable["RecordedRun"], totals: "Totals", selection: only.Selection) -> None:
+def _in_time_order(rows: Iterable[tuple[datetime, str]]) -> Iterator[str]:
+    """A temporary database sorts on disk, so memory does not grow with the files."""
+    with closing(sqlite3.connect("")) as database:
+        database.execute("CREATE TABLE listed (moment, text)")
+        stored = ((moment.timestamp(), text) for moment, text in rows)
+        database.executemany("INSERT INTO listed VALUES (?, ?)", stored)
+        for (text,) in database.execute("SELECT text FROM listed ORDER BY moment, rowid"):
+            yield text
+
+
+def _json_row(run: "RecordedRun") -> str:
     from sergent_harness.records.recorded import summary_json
 
+    return json.dumps(summary_json(run))
+
+
+def _print_json(rows: Iterable[str], totals: "Totals", selection: only.Selection) -> None:
     opening, separator = '{"runs": [', ""
-    for run in runs:
-        sys.stdout.write(f"{separator or opening}\n{json.dumps(summary_json(run))}")
+    for row in rows:
+        sys.stdout.write(f"{separator or opening}\n{row}")
         separator = ","
     problems = [
         {"kind": each.kind, "path": str(each.path), "line": each.line, "message": each.message}
@@ -67,28 +85,35 @@ def _print_json(runs: Iterable["RecordedRun"], totals: "Totals", selection: only
     print(f"{'' if separator else opening}], {rest[1:]}")
 
 
-def _print_rows(runs: Iterable["RecordedRun"]) -> None:
+def _text_rows() -> Callable[["RecordedRun"], str]:
     """In fixed columns, since a table that measures its rows would have to hold them all."""
     from sergent_harness.records import account
-    from sergent_harness.records.totals import dollars, duration, token_count
+    from sergent_harness.records.totals import duration
 
     screen = console()
     coloured = screen.is_terminal and not screen.no_color
     room = max(screen.width - 90, 24) if screen.is_terminal else 80
-    for index, run in enumerate(runs):
-        if index == 0:
-            outcome = "Outcome".ljust(_ENDING_WIDTH)
-            print(_ROW.format("Run", "Started (UTC)", outcome, "Time", "Tokens", "Cost", "Request"))
+
+    def row_of(run: "RecordedRun") -> str:
         ending = visible(account.ending(run), one_line=True).ljust(_ENDING_WIDTH)
-        row = _ROW.format(
+        return _ROW.format(
             visible(run.run_id[:12], one_line=True),
             account.started(run),
             typer.style(ending, fg=STATUS_COLOURS[run.status]) if coloured else ending,
             duration(run.duration_ms),
-            token_count(run.usage.input_tokens, run.usage.output_tokens),
-            dollars(run.usage.cost),
+            account.tokens(run).replace("at least ", ">="),
+            account.cost(run).replace("at least ", ">="),
             clipped(visible(account.headline(run)[: room + 1], one_line=True), room),
         )
+
+    return row_of
+
+
+def _print_rows(rows: Iterable[str]) -> None:
+    for index, row in enumerate(rows):
+        if index == 0:
+            outcome = "Outcome".ljust(_ENDING_WIDTH)
+            print(_ROW.format("Run", "Started (UTC)", outcome, "Time", "Tokens", "Cost", "Request"))
         print(row.rstrip())
 
 

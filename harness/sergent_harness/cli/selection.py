@@ -1,5 +1,6 @@
 """Reading the Runs that `runs` and `report` are asked about."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -12,6 +13,7 @@ import typer
 from sergent_harness.cli.terminal import FAILED, warn
 
 if TYPE_CHECKING:
+    from sergent_harness.records.events import Events
     from sergent_harness.records.reader import Problem
     from sergent_harness.records.recorded import RecordedRun
 
@@ -63,10 +65,24 @@ class Selection:
     until: datetime | None
     problems: list["Problem"] = attrs.field(factory=list, init=False)
 
-    def read(self, files: Sequence[Path]) -> Iterator["RecordedRun"]:
-        from sergent_harness.records.reader import read_runs, record_files
+    def read(
+        self, files: Sequence[Path], events: "Events | None" = None
+    ) -> Iterator["RecordedRun"]:
+        """File by file, and so not in order of time."""
+        from sergent_harness.records.reader import record_files, runs_in
 
-        return filter(self._wants, read_runs(*record_files(files), on_problem=self._note))
+        return filter(self._wants, runs_in(record_files(files), self._note, events))
+
+    def described(self) -> list[str]:
+        """The filters, as they would be typed."""
+        given = {
+            each.name: getattr(self, each.name) for each in attrs.fields(Selection) if each.init
+        }
+        return [
+            f"--{name} {shlex.quote(value.isoformat() if isinstance(value, datetime) else value)}"
+            for name, value in given.items()
+            if value is not None
+        ]
 
     def exit_if_damaged(self) -> None:
         """A torn end and an unfinished Run are what any live file has, so they only warn."""

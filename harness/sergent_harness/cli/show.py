@@ -1,13 +1,21 @@
 """`sergent show`."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.text import Text
 
-from sergent_harness.cli.options import AsJson, File, RunId, load_recorded
-from sergent_harness.cli.terminal import STATUS_COLOURS, json_diff, plain, say, say_json, section
+from sergent_harness.cli.options import AsJson, File, RunId
+from sergent_harness.cli.terminal import (
+    STATUS_COLOURS,
+    json_diff,
+    plain,
+    say,
+    say_json,
+    section,
+    warn,
+)
 from sergent_harness.text import as_json as json_text
 from sergent_harness.text import visible
 
@@ -23,17 +31,28 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Show one recorded Run: what was asked, what was proposed and what came of it."""
+    from sergent_harness.records.events import Events
+    from sergent_harness.records.reader import run_in
     from sergent_harness.records.recorded import summary_json
+    from sergent_observability.record import timestamp
 
-    run = load_recorded(file, run_id)
+    gathered = Events()
+    run = run_in(file, run_id, warn, gathered)
+    events = [each._asdict() | {"at": timestamp(each.at)} for each in gathered.of(run)]
     if as_json:
         work = {"operations": run.operations, "changes": run.changes, "effects": run.effects}
         whole = {"terminal_message": run.terminal_message, "run_record": run._source}
-        say_json(summary_json(run) | work | whole)
+        say_json(summary_json(run) | work | whole | {"events": events})
         return
     _print_outcome(run)
     _print_work(run)
+    section("Events", *map(_event_entry, events))
     _print_exchanges(run, prompts)
+
+
+def _event_entry(event: dict[str, Any]) -> str:
+    name, payload = visible(event["name"], one_line=True), event["payload"]
+    return f"{event['at']}  {event['who']}: {name} {json_text(payload) if payload != {} else ''}"
 
 
 def _print_exchanges(run: "RecordedRun", prompts: bool) -> None:
@@ -71,7 +90,7 @@ def _print_outcome(run: "RecordedRun") -> None:
 
 
 def _print_work(run: "RecordedRun") -> None:
-    from sergent_harness.records.account import changes_title, closing_message
+    from sergent_harness.records.account import changes_title, closing_message, plans
     from sergent_harness.records.call_account import call_groups
 
     if run.intent is not None and not run.redacted:
@@ -80,7 +99,8 @@ def _print_work(run: "RecordedRun") -> None:
         section(group.title, *_call_entries(group))
     if message := closing_message(run):
         section("Message", message)
-    section("Operations", *map(json_text, run.operations))
+    for title, operations in plans(run):
+        section(title, *map(json_text, operations))
     if run.changes:
         section(changes_title(run, "Changes"), json_diff(run.changes))
     section(changes_title(run, "Effects"), *map(json_text, run.effects or ()))

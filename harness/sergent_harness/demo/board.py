@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 import sergent as sg
 from sergent_harness.demo.examples import Examples
@@ -16,7 +16,17 @@ COLUMNS: tuple[Column, ...] = ("todo", "doing", "done")
 # A small model confuses "doing" with "done", so it may use the request's own word.
 _COLUMN_CALLED: dict[str, Column] = {column: column for column in COLUMNS}
 _COLUMN_CALLED |= {"started": "doing", "in progress": "doing", "finished": "done"}
+
+
+def _trimmed(title: str) -> str:
+    if not title.strip():
+        raise ValueError("a title needs more than spaces")
+    return title.strip()
+
+
 Title = Annotated[str, Field(min_length=1, max_length=200)]
+# Only for operands, so that a board that holds a blank title still opens.
+NewTitle = Annotated[Title, AfterValidator(_trimmed)]
 # A small model can copy "pizza" from a request, and often cannot pick "Order pizza" from a list.
 CardKey = Annotated[str, sg.KeyOf("cards", label="title", exact=False)]
 
@@ -33,22 +43,29 @@ class Board(BaseModel):
     def in_column(self, column: Column) -> dict[str, Card]:
         return {key: card for key, card in self.cards.items() if card.column == column}
 
-    def add(self, card: Card) -> str:
-        """Add a card under the next short ID; a small model copies those more reliably."""
-        numbers = [int(key[1:]) for key in self.cards if key[1:].isdecimal()]
-        key = f"c{max(numbers, default=0) + 1}"
-        self.cards[key] = card
-        return key
+    def key_of(self, name: str) -> str:
+        """A model cannot know the ID of a card that its own plan adds, so it gives the title."""
+        if name in self.cards:
+            return name
+        titles = {key: card.title.casefold() for key, card in self.cards.items()}
+        wanted = name.strip().casefold()
+        if exact := [key for key, title in titles.items() if title == wanted]:
+            return exact[-1]  # the plan's own cards come last, whatever was added meanwhile
+        partial = [key for key, title in titles.items() if f" {wanted} " in f" {title} "]
+        if len(partial) != 1 or wanted.isdecimal():
+            raise sg.Reject(f"There is no {name!r}.")
+        return partial[0]
 
 
 class AddCard(sg.Operation[Board], commutes=True):
     """Add a new card."""
 
-    title: Title
+    title: NewTitle
     column: Column
 
     def apply(self, scene: Board, context: sg.Context) -> None:
-        scene.add(Card(title=self.title, column=self.column))
+        # Not the next number, which an undo or a delete would free for another card.
+        scene.cards[context.new_id("card")] = Card(title=self.title, column=self.column)
 
 
 class MoveCard(sg.Operation[Board]):
@@ -58,17 +75,17 @@ class MoveCard(sg.Operation[Board]):
     to: Literal["todo", "doing", "done", "started", "in progress", "finished"]
 
     def apply(self, scene: Board, context: sg.Context) -> None:
-        scene.cards[self.card].column = _COLUMN_CALLED[self.to]
+        scene.cards[scene.key_of(self.card)].column = _COLUMN_CALLED[self.to]
 
 
 class RenameCard(sg.Operation[Board]):
     """Give a card a new title."""
 
     card: CardKey
-    title: Title
+    title: NewTitle
 
     def apply(self, scene: Board, context: sg.Context) -> None:
-        scene.cards[self.card].title = self.title
+        scene.cards[scene.key_of(self.card)].title = self.title
 
 
 class DeleteCard(sg.Operation[Board], risk="destructive"):
@@ -77,7 +94,7 @@ class DeleteCard(sg.Operation[Board], risk="destructive"):
     card: CardKey
 
     def apply(self, scene: Board, context: sg.Context) -> None:
-        del scene.cards[self.card]
+        del scene.cards[scene.key_of(self.card)]
 
 
 def within_doing_limit(transition: sg.Transition[Board]) -> Iterator[str]:
@@ -102,6 +119,7 @@ def view(board: Board, context: sg.Context) -> str:
     return "\n".join(f"{key}: {card.title} ({card.column})" for key, card in board.cards.items())
 
 
+_NEW_CARDS = " Name a card that your own plan adds by its title."
 _OPERATIONS: list[type[sg.Operation[Board]]] = [AddCard, MoveCard, RenameCard, DeleteCard]
 
 
@@ -119,7 +137,7 @@ def configure(model: str | sg.ModelClient) -> sg.PlanCapableRun[Board]:
         model=model,
         operations=_OPERATIONS,
         intent=sg.pass_through_intent_source(),
-        instructions="You edit a kanban board.",
+        instructions=f"You edit a kanban board.{'' if is_tiny else _NEW_CARDS}",
         examples=examples.fixed,
         examples_for=examples.like,
         view=(lambda board, context: "") if is_tiny else view,

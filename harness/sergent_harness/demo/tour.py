@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from uuid import uuid4
 
 from rich.table import Table
 from rich.text import Text
@@ -78,8 +79,8 @@ async def _edit_during_a_run(board: Authority) -> int:
 
 def _add_by_hand(board: Authority) -> None:
     with board.edit() as draft:
-        key = draft.scene.add(Card(title="Added by hand"))
-    say(plain(f"\n  (meanwhile a person adds {key}: revision {draft.revision})", "yellow"))
+        draft.scene.cards[f"card_{uuid4().hex}"] = Card(title="Added by hand")
+    say(plain(f"\n  (meanwhile a person adds a card: revision {draft.revision})", "yellow"))
 
 
 async def _run(model: sg.ModelClient, board: Authority, request: str) -> sg.RunResult[Board]:
@@ -107,8 +108,6 @@ def _show_board(board: Authority) -> None:
     table = Table(
         *(f"{name} (limit {scene.doing_limit})" if name == "doing" else name for name in COLUMNS)
     )
-    columns = (scene.in_column(name).items() for name in COLUMNS)
-    table.add_row(
-        *(Text("\n").join(plain(f"{key} {c.title}") for key, c in cards) for cards in columns)
-    )
+    columns = (scene.in_column(name).values() for name in COLUMNS)
+    table.add_row(*(Text("\n").join(plain(card.title) for card in cards) for cards in columns))
     console().print(table)

@@ -2,13 +2,58 @@
 
 from collections.abc import Iterator
 from datetime import UTC
+from typing import NamedTuple
 
 from sergent_harness.records.recorded import RecordedRun, call_names
 from sergent_harness.records.shapes import Step
-from sergent_harness.records.totals import dollars, token_count
+from sergent_harness.records.totals import dollars, so_far
 from sergent_harness.text import as_json
+from sergent_observability.redaction import Json
 
 REDACTED_NOTE = 'Content is redacted. RecordFile(..., capture="full") keeps it.'
+
+
+class Group(NamedTuple):
+    kind: str
+    """`conversation` or `flow`."""
+    id: str
+
+
+def group(run: RecordedRun) -> Group | None:
+    if found := run._details.group:
+        return Group("conversation" if found.startswith("conversation") else "flow", found)
+    session = _session_id(run)  # which is all that an earlier release kept
+    return Group("conversation", session) if session else None
+
+
+def _session_id(run: RecordedRun) -> str | None:
+    session = run._content and run._content.metadata.get("session_id")
+    return session if isinstance(session, str) else None
+
+
+def cost(run: RecordedRun) -> str:
+    return so_far(dollars(run._spent.cost), run._spent.cost, run.usage.cost is None)
+
+
+def tokens(run: RecordedRun) -> str:
+    usage, spent = run.usage, run._spent
+    known = (spent.input_tokens or 0) + (spent.output_tokens or 0)
+    return so_far(f"{known:,}", known, None in (usage.input_tokens, usage.output_tokens))
+
+
+def plans(run: RecordedRun) -> list[tuple[str, list[Json]]]:
+    """Its Operations under a title, and then those that it proposed, if they were others."""
+    if not run.operations:
+        return []
+    if run.operations == run._proposed:
+        return [("Operations", run.operations)]
+    if run._record.is_repeat:
+        committed = changes_title(run, "Operations"), run.operations
+    else:
+        committed = "Operations (as committed, after the rebase)", run.operations
+    return (
+        [committed, ("Operations (as proposed)", run._proposed)] if run._proposed else [committed]
+    )
 
 
 def started(run: RecordedRun) -> str:
@@ -31,6 +76,8 @@ def ending(run: RecordedRun) -> str:
     record = run._record
     if record.gave_up:
         return "gave_up"
+    if record.is_repeat or record.is_unchanged:
+        return "repeated" if record.is_repeat else "unchanged"
     if run.committed or run.operations:
         return "committed" if run.committed else "previewed"
     if run._is_lookup_round:
@@ -53,10 +100,12 @@ def titled_steps(run: RecordedRun) -> Iterator[tuple[str, Step]]:
 
 
 def facts(run: RecordedRun) -> dict[str, str]:
-    scene, usage, commit = run._record.scene, run.usage, run._record.evidence("commit")
+    scene, commit = run._record.scene, run._record.evidence("commit")
     revisions = f"revision {scene.revision_before}"
     if run.committed:
         revisions += f" → {scene.revision_after} ({commit.commit_kind})"
+    elif run._record.is_repeat:
+        revisions += f"; its Run ID had committed revision {scene.revision_after}"
     target = run._record.evidence("process_input").selected_target
     whole_scene = target in (None, {"target_id": run.scene_id})
     has_model = run._record.has_model
@@ -68,8 +117,9 @@ def facts(run: RecordedRun) -> dict[str, str]:
         "Target": None if run.redacted or whole_scene else as_json(target),
         "Patch of": commit.metadata.get("patch_run_id"),
         "Flow": run.flow_path,
-        "Tokens": has_model and token_count(usage.input_tokens, usage.output_tokens),
-        "Cost": has_model and dollars(usage.cost),
+        "Session": _session_id(run),
+        "Tokens": has_model and tokens(run),
+        "Cost": has_model and cost(run),
         "Line": run.place,
     }
     return {name: str(value) for name, value in told.items() if value}
@@ -79,12 +129,12 @@ def remark(step: Step) -> str:
     """How a step's model call went."""
     if (call := step.model_call) is None:
         return ""
-    tokens = call.tokens
+    counts = call.tokens
     used = "model call"
-    if tokens.cache_hit:
+    if counts.cache_hit:
         used = "from the cache"
-    elif tokens.input is not None:
-        used = f"{tokens.input} tokens in, {tokens.output} out"
+    elif counts.input is not None:
+        used = f"{counts.input} tokens in, {counts.output} out"
     failed = [attempt.error.kind for attempt in call.attempts if attempt.error]
     return used + (f"; failed attempts: {', '.join(failed)}" if failed else "")
 
@@ -104,4 +154,6 @@ def error_details(run: RecordedRun) -> Iterator[tuple[str, str]]:
 
 
 def changes_title(run: RecordedRun, noun: str) -> str:
+    if run._record.is_repeat:
+        return f"{noun} (of the earlier commit)"
     return noun if run.committed else f"{noun} (rehearsed, not committed)"

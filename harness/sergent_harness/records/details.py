@@ -23,13 +23,26 @@ DETAILS_EVENT = "sergent.run_details.v1"
 def summary_of(result: RunResult[Any, Any], capture: Capture) -> Json:
     """The part that holds no content."""
     cost = result.usage.cost
+    optional = {"group": result._facts.group, "spent": _known_part(result)}
     return {
         "capture": capture,
         "stage": result.stage,
         "cost": None if cost is None else f"{cost:f}",
         "flow_path": FLOW_PATH.get(),
         "content": None,
-    }
+    } | {key: value for key, value in optional.items() if value}
+
+
+def _known_part(result: RunResult[Any, Any]) -> Json | None:
+    """Of a usage whose total is unknown, if the record's own counts would not tell it."""
+    usage = result.usage
+    has_tokens = None not in (usage.input_tokens, usage.output_tokens)
+    if has_tokens and usage.cost is not None:
+        return None
+    spent = result._spent
+    tokens = {"input_tokens": spent.input_tokens, "output_tokens": spent.output_tokens}
+    is_news = spent.cost or (any(tokens.values()) and not has_tokens)
+    return tokens | {"cost": f"{spent.cost:f}"} if is_news else None
 
 
 def is_lookup_round(
@@ -88,6 +101,9 @@ def _beyond_the_steps(result: RunResult[Any, Any]) -> Json:
         told["intent"] = json_form(result.intent)  # it has resumed the Patch of a Run
     if facts.looked_up:
         told["looked_up"] = [_lookup(call) for call in facts.looked_up]
+    committed = list(facts.committed.entry.operations) if facts.committed else []
+    if committed and committed != list(result.proposed):  # after a rebase function, or in a repeat
+        told["committed_operations"] = committed
     if facts.withheld:
         told["withheld"] = sorted(facts.withheld)
     if facts.partly_hidden:

@@ -4,6 +4,7 @@ import json
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, NoReturn
 
@@ -12,6 +13,7 @@ from pydantic import ValidationError
 
 from sergent_harness.errors import InputError, first_problem
 from sergent_harness.records.details import DETAILS_EVENT
+from sergent_harness.records.events import Events
 from sergent_harness.records.recorded import RecordedRun
 from sergent_harness.records.shapes import Details, End, Line, Record
 from sergent_observability import SCHEMA_VERSION
@@ -48,8 +50,15 @@ def read_lines(*paths: PathLike, on_problem: OnProblem = _warn) -> Iterator[Line
 
 def read_runs(*paths: PathLike, on_problem: OnProblem = _warn) -> Iterator[RecordedRun]:
     """The Runs of each file in the order in which they ended, and then its unfinished ones."""
+    return runs_in(paths, on_problem, None)
+
+
+def runs_in(
+    paths: Iterable[PathLike], on_problem: OnProblem, events: Events | None
+) -> Iterator[RecordedRun]:
+    """`read_runs`, which also gathers the events."""
     for path in record_files(paths):
-        yield from _runs(path, on_problem)
+        yield from _runs(path, on_problem, events)
 
 
 def find_run(path: PathLike, run_id: str, *, on_problem: OnProblem = _warn) -> RecordedRun:
@@ -57,8 +66,15 @@ def find_run(path: PathLike, run_id: str, *, on_problem: OnProblem = _warn) -> R
 
     Of several with one ID it is the last that asked a model, or else the last that is no repeat.
     """
+    return run_in(path, run_id, on_problem, None)
+
+
+def run_in(
+    path: PathLike, run_id: str, on_problem: OnProblem, events: Events | None
+) -> RecordedRun:
+    """`find_run`, which also gathers the events."""
     found: RecordedRun | None = None
-    for run in read_runs(path, on_problem=on_problem):
+    for run in runs_in([path], on_problem, events):
         if run.run_id.startswith(run_id) or run.run_id.partition("_")[2].startswith(run_id):
             if found and found.run_id != run.run_id:
                 raise InputError(
@@ -70,8 +86,8 @@ def find_run(path: PathLike, run_id: str, *, on_problem: OnProblem = _warn) -> R
     return found
 
 
-def _how_telling(run: RecordedRun) -> tuple[bool, bool]:
-    return run.usage.calls > 0, not run._record.is_repeat
+def _how_telling(run: RecordedRun) -> tuple[bool, bool, datetime]:
+    return run.usage.calls > 0, not run._record.is_repeat, run._moment
 
 
 def record_files(paths: Iterable[PathLike]) -> list[Path]:
@@ -80,11 +96,16 @@ def record_files(paths: Iterable[PathLike]) -> list[Path]:
     for path in map(Path, paths):
         if not path.exists():
             raise InputError(f"There is no file {path}.")
-        inside = sorted(path.glob("*.jsonl")) if path.is_dir() else [path]
+        inside = sorted(path.glob("*.jsonl"), key=_when_made) if path.is_dir() else [path]
         if not inside:
             raise InputError(f"The folder {path} holds no .jsonl file.")
         files |= {file.resolve(): file for file in inside}
     return list(files.values())
+
+
+def _when_made(path: Path) -> tuple[str, str]:
+    """A record file's name ends with that time."""
+    return path.name.rpartition("+")[2], path.name
 
 
 class _Entry(NamedTuple):
@@ -93,7 +114,7 @@ class _Entry(NamedTuple):
     body: End | Details | None
 
 
-def _runs(path: Path, on_problem: OnProblem) -> Iterator[RecordedRun]:
+def _runs(path: Path, on_problem: OnProblem, events: Events | None) -> Iterator[RecordedRun]:
     started: dict[str | None, list[_Entry]] = {}  # one Run ID may be under way twice
     details: dict[str | None, Details] = {}
     for entry in _entries(path, on_problem):
@@ -108,6 +129,8 @@ def _runs(path: Path, on_problem: OnProblem) -> Iterator[RecordedRun]:
             yield RecordedRun(body.run_record, told, source, f"{path}:{number}")
         elif (line.activity, line.event) == ("sergent_activity", "run.start") and line.run_id:
             started.setdefault(line.run_id, []).append(entry)
+        elif events and line.activity in ("app_activity", "user_activity"):
+            events.add(line)
     for number, line, _ in (entry for entries in started.values() for entry in entries):
         message = f"{line.run_id} has no end. It is still running, or its process stopped."
         on_problem(Problem("unfinished_run", path, number, message))

@@ -1,16 +1,21 @@
 """One Run as a record file tells it."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
+import attrs
+
 from sergent import RunError, RunRecord, Usage
+from sergent.models.usage import known_total
 from sergent_harness.records.details import is_lookup_round
 from sergent_harness.records.shapes import Content, Details, ModelCall, Record, Work
 from sergent_harness.text import as_json
 from sergent_observability.record import canonical_json, timestamp
 from sergent_observability.redaction import REDACTED, Json
+
+_LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 
 class RecordedRun:
@@ -77,7 +82,9 @@ class RecordedRun:
 
     @property
     def operations(self) -> list[Json]:
-        return self._proposed
+        """Those that were committed, which a rebase may have altered, or else those proposed."""
+        committed = self._content.committed_operations if self._content else ()
+        return list(committed) or self._proposed
 
     @cached_property
     def _proposed(self) -> list[Json]:
@@ -95,7 +102,9 @@ class RecordedRun:
 
     @property
     def committed(self) -> bool:
-        return self.status == "success" and self._record.step("commit") is not None
+        """Whether this Run made a commit. A repeat has only found the first one's."""
+        reached = self.status == "success" and self._record.step("commit") is not None
+        return reached and not self._record.is_repeat
 
     @property
     def changes(self) -> list[Json] | None:
@@ -112,18 +121,25 @@ class RecordedRun:
         if self.status == "unfinished":
             return Usage(input_tokens=None, output_tokens=None, cost=None)
         total = sum(map(_usage_of, self._record.model_calls), Usage())
-        return Usage(
-            calls=total.calls,
-            cached_calls=total.cached_calls,
-            input_tokens=total.input_tokens,
-            output_tokens=total.output_tokens,
-            cost=total.cost if self._details.cost is None else self._details.cost,
-        )
+        return total if self._details.cost is None else attrs.evolve(total, cost=self._details.cost)
 
     @property
     def run_record(self) -> RunRecord | None:
         """The v1 record as it was written. An unfinished Run has none."""
         return None if self._source is None else RunRecord(canonical_json(self._source))
+
+    @cached_property
+    def _spent(self) -> Usage:
+        """The known part of `usage`."""
+        if spent := self._details.spent:
+            return Usage(**dict(spent))
+        by_call = known_total(map(_usage_of, self._record.model_calls))
+        return attrs.evolve(by_call, cost=self.usage.cost or Decimal(0))
+
+    @property
+    def _moment(self) -> datetime:
+        """What Runs are put in order by."""
+        return self.started_at or _LONG_AGO
 
     @property
     def _content(self) -> Content | None:
@@ -157,7 +173,7 @@ def call_names(run: RecordedRun) -> list[str]:
 
 
 def summary_json(run: RecordedRun) -> Json:
-    usage, record = run.usage, run._record
+    usage, spent, record = run.usage, run._spent, run._record
     return {
         "run_id": run.run_id,
         "status": run.status,
@@ -172,9 +188,15 @@ def summary_json(run: RecordedRun) -> Json:
         "calls": call_names(run),
         "refused": [call.name for call in record.calls if call.error],
         "gave_up": record.gave_up,
+        "repeated": record.is_repeat,
         "model_calls": usage.calls,
         "input_tokens": usage.input_tokens,
         "output_tokens": usage.output_tokens,
         "cost": None if usage.cost is None else f"{usage.cost:f}",
+        "known": {
+            "input_tokens": spent.input_tokens,
+            "output_tokens": spent.output_tokens,
+            "cost": f"{spent.cost:f}",
+        },
         "place": run.place,
     }

@@ -223,6 +223,10 @@ class Record(Shape):
     def is_repeat(self) -> bool:
         return self._ended_with("repeated")
 
+    @property
+    def is_unchanged(self) -> bool:
+        return self._ended_with("unchanged")
+
     def _ended_with(self, flag: str) -> bool:
         terminal = self.outcome.terminal
         flags = terminal and terminal.metadata and terminal.metadata.value
@@ -306,17 +310,26 @@ class Content(Shape):
     metadata: Metadata = Field(default_factory=dict)
     rehearsed: Work | None = None
     committed: Work | None = None
+    committed_operations: tuple[dict[str, Any], ...] = ()
     intent: Any = None
     looked_up: tuple[Call, ...] = ()
     partial_view: bool = False
     withheld: tuple[str, ...] = ()
 
 
+class Spent(Shape):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: Annotated[Decimal, Field(ge=0)] = Decimal(0)
+
+
 class Details(Shape):
     capture: str = "redacted"
     stage: str | None = None
     cost: Annotated[Decimal, Field(ge=0)] | None = None
+    spent: Spent | None = None
     flow_path: str | None = None
+    group: str | None = None
     content: Content | None = None
 
 

@@ -10,7 +10,7 @@ UNKNOWN = "unknown"
 
 
 class Totals:
-    """Each sum is of the Runs whose figure is known, and the others are counted beside it."""
+    """Each sum is of what is known. The Runs that lack a part are counted beside it."""
 
     def __init__(self) -> None:
         self.statuses: Counter[str] = Counter()
@@ -20,14 +20,14 @@ class Totals:
         self.without_tokens = self.without_cost = 0
 
     def add(self, run: RecordedRun) -> None:
-        usage = run.usage
+        usage, spent = run.usage, run._spent
         self.statuses[run.status] += 1
         if error := run.error:
             self.errors[error.kind] += 1
         self.calls += usage.calls
-        self.input_tokens += usage.input_tokens or 0
-        self.output_tokens += usage.output_tokens or 0
-        self.cost += usage.cost or 0
+        self.input_tokens += spent.input_tokens or 0
+        self.output_tokens += spent.output_tokens or 0
+        self.cost += spent.cost or 0
         self.without_tokens += None in (usage.input_tokens, usage.output_tokens)
         self.without_cost += usage.cost is None
 
@@ -36,15 +36,11 @@ class Totals:
         return self.statuses.total()
 
     def cost_text(self) -> str:
-        return self._so_far(dollars(self.cost), self.cost, self.without_cost)
+        return so_far(dollars(self.cost), self.cost, self.without_cost)
 
     def tokens_text(self) -> str:
         text = f"{self.input_tokens:,} in, {self.output_tokens:,} out"
-        return self._so_far(text, self.input_tokens + self.output_tokens, self.without_tokens)
-
-    @staticmethod
-    def _so_far(text: str, amount: Decimal | int, unknown: int) -> str:
-        return text if not unknown else f"at least {text}" if amount else UNKNOWN
+        return so_far(text, self.input_tokens + self.output_tokens, self.without_tokens)
 
     def as_json(self) -> Json:
         tokens = {"input_tokens": self.input_tokens, "output_tokens": self.output_tokens}
@@ -60,6 +56,11 @@ class Totals:
             "runs_without_tokens": self.without_tokens,
             "runs_without_cost": self.without_cost,
         }
+
+
+def so_far(text: str, amount: Decimal | int | None, unknown_parts: int) -> str:
+    """`text` gives `amount`, which is the sum of the known parts."""
+    return text if not unknown_parts else f"at least {text}" if amount else UNKNOWN
 
 
 def counted(number: int, noun: str) -> str:

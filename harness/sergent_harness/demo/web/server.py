@@ -63,11 +63,16 @@ def serve(model: str | sg.ModelClient, *, database: Path, port: int) -> None:
             raise InputError(f"{database} cannot hold the board. {failure} {remedy}") from None
         if isinstance(run.model, LocalModel):
             _load(run.model)
-        api = SceneApp(run, board, authenticate=open_access, edits=run.operations)
+        api = SceneApp(run, board, authenticate=open_access, edits=run.operations, explain=_cause)
         address = f"http://{_HOST}:{listener.getsockname()[1]}/"
         say(f"The board is at {address}\nIt is kept in {database}. Press Ctrl-C to stop.")
         with contextlib.suppress(KeyboardInterrupt):
             _Server(api).run([listener])
+
+
+def _cause(error: sg.RunError, principal: object) -> str | None:
+    """Whoever sees this page runs its server, so tell them why a model or the store failed."""
+    return error.message if "retryable" in error.metadata else None
 
 
 def _load(model: LocalModel) -> None:
