@@ -12,6 +12,8 @@ class WebLimits:
     """Past a limit a request is refused at once. Open access has no limits per principal."""
 
     max_body_bytes: int = attrs.field(default=1024 * 1024, validator=_POSITIVE)
+    max_state_bytes: int = attrs.field(default=64 * 1024 * 1024, validator=_POSITIVE)
+    """What an AG-UI body may hold besides: the Scene that its client posts back, unread."""
     max_request_chars: int = attrs.field(default=20_000, validator=_POSITIVE)
     max_runs: int = attrs.field(default=100, validator=_POSITIVE)
     """Live Runs, including those that wait for approval."""

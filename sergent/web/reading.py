@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 from starlette.requests import ClientDisconnect, Request
 
+from sergent.web.echoed_state import StateDropper
 from sergent.web.limits import WebLimits
 from sergent.web.refusals import Refusal, bad_request
 
@@ -53,16 +54,23 @@ def _host(request: Request) -> str:
     return request.headers.get("host", "").lower()
 
 
-async def read_body(request: Request, shape: type[M], limits: WebLimits) -> M:
+async def read_body(
+    request: Request, shape: type[M], limits: WebLimits, *, drops_state: bool = False
+) -> M:
     media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if media_type != "application/json":
         raise Refusal(415, "bad_request", "Send JSON, with Content-Type: application/json.")
-    _check_size(number("Content-Length", request.headers.get("content-length")) or 0, limits)
-    body = bytearray()
+    room = limits.max_state_bytes if drops_state else 0
+    _check_size(number("Content-Length", request.headers.get("content-length")) or 0, limits, room)
+    body, received, dropper = bytearray(), 0, StateDropper()
     try:
         with anyio.fail_after(limits.body_seconds):
             async for chunk in request.stream():
-                body += chunk
+                _check_size(received := received + len(chunk), limits, room)
+                if drops_state:
+                    dropper.copy(chunk, body)
+                else:
+                    body += chunk
                 _check_size(len(body), limits)
     except (TimeoutError, ClientDisconnect):
         message = f"The body did not arrive within {limits.body_seconds} seconds. Send it again."
@@ -77,9 +85,10 @@ async def read_body(request: Request, shape: type[M], limits: WebLimits) -> M:
         raise bad_request(f"The body is not JSON: {error}.") from None
 
 
-def _check_size(size: int, limits: WebLimits) -> None:
-    if size > limits.max_body_bytes:
-        message = f"The body is over {limits.max_body_bytes:,} bytes (max_body_bytes). Send less."
+def _check_size(size: int, limits: WebLimits, room_for_state: int = 0) -> None:
+    if size > (most := limits.max_body_bytes + room_for_state):
+        names = "max_body_bytes and max_state_bytes" if room_for_state else "max_body_bytes"
+        message = f"The body is over {most:,} bytes ({names}). Send less."
         raise Refusal(413, "limit_exceeded", message)
 
 

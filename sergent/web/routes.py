@@ -189,7 +189,7 @@ class Routes:
         return json_response({"turns": [_turn(turn) for turn in turns]})
 
     async def ag_ui(self, request: Request, viewer: Viewer) -> Response:
-        given = await read_body(request, RunAgentInput, self._limits)
+        given = await read_body(request, RunAgentInput, self._limits, drops_state=True)
         start = await self._authority.aread()
         self._streams.check_room(viewer.principal)  # so that a refusal starts nothing
         run = await agui.begin(given, viewer, self._runs)

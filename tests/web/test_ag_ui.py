@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import random
 import shutil
 from pathlib import Path
 
@@ -9,8 +10,11 @@ import jsonpatch
 import pytest
 from anyio.streams.buffered import BufferedByteReceiveStream
 
+import sergent as sg
+from sergent.web import WebLimits
+from sergent.web.echoed_state import StateDropper
 from tests.needs import missing
-from tests.web.desk import SECRET, own_notes, plan, write
+from tests.web.desk import SECRET, Desk, Note, Parrot, own_notes, plan, write
 from tests.web.serving import events_in, refusal
 
 pytestmark = pytest.mark.anyio
@@ -36,7 +40,7 @@ async def published_client(client):
         async def turn(**asked):
             await node.stdin.send(json.dumps(asked).encode() + b"\n")
             with anyio.fail_after(30):
-                told = json.loads(await lines.receive_until(b"\n", 10**6))
+                told = json.loads(await lines.receive_until(b"\n", 10**7))
             assert told["complaints"] == []
             assert told["state"] == (await client.read("/scene"))["scene"]
             return told
@@ -168,3 +172,58 @@ async def test_an_attachment_is_refused_and_not_dropped(serve):
     image = {"type": "image", "source": {"type": "data", "value": "AA==", "mimeType": "image/png"}}
     response = await ann.post("/ag-ui", json=run_input([image]))
     assert (response.status_code, "Only text" in response.text) == (400, True)
+
+
+async def test_the_published_client_works_on_a_scene_larger_than_a_body_may_be(serve):
+    notes = {f"n{n}": Note(owner="ann", text='a "quoted" {text} \\ ' * 10) for n in range(9000)}
+    large = sg.SharedSceneAuthority(Desk(notes=sg.Table(notes)), policy="rebase")
+    ann, _ = await serve(large, run=Parrot().run(view=lambda desk, context: ""))
+    async with published_client(ann) as turn:
+        for revision, text in enumerate(["first", "second"], 1):
+            await turn(say=plan(write(text, "n7")))
+            told = await turn(resume=YES)
+            assert told["events"][-1]["result"]["revision"] == revision
+            assert told["state"]["notes"]["n7"]["text"] == text
+            assert len(json.dumps(told["state"])) > 2_200_000
+
+
+async def test_only_the_state_may_pass_the_size_of_a_body(serve):
+    ann, _ = await serve(limits=WebLimits(max_body_bytes=1000, max_state_bytes=5000))
+
+    async def post(**members):
+        body = json.dumps({"threadId": "t", "runId": "r", "messages": []} | members).encode()
+
+        async def in_pieces():  # with no Content-Length to refuse it by
+            yield body
+
+        whole, pieces = [
+            await ann.post("/ag-ui", content=content, headers={"content-type": "application/json"})
+            for content in (body, in_pieces())
+        ]
+        assert whole.status_code == pieces.status_code
+        return whole
+
+    assert (await post(state="x" * 4000)).status_code == 200
+    assert "max_state_bytes" in (await post(state="x" * 7000)).text
+    assert refusal(await post(forwardedProps={"state": "x" * 4000})) == (413, "limit_exceeded")
+    assert refusal(await ann.post("/runs", json={"state": "x" * 4000})) == (413, "limit_exceeded")
+
+
+def test_the_state_is_dropped_wherever_the_pieces_end():
+    draw = random.Random(19)
+
+    def value(depth):
+        kind = draw.randrange(4 if depth else 2)
+        if kind < 2:
+            parts = ['"', "\\", "state", '"state":', "{", "}", "[", "]", ",", "é"]
+            return "".join(draw.choices(parts, k=4)) if kind else draw.choice([1, None, True])
+        items = [value(depth - 1) for _ in range(draw.randrange(4))]
+        return items if kind == 2 else dict(zip(["state", "a", "b"], items, strict=False))
+
+    for _ in range(500):
+        body = {name: value(3) for name in draw.sample(["state", "estate", "messages"], 3)}
+        text = json.dumps(body, indent=draw.choice([None, 2]), ensure_ascii=False).encode()
+        dropper, kept, size = StateDropper(), bytearray(), draw.choice([1, 2, 3, 7, 1000])
+        for start in range(0, len(text), size):
+            dropper.copy(text[start : start + size], kept)
+        assert json.loads(kept) == body | {"state": None}
