@@ -1,8 +1,10 @@
 """Where two pieces of JSON part, in words."""
 
+import json
 from collections.abc import Callable, Iterator, Sequence
 from os.path import commonprefix
 from typing import Any
+from unicodedata import normalize
 
 from sergent import ABSENT, Changes
 from sergent.scene.changes import changes_by_position
@@ -78,7 +80,14 @@ def contrast(wanted: object, found: object) -> tuple[str, str]:
         start = len(commonprefix([wanted, found])) - _CONTEXT  # noqa: RUF071 (these are texts)
         if start > 0 and max(len(wanted), len(found)) > _WIDTH:
             wanted, found = "…" + wanted[start:], "…" + found[start:]
-    return _brief(wanted), _brief(found)
+    one, other = _brief(wanted), _brief(found)
+    if one != other and normalize("NFC", one) == normalize("NFC", other):  # they look the same
+        return _escaped(one), _escaped(other)
+    return one, other
+
+
+def _escaped(text: str) -> str:
+    return "".join(char if char.isascii() else json.dumps(char)[1:-1] for char in text)
 
 
 def _brief(value: object) -> str:

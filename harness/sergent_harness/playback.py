@@ -1,6 +1,6 @@
 """What replay and evals share: a model that gives recorded replies, and inputs read from JSON."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
 from itertools import repeat
@@ -11,10 +11,14 @@ import sergent as sg
 from sergent.authority.target_codec import TargetCodec
 from sergent.lifecycle.facts import STEP_OF
 from sergent.models import CallListener, ModelError, ModelReply, ModelRequest
+from sergent.policy.narrowing import offering
 from sergent.run.configured import AnyRun
 from sergent_harness.errors import InputError
 from sergent_harness.records.shapes import Record, TypedTarget
 from sergent_harness.written import Written
+
+MODELS_ANSWERS = ("refusal", "content_filter", "truncated", "invalid_response", "limit_exceeded")
+"""The failures of a model call that are about its request. Any other kind is an outage."""
 
 
 class FailedReply(Written):
@@ -81,6 +85,13 @@ def recorded_replies(record: Record) -> list[tuple[str, Reply]]:
             )
             replies.append((step.name, failed))
     return replies
+
+
+def withholding(run: AnyRun, calls: Collection[str]) -> AnyRun:
+    """`run` without the Operations of these names."""
+    if not isinstance(run, sg.PlanCapableRun):
+        return run
+    return offering(run, [op for op in run.operations if op.__traits__.call not in calls])
 
 
 def in_zone(now: datetime, zone: str | None, source: str) -> datetime:

@@ -4,7 +4,6 @@ import shutil
 import pytest
 
 from sergent.flows import lookup_reply
-from sergent.policy.narrowing import offering
 from sergent.testing import finish, give_up
 from sergent_harness import Case, InputError, add_case, evaluate, load_cases
 from tests.compatibility import agenda
@@ -44,7 +43,7 @@ def test_a_case_from_with_lookups_keeps_what_was_looked_up(tmp_path):
     add_case(file, whole, with_replies=True)
     fetched = len(shop.fetched)
     evaluate(shop.researching, load_cases(file)).check()
-    assert (len(shop.fetched), json.loads(file.read_text())["format"]) == (fetched, V1)
+    assert len(shop.fetched) == fetched
 
 
 def test_a_list_of_replies_serves_the_rounds_of_with_lookups_too():
@@ -58,8 +57,8 @@ def test_a_released_file_moves_to_the_new_format_only_when_it_must(tmp_path):
     released, [old] = file.read_text(), load_cases(file)
 
     def make(records):
-        ask(records, finish("Done.", Order(item="tea")))
-        ask(records, *shop.three_rounds())
+        ask(records, "Sorry")
+        ask(records, *shop.three_rounds()[:2], "Sorry")
 
     one_round, three_rounds = recorded(tmp_path, make)
     add_case(file, one_round, with_replies=True)
@@ -111,7 +110,7 @@ def test_what_is_expected_of_the_end(ending, expect, problem):
         (V2, {"answers": [{"lookup": {}}]}, "at answers/0: .*the name"),
         (V2, {"answers": [TEA | {"refusal": "No."}]}, "either"),
         (V2, {"answers": [TEA | {"valeu": 1}]}, "at answers/0/valeu"),
-        ("sergent.eval_cases.v3", {}, "upgrade Sergent"),
+        ("sergent.eval_cases.v4", {}, "eval_cases.v4.*upgrade Sergent"),
     ],
 )
 def test_a_bad_case_is_refused(tmp_path, format_, fields, told):
@@ -121,17 +120,13 @@ def test_a_bad_case_is_refused(tmp_path, format_, fields, told):
         load_cases(tmp_path / "cases.json")
 
 
-def test_what_would_make_a_wrong_case_is_refused(tmp_path):
+def test_a_transaction_is_refused(tmp_path):
     def make(records):
         shop.transact(records, lambda tx: tx.call(Order(item="tea")))
-        narrow = offering(shop.run, [shop.Restock])
-        ask(records, [Order(item="tea")], give_up("I may not."), using=narrow)
 
-    transaction, narrowed = recorded(tmp_path, make)
+    [transaction] = recorded(tmp_path, make)
     with pytest.raises(InputError, match="had no model"):
         add_case(tmp_path / "cases.json", transaction)
-    with pytest.raises(InputError, match="order, which was withheld"):
-        add_case(tmp_path / "cases.json", narrowed, with_replies=True)
 
 
 def test_what_was_spent_includes_the_rounds_of_with_lookups(sergent, tmp_path, monkeypatch):

@@ -108,6 +108,7 @@ def case(
 ) -> None:
     """Keep a recorded Run as an eval case that expects what the Run did."""
     from sergent_harness.evals.cases import add_case
+    from sergent_harness.evals.drawing import remarks_on
     from sergent_harness.files import ChangedMeanwhile
 
     recorded = options.load_recorded(file, run_id)
@@ -116,3 +117,5 @@ def case(
     except ChangedMeanwhile:
         fail(f"{to} changed meanwhile, and is left as it is. Try again.", FAILED)
     say(f'Added {added.name!r} to {to}. If the Run went wrong, correct its "expect".')
+    for remark in remarks_on(recorded, with_replies):
+        say(remark)

@@ -11,6 +11,8 @@ from pydantic import AwareDatetime, Field, ValidationError, field_validator, mod
 from sergent.ids import ID_PATTERN
 from sergent_harness.errors import InputError, first_problem
 from sergent_harness.evals.drawing import check_drawable, drawn_from
+from sergent_harness.evals.effects import ExpectedEffect
+from sergent_harness.evals.formats import FORMATS, need_of
 from sergent_harness.files import parse_document, read_bytes, read_json, replace_file
 from sergent_harness.jsonc.splice import Part, kept_parts, new_part, splice
 from sergent_harness.outside_answers import Answer
@@ -20,10 +22,7 @@ from sergent_harness.records.shapes import Asked, ChangeShape, EarlierTurn, Meta
 from sergent_harness.replaying.reach import asked_of_source, base_scene
 from sergent_harness.written import Written
 
-FORMAT = "sergent.eval_cases.v1"
-ROUNDS_FORMAT = "sergent.eval_cases.v2"
-"""It adds `answers`, `fetched`, and `replies` as a list. A file has it once a case needs it."""
-_NO_CASES = f'{{\n  "format": "{FORMAT}",\n  "cases": []\n}}\n'.encode()
+_NO_CASES = f'{{\n  "format": "{FORMATS[0]}",\n  "cases": []\n}}\n'.encode()
 
 
 class Expectation(Written):
@@ -32,6 +31,7 @@ class Expectation(Written):
     error: str | None = None
     operations: list[dict[str, Any]] | None = None
     changes: list[ChangeShape] | None = None
+    effects: list[ExpectedEffect] | None = None
     text: str | None = None
     max_tokens: Annotated[int, Field(ge=0)] | None = None
     max_cost: Annotated[Decimal, Field(ge=0)] | None = None
@@ -57,6 +57,8 @@ class Case(Written):
     zone: str | None = None
     run_id: Annotated[str, Field(pattern=f"^{ID_PATTERN.pattern}$")] | None = None
     metadata: Metadata = Field(default_factory=dict)
+    withheld: tuple[str, ...] = ()
+    """The names of Operations that the model is not offered, as under a policy."""
     replies: dict[Literal["intent", "execution_plan"], str] | list[str | FailedReply] | None = None
     """By step, or in the order in which they are asked for. Given these, it calls no model."""
     answers: list[Answer] | None = None
@@ -100,11 +102,11 @@ def load_cases(path: str | os.PathLike[str]) -> list[Case]:
 
 def _cases(document: Any, file: Path) -> list[Case]:
     if not (isinstance(document, dict) and isinstance(document.get("cases"), list)):
-        raise InputError(f'{file} must hold {{"format": "{FORMAT}", "cases": [...]}}.')
-    if document.get("format") not in (FORMAT, ROUNDS_FORMAT):
+        raise InputError(f'{file} must hold {{"format": "{FORMATS[-1]}", "cases": [...]}}.')
+    if document.get("format") not in FORMATS:
         raise InputError(
             f'{file} has the "format" {document.get("format")!r}, and this release reads '
-            f"{FORMAT!r} and {ROUNDS_FORMAT!r}. Correct it, or upgrade Sergent."
+            f"{', '.join(map(repr, FORMATS))}. Correct it, or upgrade Sergent."
         )
     cases: dict[str, Case] = {}
     for number, written in enumerate(document["cases"], 1):
@@ -112,18 +114,14 @@ def _cases(document: Any, file: Path) -> list[Case]:
             case = Case.model_validate(written)
         except ValidationError as error:
             raise InputError(f"{file}, case {number}, {first_problem(error)}.") from None
-        if document["format"] == FORMAT and _needs_rounds_format(written):
+        if not (need := need_of(written)).is_met_by(document["format"]):
             raise InputError(
-                f'{file}, case {number}, has "answers", "fetched" or a list of "replies", which '
-                f'{FORMAT!r} does not hold. Change the "format" to {ROUNDS_FORMAT!r}.'
+                f"{file}, case {number}, has {need.reason}, which {document['format']!r} does "
+                f'not hold. Change the "format" to {need.format!r}.'
             )
         if cases.setdefault(case.name, case) is not case:
             raise InputError(f"{file} cannot have two cases named {case.name!r}. Rename one.")
     return list(cases.values())
-
-
-def _needs_rounds_format(case: dict[str, Any]) -> bool:
-    return "answers" in case or "fetched" in case or isinstance(case.get("replies"), list)
 
 
 def add_case(
@@ -147,9 +145,9 @@ def add_case(
     document = parse_document(_NO_CASES if old is None else old, file)
     _cases(document.data, file)
     members, data = kept_parts(document.root), dict(document.data)
-    if _needs_rounds_format(case):
-        data["format"] = ROUNDS_FORMAT
-        members["format"] = members["format"]._replace(content=ROUNDS_FORMAT)
+    if not (need := need_of(case)).is_met_by(data["format"]):
+        data["format"] = need.format
+        members["format"] = members["format"]._replace(content=need.format)
     added = _cases(data | {"cases": [*data["cases"], case]}, file)[-1]
     cases = [*kept_parts(document.root.parts["cases"]).values(), new_part(case)]
     members["cases"] = members["cases"]._replace(content=cases)

@@ -10,19 +10,23 @@ from sergent import RunResult, Usage
 from sergent.scene.json_form import json_form
 from sergent_harness.differences import Parting, contrast, partings, partings_in_changes
 from sergent_harness.evals.cases import Expectation
+from sergent_harness.evals.effects import partings_in_effects
 from sergent_harness.text import as_json, clipped
 from sergent_observability.redaction import Json
 
 _PER_ASPECT = 3
 
 
-def problems_with(result: RunResult[Any, Any], used: Usage, expect: Expectation) -> Iterator[str]:
+def problems_with(
+    result: RunResult[Any, Any], used: Usage, expect: Expectation, *, unanswered: bool
+) -> Iterator[str]:
+    """`unanswered` says that a call to the model failed for want of any answer."""
     status, error = expect.status or ("failure" if expect.error else "success"), result.error
     found = f"{error.kind}: {error.message}" if error else "success"
     if result.status != status or (error and expect.error not in (None, error.kind)):
         yield f"expected {expect.error or status}, found {found}"
         return
-    if error and not expect.error and error.kind in _NO_ANSWER:
+    if error and not expect.error and (unanswered or error.kind in _NO_ANSWER):
         yield f"expected the Run to be refused, but the model gave no answer: {found}"
         return
     if expect.operations is not None:
@@ -34,6 +38,8 @@ def problems_with(result: RunResult[Any, Any], used: Usage, expect: Expectation)
         yield from _told(
             "changes", partings_in_changes(wanted, result.changes, partial(_made, wanted))
         )
+    if expect.effects is not None:
+        yield from _told("effects", partings_in_effects(expect.effects, result.effects))
     if expect.text is not None:
         ending = error.message if error else result.terminal_message or ""
         said = list(dict.fromkeys([ending, *_texts(json_form(result.intent))]))
@@ -46,7 +52,7 @@ def problems_with(result: RunResult[Any, Any], used: Usage, expect: Expectation)
     yield from _over("cost", used.cost, expect.max_cost)
 
 
-# A case that expects any failure must not pass because the model could not be reached.
+# A case that expects any failure must not pass because the model or a lookup was out of reach.
 _NO_ANSWER = {
     *("cache_miss", "missing_credentials", "model_not_found"),
     *("no_recorded_answer", "no_recorded_reply"),

@@ -20,7 +20,7 @@ from sergent_harness.evals.judge import problems_with
 from sergent_harness.fetched_json import fetched_from_json, note_on
 from sergent_harness.files import read_json
 from sergent_harness.outside_answers import answering
-from sergent_harness.playback import Playback, in_zone, load_target
+from sergent_harness.playback import MODELS_ANSWERS, Playback, in_zone, load_target, withholding
 from sergent_harness.records.shapes import TypedTarget
 from sergent_harness.scene_json import scene_from_json
 
@@ -97,15 +97,16 @@ async def aevaluate(
     async def work() -> None:
         for index, (case, arguments, lacking) in waiting:
             playback = [] if case.replies is None else [Playback(run.model.name, case.replies)]
-            bills, host = list[sg.Usage](), run._host
+            calls, offered = _Calls(), withholding(run, case.withheld)
+            host = offered._host
             if case.answers is not None:
                 # Only a model that is really asked may come up with a lookup of its own.
                 host = answering(host, case.answers, fetch_others=not (playback or offline))
-            meter = partial(_Meter, bills, playback[0] if playback else None)
-            metered = with_models(run, meter, observers=[*playback, *watchers], _host=host)
+            meter = partial(_Meter, calls, playback[0] if playback else None)
+            metered = with_models(offered, meter, observers=[*playback, *watchers], _host=host)
             result = await sg.invoke_run(metered, **arguments, task_group=tasks)
-            usage = sum(bills, sg.Usage())
-            problems = tuple(problems_with(result, usage, case.expect))
+            usage, unanswered = calls.usage, calls.unanswered
+            problems = tuple(problems_with(result, usage, case.expect, unanswered=unanswered))
             if problems and lacking:
                 problems += (note_on(lacking, "the case"),)
             verdicts[index] = Verdict(case, result, usage, problems)
@@ -135,23 +136,30 @@ def _arguments(run: AnyRun, case: Case, lacking: list[str]) -> dict[str, Any]:
     }
 
 
+@attrs.define
+class _Calls:
+    """What came of one case's model calls, including those of `with_lookups`."""
+
+    usage: sg.Usage = attrs.Factory(sg.Usage)
+    unanswered: bool = False
+
+
 class _Meter:
     """Counts a cached reply as it was first billed, or a ceiling would hold only once."""
 
-    def __init__(
-        self, bills: list[sg.Usage], playback: Playback | None, model: sg.ModelClient
-    ) -> None:
+    def __init__(self, calls: _Calls, playback: Playback | None, model: sg.ModelClient) -> None:
         self.name = model.name
-        self._bills = bills
+        self._calls = calls
         self._model = playback or model
 
     async def complete(self, request: ModelRequest, listener: CallListener, /) -> ModelReply:
-        reply = None
+        reply, answered = None, False
         try:
-            reply = await self._model.complete(request, listener)
+            reply, answered = await self._model.complete(request, listener), True
             return reply
         except ModelError as error:
-            reply = error.reply
+            reply, answered = error.reply, error.kind in MODELS_ANSWERS
             raise
         finally:
-            self._bills.append(usage_of(reply and attrs.evolve(reply, cached=False)))
+            self._calls.usage += usage_of(reply and attrs.evolve(reply, cached=False))
+            self._calls.unanswered = not answered

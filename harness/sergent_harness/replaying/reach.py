@@ -12,7 +12,11 @@ from sergent_harness.records.details import fingerprint_of
 from sergent_harness.records.recorded import RecordedRun
 from sergent_harness.records.shapes import Asked
 
-_SOURCE_FAILURES = ("store_unavailable", "store_denied", "store_damaged", "scene_mismatch")
+_STORE_FAILURES = (
+    *("store_unavailable", "store_denied", "store_damaged", "store_format"),
+    "scene_mismatch",
+)
+_AGAIN = "Record the request again"
 _SAW_A_PART = (
     "was for a principal who saw only a part of the Scene, and the file does not say which"
 )
@@ -44,7 +48,7 @@ def _obstacle(recorded: RecordedRun) -> str | None:
     if recorded._is_lookup_round:
         return "is a round of with_lookups. Use the Run that it looked things up for"
     if recorded.request is None or not record.scene.scene_id:
-        return "ended before it read its Scene"
+        return f"ended before it read its Scene. {_AGAIN}"
     if not planned and (record.step("patch") or record.step("commit")):
         planner = record.evidence("commit").metadata.get("patch_run_id")
         return f"only commits an earlier plan. Use {planner or 'the Run that made the plan'}"
@@ -55,12 +59,14 @@ def _obstacle(recorded: RecordedRun) -> str | None:
     if content and content.partial_view and _read_more_than_a_view(recorded):
         return _SAW_A_PART
     ended = f"ended with {error.kind}" if error else "ended"
-    source_failed = error and error.kind in _SOURCE_FAILURES and not was_rehearsed(recorded)
+    source_failed = error and error.kind in _STORE_FAILURES and not was_rehearsed(recorded)
     if source_failed and asked_of_source(recorded) is not None:
-        return f"{ended} while it read its Source, so the record lacks what it asked for"
+        return f"{ended} while it read its Source, so the record lacks what it asked for. {_AGAIN}"
     if record.has_model and not planned and content and ASKED in content.metadata:
-        return f"{ended} during its lookups, whose rounds are recorded as Runs of their own"
-    if not record.has_model and not (record.calls if record.rounds else recorded.operations):
+        return (
+            f"{ended} during its lookups, whose rounds are recorded as Runs of their own. {_AGAIN}"
+        )
+    if not record.has_model and not (record.calls if record.rounds else recorded._proposed):
         return f"{ended} before any call was recorded"
     return None
 
@@ -92,11 +98,12 @@ def asked_of_source(recorded: RecordedRun) -> dict[str, Asked] | None:
 
 
 def was_interrupted(recorded: RecordedRun) -> bool:
-    """Whether a cancellation or the Run's deadline ended it, which no replay brings back."""
+    """Whether a cancellation, the Run's deadline or its store ended it. No replay does that."""
     attempts = [call.attempts[-1] for call in recorded._record.model_calls if call.attempts]
     error = recorded._record.outcome.error
     by_model = any(attempt.error == error for attempt in attempts)
-    return error is not None and error.kind in ("cancelled", "timeout") and not by_model
+    from_outside = ("cancelled", "timeout", *_STORE_FAILURES)
+    return error is not None and error.kind in from_outside and not by_model
 
 
 def was_rehearsed(recorded: RecordedRun) -> bool:

@@ -9,10 +9,9 @@ import anyio
 
 import sergent as sg
 from sergent.authority.call import looked_up, text_of
-from sergent.policy.narrowing import offering
 from sergent.run.configured import AnyRun, with_models
 from sergent_harness.outside_answers import NO_ANSWER, answering, recorded_answers
-from sergent_harness.playback import Playback, recorded_replies
+from sergent_harness.playback import Playback, recorded_replies, withholding
 from sergent_harness.records.recorded import RecordedRun
 from sergent_harness.records.shapes import Record, Step
 from sergent_harness.replaying.comparing import (
@@ -33,7 +32,7 @@ async def replay_run(
     check_choices_known(recorded, run)
     old, content, notes = recorded._record, recorded._content, []
     if isinstance(run, sg.PlanCapableRun) and content and (withheld := content.withheld):
-        run = offering(run, [op for op in run.operations if op.__traits__.call not in withheld])
+        run = withholding(run, withheld)
         names = ", ".join(withheld)
         notes.append(f"Its principal or session was not offered {names}, and nor is the replay.")
     replies = defaultdict(list)

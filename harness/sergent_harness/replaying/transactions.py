@@ -39,7 +39,7 @@ async def replay_plan(
     kit: sg.Toolkit[Any], recorded: RecordedRun, base: sg.Snapshot[Any], given: dict[str, Any]
 ) -> Again:
     plan, misfits = [], list[tuple[str, Parting]]()
-    for index, wire in enumerate(recorded.operations):
+    for index, wire in enumerate(recorded._proposed):
         written = Call(call=wire)
         call = decoded_call(kit, written.name, written.operands)
         plan.append(call.request)

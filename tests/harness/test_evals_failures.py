@@ -1,0 +1,235 @@
+"""Cases that are drawn from Runs that failed."""
+
+import asyncio
+
+import anyio
+import pytest
+
+import sergent as sg
+from sergent.authority.committer import Committer
+from sergent.flows import invoke
+from sergent.models import ModelError
+from sergent.policy import Grant, Policy, Principal
+from sergent.testing import ScriptedModel, finish, give_up
+from sergent.transaction.host import Host
+from sergent_harness import Case, InputError, add_case, evaluate, replay
+from tests.harness import app, shop
+from tests.harness.shop import Order, Price, Restock, ask, recorded
+
+ANSWERS = ["refusal", "content_filter", "truncated"]
+OUTAGES = [
+    *("provider_unavailable", "rate_limited", "timeout", "incomplete_stream", "out_of_credit"),
+    *("missing_credentials", "invalid_credentials", "model_not_found", "a_clients_own", "crash"),
+]
+GO, TEA = sg.Decision(proceed=True), Order(item="tea")
+PLACES = {
+    "intent": (shop.one_plan, [], [GO, [TEA]]),
+    "plan": (shop.one_plan, [GO], [[TEA]]),
+    "later round": (shop.run, [[TEA]], [finish("Done.")]),
+}
+"""A Run, the replies before the failure, and those that would have followed."""
+
+
+class Failing(ScriptedModel):
+    """Past its last reply it fails, on the second attempt."""
+
+    def __init__(self, kind, *replies):
+        super().__init__(*replies)
+        self.kind = kind
+
+    async def complete(self, request, listener):
+        try:
+            return await super().complete(request, listener)
+        except ModelError:
+            listener.attempt_failed(ModelError("rate_limited", "Slow down.", retryable=True))
+        if callable(self.kind):
+            self.kind()
+            await anyio.sleep_forever()
+        raise ConnectionError() if self.kind == "crash" else ModelError(self.kind, "No reply.")
+
+
+def problems(run, case, *replies):
+    run = run.evolve(model=ScriptedModel(*replies)) if replies else run
+    return " ".join(evaluate(run, [case]).verdicts[0].problems)
+
+
+def record_of(folder, run, scene=None, **options):
+    def make(records):
+        sg.run_blocking(run, scene or shop.shop(), "Order", observers=[records], **options)
+
+    return recorded(folder, make)[-1]
+
+
+def draw(folder, record, with_replies):
+    return add_case(folder / f"{with_replies}.json", record, with_replies=with_replies)
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("kind", ANSWERS + OUTAGES)
+def test_a_failed_model_call_is_kept_with_the_replies_and_else_only_if_it_was_an_answer(
+    tmp_path, kind, place
+):
+    run, before, after = PLACES[place]
+    record = record_of(tmp_path, run.evolve(model=Failing(kind, *before)))
+    assert problems(run, draw(tmp_path, record, True)) == ""
+    live = draw(tmp_path, record, False)
+    again, working = run.evolve(model=Failing(kind, *before)), (*before, *after)
+    if kind in ANSWERS:
+        assert problems(again, live) == ""
+        assert problems(run, live, *working) == f"expected {kind}, found success"
+    else:
+        assert problems(run, live, *working) == ""
+        assert problems(again, live).startswith("expected success, found ")
+
+
+def test_what_was_done_before_a_failed_call_is_expected_too(tmp_path):
+    record = record_of(tmp_path, shop.run.evolve(model=Failing("refusal", [TEA])))
+    closed = shop.run.evolve(operations=[shop.NoOrder, Restock])
+    assert problems(closed, draw(tmp_path, record, True)) == (
+        'operations at 0: expected {"call": "order", "item": "tea"}, found nothing'
+    )
+
+
+def test_a_refusal_for_another_reason_fails(tmp_path):
+    case = draw(tmp_path, app.recorded(tmp_path, "c1 to full"), True)
+    assert problems(app.run, case) == ""
+    frozen = app.run.evolve(checks=[lambda transition: "Frozen."])
+    assert problems(frozen, case) == (
+        'text: expected "A check failed: full is full" in "A check failed: Frozen."'
+    )
+
+
+@pytest.mark.parametrize("kind", ANSWERS + OUTAGES)
+@pytest.mark.parametrize("run", [shop.one_plan, shop.researching], ids=["plain", "lookups"])
+def test_a_case_that_expects_any_failure_needs_an_answer(kind, run):
+    case = Case(name="a", request="b", scene={"stock": {}}, expect={"status": "failure"})
+    found = problems(run.evolve(model=Failing(kind)), case)
+    assert found == "" if kind in ANSWERS else "the model gave no answer" in found
+
+
+def cancelled(folder, monkeypatch):
+    async def main(records):
+        run = shop.run.evolve(model=Failing(lambda: handle.cancel(), [TEA]))
+        handle = sg.invoke_run(run, shop.shop(), "Order", observers=[records])
+        await handle
+
+    return recorded(folder, lambda records: asyncio.run(main(records)))[-1]
+
+
+def past_its_deadline(folder, monkeypatch):
+    return record_of(folder, shop.run, timeout=0)
+
+
+def lookup_down(folder, monkeypatch):
+    return record_of(folder, shop.run.evolve(model=ScriptedModel([Price(item="crash")])))
+
+
+def store_down(folder, monkeypatch):
+    async def fail(self, run_id):
+        raise sg.Failure("The database is locked.", kind="store_unavailable")
+
+    monkeypatch.setattr(Committer, "revision_of", fail)
+    authority = sg.SharedSceneAuthority(shop.shop())
+    return record_of(folder, shop.run, authority, run_id=sg.run_id_from("again"))
+
+
+@pytest.mark.parametrize("make", [cancelled, past_its_deadline, lookup_down, store_down])
+def test_a_run_that_was_cut_short_is_expected_to_succeed_and_has_too_few_replies(
+    tmp_path, monkeypatch, make
+):
+    record = make(tmp_path, monkeypatch)
+    with pytest.raises(InputError, match=f"{record.error.kind}.*Add it without its replies"):
+        draw(tmp_path, record, True)
+    assert not (tmp_path / "True.json").exists()
+    case = draw(tmp_path, record, False)
+    assert problems(shop.run, case, finish("", TEA)) == ""
+    assert "expected success" in problems(shop.run, case, "Sorry")
+    assert replay(shop.run, record).differences == ()
+
+
+def test_a_run_that_failed_in_the_rounds_of_with_lookups_is_refused_with_a_remedy(tmp_path):
+    record = record_of(tmp_path, shop.researching.evolve(model=Failing("refusal")))
+    with pytest.raises(InputError, match=r"refusal during its lookups.*Record the request again"):
+        draw(tmp_path, record, False)
+
+
+def under_a_policy(folder, run, replies, **grant):
+    async def main(records):
+        policy = Policy(ceiling=Grant(operations="*"))
+        await policy.set_grant(Principal("ann"), Grant(**grant), version=0)
+        scripted = run.evolve(model=ScriptedModel(*replies), observers=[records])
+        actor = policy.acting_as(Principal("ann"))
+        await invoke(scripted, policy.authority(shop.shop()), "Order", actor=actor)
+
+    return recorded(folder, lambda records: asyncio.run(main(records)))[-1]
+
+
+@pytest.mark.parametrize("with_replies", [True, False])
+@pytest.mark.parametrize(
+    ("run", "replies"), [(shop.one_plan, [GO, [TEA]]), (shop.run, [finish("", TEA), give_up("")])]
+)
+def test_what_a_policy_withheld_is_withheld_from_the_case(tmp_path, run, replies, with_replies):
+    record = under_a_policy(tmp_path, run, replies, operations=[Restock])
+    case = draw(tmp_path, record, with_replies)
+    assert (case.withheld, problems(run, case, *replies)) == (("order",), "")
+    assert problems(run, case.model_copy(update={"withheld": ()}), *replies)
+
+
+class NoTea:
+    """What the web app puts between a Run and a Scene that its principal sees a part of."""
+
+    def part(self, sealed):
+        return shop.Shop(stock={})
+
+    def refuse_hidden(self, scene, changes):
+        raise sg.Reject("That is not allowed.")
+
+
+def test_a_refusal_of_what_a_principal_could_not_see_makes_no_case(tmp_path):
+    run = shop.one_plan.evolve(model=ScriptedModel(GO, [TEA]), _host=Host(sight=NoTea()))
+    record = record_of(tmp_path, run)
+    assert record.error.kind == "validation_error"
+    with pytest.raises(InputError, match=r"only a part of the Scene.*on the whole Scene"):
+        draw(tmp_path, record, True)
+
+
+def refusing(error):
+    def guard(commit):
+        raise error
+
+    return sg.SharedSceneAuthority(shop.shop(), guards=[guard])
+
+
+@pytest.mark.parametrize(
+    "error",
+    [sg.Reject("Closed."), sg.Conflict("Taken."), sg.Failure("Down.", kind="store_unavailable")],
+)
+def test_a_plan_that_failed_to_commit_is_expected_and_the_command_says_so(sergent, tmp_path, error):
+    run = shop.run.evolve(model=ScriptedModel(finish("", TEA)))
+    record = record_of(tmp_path / "log", run, refusing(error))
+    said = sergent("case", "log", "run_", "--to", "cases.json", "--with-replies").stdout
+    assert f"ended with {record.error.kind} after its dry run" in " ".join(said.split())
+    assert "1 of 1 passed" in sergent("eval", "tests.harness.shop:run", "cases.json").stdout
+
+
+def test_the_command_says_that_an_outage_is_not_what_it_expects(sergent, tmp_path):
+    app.record(tmp_path / "log", "outage to x")
+    said = " ".join(sergent("case", "log", "run_", "--to", "cases.json").stdout.split())
+    assert "cut short by provider_unavailable, so the case expects only success" in said
+
+
+@pytest.mark.parametrize(
+    ("run", "replies"), [(shop.one_plan, [GO, [TEA]]), (shop.run, [finish("", TEA), give_up("")])]
+)
+def test_a_check_that_may_be_an_authoritys_is_pointed_out(sergent, tmp_path, run, replies):
+    def frozen(transition):
+        return "Frozen." if transition.changes else None
+
+    def make(records):
+        authority = sg.SharedSceneAuthority(shop.shop(), checks=[frozen])
+        ask(records, *replies, using=run, scene=authority)
+
+    [record] = recorded(tmp_path / "log", make)
+    said = sergent("case", "log", "run_", "--to", "cases.json").stdout
+    assert "run.evolve(checks=...)" in said
+    assert problems(run.evolve(checks=[frozen]), draw(tmp_path, record, True)) == ""
