@@ -24,6 +24,8 @@ class Reject(Failure):
     """The change is not allowed. Raise it from an Operation, a check or a guard."""
 
     kind = "validation_error"
+    _of_authority: Sequence[str] = ()
+    """Those of its problems that only an authority's checks found, and not the Run's own."""
 
 
 class Conflict(Failure):

@@ -16,7 +16,7 @@ from sergent.errors import Failure, Reject
 from sergent.ids import derived_id
 from sergent.proposals.context import Context, Effect, Inputs
 from sergent.proposals.decoding import PlanDecoder
-from sergent.proposals.hooks import Problems, problems_from, refuse_if_any
+from sergent.proposals.hooks import Problems, problems_from, refusal_over, refuse_if_any
 from sergent.proposals.operation import Operation
 from sergent.scene.changes import Transition
 from sergent.scene.diff import settle
@@ -203,6 +203,7 @@ def verify(binding: Sequence[Invariants], before: Any, after: Any, changes: Sequ
     validate_types(binding, before, after)
     problems: list[str] = []
     for _, checks in binding:
+        start_of_own = len(problems)  # a Run's own checks come last
         for check in checks:
             try:
                 problems += problems_from(check, Transition(before, after, changes))
@@ -211,7 +212,9 @@ def verify(binding: Sequence[Invariants], before: Any, after: Any, changes: Sequ
             except Reject as refusal:
                 problems.append(refusal.message)
     if problems:
-        refuse_if_any(list(dict.fromkeys(problems)), "A check failed")
+        failed = refusal_over(list(dict.fromkeys(problems)), "A check failed")
+        failed._of_authority = [each for each in problems if each not in problems[start_of_own:]]
+        raise failed
 
 
 def reason_for(error: Exception, call: BaseModel) -> str | None:

@@ -58,6 +58,8 @@ class Facts:
     """Whether its model may see only a part of the Scene."""
     withheld: frozenset[str] = frozenset()
     """The names of the Operations that a policy or a session has taken out."""
+    authority_problems: Sequence[str] = ()
+    """What only its authority's checks objected to, in any dry run."""
     group: str | None = None
     """The ID that it shares with the other Runs of its conversation, or else of its flow."""
     resuming = False

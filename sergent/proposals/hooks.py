@@ -68,7 +68,11 @@ def problems_from(hook: Callable[..., Problems], *arguments: object) -> list[str
 
 def refuse_if_any(problems: list[str], lead: str) -> None:
     if problems:
-        raise Reject(f"{lead}: {'; '.join(problems)}", metadata={"verification_issues": problems})
+        raise refusal_over(problems, lead)
+
+
+def refusal_over(problems: list[str], lead: str) -> Reject:
+    return Reject(f"{lead}: {'; '.join(problems)}", metadata={"verification_issues": problems})
 
 
 def check_hooks(name: str, hooks: Iterable[H], *parameters: str) -> tuple[H, ...]:

@@ -21,6 +21,7 @@ from sergent.authority.rehearsal import (
 from sergent.authority.shared import SharedSceneAuthority
 from sergent.authority.snapshot import Snapshot
 from sergent.authority.source import call_hooks
+from sergent.errors import Reject
 from sergent.lifecycle.blocking import block_on
 from sergent.lifecycle.committing import commit_rehearsed
 from sergent.lifecycle.facts import Facts
@@ -64,7 +65,11 @@ async def rehearse_plan(
     life.checkpoint("before_dry_run")
     life.enter("dry_run")
     binding = binding_of(kit, committer)
-    rehearsal = await call_hooks(version, most, _dry_run, rules, binding, draft)
+    try:
+        rehearsal = await call_hooks(version, most, _dry_run, rules, binding, draft)
+    except Reject as refusal:
+        life.facts.authority_problems = refusal._of_authority
+        raise
     rows = committer.rows if committer else ()
     life.facts.patch = Patch(draft, rehearsal, view, rows, kit._targets, scene_types(binding))
 

@@ -157,6 +157,8 @@ class Work:
                 await self._hooks(judge)
             except Reject as refusal:
                 found.append(refusal)
+                noted = self._facts.authority_problems
+                self._facts.authority_problems = (*noted, *refusal._of_authority)
         return found
 
     def _rehearsal(self, draft: Draft) -> Rehearsal:

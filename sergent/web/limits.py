@@ -12,8 +12,6 @@ class WebLimits:
     """Past a limit a request is refused at once. Open access has no limits per principal."""
 
     max_body_bytes: int = attrs.field(default=1024 * 1024, validator=_POSITIVE)
-    max_state_bytes: int = attrs.field(default=64 * 1024 * 1024, validator=_POSITIVE)
-    """What an AG-UI body may hold besides: the Scene that its client posts back, unread."""
     max_request_chars: int = attrs.field(default=20_000, validator=_POSITIVE)
     max_runs: int = attrs.field(default=100, validator=_POSITIVE)
     """Live Runs, including those that wait for approval."""
@@ -28,3 +26,5 @@ class WebLimits:
     """A Run's timeout. The wait for approval counts."""
     stream_seconds: float = attrs.field(default=300, validator=_POSITIVE)
     """A stream then ends, so that its client is authenticated again as it resumes."""
+    max_state_bytes: int = attrs.field(default=64 * 1024 * 1024, validator=_POSITIVE)
+    """What an AG-UI body may hold past `max_body_bytes`: the Scene that its client posts back."""

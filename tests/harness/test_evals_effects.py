@@ -10,7 +10,7 @@ from pydantic import BaseModel, SecretStr
 
 import sergent as sg
 from sergent.testing import finish, give_up
-from sergent_harness import Case, InputError, add_case, evaluate, load_cases, replay
+from sergent_harness import Case, InputError, add_case, evaluate, load_cases, read_runs, replay
 from tests.compatibility import agenda
 from tests.harness import app, shop
 from tests.harness.shop import Order, ask, recorded
@@ -205,3 +205,13 @@ def test_what_a_format_does_not_hold_is_refused(tmp_path, format_, fields, told)
     (tmp_path / "cases.json").write_text(json.dumps({"format": format_, "cases": [written]}))
     with pytest.raises(InputError, match=told):
         load_cases(tmp_path / "cases.json")
+
+
+def test_an_effect_of_another_class_fails_a_drawn_case_and_a_replay(tmp_path):
+    paid, refunded = (emitting(SALES, cls("o1", Decimal(2))) for cls in (Paid, Refunded))
+    case = drawn(tmp_path, paid)
+    assert problems(paid, case) == []
+    assert problems(refunded, case) == ['effects at 1/type: expected "Paid", found "Refunded"']
+    [record] = read_runs(tmp_path)
+    assert replay(paid, record).divergence is None
+    assert replay(refunded, record).divergence.aspect == "effects"

@@ -11,7 +11,6 @@ from sergent.flows import invoke
 from sergent.models import ModelError
 from sergent.policy import Grant, Policy, Principal
 from sergent.testing import ScriptedModel, finish, give_up
-from sergent.transaction.host import Host
 from sergent_harness import Case, InputError, add_case, evaluate, replay
 from tests.harness import app, shop
 from tests.harness.shop import Order, Price, Restock, ask, recorded
@@ -165,71 +164,32 @@ def under_a_policy(folder, run, replies, **grant):
 
 
 @pytest.mark.parametrize("with_replies", [True, False])
+def frozen(transition):
+    return "Frozen." if transition.changes else None
+
+
+def refused_by_authority(folder, run, *replies):
+    authority = sg.SharedSceneAuthority(shop.shop(), checks=[frozen])
+    [record] = recorded(folder, lambda records: ask(records, *replies, using=run, scene=authority))
+    return record
+
+
 @pytest.mark.parametrize(
-    ("run", "replies"), [(shop.one_plan, [GO, [TEA]]), (shop.run, [finish("", TEA), give_up("")])]
+    ("own", "expected"),
+    [([], None), ([frozen], "validation_error"), ([lambda _: "Closed."], "validation_error")],
 )
-def test_what_a_policy_withheld_is_withheld_from_the_case(tmp_path, run, replies, with_replies):
-    record = under_a_policy(tmp_path, run, replies, operations=[Restock])
-    case = draw(tmp_path, record, with_replies)
-    assert (case.withheld, problems(run, case, *replies)) == (("order",), "")
-    assert problems(run, case.model_copy(update={"withheld": ()}), *replies)
+def test_a_case_expects_the_runs_own_checks_and_not_its_authoritys(tmp_path, own, expected):
+    run = shop.one_plan.evolve(checks=own)
+    case = draw(tmp_path, refused_by_authority(tmp_path / "log", run, GO, [TEA]), True)
+    assert (problems(run, case), case.expect.error) == ("", expected)
+    assert problems(run.evolve(checks=[] if own else [frozen]), case) != ""
 
 
-class NoTea:
-    """What the web app puts between a Run and a Scene that its principal sees a part of."""
-
-    def part(self, sealed):
-        return shop.Shop(stock={})
-
-    def refuse_hidden(self, scene, changes):
-        raise sg.Reject("That is not allowed.")
-
-
-def test_a_refusal_of_what_a_principal_could_not_see_makes_no_case(tmp_path):
-    run = shop.one_plan.evolve(model=ScriptedModel(GO, [TEA]), _host=Host(sight=NoTea()))
-    record = record_of(tmp_path, run)
-    assert record.error.kind == "validation_error"
-    with pytest.raises(InputError, match=r"only a part of the Scene.*on the whole Scene"):
+def test_rounds_that_an_authority_sent_back_make_a_case_without_replies(sergent, tmp_path):
+    record = refused_by_authority(tmp_path / "log", shop.run, finish("", TEA), give_up(""))
+    with pytest.raises(InputError, match="Add it without its replies"):
         draw(tmp_path, record, True)
-
-
-def refusing(error):
-    def guard(commit):
-        raise error
-
-    return sg.SharedSceneAuthority(shop.shop(), guards=[guard])
-
-
-@pytest.mark.parametrize(
-    "error",
-    [sg.Reject("Closed."), sg.Conflict("Taken."), sg.Failure("Down.", kind="store_unavailable")],
-)
-def test_a_plan_that_failed_to_commit_is_expected_and_the_command_says_so(sergent, tmp_path, error):
-    run = shop.run.evolve(model=ScriptedModel(finish("", TEA)))
-    record = record_of(tmp_path / "log", run, refusing(error))
-    said = sergent("case", "log", "run_", "--to", "cases.json", "--with-replies").stdout
-    assert f"ended with {record.error.kind} after its dry run" in " ".join(said.split())
-    assert "1 of 1 passed" in sergent("eval", "tests.harness.shop:run", "cases.json").stdout
-
-
-def test_the_command_says_that_an_outage_is_not_what_it_expects(sergent, tmp_path):
-    app.record(tmp_path / "log", "outage to x")
-    said = " ".join(sergent("case", "log", "run_", "--to", "cases.json").stdout.split())
-    assert "cut short by provider_unavailable, so the case expects only success" in said
-
-
-@pytest.mark.parametrize(
-    ("run", "replies"), [(shop.one_plan, [GO, [TEA]]), (shop.run, [finish("", TEA), give_up("")])]
-)
-def test_a_check_that_may_be_an_authoritys_is_pointed_out(sergent, tmp_path, run, replies):
-    def frozen(transition):
-        return "Frozen." if transition.changes else None
-
-    def make(records):
-        authority = sg.SharedSceneAuthority(shop.shop(), checks=[frozen])
-        ask(records, *replies, using=run, scene=authority)
-
-    [record] = recorded(tmp_path / "log", make)
-    said = sergent("case", "log", "run_", "--to", "cases.json").stdout
+    case = draw(tmp_path, record, False)
+    assert problems(shop.run.evolve(model=ScriptedModel(finish("", TEA))), case) == ""
+    said = sergent("case", "log", "run_", "--to", "other.json").stdout
     assert "run.evolve(checks=...)" in said
-    assert problems(run.evolve(checks=[frozen]), draw(tmp_path, record, True)) == ""

@@ -130,7 +130,7 @@ def test_a_record_holds_just_the_fetched_rows_and_replays_without_the_tables(sho
     assert (asked["missing"], [*asked["answers"].values()]) == (["4"], [["3"]])
     assert recorder.content["metadata"] == {"sergent.keys": {"invoices": {"1/1": 4}}}
     assert recorder.repeats(run).changes == result.changes
-    assert json.loads(recorder.cases.read_text())["format"] == "sergent.eval_cases.v2"
+    assert json.loads(recorder.cases.read_text())["format"] == "sergent.eval_cases.v3"
 
 
 def test_a_deleted_rows_hidden_columns_are_not_recorded(shop, recorder):
@@ -254,7 +254,7 @@ def test_a_key_that_was_drawn_in_memory_is_drawn_again(recorder):
     recorder.run(run, shop)
     assert [change.path for change in recorder.repeats(run).changes] == [("invoices", 4)]
     assert "fetched" not in recorder.content["base"]
-    assert json.loads(recorder.cases.read_text())["format"] == "sergent.eval_cases.v1"
+    assert json.loads(recorder.cases.read_text())["format"] == "sergent.eval_cases.v3"
 
 
 class NosyMove(Move, call="move"):

@@ -1,13 +1,13 @@
 """From a recorded Run to a case, as it is written in a file."""
 
 from collections.abc import Iterator
+from itertools import chain, repeat
 from typing import Any
 
 from sergent_harness.errors import InputError
 from sergent_harness.outside_answers import recorded_answers
 from sergent_harness.playback import MODELS_ANSWERS, recorded_replies
 from sergent_harness.records.recorded import RecordedRun
-from sergent_harness.records.shapes import Step
 from sergent_harness.replaying.reach import check_replayable, was_interrupted, was_rehearsed
 
 
@@ -18,6 +18,11 @@ def check_drawable(recorded: RecordedRun, with_replies: bool) -> None:
             f"{recorded.run_id} had no model, so it cannot be a case. Replay it to test its code."
         )
     error, content = recorded.error, recorded._content
+    if with_replies and recorded._record.rounds and _authority_problems(recorded):
+        raise InputError(
+            f"{recorded.run_id} was sent back by its authority's checks, which a case does not "
+            "run, so its later replies would not be asked for. Add it without its replies."
+        )
     if error is None or was_rehearsed(recorded):
         return
     if with_replies and _was_cut_short(recorded):
@@ -49,10 +54,10 @@ def remarks_on(recorded: RecordedRun, with_replies: bool) -> Iterator[str]:
         yield f"The Run ended with {error.kind} after its dry run, so the case expects its plan."
     elif error and _end_is_unknown(recorded, with_replies):
         yield f"The Run was cut short by {error.kind}, so the case expects only success."
-    if _may_have_met_an_authoritys_check(recorded):
+    if _authority_problems(recorded):
         yield (
-            "A check refused its plan. A case runs no authority's checks, so if it was one of "
-            "those, evaluate run.evolve(checks=...)."
+            "Its authority's checks refused a plan, and the case does not run them. To test them, "
+            "evaluate run.evolve(checks=...), and correct what the case expects."
         )
 
 
@@ -84,11 +89,19 @@ def _circumstances(recorded: RecordedRun) -> dict[str, Any]:
 
 def _expectation(recorded: RecordedRun, with_replies: bool) -> dict[str, Any]:
     error, content = recorded.error, recorded._content
+    if _authority_problems(recorded):
+        if recorded._record.rounds:  # the model went on from a refusal that the case will not get
+            return {"status": "success"}
+        if own := _own_problems(recorded):
+            return {"error": "validation_error", "operations": recorded._proposed, "text": own[0]}
+        return {"status": "success", "operations": recorded._proposed}
     if was_rehearsed(recorded):
         expect: dict[str, Any] = {"status": "success", "operations": recorded._proposed}
-        if work := content and content.rehearsed:
+        if content and (work := content.rehearsed):
             expect["changes"] = [change.as_json() for change in work.changes]
-            expect["effects"] = list(map(_without_id, work.effects))
+            expect["effects"] = list(
+                map(_expected, work.effects, chain(content.effect_types, repeat(None)))
+            )
         return expect
     if error is None:
         return {"status": "success", "operations": [], "effects": []}
@@ -104,10 +117,11 @@ def _expectation(recorded: RecordedRun, with_replies: bool) -> dict[str, Any]:
     return expect
 
 
-def _without_id(effect: object) -> object:
+def _expected(effect: object, class_name: str | None) -> object:
     if not isinstance(effect, dict):  # a damaged record, and the case is refused as it is added
         return effect
-    return {key: value for key, value in effect.items() if key != "id"}
+    named = {"type": class_name} if class_name else {}
+    return named | {key: value for key, value in effect.items() if key != "id"}
 
 
 def _end_is_unknown(recorded: RecordedRun, with_replies: bool) -> bool:
@@ -125,18 +139,11 @@ def _was_cut_short(recorded: RecordedRun) -> bool:
     return was_interrupted(recorded) or ("outside_lookup", "failed") in calls
 
 
-def _may_have_met_an_authoritys_check(recorded: RecordedRun) -> bool:
-    """A record does not say whose check refused."""
-    if recorded.scene_id == f"scene_{recorded.run_id[-32:]}":  # the ID that a plain Scene gets
-        return False
-    error = None if was_rehearsed(recorded) else recorded.error
-    if error and "verification_issues" in error.metadata and recorded._record.step("patch"):
-        return True
-    return any(map(_was_sent_back, recorded._record.rounds[:-1]))
+def _authority_problems(recorded: RecordedRun) -> tuple[str, ...]:
+    """A case has no authority, so it meets none of these."""
+    return recorded._content.authority_problems if recorded._content else ()
 
 
-def _was_sent_back(round_: Step) -> bool:
-    """Of a round that was not the last: whether the model had finished, with no call refused."""
-    reply = round_.model_call and round_.model_call.payloads.parsed_json
-    finished = isinstance(reply, dict) and reply.get("next") == "finish"
-    return finished and not any(call.error for call in round_.calls)
+def _own_problems(recorded: RecordedRun) -> list[str]:
+    issues = recorded.error.metadata.get("verification_issues", ()) if recorded.error else ()
+    return [issue for issue in issues if issue not in _authority_problems(recorded)]

@@ -12,6 +12,7 @@ from sergent.scene.changes import stored_json
 from sergent.scene.equality import same
 from sergent.scene.fingerprint import fingerprint
 from sergent.scene.json_form import json_form
+from sergent.scene.shapes import shape_of
 from sergent_harness.fetched_json import fetched_to_json, rows_at_hand
 from sergent_harness.scene_json import scene_to_json
 from sergent_observability.flow_path import FLOW_PATH
@@ -104,11 +105,21 @@ def _beyond_the_steps(result: RunResult[Any, Any]) -> Json:
     committed = list(facts.committed.entry.operations) if facts.committed else []
     if committed and committed != list(result.proposed):  # after a rebase function, or in a repeat
         told["committed_operations"] = committed
+    if facts.authority_problems:
+        told["authority_problems"] = list(dict.fromkeys(facts.authority_problems))
+    if any(names := effect_types(result)):
+        told["effect_types"] = names
     if facts.withheld:
         told["withheld"] = sorted(facts.withheld)
     if facts.partly_hidden:
         told["partial_view"] = True
     return told
+
+
+def effect_types(result: RunResult[Any, Any]) -> list[str | None]:
+    """The class of each rehearsed effect that is a record, since its JSON does not tell it."""
+    types = [type(each.data) for each in result.patch.preview.effects] if result.patch else []
+    return [cls.__name__ if shape_of(cls).kind == "record" else None for cls in types]
 
 
 def _lookup(call: Call) -> Json:

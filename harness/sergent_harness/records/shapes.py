@@ -311,6 +311,9 @@ class Content(Shape):
     rehearsed: Work | None = None
     committed: Work | None = None
     committed_operations: tuple[dict[str, Any], ...] = ()
+    effect_types: tuple[str | None, ...] = ()
+    """Of the effects that were rehearsed."""
+    authority_problems: tuple[str, ...] = ()
     intent: Any = None
     looked_up: tuple[Call, ...] = ()
     partial_view: bool = False

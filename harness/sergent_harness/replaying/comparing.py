@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import sergent as sg
 from sergent_harness.differences import Parting, partings, partings_in_changes
-from sergent_harness.records.details import work_of
+from sergent_harness.records.details import effect_types, work_of
 from sergent_harness.records.recorded import RecordedRun
 from sergent_harness.records.shapes import Record
 from sergent_harness.replaying.reach import was_rehearsed
@@ -50,6 +50,8 @@ def compare_ends(recorded: RecordedRun, result: sg.RunResult[Any, Any], new: Rec
         for parting in partings_in_changes(changes, result.patch.preview.changes):
             yield "changes", parting
         yield from compare("effects", list(was.effects), today["effects"])
+        if recorded._content and (types := recorded._content.effect_types):
+            yield from compare("effects", list(types), effect_types(result))
 
 
 def outcome(record: Record) -> str:
