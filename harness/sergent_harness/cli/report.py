@@ -16,7 +16,7 @@ def report(
     output: Annotated[Path, typer.Option("--output", "-o", help="The page to write.")] = Path(
         "report.html"
     ),
-    limit: Annotated[int, typer.Option(min=1, help="List the last so many Runs.")] = 1000,
+    limit: Annotated[int, typer.Option(min=1, help="List the last so many Runs.")] = 5000,
     status: only.Status = None,
     error: only.ErrorKind = None,
     model: only.ModelName = None,
@@ -27,16 +27,18 @@ def report(
 ) -> None:
     """Write one self-contained HTML page about recorded Runs."""
     from sergent_harness.files import replace_file
+    from sergent_harness.records.events import Events
     from sergent_harness.records.reader import record_files
     from sergent_harness.records.totals import counted
-    from sergent_harness.report.page import render
+    from sergent_harness.report.page import Origin, render
 
     sources = [file.resolve() for file in record_files(files)]
     if output.resolve() in sources or output.suffix == ".jsonl":
         raise InputError(f"The page would replace the record file {output}. Name another with -o.")
     selection = only.Selection(status, error, model, call, request, since, until)
     names = [file.name for file in sources] if len(sources) <= 3 else [f"{len(sources)} files"]
-    page, totals = render(selection.read(files), names, selection.problems, limit)
+    origin = Origin(names, selection.described(), selection.problems, Events())
+    page, totals = render(selection.read(files, origin.events), origin, limit)
     replace_file(output, page)
     say(f"Wrote {output}, about {counted(totals.runs, 'Run')}.")
     selection.exit_if_damaged()

@@ -1,8 +1,14 @@
 """HTML in which every string is text. Only `tag` makes markup."""
 
+import re
 from html import escape
 
 from sergent_harness.text import visible
+
+_RIGHT_TO_LEFT = re.compile(
+    "[\u0590-\u08ff\u200f\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff]"
+)
+_JSON_STRING = re.compile(r'"([^"\\\n]*+(?:\\.[^"\\\n]*+)*+)("?)')
 
 
 class Markup(str):
@@ -16,10 +22,36 @@ def tag(name: str, /, *children: object, **attributes: object) -> Markup:
     written = "".join(
         f' {key.replace("_", "-")}="{escape(visible(value))}"' for key, value in attributes.items()
     )
-    inside = "".join(
-        child if isinstance(child, Markup) else escape(visible(child))
-        for child in children
-        if child is not None
-    )
     closing = "" if element in ("meta", "input") else f"</{element}>"
-    return Markup(f"<{element}{written}>{inside}{closing}")
+    return Markup(f"<{element}{written}>{joined(*children)}{closing}")
+
+
+def joined(*children: object) -> Markup:
+    return Markup(
+        "".join(
+            child if isinstance(child, Markup) else escape(visible(child), quote=False)
+            for child in children
+            if child is not None
+        )
+    )
+
+
+def said(name: str, text: str) -> Markup:
+    """An element of a user's or a model's text, which reads in its own direction.
+
+    Each quoted string does too, or two Hebrew values in a line of JSON would change places.
+    """
+    parts: list[object] = []
+    done = 0
+    if _RIGHT_TO_LEFT.search(text):
+        for string in _JSON_STRING.finditer(text):
+            if string[2] and _RIGHT_TO_LEFT.search(string[1]):
+                parts += text[done : string.start(1)], tag("bdi", string[1])
+                done = string.end(1)
+    return tag(name, *parts, text[done:], dir="auto")
+
+
+def path(keys: list[object]) -> Markup:
+    """Keys with slashes between them, in the same order whichever way each key reads."""
+    shown = (tag("bdi", key) if _RIGHT_TO_LEFT.search(str(key)) else key for key in keys)
+    return tag("code", *[part for key in shown for part in ("/", key)][1:], dir="auto")

@@ -1,59 +1,94 @@
-"""The page: the totals, the filter and the list of Runs."""
+"""The page: what it covers, the totals, the picture, and the controls of the list."""
 
 import base64
 import hashlib
-from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
+from typing import NamedTuple
 
+from sergent_harness.records.events import Event, Events
 from sergent_harness.records.reader import Problem
 from sergent_harness.records.recorded import RecordedRun
 from sergent_harness.records.totals import Totals, counted
-from sergent_harness.report.markup import Markup, tag
-from sergent_harness.report.run_section import run_section
+from sergent_harness.report.chart import chart
+from sergent_harness.report.latest import Latest
+from sergent_harness.report.listing import listing
+from sergent_harness.report.markup import Markup, said, tag
+from sergent_harness.report.periods import Periods
+from sergent_harness.report.run_section import event_list
 
+_SCRIPTS = "runs.js", "search.js", "rows.js", "list.js", "links.js", "chart.js"
 _STATUSES = "success", "failure", "cancelled", "unfinished"
-_COLUMNS = "Outcome", "Request", "Started (UTC)", "Time", "Tokens", "Cost"
+_SORTS = {"started": "Started (UTC)", "taken": "Time", "tokens": "Tokens", "cost": "Cost"}
 _PROBLEMS_SHOWN = 20
+_EVENTS_SHOWN = 500
 
 
-def render(
-    runs: Iterable[RecordedRun], sources: Sequence[str], problems: Sequence[Problem], limit: int
-) -> tuple[str, Totals]:
-    """Totals of every Run, and the last `limit` in full. `problems` fills as `runs` is read."""
-    totals, listed = Totals(), deque[RecordedRun](maxlen=limit)
+class Origin(NamedTuple):
+    """Where the Runs come from. `problems` and `events` fill as the Runs are read."""
+
+    files: Sequence[str]
+    filters: Sequence[str]
+    problems: Sequence[Problem]
+    events: Events
+
+
+def render(runs: Iterable[RecordedRun], origin: Origin, limit: int) -> tuple[str, Totals]:
+    """Totals and a picture of every Run, and the last `limit` in full."""
+    totals, periods, latest, redacted = Totals(), Periods(), Latest(limit), 0
     for run in runs:
         totals.add(run)
-        listed.append(run)
-    style, script = _asset("page.css"), _asset("page.js")
+        periods.add(run)
+        latest.add(run)
+        redacted += run.redacted
+    cut = f"The last {limit:,} of {totals.runs:,} Runs are listed. --limit shows more."
+    main = tag(
+        "main",
+        tag("h1", "Sergent Runs"),
+        said("p.muted", ", ".join(origin.files)),
+        *_caveats(origin.filters, redacted, totals.runs),
+        _glance(totals),
+        _problems(origin.problems),
+        chart(periods, origin.events.loose),
+        _loose_events(origin.events.loose),
+        _filter(totals),
+        tag("p.muted", cut, id="cut") if limit < totals.runs else None,
+        *_empty_list(),
+    )
+    script = Markup('"use strict";\n' + "\n".join(map(_asset, _SCRIPTS)))
+    body = tag("body", main, listing(latest, origin.events), tag("script", script))
+    return f"<!doctype html>\n{tag('html', _head(script), body, lang='en')}\n", totals
+
+
+def _asset(name: str) -> Markup:
+    return Markup(files(__package__).joinpath(name).read_text(encoding="utf-8"))
+
+
+def _head(script: str) -> Markup:
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
-    head = tag(
+    return tag(
         "head",
         tag("meta", charset="utf-8"),
         tag("meta", http_equiv="Content-Security-Policy", content=policy),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
         tag("title", "Sergent Runs"),
-        tag("style", style),
+        tag("style", _asset("page.css"), _asset("chart.css")),
     )
-    cut = f"The last {len(listed):,} of {totals.runs:,} Runs are listed. --limit shows more."
-    main = tag(
-        "main",
-        tag("h1", "Sergent Runs"),
-        tag("p.muted", ", ".join(sources)),
-        _glance(totals),
-        _problems(problems),
-        _filter(totals),
-        tag("p.muted", cut) if len(listed) < totals.runs else None,
-        tag("div.row.heads", *(tag("span", name) for name in _COLUMNS), aria_hidden="true"),
-        *map(run_section, listed),
-    )
-    page = tag("html", head, tag("body", main, tag("script", script)), lang="en")
-    return f"<!doctype html>\n{page}\n", totals
 
 
-def _asset(name: str) -> Markup:
-    return Markup(files(__package__).joinpath(name).read_text(encoding="utf-8"))
+def _caveats(filters: Sequence[str], redacted: int, runs: int) -> Iterator[Markup]:
+    """What a reader who was only sent the page could not know."""
+    if filters:
+        named = (part for each in filters for part in (" ", said("code", each)))
+        lead = "Every figure here is only of the Runs that match"
+        yield tag("p.note", tag("b", "Filtered. "), lead, *named, id="filtered")
+    if redacted:
+        told = (
+            f"Requests, prompts and changes were not recorded for {redacted:,} of "
+            f'{counted(runs, "Run")}. RecordFile(..., capture="full") keeps them.'
+        )
+        yield tag("p.note", tag("b", "Redacted. "), told, id="redacted")
 
 
 def _glance(totals: Totals) -> Markup:
@@ -66,7 +101,10 @@ def _glance(totals: Totals) -> Markup:
     present = [(status, totals.statuses[status]) for status in _STATUSES if totals.statuses[status]]
     shares = tag("div.shares", *(tag(f"i.{status}", style=f"flex:{n}") for status, n in present))
     legend = tag("p.legend", *(tag(f"span.{status}", f"{n:,} {status} ") for status, n in present))
-    kinds = [tag("li", tag("code", kind), f" {n:,}") for kind, n in totals.errors.most_common()]
+    kinds = [
+        tag("li", said("code", kind), tag("span", f"{n:,}"))
+        for kind, n in totals.errors.most_common()
+    ]
     calls = tag("p.muted", counted(totals.calls, "model call"))
     return tag(
         "section.glance",
@@ -82,7 +120,17 @@ def _problems(problems: Sequence[Problem]) -> Markup | None:
         return None
     more = len(problems) - _PROBLEMS_SHOWN
     items = [*problems[:_PROBLEMS_SHOWN], *([f"and {more:,} more"] if more > 0 else [])]
-    return tag("ul.problems", *(tag("li", item) for item in items))
+    return tag("ul.problems.note", *(tag("li", item) for item in items))
+
+
+def _loose_events(events: Sequence[Event]) -> Markup | None:
+    if not events:
+        return None
+    title = f"{counted(len(events), 'event')} outside any Run"
+    if len(events) > _EVENTS_SHOWN:
+        title += f" (the last {_EVENTS_SHOWN} are listed)"
+    last = sorted(events, key=lambda event: event.at)[-_EVENTS_SHOWN:]
+    return tag("details.card", tag("summary", title), event_list(last), id="events")
 
 
 def _filter(totals: Totals) -> Markup:
@@ -93,5 +141,19 @@ def _filter(totals: Totals) -> Markup:
             "input", type="search", id="search", placeholder="Search the Runs", aria_label="Search"
         ),
         tag("select", tag("option", "any status", value=""), *options, aria_label="Status"),
+        tag("label", tag("input", type="checkbox", id="group"), "Group conversations and flows"),
+        tag("button", id="period", title="List the Runs of any time", hidden=""),
         tag("output.muted"),
     )
+
+
+def _empty_list() -> Iterator[Markup]:
+    """`list.js` fills it."""
+    sorts = (tag("button", title, data_sort=field) for field, title in _SORTS.items())
+    yield tag("p.note", id="notice", role="status")
+    yield tag("noscript", tag("p.note", "The list of Runs needs JavaScript."))
+    heads = tag("span", "Outcome"), tag("span", "Request"), *sorts
+    yield tag("div.row.heads", *heads, role="group", aria_label="Sort the Runs")
+    yield tag("button.more", id="previous", hidden="")
+    yield tag("div", id="list")
+    yield tag("button.more", id="next", hidden="")

@@ -1,60 +1,66 @@
-"""One Run on the page."""
+"""What a Run shows when it is opened."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC
 
 from sergent_harness.records import account
 from sergent_harness.records.call_account import CallGroup, call_groups
+from sergent_harness.records.events import Event
 from sergent_harness.records.recorded import RecordedRun
 from sergent_harness.records.shapes import Step
-from sergent_harness.records.totals import dollars, duration, token_count
-from sergent_harness.report.markup import Markup, tag
-from sergent_harness.text import as_json, clipped
+from sergent_harness.records.totals import duration
+from sergent_harness.report.markup import Markup, joined, path, said, tag
+from sergent_harness.text import as_json
 from sergent_observability.redaction import Json
 
 
-def run_section(run: RecordedRun) -> Markup:
-    usage = run.usage
-    summary = tag(
-        "summary.row",
-        tag(f"span.ending.{run.status}", account.ending(run)),
-        tag("span.request", clipped(account.headline(run) or run.run_id, 200)),
-        tag("span", account.started(run)),
-        tag("span", duration(run.duration_ms)),
-        tag("span", token_count(usage.input_tokens, usage.output_tokens)),
-        tag("span", dollars(usage.cost)),
+def run_section(run: RecordedRun, events: Sequence[Event]) -> Markup:
+    return joined(*_parts(run, events))
+
+
+def event_list(events: Iterable[Event]) -> Markup:
+    items = (
+        tag(
+            "li",
+            tag("span.muted", f"{event.at.astimezone(UTC):%Y-%m-%d %H:%M:%S} {event.who} "),
+            said("b", event.name),
+            " ",
+            None if event.payload in (None, {}) else said("code", as_json(event.payload)),
+        )
+        for event in events
     )
-    body = tag("div.body", *_parts(run))
-    return tag("details.run", summary, body, id=run.run_id, data_status=run.status)
+    return tag("ul.events", *items)
 
 
-def _parts(run: RecordedRun) -> Iterator[Markup]:
+def _parts(run: RecordedRun, events: Sequence[Event]) -> Iterator[Markup]:
     steps = list(account.titled_steps(run))
     if error := run.error:
         where = f" in {steps[-1][0]}" if steps else ""
-        message = None if run.redacted else tag("p", error.message)
-        yield tag(
-            "div.reason", tag("h3", error.kind + where), message, _list(account.error_details(run))
-        )
+        message = None if run.redacted else said("p", error.message)
+        title = tag("h3", tag("bdi", error.kind), where)
+        yield tag("div.reason", title, message, _list(account.error_details(run)))
     if run.status == "unfinished":
         yield tag("p.muted", "The file has no end for this Run.")
     if run.redacted:
         yield tag("p.muted", account.REDACTED_NOTE)
     elif run.request:
-        yield _part("Request", tag("pre", run.request))
+        yield _part("Request", said("pre", run.request))
     if steps:
         yield _part("Timeline", tag("div.timeline", *(_bar(run, *step) for step in steps)))
     if run.intent is not None and not run.redacted:
-        yield _part("Intent", tag("pre", as_json(run.intent)))
+        yield _part("Intent", said("pre", as_json(run.intent)))
     yield from map(_calls, call_groups(run))
     if closing := account.closing_message(run):
-        yield _part("Message", tag("pre", closing))
-    if run.operations:
-        items = (tag("li", tag("code", as_json(operation))) for operation in run.operations)
-        yield _part("Proposal", tag("ol.proposal", *items))
+        yield _part("Message", said("pre", closing))
+    for heading, operations in account.plans(run):
+        items = (tag("li", said("code", as_json(operation))) for operation in operations)
+        yield _part(heading, tag("ol.proposal", *items))
     if run.changes:
         yield _part(account.changes_title(run, "Changes"), *map(_change, run.changes))
     if run.effects:
-        yield _part(account.changes_title(run, "Effects"), tag("pre", as_json(run.effects, 2)))
+        yield _part(account.changes_title(run, "Effects"), said("pre", as_json(run.effects, 2)))
+    if events:
+        yield _part("Events", event_list(events))
     if run._record.model_calls and not run.redacted:
         exchanges = (_exchange(title, step) for title, step in steps if step.model_call)
         yield _part("Prompts and replies", *exchanges)
@@ -66,20 +72,22 @@ def _part(title: str, *children: Markup) -> Markup:
 
 
 def _list(pairs: Iterable[tuple[str, str]]) -> Markup:
-    return tag("dl", *(part for name, text in pairs for part in (tag("dt", name), tag("dd", text))))
+    return tag(
+        "dl", *(part for name, text in pairs for part in (said("dt", name), said("dd", text)))
+    )
 
 
 def _calls(group: CallGroup) -> Markup:
     items = (
         tag(
             "li",
-            tag("code", line.asked),
+            said("code", line.asked),
             tag("b.failure" if line.refused else "b.muted", line.marks) if line.marks else None,
-            tag("pre", line.answer) if line.answer else None,
+            said("pre", line.answer) if line.answer else None,
         )
         for line in group.lines
     )
-    remarks = (tag("p.muted", remark) for remark in group.remarks)
+    remarks = (said("p.muted", remark) for remark in group.remarks)
     return _part(group.title, tag("ol.calls", *items), *remarks)
 
 
@@ -87,13 +95,13 @@ def _bar(run: RecordedRun, title: str, step: Step) -> Markup:
     whole, timing, offset = max(run.duration_ms or 0, 1), step.timing, 0.0
     if timing.started_at and run.started_at:
         offset = (timing.started_at - run.started_at).total_seconds() * 1000
-    left = min(offset / whole, 0.99)
-    width = min((timing.duration_ms or 0) / whole, 1 - left)
+    left = min(round(100 * offset / whole), 99)
+    width = min(round(100 * (offset + (timing.duration_ms or 0)) / whole), 100) - left
     colour = step.status if step.status in ("failure", "cancelled") else "success"
     return tag(
         "div.step",
         tag("code", title),
-        tag("span.track", tag(f"i.{colour}", style=f"margin-left:{left:.1%};width:{width:.1%}")),
+        tag("span.track", tag(f"i.{colour}", style=f"margin-left:{left}%;width:{width}%")),
         tag("span", duration(timing.duration_ms)),
         tag("span.muted", account.remark(step)),
     )
@@ -101,11 +109,11 @@ def _bar(run: RecordedRun, title: str, step: Step) -> Markup:
 
 def _change(change: Json) -> Markup:
     sides = (
-        tag(element, f"{sign} {as_json(change[side])}")
+        said(element, f"{sign} {as_json(change[side])}")
         for side, element, sign in (("before", "del", "-"), ("after", "ins", "+"))
         if side in change
     )
-    return tag("div.change", tag("code", "/".join(map(str, change["path"]))), *sides)
+    return tag("div.change", path(change["path"]), *sides)
 
 
 def _exchange(title: str, step: Step) -> Markup:
@@ -113,7 +121,7 @@ def _exchange(title: str, step: Step) -> Markup:
     turns = [(turn.role, turn.content) for turn in step.model_call.request.messages]
     if (reply := step.model_call.payloads.raw_response) is not None:
         turns.append(("reply", reply))
-    shown = (part for role, text in turns for part in (tag("h4", role), tag("pre", text)))
+    shown = (part for role, text in turns for part in (tag("h4", role), said("pre", text)))
     # A reply that could not be decoded is the evidence, so it is not folded away.
     state = {"open": ""} if account.is_undecoded(step) else {}
     return tag("details.call", tag("summary", title), *shown, **state)

@@ -1,0 +1,32 @@
+// Pointing at a bar of the picture tells its figures, and picking one lists its Runs.
+
+const readout = document.querySelector(".readout");
+const hint = readout?.textContent;
+const figureNames = [...document.querySelectorAll("#chart thead th")].map((head) => head.textContent);
+const bars = document.querySelectorAll(".periods span");
+
+function tell(row) {
+  if (!row) return readout.replaceChildren(hint);
+  const told = [...row.cells].map((cell, place) =>
+    cell.textContent ? tag("span", `${figureNames[place]} `, said("b", cell.textContent)) : "",
+  );
+  readout.replaceChildren(...told);
+}
+
+// The table has a row for each bar, and holds its figures.
+document.querySelectorAll("#chart tbody tr").forEach((row, place) => {
+  const bar = bars[place];
+  const button = row.querySelector("button");
+  const name = `${row.dataset.length} from ${button.textContent}`;
+  const own = { bar, row, name, from: Number(row.dataset.from), until: Number(row.dataset.until) };
+  function pick() {
+    setPeriod(period === own ? null : own);
+    tell(period?.row);
+    refresh();
+  }
+  bar.addEventListener("pointerenter", () => tell(row));
+  bar.addEventListener("pointerleave", () => tell(period?.row));
+  bar.addEventListener("click", pick);
+  button.addEventListener("click", pick);
+});
+periodChip.addEventListener("click", () => tell(null));

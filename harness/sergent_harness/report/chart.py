@@ -1,0 +1,161 @@
+"""The picture: Runs, failures, time taken and cost, as four rows of bars over one time axis."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from sergent_harness.records.events import Event
+from sergent_harness.records.totals import UNKNOWN, counted, dollars, duration
+from sergent_harness.report.markup import Markup, tag
+from sergent_harness.report.periods import DAY, HOUR, MINUTE, WEEK, Period, Periods
+from sergent_harness.text import clipped
+
+_UNITS = (WEEK, "week"), (DAY, "day"), (HOUR, "hour"), (MINUTE, "minute"), (1, "second")
+_COLUMNS = "From (UTC)", "Runs", "Failures", "Median time", "95th percentile", "Cost", "Events"
+_MOST_TICKS = 8
+
+
+def chart(periods: Periods, loose_events: Iterable[Event]) -> Markup | None:
+    numbered = periods.in_order()
+    if not numbered:
+        return None
+    shown = list(numbered.values())
+    starts = [_moment(periods.start_of(number), periods.width) for number in numbered]
+    events: defaultdict[int, dict[str, None]] = defaultdict(dict)  # each name once, in order
+    for event in loose_events:
+        events[periods.number_of(event.at)][event.name] = None
+    names = [clipped(", ".join(events[number]), 60) for number in numbered]
+
+    def panel(title: str, text: Callable[[Any], str], **series: Sequence[Any]) -> Markup:
+        return _panel(title, starts, text, series)
+
+    costs = [None if each.without_cost and not each.cost else each.cost for each in shown]
+    plot = tag(
+        "div.plot",
+        panel("Runs", "{:,}".format, runs=[each.runs for each in shown]),
+        panel("Failures", "{:,}".format, failure=[each.failures for each in shown]),
+        panel(
+            "Time taken",
+            duration,
+            slow=[each.percentile(95) for each in shown],
+            median=[each.percentile(50) for each in shown],
+        ),
+        panel("Cost", dollars, cost=costs),
+        tag("div.axis", *_ticks(periods, list(numbered)), aria_hidden="true"),
+        # Laid over all four rows, to be pointed at. The table says the same to a screen reader.
+        tag("div.periods", *(tag("span.marked" if n else "span") for n in names)),
+    )
+    rows = (
+        _row(periods, number, period, name)
+        for (number, period), name in zip(numbered.items(), names, strict=True)
+    )
+    heads = tag("tr", *(tag("th", name, scope="col") for name in _COLUMNS))
+    table = tag("div.wide", tag("table", tag("thead", heads), tag("tbody", *rows)))
+    hint = f"Each bar is {_length(periods.width)}, from {starts[0]} UTC. Pick one to list its Runs."
+    hint += " ▲ marks an event." if any(names) else ""
+    return tag(
+        "section.card",
+        tag("h2", "Over time"),
+        tag("p.readout", hint),
+        plot,
+        tag("details", tag("summary.muted", "As a table"), table),
+        id="chart",
+    )
+
+
+def _panel(
+    title: str,
+    starts: Sequence[str],
+    text: Callable[[Any], str],
+    series: dict[str, Sequence[int | Decimal | None]],
+) -> Markup:
+    """Each series is named by its CSS class. The first is the tallest, and is drawn behind."""
+    tallest = [value or 0 for value in next(iter(series.values()))]
+    peak = max(tallest)
+    if peak:
+        scale = f"peak {text(peak)}"
+        label = f"{title}: {scale}, from {starts[tallest.index(peak)]} UTC"
+    else:
+        scale = UNKNOWN if title == "Cost" and None in series["cost"] else "none"
+        label = f"{title}: {scale}"
+    columns = (
+        tag(
+            "span",
+            *(
+                tag(f"i.{name}", style=f"height:{value / peak:.1%}")
+                for name, value in zip(series, values, strict=True)
+                if value and peak
+            ),
+        )
+        for values in zip(*series.values(), strict=True)
+    )
+    keys = tag("span.key.median", "median"), tag("span.key.slow", "95th percentile")
+    return tag(
+        "div.panel",
+        tag("p", tag("b", title), *(keys if len(series) > 1 else ()), tag("span.peak", scale)),
+        tag("div.bars", *columns, role="img", aria_label=label),
+    )
+
+
+def _row(periods: Periods, number: int, period: Period, events: str) -> Markup:
+    start, end = periods.start_of(number), periods.start_of(number + 1)
+    cost = dollars(period.cost)
+    if period.without_cost:
+        cost = f"at least {cost}" if period.cost else UNKNOWN
+    share = f" ({period.failures / period.runs:.0%})" if period.failures else ""
+    figures = (
+        f"{period.runs:,}",
+        f"{period.failures:,}{share}",
+        duration(period.percentile(50)),
+        duration(period.percentile(95)),
+        cost,
+    )
+    return tag(
+        "tr",
+        tag("th", tag("button", _moment(start, periods.width)), scope="row"),
+        *(tag("td", figure) for figure in figures),
+        tag("td", events, dir="auto"),
+        data_from=int(start.timestamp() * 1000),
+        data_until=int(end.timestamp() * 1000),
+        data_length=_length(periods.width),
+        **({} if period.runs or events else {"hidden": ""}),
+    )
+
+
+def _ticks(periods: Periods, numbers: Sequence[int]) -> Iterator[Markup]:
+    """Labels at round times."""
+    strides = (
+        stride
+        for stride in (1, 2, 3, 4, 5, 6, 7, 10, 12, 14, 15, 20, 24, 30)
+        if DAY % (stride * periods.width) == 0 or stride * periods.width % DAY == 0
+    )
+    stride = next(stride for stride in strides if len(numbers) / stride <= _MOST_TICKS)
+    lefts = {number: place / len(numbers) for place, number in enumerate(numbers)}
+    # A label at the very edge would stick out of the picture.
+    labelled = [
+        number for number in numbers if number % stride == 0 and 0.04 < lefts[number] < 0.96
+    ]
+    for number in labelled:
+        label = _tick(periods.start_of(number), periods.width, stride * periods.width)
+        is_minor = len(labelled) > 3 and number // stride % 2  # a phone has room for half
+        yield tag("span.minor" if is_minor else "span", label, style=f"left:{lefts[number]:.2%}")
+
+
+def _tick(moment: datetime, width: int, step: int) -> str:
+    if width >= WEEK:
+        return f"{moment.day} {moment:%b %Y}"
+    if step >= DAY or (step >= HOUR and moment.hour == 0):
+        return f"{moment.day} {moment:%b}"
+    return f"{moment:%H:%M}" if step >= MINUTE else f"{moment:%H:%M:%S}"
+
+
+def _moment(moment: datetime, width: int) -> str:
+    clock = "" if width >= DAY else " %H:%M" if width >= MINUTE else " %H:%M:%S"
+    return moment.strftime(f"%Y-%m-%d{clock}")
+
+
+def _length(seconds: int) -> str:
+    unit, name = next(each for each in _UNITS if seconds >= each[0])
+    return counted(seconds // unit, name)

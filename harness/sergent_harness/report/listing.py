@@ -1,0 +1,61 @@
+"""The two blocks of data from which the page's script lists the Runs. `runs.js` reads them."""
+
+import base64
+import json
+import math
+import zlib
+from collections.abc import Iterable
+
+from sergent_harness.records import account
+from sergent_harness.records.events import Events
+from sergent_harness.records.recorded import RecordedRun
+from sergent_harness.report.markup import Markup, joined, tag
+from sergent_harness.report.pieces import Pieces
+from sergent_harness.report.run_section import run_section
+from sergent_harness.report.words import run_words
+from sergent_harness.text import clipped, visible
+
+
+def listing(runs: Iterable[RecordedRun], events: Events) -> Markup:
+    """The rows are plain, one to a line, so that grep finds them. The rest is compressed."""
+    rows, pieces, packer, packed = [], Pieces(), zlib.compressobj(9), bytearray()
+    for run in runs:
+        own = events.of(run)
+        rows.append(_row(run))
+        line = _compact([pieces.store(run_section(run, own)), pieces.store(run_words(run, own))])
+        packed += packer.compress(f"{line}\n".encode())
+    packed += packer.flush()
+    plain = ",\n".join(rows).replace("<", "\\u003c")  # nothing else could end the element
+    return joined(
+        tag("script", Markup(f"[\n{plain}\n]"), type="application/json", id="rows"),
+        tag("script", base64.b64encode(packed).decode(), type="text/plain", id="bodies"),
+    )
+
+
+def _row(run: RecordedRun) -> str:
+    usage, spent, group = run.usage, run._spent, account.group(run)
+    paths = ("/".join(map(str, change["path"])) for change in (run.changes or ())[:20])
+    return _compact(
+        [
+            visible(run.run_id),
+            run.status,
+            visible(account.ending(run)),
+            visible(clipped(account.headline(run), 200)),
+            run.started_at and math.floor(run.started_at.timestamp() * 1000),
+            run.duration_ms,
+            (spent.input_tokens or 0) + (spent.output_tokens or 0),
+            int(None not in (usage.input_tokens, usage.output_tokens)),
+            float(spent.cost or 0),
+            int(usage.cost is not None),
+            group and visible(_name(group)),
+            visible(clipped(" ".join(paths), 200)),  # only for grep
+        ]
+    )
+
+
+def _name(group: account.Group) -> str:
+    return f"{group.kind} {group.id.removeprefix(f'{group.kind}_')}"
+
+
+def _compact(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))

@@ -1,0 +1,20 @@
+// Whether a Run has every word of a search. It is found by its row, and by what words.py chose.
+
+// Upper case, as only that makes "ß" and "ss" alike, and without accents.
+const folded = (text) => text.normalize("NFKD").replace(/[\u0300-\u036f]/g, "").toUpperCase();
+
+// A short word such as "c1" or "42" turns up by chance in many a random ID.
+const RANDOM_ID = /[0-9A-F]{16,}/g;
+const SHORT_HEX = /^[0-9A-F]{1,3}$/;
+
+function searchFor(query) {
+  const terms = folded(query).split(/\s+/).filter(Boolean);
+  return (run) => terms.every((term) => holds(run, term));
+}
+
+function holds(run, term) {
+  run.text ??= folded([run.id, run.status, run.ending, run.group?.replace(" ", "_"), spell(run.words)].join(" "));
+  if (!SHORT_HEX.test(term)) return run.text.includes(term);
+  run.textWithoutIds ??= run.text.replace(RANDOM_ID, "");
+  return run.textWithoutIds.includes(term);
+}

@@ -1,0 +1,53 @@
+"""What a search finds a Run by: all that is its own, and nothing that every prompt repeats."""
+
+from collections.abc import Iterator, Sequence
+
+from sergent_harness.records import account
+from sergent_harness.records.events import Event
+from sergent_harness.records.recorded import RecordedRun
+from sergent_harness.text import as_json, visible
+
+
+def run_words(run: RecordedRun, events: Sequence[Event]) -> str:
+    """`search.js` adds those of its row: the ID, the outcome and the group."""
+    record, error = run._record, run.error
+    calls = [*record.calls, *(run._content.looked_up if run._content else ())]
+    operations = [each for _, plan in account.plans(run) for each in plan]
+    found: list[object] = [
+        [run.model_name, run.scene_id, run.flow_path, account.facts(run).get("Session")],
+        [each.get("call") for each in operations],
+        [[call.name, call.error and call.error.kind] for call in calls],
+        [each.error.kind for call in record.model_calls for each in call.attempts if each.error],
+        [[event.name, event.payload] for event in events],
+    ]
+    if not run.redacted:
+        found += [
+            [run.request, account.closing_message(run), run.effects],
+            list(run.intent.values()) if isinstance(run.intent, dict) else run.intent,
+            [{**each, "call": None} for each in operations],
+            [list(change.values()) for change in run.changes or ()],
+            [[call.operands, call.error and call.error.message] for call in calls],
+            # Only an outside lookup has these. Any other answer quotes the Scene or the changes.
+            [[call.value, [each.source for each in call.citations]] for call in calls],
+            [error and error.message, [text for _, text in account.error_details(run)]],
+            [
+                step.model_call.payloads.raw_response
+                for step in record.steps
+                if step.model_call and account.is_undecoded(step)
+            ],
+        ]
+    # A search is for single words, so each is kept once.
+    return " ".join(dict.fromkeys(visible(" ".join(_texts(found))).split()))
+
+
+def _texts(value: object) -> Iterator[str]:
+    """The keys and values of JSON, however deep, without its quotes and escapes."""
+    waiting = [value]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, dict):
+            value = [part for pair in value.items() if pair[1] is not None for part in pair]
+        if isinstance(value, list):
+            waiting += reversed(value)
+        elif value is not None:
+            yield value if isinstance(value, str) else as_json(value)
