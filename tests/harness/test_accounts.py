@@ -236,7 +236,7 @@ def test_the_runs_of_one_conversation_or_flow_share_a_group(tmp_path):
         run = app.run.evolve(observers=[records])
         with flow():  # a conversation is not lost in a flow around it
             for name in ("ann", "bob", "ann"):
-                actor = policy.actor(Principal(name))
+                actor = policy.acting_as(Principal(name))
                 session = Session(run, board, session_id="private", store=store, actor=actor)
                 await session.chat("c1 to done")
         for _ in range(2):
@@ -254,3 +254,14 @@ def test_the_runs_of_one_conversation_or_flow_share_a_group(tmp_path):
     assert (groups[0].kind, groups[3].kind, groups[7]) == ("conversation", "flow", None)
     assert "private" not in records.path.read_text()
     valid_lines(records.path)
+
+
+def test_an_eval_tells_what_it_has_spent_although_a_call_failed(sergent, tmp_path):
+    scene = app.board().model_dump()
+    cases = [{"name": each, "request": f"{each} to x", "scene": scene} for each in ("c1", "outage")]
+    written = {"format": "sergent.eval_cases.v1", "cases": cases}
+    (tmp_path / "cases.json").write_text(json.dumps(written))
+    command = "eval", RUN, "cases.json", "--no-cache"
+    assert "Spent: at least $0.0015" in sergent(*command, code=1).stdout
+    spent = json.loads(sergent(*command, "--json", code=1).stdout)["spent"]
+    assert (spent["cost"], spent["known"]["cost"]) == (None, "0.0015")

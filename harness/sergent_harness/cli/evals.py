@@ -10,7 +10,6 @@ from sergent_harness.cli.terminal import FAILED, console, fail, plain, say, say_
 from sergent_harness.errors import InputError
 
 if TYPE_CHECKING:
-    from sergent import Usage
     from sergent_harness.evals.runner import Evaluation
 
 
@@ -50,11 +49,11 @@ def evaluate(
             concurrency=concurrency,
             observers=[*observers, spending],
         )
-    (_print_json if as_json else _print_table)(evaluation, spending.usage)
+    (_print_json if as_json else _print_table)(evaluation, spending)
     raise typer.Exit(0 if evaluation.pass_rate >= min_pass_rate else FAILED)
 
 
-def _print_json(evaluation: "Evaluation", spent: "Usage") -> None:
+def _print_json(evaluation: "Evaluation", spending: options.Spending) -> None:
     cases: list[dict[str, Any]] = [
         {
             "name": verdict.case.name,
@@ -66,15 +65,13 @@ def _print_json(evaluation: "Evaluation", spent: "Usage") -> None:
         }
         for verdict in evaluation.verdicts
     ]
-    say_json(
-        {"pass_rate": evaluation.pass_rate, "spent": options.usage_json(spent), "cases": cases}
-    )
+    say_json({"pass_rate": evaluation.pass_rate, "spent": spending.as_json(), "cases": cases})
 
 
-def _print_table(evaluation: "Evaluation", spent: "Usage") -> None:
+def _print_table(evaluation: "Evaluation", spending: options.Spending) -> None:
     from rich.table import Column, Table
 
-    from sergent_harness.records.totals import counted, dollars, token_count
+    from sergent_harness.records.totals import counted, dollars, so_far, token_count
 
     figures = Column("Tokens", justify="right"), Column("Cost", justify="right")
     table = Table(Column("Case", overflow="fold"), "Result", *figures, box=None, pad_edge=False)
@@ -91,9 +88,9 @@ def _print_table(evaluation: "Evaluation", spent: "Usage") -> None:
         section(verdict.case.name, *verdict.problems)
     passed = sum(verdict.passed for verdict in verdicts)
     say(f"\n{passed} of {len(verdicts)} passed ({evaluation.pass_rate:.0%}).")
-    say(
-        f"{counted(spent.calls, 'call')}, {spent.cached_calls} cached. Spent: {dollars(spent.cost)}"
-    )
+    spent, known = spending.usage, spending.known.cost
+    cost = so_far(dollars(known), known, spent.cost is None)
+    say(f"{counted(spent.calls, 'call')}, {spent.cached_calls} cached. Spent: {cost}")
 
 
 def case(

@@ -93,13 +93,19 @@ class Spending:
     def __init__(self) -> None:
         from sergent import Usage
 
-        self.usage = Usage()
+        self.usage = self.known = Usage()
 
     def progress(self, snapshot: object, /) -> None:
         pass
 
     def finished(self, result: "RunResult[Any, Any]", /) -> None:
         self.usage += result.usage
+        self.known += result._spent
+
+    def as_json(self) -> dict[str, Any]:
+        from sergent_harness.records.details import known_json
+
+        return usage_json(self.usage) | {"known": known_json(self.known)}
 
 
 def usage_json(usage: "Usage") -> dict[str, Any]:

@@ -72,8 +72,7 @@ def run(
     for trouble in ended.observer_errors:
         warn(trouble.message)
     if as_json:
-        usage = options.usage_json(spending.usage)
-        say_json(report | {"usage": usage, "written": written, "message": told})
+        say_json(report | {"usage": spending.as_json(), "written": written, "message": told})
     elif code in (FAILED, CHANGED_MEANWHILE):
         fail(told, code)
     else:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sergent import Changes, Effect, RunResult, Snapshot
+from sergent import Changes, Effect, RunResult, Snapshot, Usage
 from sergent.authority.call import Call, text_of
 from sergent.authority.snapshot import version_of
 from sergent.scene.changes import stored_json
@@ -41,9 +41,13 @@ def _known_part(result: RunResult[Any, Any]) -> Json | None:
     if has_tokens and usage.cost is not None:
         return None
     spent = result._spent
+    is_news = spent.cost or (not has_tokens and (spent.input_tokens or spent.output_tokens))
+    return known_json(spent) if is_news else None
+
+
+def known_json(spent: Usage) -> Json:
     tokens = {"input_tokens": spent.input_tokens, "output_tokens": spent.output_tokens}
-    is_news = spent.cost or (any(tokens.values()) and not has_tokens)
-    return tokens | {"cost": f"{spent.cost:f}"} if is_news else None
+    return tokens | {"cost": f"{spent.cost:f}"}
 
 
 def is_lookup_round(

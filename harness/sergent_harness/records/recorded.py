@@ -9,7 +9,7 @@ import attrs
 
 from sergent import RunError, RunRecord, Usage
 from sergent.models.usage import known_total
-from sergent_harness.records.details import is_lookup_round
+from sergent_harness.records.details import is_lookup_round, known_json
 from sergent_harness.records.shapes import Content, Details, ModelCall, Record, Work
 from sergent_harness.text import as_json
 from sergent_observability.record import canonical_json, timestamp
@@ -173,7 +173,7 @@ def call_names(run: RecordedRun) -> list[str]:
 
 
 def summary_json(run: RecordedRun) -> Json:
-    usage, spent, record = run.usage, run._spent, run._record
+    usage, record = run.usage, run._record
     return {
         "run_id": run.run_id,
         "status": run.status,
@@ -193,10 +193,6 @@ def summary_json(run: RecordedRun) -> Json:
         "input_tokens": usage.input_tokens,
         "output_tokens": usage.output_tokens,
         "cost": None if usage.cost is None else f"{usage.cost:f}",
-        "known": {
-            "input_tokens": spent.input_tokens,
-            "output_tokens": spent.output_tokens,
-            "cost": f"{spent.cost:f}",
-        },
+        "known": known_json(run._spent),
         "place": run.place,
     }
