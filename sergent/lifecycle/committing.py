@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, Literal
 
 from sergent.authority.committer import Checked, Committed, Committer, Repeat, Write
@@ -14,8 +15,8 @@ from sergent.authority.patch_merging import past_base
 from sergent.authority.rebase import check_patch
 from sergent.authority.rehearsal import PlanRules
 from sergent.authority.snapshot import Version
-from sergent.errors import Failure
-from sergent.lifecycle.life import Lifecycle
+from sergent.errors import Conflict, Failure
+from sergent.lifecycle.life import Lifecycle, NothingToCommit
 from sergent.lifecycle.repeats import RunIdUse, refuse_other_work, with_proposal
 from sergent.tuples import new_tuple
 
@@ -64,6 +65,28 @@ async def commit_rehearsed(
         return made
 
     await life.in_turn(committer, commit)
+
+
+async def end_if_unchanged(life: Lifecycle, committer: Committer, rules: PlanRules) -> None:
+    """End a Run whose plan changes and emits nothing, unless the Scene has moved on under it."""
+    patch = life.facts.patch
+    assert patch
+    if patch._rehearsal.changes or patch._rehearsal.effects:
+        return
+
+    def check(head: Version) -> Checked:
+        replay = check_patch(committer, rules, patch, head, stored=False, approved=False)
+        if replay.changes or replay.effects:
+            raise Conflict("The plan changed nothing when it was made, and now it would.")
+        raise NothingToCommit
+
+    life.checkpoint("before_commit")
+    write = Write("run", patch.run_id, life.facts.inputs.metadata, check, patch)
+    try:
+        await life.in_turn(committer, partial(committer.commit, write))
+    except Exception:
+        life.enter("commit")  # where any other plan would have met this
+        raise
 
 
 async def _ask_approval(life: Lifecycle, approve: Approve, patch: Patch[Any]) -> bool:

@@ -65,7 +65,7 @@ class Facts:
     resuming = False
     gave_up = False
     unchanged = False
-    """Whether its plan was left uncommitted because it changes and emits nothing."""
+    """Whether its plan was left uncommitted because it would change nothing."""
     draft: Draft | None = None
     patch: Patch[Any] | None = None
     committed: Committed | None = None

@@ -38,6 +38,10 @@ class Stopped(BaseException):
     """Unwinds the stages at a checkpoint. No hook's `except Exception` can swallow it."""
 
 
+class NothingToCommit(BaseException):
+    """Unwinds the stages too, and the Run then succeeds with its plan uncommitted."""
+
+
 class Lifecycle:
     result: RunResult[Any, Any] | None = None
     _commit_error: BaseException | None = None
@@ -158,6 +162,8 @@ class Lifecycle:
             return
         problem = None if facts.committed else self._commit_error or problem
         self._commit_error = None
+        if isinstance(problem, NothingToCommit):
+            facts.unchanged, problem = True, None
         facts.finished_at = time.monotonic()
         if problem is not None or (facts.committed and facts.committed.repeated):
             facts.terminal_message = None  # it was written of a commit that was not made

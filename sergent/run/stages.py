@@ -11,7 +11,7 @@ from sergent.authority.patch import Draft
 from sergent.authority.rehearsal import check_target
 from sergent.authority.snapshot import Version
 from sergent.authority.source import call_hooks
-from sergent.lifecycle.committing import Approve, commit_rehearsed
+from sergent.lifecycle.committing import Approve, commit_rehearsed, end_if_unchanged
 from sergent.lifecycle.life import Lifecycle
 from sergent.lifecycle.model_call import ModelCall
 from sergent.lifecycle.repeats import RunIdUse
@@ -86,11 +86,10 @@ class Stages:
             plan = call.proposal = decoder.decode(reply)
             draft = new_tuple(Draft, (base, facts.inputs, plan, reply["operations"], None, 0))
             await rehearse_plan(planning.toolkit, life, self._committer, draft, view)
-        if facts.patch and self._commits and not run._host.commits_unchanged:
-            rehearsal = facts.patch._rehearsal
-            facts.unchanged = not (rehearsal.changes or rehearsal.effects)
-        if facts.patch and self._commits and not facts.unchanged:
+        if facts.patch and self._commits:
             rules = planning.toolkit._rules
+            if self._committer and not run._host.commits_unchanged:
+                await end_if_unchanged(life, self._committer, rules)
             await commit_rehearsed(life, self._committer, rules, self._approve, self._use)
         else:
             life.checkpoint("before_commit")

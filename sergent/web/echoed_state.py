@@ -5,7 +5,10 @@ It is dropped as it arrives, so a large Scene takes no memory here and none of `
 
 import re
 
-_MARKS = re.compile(rb'[":,\[\]{}]')
+# Each skips to the next byte that matters where it is used.
+_IN_STRING = re.compile(rb'[^"]*+(")')
+_AT_TOP = re.compile(rb'[^":,\[\]{}]*+(.)')
+_NESTED = re.compile(rb'(?:[^"\[\]{}]++|"[^"]*+")*+(.)')
 _STATE_KEY = re.compile(rb'"state"\s*:\Z')
 
 
@@ -23,20 +26,23 @@ class StateDropper:
         piece = self._backslash + piece
         unescaped = piece.replace(b"\\\\", b"__").replace(b'\\"', b"__")
         self._backslash = b"\\" if unescaped.endswith(b"\\") else b""
-        start, end = 0, len(piece) - len(self._backslash)
-        for found in _MARKS.finditer(unescaped):
-            mark = found[0]
-            if mark == b'"' or self._in_string:
-                self._in_string ^= mark == b'"'
+        start, at, end = 0, 0, len(piece) - len(self._backslash)
+        while found := self._pattern().match(unescaped, at):
+            mark, at = found[1], found.end()
+            if mark == b'"':
+                self._in_string = not self._in_string
             elif mark in b"[{":
                 self._depth += 1
             elif self._depth != 1:
                 self._depth -= mark in b"]}"
             elif self._in_state:
-                self._in_state, start = False, found.start()
+                self._in_state, start = False, at - 1
             elif mark == b":":
-                kept += piece[start : found.end()]
-                start, self._in_state = found.end(), bool(_STATE_KEY.search(kept[-32:]))
+                kept += piece[start:at]
+                start, self._in_state = at, bool(_STATE_KEY.search(kept[-32:]))
                 kept += b"null" if self._in_state else b""
         if not self._in_state:
             kept += piece[start:end]
+
+    def _pattern(self) -> re.Pattern[bytes]:
+        return _IN_STRING if self._in_string else _AT_TOP if self._depth == 1 else _NESTED

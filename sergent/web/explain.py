@@ -15,6 +15,13 @@ from sergent_observability import RunError
 _UNUSABLE = "The model's reply could not be used. Try again."
 _UNWILLING = "The model would not answer. Reword the request."
 _FAILED = "The request failed on the server. Try again later."
+_LASTING = (
+    "missing_credentials",
+    "invalid_credentials",
+    "model_not_found",
+    "out_of_credit",
+    "no_route",
+)
 _SET_UP_WRONGLY = (
     "The server's model is not set up correctly, so trying again will not help. "
     "The server's log has the cause."
@@ -88,6 +95,4 @@ def sentence_for(error: RunError, *, sees_all: bool) -> str:
             return f"The change no longer holds on the current Scene. {refusal['message']}"
     if error.metadata.get("limit") == "max_rows_read":
         return _TOO_MANY_ROWS
-    # Only a model's failure is ever marked as not retryable.
-    is_lasting = error.metadata.get("retryable") is False
-    return _SENTENCES.get(error.kind, _SET_UP_WRONGLY if is_lasting else _FAILED)
+    return _SENTENCES.get(error.kind, _SET_UP_WRONGLY if error.kind in _LASTING else _FAILED)

@@ -47,7 +47,7 @@ def test_an_id_is_not_used_again_after_a_delete_or_an_undo(board):
 
 @pytest.mark.parametrize("name", ["Buy oat milk", "buy oat MILK", "milk"])
 def test_a_plan_moves_the_card_that_it_adds_whatever_was_added_meanwhile(board, name):
-    base, theirs = board.read(), add(board, "Call the bank")
+    base, theirs = board.read(), add(board, "Return milk bottles")
     result = ask(board, adding("Buy oat milk"), finishing(name), base=base, approve=lambda _: True)
     assert result.error is None
     *_, (key, other), (_, own) = result.scene.cards.items()
@@ -55,14 +55,22 @@ def test_a_plan_moves_the_card_that_it_adds_whatever_was_added_meanwhile(board, 
     assert own == Card(title="Buy oat milk", column="done")
 
 
-@pytest.mark.parametrize("name", ["bug", "2", "c6", " "])
+@pytest.mark.parametrize("name", ["milk", "c6", " "])
 def test_a_doubtful_name_picks_no_card(board, name):
-    assert ask(board, adding("Fix bug 2"), finishing(name)).error.kind == "validation_error"
+    plan = adding("Buy milk"), adding("Boil milk"), finishing(name)
+    assert ask(board, *plan).error.kind == "validation_error"
+
+
+def test_the_id_of_a_deleted_card_is_not_taken_for_a_title(board):
+    add(board, "Book room C3")
+    kit = configure(ScriptedModel()).toolkit
+    deletions = [sg.apply_blocking(kit, board, [DeleteCard(card="c3")]) for _ in range(2)]
+    assert [each.committed for each in deletions] == [True, False]
 
 
 @pytest.mark.parametrize("call", [adding(""), {"call": "rename_card", "card": "c1"}])
 def test_a_title_is_trimmed_and_cannot_be_blank(board, call):
-    assert "more than spaces" in ask(board, call | {"title": " \t\u00a0\u3000"}).error.message
+    assert "more than spaces" in ask(board, call | {"title": " \t\u00a0\u3000\u200b"}).error.message
     titles = [card.title for card in ask(board, call | {"title": " Tea "}).scene.cards.values()]
     assert "Tea" in titles
 

@@ -100,8 +100,14 @@ def test_nor_does_it_if_the_file_changes_or_cannot_be_written(sergent, scene, mo
     sergent(*command, "--yes", code=2)
     assert [account.ending(run) for run in read_runs("records")] == [
         "merge_conflict",
-        "validation_error",
+        "unwritable",
     ]
+
+
+def test_nor_if_there_is_nothing_to_write(sergent, scene):
+    sergent("run", RUN, "--scene", scene, "c1 to todo", "--record", "records")
+    [run] = read_runs("records")
+    assert (account.ending(run), run.committed) == ("unchanged", False)
 
 
 def test_the_deadline_is_not_the_persons(sergent, scene, monkeypatch):
@@ -244,7 +250,7 @@ def test_the_runs_of_one_conversation_or_flow_share_a_group(tmp_path):
                 await invoke(run, app.board(), "c1 to done")
                 with flow("inner"):
                     await invoke(run, app.board(), "c2 to done")
-        await invoke(run, app.board(), "c1 to done")
+        await sg.invoke_run(run, app.board(), "c1 to done")
 
     with RecordFile(tmp_path) as records:
         anyio.run(main, records)

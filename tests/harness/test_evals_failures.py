@@ -193,3 +193,10 @@ def test_rounds_that_an_authority_sent_back_make_a_case_without_replies(sergent,
     assert problems(shop.run.evolve(model=ScriptedModel(finish("", TEA))), case) == ""
     said = sergent("case", "log", "run_", "--to", "other.json").stdout
     assert "run.evolve(checks=...)" in said
+
+
+@pytest.mark.parametrize("withheld", [["Stamp"], ["move", "stamp"]])
+def test_a_case_withholds_only_some_of_the_runs_operations(withheld):
+    case = Case(name="odd", request="c1 to x", scene=app.board().model_dump(), withheld=withheld)
+    with pytest.raises(InputError, match=r"'odd' withholds .* move, stamp"):
+        evaluate(app.run, [case])

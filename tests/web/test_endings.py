@@ -2,6 +2,7 @@
 
 import pytest
 
+import sergent as sg
 from sergent.flows import retry
 from sergent.models import ModelError
 from sergent.policy import Grant, Policy, Principal
@@ -78,3 +79,26 @@ async def test_a_model_that_is_set_up_wrongly_is_not_worth_another_try(serve, pa
     message = (await ann.outcome(write("eggs")))["error"]["message"]
     assert "trying again will not help" in message and "log" in message and "ACME" not in message
     assert "ACME_KEY is of no use." in caplog.text
+
+
+async def test_a_passing_failure_is_not_blamed_on_the_set_up(serve, parrot):
+    def fail(request):
+        raise ModelError("rate_limited", "Slow down.")
+
+    ann, _ = await serve(run=parrot.run(model=FunctionModel(fail)))
+    assert "Try again later" in (await ann.outcome(write("eggs")))["error"]["message"]
+
+
+@pytest.mark.parametrize(("note", "kind"), [("a", "merge_conflict"), ("b", None)])
+async def test_a_plan_changes_nothing_only_if_that_still_holds(serve, parrot, store, note, kind):
+    desk = sg.SharedSceneAuthority(new_desk(), policy="rebase", name="desk", store=store)
+    ann, bob = await serve(desk)
+    gate, run_id = parrot.hold(), await ann.start(write("milk"))
+    async with ann.events(f"/runs/{run_id}/events") as events:
+        async for event in events:
+            assert event.name != "preview"
+            if event.data.get("stage") == "plan_call":
+                await bob.edit(write("eggs", note))
+                gate.set()
+    error = event.data["error"]
+    assert (error and error["kind"], (await desk.aread()).revision) == (kind, 1)

@@ -351,3 +351,11 @@ async def test_a_missing_privilege_is_told_to_the_log_and_not_to_the_client(
     ann, _ = await serve_shop(open_shop(open_store(app.url.replace("sergent@", f"{role}@"))))
     assert await faults(ann) == [stock("store_denied")] * 3
     assert "table customer" in caplog.text
+
+
+async def test_a_plan_that_changes_nothing_leaves_no_commit_and_no_lock(serve_shop, shop, app):
+    ann, _ = await serve_shop(shop)
+    result = await ann.outcome(move("Oslo"))
+    assert (result["status"], result["committed"]) == ("success", False)
+    app.run(RENAME)
+    assert (await ann.approve(await ann.start(move())))["revision"] == 1

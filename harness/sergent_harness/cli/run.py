@@ -44,7 +44,7 @@ def run(
 ) -> None:
     """Run a request on a JSON file: show the changes, ask, and replace the file."""
     from sergent import Failure
-    from sergent.lifecycle.life import Stopped
+    from sergent.lifecycle.life import NothingToCommit, Stopped
     from sergent_harness.cli.paused_run import PausedRun
     from sergent_harness.scene_file import SceneFile
 
@@ -62,9 +62,10 @@ def run(
             # Taken now, so that its status and error are the model's doing and not the person's.
             report = _json(result) if as_json else {}
             code, written, told = _conclude(result, file, scene, yes, dry_run, as_json)
-            refusal = Failure(told, kind=_KINDS[code]) if code in _KINDS else None
+            unwritten = Failure(told, kind=_KINDS[code]) if code in _KINDS else NothingToCommit()
+            refusal = None if written else unwritten
         except InputError as error:
-            refusal = Failure(str(error), kind="validation_error")
+            refusal = Failure(str(error), kind="unwritable")
             raise
         finally:
             with options.user_prints_to_stderr():

@@ -19,7 +19,7 @@ _COLUMN_CALLED |= {"started": "doing", "in progress": "doing", "finished": "done
 
 
 def _trimmed(title: str) -> str:
-    if not title.strip():
+    if not any(each.isprintable() and not each.isspace() for each in title):
         raise ValueError("a title needs more than spaces")
     return title.strip()
 
@@ -43,18 +43,26 @@ class Board(BaseModel):
     def in_column(self, column: Column) -> dict[str, Card]:
         return {key: card for key, card in self.cards.items() if card.column == column}
 
-    def key_of(self, name: str) -> str:
-        """A model cannot know the ID of a card that its own plan adds, so it gives the title."""
-        if name in self.cards:
-            return name
-        titles = {key: card.title.casefold() for key, card in self.cards.items()}
-        wanted = name.strip().casefold()
-        if exact := [key for key, title in titles.items() if title == wanted]:
-            return exact[-1]  # the plan's own cards come last, whatever was added meanwhile
-        partial = [key for key, title in titles.items() if f" {wanted} " in f" {title} "]
-        if len(partial) != 1 or wanted.isdecimal():
-            raise sg.Reject(f"There is no {name!r}.")
-        return partial[0]
+
+def _id_prefix(context: sg.Context) -> str:
+    """The time at which a plan began, so that it can tell its own new cards from others'."""
+    return f"c{context.now:%Y%m%d%H%M%S%f}"
+
+
+def _key_of(name: str, board: Board, context: sg.Context) -> str:
+    """A model cannot know the ID of a card that its own plan adds, so it gives the title."""
+    if name in board.cards:
+        return name
+    prefix, wanted = _id_prefix(context), name.strip().casefold()
+    added = {
+        key: card.title.casefold() for key, card in board.cards.items() if key.startswith(prefix)
+    }
+    found = [key for key, title in added.items() if title == wanted] or [
+        key for key, title in added.items() if f" {wanted} " in f" {title} "
+    ]
+    if len(found) != 1:
+        raise sg.Reject(f"{name!r} fits several cards." if found else f"There is no {name!r}.")
+    return found[0]
 
 
 class AddCard(sg.Operation[Board], commutes=True):
@@ -65,7 +73,8 @@ class AddCard(sg.Operation[Board], commutes=True):
 
     def apply(self, scene: Board, context: sg.Context) -> None:
         # Not the next number, which an undo or a delete would free for another card.
-        scene.cards[context.new_id("card")] = Card(title=self.title, column=self.column)
+        key = context.new_id(_id_prefix(context))
+        scene.cards[key] = Card(title=self.title, column=self.column)
 
 
 class MoveCard(sg.Operation[Board]):
@@ -75,7 +84,7 @@ class MoveCard(sg.Operation[Board]):
     to: Literal["todo", "doing", "done", "started", "in progress", "finished"]
 
     def apply(self, scene: Board, context: sg.Context) -> None:
-        scene.cards[scene.key_of(self.card)].column = _COLUMN_CALLED[self.to]
+        scene.cards[_key_of(self.card, scene, context)].column = _COLUMN_CALLED[self.to]
 
 
 class RenameCard(sg.Operation[Board]):
@@ -85,7 +94,7 @@ class RenameCard(sg.Operation[Board]):
     title: NewTitle
 
     def apply(self, scene: Board, context: sg.Context) -> None:
-        scene.cards[scene.key_of(self.card)].title = self.title
+        scene.cards[_key_of(self.card, scene, context)].title = self.title
 
 
 class DeleteCard(sg.Operation[Board], risk="destructive"):
@@ -94,7 +103,7 @@ class DeleteCard(sg.Operation[Board], risk="destructive"):
     card: CardKey
 
     def apply(self, scene: Board, context: sg.Context) -> None:
-        del scene.cards[scene.key_of(self.card)]
+        del scene.cards[_key_of(self.card, scene, context)]
 
 
 def within_doing_limit(transition: sg.Transition[Board]) -> Iterator[str]:

@@ -18,7 +18,7 @@ _ANY = {"$any": True}
 class ExpectedEffect(Written):
     """It has no `id`, which tells only where in the plan the effect was emitted."""
 
-    type: str = ""
+    type: str | None = None
     """The name of its class. Two classes with the same fields have the same `data`."""
     data: Any = None
 
@@ -33,7 +33,10 @@ class ExpectedEffect(Written):
 def partings_in_effects(
     expected: Sequence[ExpectedEffect], effects: Sequence[Effect]
 ) -> Iterator[Parting]:
-    wanted = [each.model_dump(exclude_unset=True) for each in expected]
+    wanted = [
+        each.model_dump(exclude_unset=True, exclude=None if each.type else {"type"})
+        for each in expected
+    ]
     named = chain(wanted, repeat(["data"]))
     found = list(map(_as_far_as_named, effects, named))
     return partings(_filled_in(wanted, found), found)

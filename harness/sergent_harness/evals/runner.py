@@ -12,6 +12,7 @@ import sergent as sg
 from sergent.lifecycle.blocking import block_on
 from sergent.models import CachingModel, CallListener, ModelError, ModelReply, ModelRequest
 from sergent.models.usage import usage_of
+from sergent.policy.grants import wire_names
 from sergent.run.configured import AnyRun, with_models
 from sergent.transaction.toolkit import checked_observers
 from sergent_harness.errors import InputError
@@ -118,6 +119,12 @@ async def aevaluate(
 
 
 def _arguments(run: AnyRun, case: Case, lacking: list[str]) -> dict[str, Any]:
+    offered = wire_names(getattr(run, "operations", ()))
+    if case.withheld and not set(case.withheld) < offered:
+        raise InputError(
+            f"The case {case.name!r} withholds {', '.join(case.withheld)}. Name only some of the "
+            f"Run's Operations, which are: {', '.join(sorted(offered)) or 'none'}."
+        )
     data = read_json(case.scene_file) if case.scene_file else case.scene
     source = case.scene_file or f"The Scene of the case {case.name!r}"
     target = None if case.target is None else TypedTarget(type=case.target_type, value=case.target)
