@@ -22,6 +22,6 @@ if __name__ == "__main__":
         records, report = traffic.record(Path(folder), 3000), Path(folder, "report.html")
         command = [sys.executable, "-m", "sergent_harness", "report", records, "-o", report]
         subprocess.run(command, check=True)
-        page = browser.new_page(viewport={"width": 1200, "height": 1150}, device_scale_factor=1.5)
+        page = browser.new_page(viewport={"width": 1200, "height": 1130}, device_scale_factor=1.5)
         stage(page, report.as_uri())
         page.screenshot(path=sys.argv[1])

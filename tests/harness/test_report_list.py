@@ -107,7 +107,7 @@ def test_search_takes_words_in_any_order_and_ignores_what_prompts_share(report, 
         "packed ordered": [first],  # the message and an effect
         "supplier": [],  # in the instructions
         "overloaded provider_unavailable cocoa": [second],
-        "stock rooibos restock": [third],
+        "stock/rooibos restock": [third],
         "mate price": [second],
         "b2": [third],  # and not the middle of an ID
         "committed acme/billed": [first, third],

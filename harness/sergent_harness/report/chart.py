@@ -1,9 +1,11 @@
 """The picture: Runs, failures, time taken and cost, as four rows of bars over one time axis."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
+from itertools import count, pairwise
 from typing import Any
 
 from sergent_harness.records.events import Event
@@ -31,7 +33,7 @@ def chart(periods: Periods, loose_events: Iterable[Event]) -> Markup | None:
     def panel(title: str, text: Callable[[Any], str], **series: Sequence[Any]) -> Markup:
         return _panel(title, starts, text, series)
 
-    costs = [None if each.without_cost and not each.cost else each.cost for each in shown]
+    costs = [each.cost if each.cost or each.without_cost < each.runs else None for each in shown]
     plot = tag(
         "div.plot",
         panel("Runs", "{:,}".format, runs=[each.runs for each in shown]),
@@ -58,8 +60,8 @@ def chart(periods: Periods, loose_events: Iterable[Event]) -> Markup | None:
     return tag(
         "section.card",
         tag("h2", "Over time"),
-        tag("p.readout", hint),
         plot,
+        tag("p.readout", hint),
         tag("details", tag("summary.muted", "As a table"), table),
         id="chart",
     )
@@ -72,14 +74,10 @@ def _panel(
     series: dict[str, Sequence[int | Decimal | None]],
 ) -> Markup:
     """Each series is named by its CSS class. The first is the tallest, and is drawn behind."""
-    tallest = [value or 0 for value in next(iter(series.values()))]
-    peak = max(tallest)
-    if peak:
-        scale = f"peak {text(peak)}"
-        label = f"{title}: {scale}, from {starts[tallest.index(peak)]} UTC"
-    else:
-        scale = UNKNOWN if title == "Cost" and None in series["cost"] else "none"
-        label = f"{title}: {scale}"
+    tallest = next(iter(series.values()))
+    peak = max((value for value in tallest if value is not None), default=None)
+    scale = UNKNOWN if peak is None else f"peak {text(peak)}"
+    label = f"{title}: {scale}" + (f", from {starts[tallest.index(peak)]} UTC" if peak else "")
     columns = (
         tag(
             "span",
@@ -126,26 +124,30 @@ def _row(periods: Periods, number: int, period: Period, events: str) -> Markup:
 
 def _ticks(periods: Periods, numbers: Sequence[int]) -> Iterator[Markup]:
     """Labels at round times."""
-    strides = (
-        stride
-        for stride in (1, 2, 3, 4, 5, 6, 7, 10, 12, 14, 15, 20, 24, 30)
-        if DAY % (stride * periods.width) == 0 or stride * periods.width % DAY == 0
-    )
-    stride = next(stride for stride in strides if len(numbers) / stride <= _MOST_TICKS)
+    shortest = math.ceil(len(numbers) / _MOST_TICKS)
+    stride = next(each for each in count(shortest) if _is_round(each * periods.width))
     lefts = {number: place / len(numbers) for place, number in enumerate(numbers)}
     # A label at the very edge would stick out of the picture.
     labelled = [
         number for number in numbers if number % stride == 0 and 0.04 < lefts[number] < 0.96
     ]
     for number in labelled:
-        label = _tick(periods.start_of(number), periods.width, stride * periods.width)
+        label = _tick(periods.start_of(number), stride * periods.width)
         is_minor = len(labelled) > 3 and number // stride % 2  # a phone has room for half
         yield tag("span.minor" if is_minor else "span", label, style=f"left:{lefts[number]:.2%}")
 
 
-def _tick(moment: datetime, width: int, step: int) -> str:
-    if width >= WEEK:
-        return f"{moment.day} {moment:%b %Y}"
+def _is_round(step: int) -> bool:
+    """Whether it is whole units that divide the next unit, as 15 minutes do, or whole days."""
+    for unit, larger in pairwise((1, MINUTE, HOUR, DAY)):
+        if step < larger:
+            return step % unit == 0 and larger % step == 0
+    return step % DAY == 0
+
+
+def _tick(moment: datetime, step: int) -> str:
+    if step > 31 * DAY:
+        return f"{moment:%b %Y}"
     if step >= DAY or (step >= HOUR and moment.hour == 0):
         return f"{moment.day} {moment:%b}"
     return f"{moment:%H:%M}" if step >= MINUTE else f"{moment:%H:%M:%S}"

@@ -12,7 +12,7 @@ from sergent_harness.records.recorded import RecordedRun
 from sergent_harness.report.markup import Markup, joined, tag
 from sergent_harness.report.pieces import Pieces
 from sergent_harness.report.run_section import run_section
-from sergent_harness.report.words import run_words
+from sergent_harness.report.words import changed_path, run_words
 from sergent_harness.text import clipped, visible
 
 
@@ -34,7 +34,7 @@ def listing(runs: Iterable[RecordedRun], events: Events) -> Markup:
 
 def _row(run: RecordedRun) -> str:
     usage, spent, group = run.usage, run._spent, account.group(run)
-    paths = ("/".join(map(str, change["path"])) for change in (run.changes or ())[:20])
+    paths = map(changed_path, run.changes or ())
     return _compact(
         [
             visible(run.run_id),

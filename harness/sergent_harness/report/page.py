@@ -84,9 +84,10 @@ def _caveats(filters: Sequence[str], redacted: int, runs: int) -> Iterator[Marku
         lead = "Every figure here is only of the Runs that match"
         yield tag("p.note", tag("b", "Filtered. "), lead, *named, id="filtered")
     if redacted:
+        share = "these Runs" if redacted == runs else f"{redacted:,} of {runs:,} Runs"
         told = (
-            f"Requests, prompts and changes were not recorded for {redacted:,} of "
-            f'{counted(runs, "Run")}. RecordFile(..., capture="full") keeps them.'
+            f"Requests, prompts and changes were not recorded for {share}. "
+            'RecordFile(..., capture="full") keeps them.'
         )
         yield tag("p.note", tag("b", "Redacted. "), told, id="redacted")
 
@@ -96,7 +97,7 @@ def _glance(totals: Totals) -> Markup:
         return tag("div.card", tag("h2", label), tag("strong", figure), *more, id=label.lower())
 
     def lacking(runs: int) -> Markup | None:
-        return tag("p.muted", f"not known for {counted(runs, 'Run')}") if runs else None
+        return tag("p.muted", f"not fully known for {counted(runs, 'Run')}") if runs else None
 
     present = [(status, totals.statuses[status]) for status in _STATUSES if totals.statuses[status]]
     shares = tag("div.shares", *(tag(f"i.{status}", style=f"flex:{n}") for status, n in present))

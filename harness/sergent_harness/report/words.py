@@ -6,26 +6,29 @@ from sergent_harness.records import account
 from sergent_harness.records.events import Event
 from sergent_harness.records.recorded import RecordedRun
 from sergent_harness.text import as_json, visible
+from sergent_observability.redaction import Json
 
 
 def run_words(run: RecordedRun, events: Sequence[Event]) -> str:
     """`search.js` adds those of its row: the ID, the outcome and the group."""
-    record, error = run._record, run.error
+    record, error, facts = run._record, run.error, account.facts(run)
     calls = [*record.calls, *(run._content.looked_up if run._content else ())]
     operations = [each for _, plan in account.plans(run) for each in plan]
     found: list[object] = [
-        [run.model_name, run.scene_id, run.flow_path, account.facts(run).get("Session")],
+        [run.model_name, run.scene_id, run.flow_path, facts.get("Session"), facts.get("Target")],
         [each.get("call") for each in operations],
         [[call.name, call.error and call.error.kind] for call in calls],
         [each.error.kind for call in record.model_calls for each in call.attempts if each.error],
         [[event.name, event.payload] for event in events],
     ]
     if not run.redacted:
+        changes = run.changes or ()
         found += [
             [run.request, account.closing_message(run), run.effects],
             list(run.intent.values()) if isinstance(run.intent, dict) else run.intent,
             [{**each, "call": None} for each in operations],
-            [list(change.values()) for change in run.changes or ()],
+            [changed_path(change) for change in changes],
+            [[change.get("before"), change.get("after")] for change in changes],
             [[call.operands, call.error and call.error.message] for call in calls],
             # Only an outside lookup has these. Any other answer quotes the Scene or the changes.
             [[call.value, [each.source for each in call.citations]] for call in calls],
@@ -38,6 +41,10 @@ def run_words(run: RecordedRun, events: Sequence[Event]) -> str:
         ]
     # A search is for single words, so each is kept once.
     return " ".join(dict.fromkeys(visible(" ".join(_texts(found))).split()))
+
+
+def changed_path(change: Json) -> str:
+    return "/".join(map(str, change["path"]))
 
 
 def _texts(value: object) -> Iterator[str]:
