@@ -4,6 +4,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from playwright.sync_api import expect
+
 from tests.web.browser import Demo, ask, chromium, expect_revision, press
 from tests.web.demo_server import TIDY
 
@@ -18,7 +20,9 @@ def stage(page, url):
     page.get_by_label("Title").fill("Review the pricing page")
     press(page, "Save")
     expect_revision(page, 2)
+    page.get_by_label("Request").clear()
     page.locator("h1").click()
+    expect(page.locator("[data-unsettled]")).to_have_count(0)
 
 
 if __name__ == "__main__":

@@ -7,43 +7,23 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from playwright.sync_api import expect
 
-from tests.web.browser import Demo, ask, chromium, expect_revision, press, titles
+from tests.web.browser import ask, button, expect_revision, press, settled, titles
 from tests.web.demo_server import MARKUP, START_LOGIN
+from tests.web.pages import (  # noqa: F401
+    GUIDE,
+    LOGIN,
+    LOGO,
+    PIZZA,
+    REPOSITORY,
+    browser,
+    demo,
+    expect_board,
+    is_firefox,
+    new_tab,
+    requests,
+)
 
-LOGIN, GUIDE, PIZZA = "Fix the login bug", "Write the user guide", "Order pizza"
-LOGO, REPOSITORY = "Design the logo", "Set up the repository"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture
-def demo(tmp_path):
-    server = Demo(tmp_path / "the board?.db")
-    server.start()
-    yield server
-    server.kill()
-
-
-@pytest.fixture
-def new_tab(browser, demo):
-    errors, fetched = [], set()
-    with browser.new_context() as context:
-        context.on("weberror", lambda error: errors.append(error.error))
-        context.on("request", lambda request: fetched.add(request.url))
-
-        def open_tab():
-            page = context.new_page()
-            page.goto(demo.url)
-            expect(page.locator("#connection")).to_contain_text("Live")
-            return page
-
-        yield open_tab
-    assert errors == []
-    assert all(url.startswith("http://127.0.0.1:") for url in fetched)
+# ruff: noqa: F811
 
 
 @pytest.fixture
@@ -55,9 +35,18 @@ def another_site(tmp_path):
         server.shutdown()
 
 
-def expect_board(page, todo, doing, done):
-    for column, cards in {"To do": todo, "Doing": doing, "Done": done}.items():
-        expect(titles(page, column)).to_have_text(cards)
+def drag(card, to):
+    if not is_firefox(card.page):
+        return card.drag_to(to)
+    # Firefox starts no drag from the mouse events that its driver makes.
+    return card.evaluate(
+        """(card, to) => {
+            const options = {bubbles: true, cancelable: true, dataTransfer: new DataTransfer()};
+            card.dispatchEvent(new DragEvent("dragstart", options));
+            to.dispatchEvent(new DragEvent("drop", options));
+        }""",
+        to.element_handle(),
+    )
 
 
 @pytest.mark.slow
@@ -67,9 +56,9 @@ def test_two_tabs_a_conflict_a_reload_and_a_restart(new_tab, demo):
     # A Run in one tab and a hand edit in the other both survive.
     ask(asker, START_LOGIN)
     expect(asker.locator(".card.arriving .title")).to_have_text(LOGIN)
-    titles(mover, "To do").get_by_text(PIZZA).drag_to(titles(mover, "Done"))
+    expect(mover.locator(".card.arriving .title")).to_have_text(LOGIN)
+    drag(titles(mover, "To do").get_by_text(PIZZA), titles(mover, "Done"))
     expect_revision(asker, 1)
-    expect(mover.locator(".card.arriving")).to_have_count(0)
     asker.reload()  # the pending proposal is on the server
     press(asker, "Approve")
     for tab in (asker, mover):
@@ -85,15 +74,15 @@ def test_two_tabs_a_conflict_a_reload_and_a_restart(new_tab, demo):
     press(mover, "Save")
     expect(asker.locator(".card.contested")).to_contain_text("Changed since the proposal")
     press(asker, "Approve")
-    expect(asker.locator("#run")).to_contain_text(
+    expect(requests(asker)).to_contain_text(
         f"The model wanted to move “{LOGIN}” to Doing, but meanwhile someone moved it to Done."
     )
 
     # Neither a reload nor a killed server loses a commit, and an open tab resumes by itself.
     ask(asker, "Start everything.")
-    expect(asker.locator("#run")).to_contain_text("Doing would hold 4 cards, and its limit is 3.")
+    expect(requests(asker)).to_contain_text("Doing would hold 4 cards, and its limit is 3.")
     ask(asker, START_LOGIN)
-    expect(asker.locator("#approve")).to_be_visible()
+    expect(button(asker, "Approve")).to_be_visible()
     demo.kill()
     expect(asker.locator("#connection")).to_have_text("Reconnecting")
     demo.start()
@@ -101,10 +90,11 @@ def test_two_tabs_a_conflict_a_reload_and_a_restart(new_tab, demo):
     press(mover, f"Move {GUIDE} to Doing")
     expect(asker.locator("#connection")).not_to_have_text("Reconnecting")
     press(asker, "Decline")  # the proposal has outlived the server
-    expect(asker.locator("#run-words")).to_contain_text(re.compile("^Decline.*nothing"))
-    asker.evaluate("sessionStorage.setItem('sergent-run', 'forgotten')")
+    expect(asker.locator(".run .words")).to_contain_text(re.compile("^Decline.*nothing"))
+    forgotten = [["gone", {"run_id": "gone", "request": "Tidy up.", "isMine": True}]]
+    asker.evaluate("runs => sessionStorage['sergent-runs'] = JSON.stringify(runs)", forgotten)
     asker.reload()
-    expect(asker.locator("#run")).to_contain_text("This request has ended")
+    expect(requests(asker)).to_contain_text("This request has ended")
     for tab in (asker, mover):
         expect_board(tab, [], [GUIDE, LOGO], [LOGIN, PIZZA, REPOSITORY])
         expect(tab.locator("#history .revision")).to_have_text(list("54321"))
@@ -127,12 +117,15 @@ def test_two_tabs_a_conflict_a_reload_and_a_restart(new_tab, demo):
 
 
 def tab_to(page, name):
-    target = page.get_by_role("button", name=name, exact=True)
-    expect(target).to_be_visible()
+    target = settled(page, name)
+    # Back as well as forth, since past the last button Firefox goes on to its own toolbar.
+    next_key = """button => button === document.activeElement ? "Enter"
+        : button.compareDocumentPosition(document.activeElement) & Node.DOCUMENT_POSITION_FOLLOWING
+        ? "Shift+Tab" : "Tab" """
     for _ in range(40):
-        if target.evaluate("button => button === document.activeElement"):
-            return page.keyboard.press("Enter")
-        page.keyboard.press("Tab")
+        page.keyboard.press(key := target.evaluate(next_key))
+        if key == "Enter":
+            return
     pytest.fail(f"The keyboard does not reach {name}.")
 
 
@@ -144,7 +137,7 @@ def test_by_keyboard_on_a_phone_with_markup_in_cards_and_from_another_site(
     page.set_viewport_size({"width": 320, "height": 640})
     page.keyboard.press("Tab")
     page.keyboard.type("Add markup.\n")
-    expect(page.locator("#run-words")).to_contain_text(MARKUP)
+    expect(requests(page)).to_contain_text(MARKUP)
     tab_to(page, "Approve")
     expect(titles(page, "Done")).to_have_text([REPOSITORY, MARKUP])
     expect(page.locator("#history")).to_contain_text(MARKUP)
@@ -156,12 +149,12 @@ def test_by_keyboard_on_a_phone_with_markup_in_cards_and_from_another_site(
     page.keyboard.insert_text("W" * 200)
     page.keyboard.press("Enter")
     expect_revision(page, 3)
-    assert page.evaluate("document.documentElement.scrollWidth") == 320
+    assert page.evaluate("document.documentElement.scrollWidth") <= 320
 
-    for request, button in (("Think for ever.", "Cancel"), ("Add markup.", "Decline")):
+    for request, answer in (("Think for ever.", "Cancel"), ("Add markup.", "Decline")):
         ask(page, request)
-        press(page, button)
-        expect(page.locator("#run-words")).to_contain_text(re.compile(f"^{button}.*nothing"))
+        press(page, answer)
+        expect(page.locator(".run .words")).to_contain_text(re.compile(f"^{answer}.*nothing"))
 
     # A page on another port is another origin. It may send this much without asking first.
     page.goto(another_site)

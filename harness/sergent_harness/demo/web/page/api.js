@@ -1,44 +1,42 @@
-export const RETRY_MS = 2000;
-const UNREACHABLE = { kind: "unreachable", message: "The server did not answer. Try again." };
+// Requests to the server. Each resolves to the answer, or throws {kind, message}.
 
-// Resolves to the answer, or throws the server's {kind, message}.
+export const RETRY_MS = 2000;
+const GIVE_UP_MS = 15_000;
+const NO_ANSWER = { kind: "no_answer", message: "The server did not answer.", inDoubt: true };
+
 async function call(path, options) {
+  const request = new AbortController();
+  const timer = setTimeout(() => request.abort(), GIVE_UP_MS);
   let response, answer;
   try {
-    response = await fetch(`api/${path}`, options);
+    response = await fetch(`api/${path}`, { ...options, signal: request.signal });
     answer = await response.json();
   } catch {
-    throw UNREACHABLE;
+    throw NO_ANSWER;
+  } finally {
+    clearTimeout(timer);
   }
-  if (!response.ok) throw answer.error;
+  if (!response.ok) throw { ...NO_ANSWER, ...answer.error, inDoubt: response.status >= 500 };
   return answer;
 }
 
 export const get = (path) => call(path);
 
-export function post(path, body = {}) {
-  const headers = { "Content-Type": "application/json" };
-  return call(path, { method: "POST", headers, body: JSON.stringify(body) });
-}
+const keysInDoubt = new Map();
 
-// The browser reconnects by itself, and resumes from the last event's ID.
-export function subscribe(path, handlers) {
-  const source = new EventSource(`api/${path}`);
-  for (const [name, handle] of Object.entries(handlers)) {
-    source.addEventListener(name, (event) => handle(event.data && JSON.parse(event.data), source));
+// A write keeps its key until the server has said what came of it, so a retry commits only once.
+// `occasion` tells the same write made on purpose a second time from a retry.
+export async function post(path, body = {}, occasion = null) {
+  const intent = JSON.stringify([path, body, occasion]);
+  const key = keysInDoubt.get(intent) ?? crypto.randomUUID();
+  keysInDoubt.set(intent, key);
+  const headers = { "Content-Type": "application/json", "Idempotency-Key": key };
+  try {
+    const answer = await call(path, { method: "POST", headers, body: JSON.stringify(body) });
+    keysInDoubt.delete(intent);
+    return answer;
+  } catch (error) {
+    if (!error.inDoubt) keysInDoubt.delete(intent);
+    throw error;
   }
-  return source;
-}
-
-// The part of RFC 6902 that a board needs: it holds objects and no lists.
-export function patched(scene, patch) {
-  const copy = structuredClone(scene);
-  for (const { op, path, value } of patch) {
-    const keys = path.split("/").slice(1).map((k) => k.replaceAll("~1", "/").replaceAll("~0", "~"));
-    const last = keys.pop();
-    const holder = keys.reduce((part, key) => part[key], copy);
-    if (op === "remove") delete holder[last];
-    else holder[last] = value;
-  }
-  return copy;
 }

@@ -15,51 +15,59 @@ export function drawBoard({ scene, revision }, proposal, actions) {
     });
     const arriving = proposal.filter(({ was, now }) => now?.column === column && was?.column !== column);
     const count = column === "doing" ? `${held.length} of ${scene.doing_limit}` : `${held.length}`;
-    const add = button(`add-${column}`, `Add a card to ${COLUMNS[column]}`, "+ Add a card", () =>
-      actions.edit(null, { title: "", column }, revision),
-    );
-    add.className = "add";
+    const add = button("+ Add a card", {
+      id: `add-${column}`,
+      className: "add",
+      label: `Add a card to ${COLUMNS[column]}`,
+      onclick: () => actions.edit(null, { title: "", column }, revision),
+    });
     return element(
       "section",
       { className: `column ${column}`, ariaLabel: COLUMNS[column], ...dropTarget(column, actions) },
       element("h2", {}, COLUMNS[column], element("span", { className: "count" }, count)),
-      element("ul", {}, ...cards, ...arriving.map(ghostItem)),
+      element("ul", {}, cards, arriving.map(ghostItem)),
       add,
     );
   });
-  redraw(byId("board"), columns, columns[0].lastChild);
+  redraw(byId("board"), columns);
 }
 
 function cardItem(id, card, change, revision, actions) {
+  const fallback = [`edit-${id}`, `add-${card.column}`];
   const mover = (step, arrow) => {
     const to = ORDER[ORDER.indexOf(card.column) + step];
     if (!to) return null;
     const label = `Move ${card.title} to ${COLUMNS[to]}`;
-    const made = button(`move${step}-${id}`, label, arrow, () => actions.move(id, to, revision));
-    made.dataset.fallback = `edit-${id}`;
-    return made;
+    const onclick = () => actions.move(id, to, revision);
+    return button(arrow, { id: `move${step}-${id}`, label, fallback, onclick });
   };
   const [mark, note] = change ? markFor(card, change) : ["", null];
   const title =
     mark === "renamed"
-      ? [element("del", {}, card.title), element("ins", {}, change.now.title)]
+      ? [element("del", {}, card.title), element("ins", { dir: "auto" }, change.now.title)]
       : [card.title];
   return element(
     "li",
     {
+      id: `card-${id}`,
       className: `card ${mark}`,
       draggable: true,
       ondragstart: (event) =>
         event.dataTransfer.setData(CARD_TYPE, JSON.stringify({ id, from: card.column, revision })),
     },
-    element("p", { className: "title" }, ...title),
+    element("p", { className: "title", dir: "auto" }, title),
     element(
       "div",
       { className: "tools" },
-      element("span", { className: note ? "note" : "id" }, note ?? id),
+      note && element("span", { className: "note" }, note),
       mover(-1, "←"),
       mover(1, "→"),
-      button(`edit-${id}`, `Edit ${card.title}`, "Edit", () => actions.edit(id, card, revision)),
+      button("Edit", {
+        id: `edit-${id}`,
+        label: `Edit ${card.title}`,
+        fallback,
+        onclick: () => actions.edit(id, card, revision),
+      }),
     ),
   );
 }
@@ -76,7 +84,7 @@ function ghostItem({ was, now }) {
   return element(
     "li",
     { className: "card arriving" },
-    element("p", { className: "title" }, now.title),
+    element("p", { className: "title", dir: "auto" }, now.title),
     element("div", { className: "tools" }, element("span", { className: "note" }, note)),
   );
 }

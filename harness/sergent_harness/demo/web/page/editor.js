@@ -2,50 +2,104 @@
 
 import { post } from "./api.js";
 import { byId, element, words } from "./dom.js";
-import { COLUMNS, reasons } from "./story.js";
+import { showProblem, waitFor } from "./notice.js";
+import { pause, update } from "./steady.js";
+import { COLUMNS, quoted, reasons } from "./story.js";
 
 const dialog = byId("editor");
 const form = dialog.querySelector("form");
 const { title, column } = form.elements;
 column.append(...Object.entries(COLUMNS).map(([value, name]) => element("option", { value }, name)));
-byId("close-editor").onclick = () => dialog.close();
 
-// `base` is the revision that the person saw, so a change made since is never overwritten unseen.
-export function openEditor(id, card, base) {
-  const opener = document.activeElement.id;
-  let saving = false;
+// The edit that the dialog shows: {id, card, base, latest, opener, typed, problem, isSaving}.
+let shown = null;
 
-  async function save(operations) {
-    if (saving) return;
-    saving = true;
-    try {
-      // A new card takes the next ID of the latest board, whatever was added meanwhile.
-      if (operations.length) await post("edits", id ? { base, operations } : { operations });
-      dialog.close();
-    } catch (error) {
-      const lines = reasons(error, "You");
-      if (error.conflicts?.[0]?.current) {
-        base = error.revision;
-        lines.push("Do it again to apply your change on top of theirs.");
-      }
-      byId("editor-problem").replaceChildren(...words("Not saved", lines));
-    }
-    saving = false;
-  }
-
-  form.onsubmit = (event) => {
-    event.preventDefault();
-    if (!id) return save([{ call: "add_card", title: title.value, column: column.value }]);
-    const rename = title.value !== card.title && { call: "rename_card", card: id, title: title.value };
-    const move = column.value !== card.column && { call: "move_card", card: id, to: column.value };
-    save([rename, move].filter(Boolean));
-  };
-  byId("delete").onclick = () => save([{ call: "delete_card", card: id }]);
-  byId("delete").hidden = !id;
-  byId("editor-title").textContent = id ? "Edit card" : "Add a card";
-  byId("editor-problem").replaceChildren();
-  title.value = card.title;
-  column.value = card.column;
-  dialog.onclose = () => (byId(opener) ?? byId(`add-${card.column}`)).focus();
-  dialog.showModal();
+// `id` is null for a new card. `base` is the revision that the person saw, so a change made since
+// is never overwritten unseen. `latest()` gives the board as it is now.
+export function openEditor(id, card, base, latest) {
+  open({ id, card, base, latest, opener: document.activeElement.id, typed: card });
 }
+
+function open(edit) {
+  shown = edit;
+  update(() => {
+    title.value = edit.typed.title;
+    column.value = edit.typed.column;
+    draw(edit);
+    dialog.showModal();
+  });
+}
+
+function draw({ id, problem, isSaving }) {
+  byId("editor-title").textContent = id ? "Edit card" : "Add a card";
+  byId("editor-problem").replaceChildren(...(problem ? words(...problem) : []));
+  byId("delete").hidden = !id;
+  title.readOnly = Boolean(isSaving); // what was typed now would go with the dialog
+}
+
+function close() {
+  const { opener, card } = shown;
+  shown = null;
+  update(() => {
+    dialog.close();
+    (byId(opener) ?? byId(`add-${card.column}`)).focus({ preventScroll: true });
+  });
+}
+
+function operationsFor({ id, card }, typed) {
+  if (!id) return [{ call: "add_card", ...typed }];
+  return [
+    typed.title !== card.title && { call: "rename_card", card: id, title: typed.title },
+    typed.column !== card.column && { call: "move_card", card: id, to: typed.column },
+  ].filter(Boolean);
+}
+
+async function save(edit, operations) {
+  if (edit.isSaving) return;
+  if (!operations.length) return close();
+  const { id, base } = edit;
+  Object.assign(edit, { isSaving: true, typed: { title: title.value, column: column.value } });
+  update(() => draw(edit));
+  try {
+    await waitFor(post("edits", id ? { base, operations } : { operations }, base));
+    if (shown === edit) close();
+  } catch (error) {
+    const lines = [...reasons(error, "You"), ...prepareAnotherTry(edit, error)];
+    refuse(edit, error.inDoubt ? "Not confirmed" : "Not saved", lines);
+  }
+}
+
+// Returns what the person has to know before they try again.
+function prepareAnotherTry(edit, error) {
+  if (!edit.id || error.inDoubt) return [];
+  const { scene, revision } = edit.latest();
+  const [conflict] = error.conflicts ?? [];
+  if (!(conflict ? conflict.current : scene.cards[edit.id])) {
+    edit.id = null;
+    return ["The card is gone. Save to add it as a new card."];
+  }
+  if (!conflict && error.kind !== "history_expired") return [];
+  edit.base = error.revision ?? revision;
+  return ["Do it again to apply your change on top of the latest board."];
+}
+
+function refuse(edit, heading, lines) {
+  Object.assign(edit, { isSaving: false, problem: [heading, lines] });
+  if (shown !== edit) {
+    // The dialog was closed while it waited, and what was typed must not go with it.
+    return showProblem([heading, ": ", quoted(edit.typed.title)], lines, () => open(edit));
+  }
+  update(() => draw(edit));
+  // A second press would now overwrite what the person has not yet read.
+  if (edit.id) [byId("save"), byId("delete")].forEach(pause);
+}
+
+form.onsubmit = (event) => {
+  event.preventDefault();
+  const typed = { title: title.value.trim(), column: column.value };
+  if (typed.title) return save(shown, operationsFor(shown, typed));
+  refuse(shown, "Not saved", ["A card needs a title, and spaces alone are not one."]);
+  title.focus();
+};
+byId("delete").onclick = () => save(shown, [{ call: "delete_card", card: shown.id }]);
+byId("close-editor").onclick = dialog.oncancel = close;

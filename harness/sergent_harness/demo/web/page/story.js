@@ -1,4 +1,4 @@
-// Differences between boards, and refusals, in words.
+// Differences between boards, and refusals, in words. A line is what `element` takes as children.
 
 export const COLUMNS = { todo: "To do", doing: "Doing", done: "Done" };
 
@@ -6,7 +6,8 @@ const PAST = { add: "added", remove: "deleted", move: "moved", rename: "renamed"
 const PROPOSED = { add: "add", remove: "delete", move: "move", rename: "rename" };
 
 export const sameCard = (a, b) => a?.title === b?.title && a?.column === b?.column;
-const capital = (text) => text[0].toUpperCase() + text.slice(1);
+export const quoted = (text) => ["“", { isolated: text }, "”"];
+const capital = ([verb, ...rest]) => [verb[0].toUpperCase() + verb.slice(1), rest];
 
 export function differences(before, after) {
   return Object.keys({ ...before.cards, ...after.cards })
@@ -14,27 +15,26 @@ export function differences(before, after) {
     .filter(({ was, now }) => !sameCard(was, now));
 }
 
-function phrase(was, now, verbs, name = `“${(was ?? now).title}”`) {
-  if (!was) return `${verbs.add} “${now.title}” to ${COLUMNS[now.column]}`;
-  if (!now) return `${verbs.remove} ${name}`;
-  const parts = [];
-  if (was.title !== now.title) parts.push(`${verbs.rename} ${name} to “${now.title}”`);
-  if (was.column !== now.column) {
-    parts.push(`${verbs.move} ${parts.length ? "it" : name} to ${COLUMNS[now.column]}`);
-  }
-  return parts.join(" and ");
+function phrase(was, now, verbs, name = quoted((was ?? now).title)) {
+  if (!was) return [`${verbs.add} `, quoted(now.title), ` to ${COLUMNS[now.column]}`];
+  if (!now) return [`${verbs.remove} `, name];
+  const move = (what) => [`${verbs.move} `, what, ` to ${COLUMNS[now.column]}`];
+  if (was.title === now.title) return move(name);
+  const rename = [`${verbs.rename} `, name, " to ", quoted(now.title)];
+  return was.column === now.column ? rename : [...rename, " and ", move("it")];
 }
 
 export const happened = ({ was, now }) => capital(phrase(was, now, PAST));
 export const proposed = ({ was, now }) => capital(phrase(was, now, PROPOSED));
 
 export function reasons(error, who) {
-  if (!error.conflicts?.length) return [error.message];
+  const message = { isolated: error.message };
+  if (error.inDoubt) return [[message, " Trying again is safe: nothing is done twice."]];
+  if (!error.conflicts?.length) return [message];
   return error.conflicts.map(({ base, current, proposed }) => {
-    if (sameCard(base, proposed) || sameCard(base, current)) return error.message;
-    const wish = phrase(base, proposed, PROPOSED);
-    if (sameCard(current, proposed)) return `${who} wanted to ${wish}, but someone did so first.`;
-    const meanwhile = phrase(base, current, PAST, "it");
-    return `${who} wanted to ${wish}, but meanwhile someone ${meanwhile}.`;
+    if (sameCard(base, proposed) || sameCard(base, current)) return message;
+    const wish = [`${who} wanted to `, phrase(base, proposed, PROPOSED)];
+    if (sameCard(current, proposed)) return [wish, ", but someone did so first."];
+    return [wish, ", but meanwhile someone ", phrase(base, current, PAST, "it"), "."];
   });
 }

@@ -1,0 +1,85 @@
+// The list of commits, with Undo, which can be paged back to the start.
+
+import { RETRY_MS, post } from "./api.js";
+import { button, byId, element, redraw } from "./dom.js";
+import { attempt } from "./notice.js";
+import { PAGE, entryOf, readPast } from "./past.js";
+import { update } from "./steady.js";
+import { happened } from "./story.js";
+
+const WRITERS = { run: "Model", patch: "Model", edit: "By hand", erase: "Erased" };
+
+let entries = []; // newest first
+let loaded = null; // {after, isPruned}: how far back the entries reach
+let reloading = null; // the board whose past is being read
+
+// Only a commit that follows the board before it can be added. Otherwise, as after an erase,
+// which rewrites the past, all that is shown is read again.
+export function followHistory(before, board, commit) {
+  if (!commit || before?.epoch !== board.epoch || before.revision + 1 !== board.revision) {
+    entries = entries.filter(({ revision }) => revision <= board.revision);
+    reloading = board;
+    return reload(board);
+  }
+  entries.unshift(entryOf(commit, before.scene, board.scene));
+  update(draw);
+}
+
+async function reload(board) {
+  if (reloading !== board) return;
+  const after = Math.min(loaded?.after ?? Infinity, Math.max(0, board.revision - PAGE));
+  const past = await readPast(after, board.revision).catch(() => null);
+  if (reloading !== board) return;
+  if (!past) return setTimeout(reload, RETRY_MS, board);
+  entries = [...entries.filter(({ revision }) => revision > board.revision), ...past.entries];
+  loaded = { after: past.after, isPruned: past.isPruned };
+  reloading = null;
+  update(draw);
+}
+
+async function showOlder() {
+  const from = loaded;
+  const past = await readPast(Math.max(0, from.after - PAGE), from.after);
+  if (loaded !== from) return;
+  entries.push(...past.entries);
+  loaded = { after: past.after, isPruned: past.isPruned };
+  update(draw);
+}
+
+function undo(revision) {
+  // Once its undo has been undone, to undo it again is no retry.
+  const undos = entries.filter(({ undoes }) => undoes === revision).map((each) => each.revision);
+  const redone = entries.find(({ undoes }) => undos.includes(undoes))?.revision;
+  attempt(`Revision ${revision} cannot be undone`, () => post("undo", { revision }, redone));
+}
+
+function item({ revision, writer, undoes, changes }) {
+  const nothing = writer === "erase" ? "A card and its history" : "No change on record";
+  const lines = changes.length ? changes.map(happened) : [nothing];
+  return element(
+    "li",
+    { id: `revision-${revision}` },
+    element("span", { className: "revision" }, `${revision}`),
+    element(
+      "div",
+      {},
+      element("span", { className: `writer by-${writer}` }, WRITERS[writer] ?? `Undo of ${undoes}`),
+      lines.map((line) => element("p", {}, line)),
+    ),
+    changes.length > 0 &&
+      button("Undo", {
+        label: `Undo revision ${revision}`,
+        fallback: ["history-title"],
+        onclick: () => undo(revision),
+      }),
+  );
+}
+
+function draw() {
+  redraw(byId("history"), entries.map(item));
+  byId("no-history").hidden = entries.length > 0 || loaded?.after !== 0;
+  byId("older").hidden = !loaded?.after || loaded.isPruned;
+  byId("pruned").hidden = !loaded?.isPruned;
+}
+
+byId("older").onclick = () => attempt("Older commits were not loaded", showOlder);
