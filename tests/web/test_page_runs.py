@@ -58,13 +58,12 @@ def test_any_page_can_answer_what_a_closed_one_asked(new_tab, demo):
 
 
 def test_seven_pages_each_with_a_run_stay_live_when_the_first_closes(new_tab):
-    pages = []
-    for _ in range(7):  # one more than a browser has connections to a server
-        pages.append(page := new_tab())
+    pages = [new_tab() for _ in range(7)]  # one more than a browser has connections to a server
+    for count, page in enumerate(pages, 1):
         assert page.evaluate("document.visibilityState") == "visible"
         page.get_by_label("Request").fill("Add markup.")
         page.get_by_label("Request").press("Enter")
-        expect(button(page, "Approve")).to_have_count(len(pages))
+        expect(button(page, "Approve")).to_have_count(count)
     pages.pop(0).close()
     button(pages[-1], "Approve").first.click()
     for page in pages:

@@ -12,5 +12,6 @@ export function listen(hear) {
   channel.onmessage = ({ data }) => hear(data);
   const worker = new (globalThis.SharedWorker ?? Worker)("worker.js", { name, type: "module" });
   worker.onerror = () => hear({ connected: false });
+  addEventListener("pageshow", refresh); // the Back button can bring a page back as it was
   refresh();
 }
