@@ -1,6 +1,7 @@
 """What `runs` and `show` say of a Run is what happened."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -271,3 +272,10 @@ def test_an_eval_tells_what_it_has_spent_although_a_call_failed(sergent, tmp_pat
     assert "Spent: at least $0.0015" in sergent(*command, code=1).stdout
     spent = json.loads(sergent(*command, "--json", code=1).stdout)["spent"]
     assert (spent["cost"], spent["known"]["cost"]) == (None, "0.0015")
+
+
+def test_a_time_out_of_range_is_a_damaged_line(sergent, tmp_path):
+    path = app.record(tmp_path, "c1 to done")
+    earliest = '"started_at":"0001-01-01T00:00:00+05:00"'
+    path.write_text(re.sub(r'"started_at":"[^"]*"', earliest, path.read_text()))
+    assert "out of range" in " ".join(sergent("runs", path, code=1).stderr.split())

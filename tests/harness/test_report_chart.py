@@ -1,10 +1,12 @@
 """The report's picture of Runs over time."""
 
+import json
 from itertools import pairwise
 
 import pytest
 from playwright.sync_api import expect
 
+from sergent_harness import RecordFile
 from tests.harness import report_page
 from tests.harness.report_page import fits_a_phone, requests
 
@@ -61,3 +63,24 @@ def test_any_span_of_time_is_drawn_legibly_on_a_phone(report, staged, span, bar)
     assert len(widths) == len(moments) and all(2 < width < 30 for width in widths)
     ticks = [tick.bounding_box() for tick in page.locator(".axis span:visible").all()]
     assert len(ticks) >= 2 and all(a["x"] + a["width"] < b["x"] for a, b in pairwise(ticks))
+
+
+def test_events_just_outside_the_runs_are_marked_and_figures_are_the_lists(
+    report, staged, tmp_path
+):
+    first = staged.add("first", 0, took=123_456, cost=None)
+    staged.add("last", 8 * HOUR, cost="0")
+    with RecordFile(tmp_path / "events") as file:
+        file.app_event("deployed")
+    line = json.loads(file.path.read_text())
+    times = "2026-03-02T11:59:40Z", "2026-03-02T20:31:00Z", "2020-01-01T00:00:00Z"
+    file.path.write_text("".join(json.dumps(line | {"timestamp_utc": at}) + "\n" for at in times))
+    page = report("records", "events")
+    expect(page.locator(".marked")).to_have_count(2)
+    expect(page.get_by_role("img", name="Cost: unknown")).to_be_visible()
+    expect(page.get_by_role("img", name="peak 123.5 s")).to_be_visible()
+
+    page.locator(".marked").last.click()
+    expect(page.locator(".readout")).to_contain_text("deployed")
+    page.evaluate("id => location.hash = id", first)
+    expect(page.locator(".readout")).to_contain_text("Each bar is")

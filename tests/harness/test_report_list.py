@@ -9,7 +9,9 @@ import sergent as sg
 from sergent.flows import flow, invoke
 from sergent.lifecycle.blocking import block_on
 from sergent.session import Session
-from sergent_harness import RecordFile
+from sergent.testing import ScriptedModel
+from sergent_harness import RecordFile, read_runs
+from sergent_harness.report.words import _what_differs
 from tests.harness import app, report_page, shop
 from tests.harness.report_page import PHONE, fits_a_phone, requests
 
@@ -61,7 +63,7 @@ def test_sorting_both_ways(report, staged, way):
 def test_a_conversation_and_a_flow_are_grouped_with_their_totals(report, tmp_path):
     async def work(records):
         board, seen = sg.SharedSceneAuthority(app.board()), {"observers": [records]}
-        session = Session(app.run, board)
+        session = Session(app.run, board, session_id="chat")
         await session.chat("c1 to first", **seen)
         await sg.invoke_run(app.run, board, "c1 to alone", **seen)
         with flow("pair"):
@@ -77,7 +79,7 @@ def test_a_conversation_and_a_flow_are_grouped_with_their_totals(report, tmp_pat
     ends = ["first", "second", "third", "alone", "left", "right"]
     expect(requests(page)).to_contain_text(ends)
     groups = page.locator(".group")
-    expect(groups).to_contain_text(["3 Runs, 1 failedconversation", "2 Runsflow"])
+    expect(groups).to_contain_text(["3 Runs, 1 failedconversation chat", "2 Runsflow pair"])
     expect(groups.first.locator("> :nth-child(n + 5)")).to_have_text(["360", "$0.0045"])
     sort_button(page, "Cost").click()
     expect(requests(page)).to_contain_text([*ends[:3], *ends[4:], "alone"])
@@ -172,3 +174,27 @@ def test_a_link_is_copied_and_tells_apart_the_records_of_one_id(report, tmp_path
     page.get_by_role("button", name="Copy link").first.click()
     expect(page.locator(".link output").first).to_contain_text("Copy this")
     assert page.evaluate("String(getSelection())") == f"{address}#{run_id}/1"
+
+
+def test_a_change_to_a_text_is_shown_and_found_by_the_lines_that_differ(report, tmp_path):
+    lines = ["\u05e9\u05c1\u05b8\u05dc\u05d5\u05b9\u05dd", *"abcdefg", "Signed by Quetzal"]
+    scene = app.Board(cards={"c1": "\n".join(["Draft", *lines[1:]])})
+    run = app.run.evolve(model=ScriptedModel([app.Move(card="c1", to="\n".join(lines))]))
+    with RecordFile(tmp_path / "records", capture="full") as records:
+        sg.run_blocking(run, scene, "Reword", observers=[records])
+    [recorded] = read_runs(records.path)
+    assert "Quetzal" not in str(_what_differs(recorded.changes[0]))
+    page = report("records")
+    page.locator(".run > summary").click()
+    expect(page.locator(".change").locator("del, ins")).to_have_text(["-Draft", f"+{lines[0]}"])
+    for query, found in (("absent", 0), ("draft \u05e9\u05dc\u05d5\u05dd", 1)):  # with no vowels
+        page.fill("#search", query)
+        expect(requests(page)).to_have_count(found)
+
+
+def test_an_event_whose_run_is_in_no_file_is_still_shown(report, tmp_path):
+    with RecordFile(tmp_path / "records") as records:
+        result = sg.run_blocking(app.run, app.board(), "c1 to done", observers=[records])
+        records.user_event("own", run_id=result.run_id)
+        records.user_event("orphan", run_id="run_" + "0" * 32)
+    expect(report("records", "--status", "failure").locator("#events b")).to_have_text(["orphan"])

@@ -4,12 +4,15 @@ from collections.abc import Iterator
 from datetime import UTC
 from typing import NamedTuple
 
+from sergent.scene.text.passages import is_spliced
+from sergent.scene.text.unified import hunk_lines
 from sergent_harness.records.recorded import RecordedRun, call_names
 from sergent_harness.records.shapes import Step
 from sergent_harness.records.totals import dollars, so_far
 from sergent_harness.text import as_json
 from sergent_observability.redaction import Json
 
+_SIDES = "before", "after"
 REDACTED_NOTE = 'Content is redacted. RecordFile(..., capture="full") keeps it.'
 
 
@@ -17,13 +20,17 @@ class Group(NamedTuple):
     kind: str
     """`conversation` or `flow`."""
     id: str
+    name: str | None
+    """The session's ID or the outermost flow's name, if this Run's record has it."""
 
 
 def group(run: RecordedRun) -> Group | None:
-    if found := run._details.group:
-        return Group("conversation" if found.startswith("conversation") else "flow", found)
-    session = _session_id(run)  # which is all that an earlier release kept
-    return Group("conversation", session) if session else None
+    found, session = run._details.group, _session_id(run)
+    if found and found.startswith("flow"):
+        outermost = (run.flow_path or "root").partition("/")[0]
+        return Group("flow", found, None if outermost == "root" else outermost)
+    found = found or session  # which is all that an earlier release kept
+    return Group("conversation", found, session) if found else None
 
 
 def _session_id(run: RecordedRun) -> str | None:
@@ -151,6 +158,12 @@ def error_details(run: RecordedRun) -> Iterator[tuple[str, str]]:
         if key != "patch" and value not in ({}, []):  # the Operations are shown anyway
             short = value if isinstance(value, str) else as_json(value)
             yield key, short if isinstance(value, str) or len(short) < 100 else as_json(value, 2)
+
+
+def changed_lines(change: Json) -> list[str] | None:
+    """As a unified diff, if the change is to a text of several lines or a long one."""
+    are_lines = all(isinstance(change.get(side), str) and "\n" in change[side] for side in _SIDES)
+    return list(hunk_lines(change)) if are_lines or is_spliced(change) else None
 
 
 def changes_title(run: RecordedRun, noun: str) -> str:

@@ -20,6 +20,8 @@ class Events:
 
     def __init__(self) -> None:
         self._by_run: defaultdict[str | None, list[Event]] = defaultdict(list)
+        self.run_ids: set[str] = set()
+        """Those of the Runs that have been read."""
 
     def add(self, line: Line) -> None:
         who: Literal["user", "app"] = "user" if line.activity == "user_activity" else "app"
@@ -33,5 +35,11 @@ class Events:
         """Those that name no Run."""
         return self._in_order(None)
 
-    def _in_order(self, run_id: str | None) -> list[Event]:
-        return sorted(self._by_run.get(run_id, ()), key=lambda event: event.at)
+    @property
+    def without_a_run(self) -> list[Event]:
+        """The loose ones, and those whose Run is in none of the files."""
+        return self._in_order(*(run_id for run_id in self._by_run if run_id not in self.run_ids))
+
+    def _in_order(self, *run_ids: str | None) -> list[Event]:
+        events = (event for run_id in run_ids for event in self._by_run.get(run_id, ()))
+        return sorted(events, key=lambda event: event.at)

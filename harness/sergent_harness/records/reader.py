@@ -58,7 +58,10 @@ def runs_in(
 ) -> Iterator[RecordedRun]:
     """`read_runs`, which also gathers the events."""
     for path in record_files(paths):
-        yield from _runs(path, on_problem, events)
+        for run in _runs(path, on_problem, events):
+            if events:
+                events.run_ids.add(run.run_id)
+            yield run
 
 
 def find_run(path: PathLike, run_id: str, *, on_problem: OnProblem = _warn) -> RecordedRun:

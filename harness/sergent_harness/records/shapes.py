@@ -4,7 +4,7 @@ They are lenient, so that older and foreign files load: an unknown key is ignore
 read as a missing key. `spec/schemas` has the strict form.
 """
 
-from datetime import datetime
+from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
@@ -40,8 +40,18 @@ class Captured(Shape, Generic[T]):
     status: str = "captured"
 
 
+def _in_utc(moment: datetime) -> datetime:
+    try:
+        return moment.astimezone(UTC)
+    except OverflowError:
+        raise ValueError("the time is out of range") from None
+
+
+Moment = Annotated[AwareDatetime, AfterValidator(_in_utc)]
+
+
 class Timing(Shape):
-    started_at: AwareDatetime | None = None
+    started_at: Moment | None = None
     duration_ms: int | None = None
 
 
@@ -339,7 +349,7 @@ class Details(Shape):
 class Line(Shape):
     """One line of a record file."""
 
-    timestamp_utc: Annotated[datetime, AwareDatetime]
+    timestamp_utc: Moment
     activity: str
     event: str
     payload: Any = None

@@ -18,10 +18,14 @@ document.querySelectorAll("#chart tbody tr").forEach((row, place) => {
   const bar = bars[place];
   const button = row.querySelector("button");
   const name = `${row.dataset.length} from ${button.textContent}`;
-  const own = { bar, row, name, from: Number(row.dataset.from), until: Number(row.dataset.until) };
+  const own = { row, name, mark, from: Number(row.dataset.from), until: Number(row.dataset.until) };
+  function mark(isPicked) {
+    bar.classList.toggle("picked", isPicked);
+    button.setAttribute("aria-pressed", isPicked);
+    tell(isPicked && row);
+  }
   function pick() {
     setPeriod(period === own ? null : own);
-    tell(period?.row);
     refresh();
   }
   bar.addEventListener("pointerenter", () => tell(row));
@@ -29,4 +33,3 @@ document.querySelectorAll("#chart tbody tr").forEach((row, place) => {
   bar.addEventListener("click", pick);
   button.addEventListener("click", pick);
 });
-periodChip.addEventListener("click", () => tell(null));

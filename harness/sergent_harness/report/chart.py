@@ -9,7 +9,7 @@ from itertools import count, pairwise
 from typing import Any
 
 from sergent_harness.records.events import Event
-from sergent_harness.records.totals import UNKNOWN, counted, dollars, duration
+from sergent_harness.records.totals import UNKNOWN, counted, dollars, duration, so_far
 from sergent_harness.report.markup import Markup, tag
 from sergent_harness.report.periods import DAY, HOUR, MINUTE, WEEK, Period, Periods
 from sergent_harness.text import clipped
@@ -20,20 +20,21 @@ _MOST_TICKS = 8
 
 
 def chart(periods: Periods, loose_events: Iterable[Event]) -> Markup | None:
-    numbered = periods.in_order()
+    events: defaultdict[int, dict[str, None]] = defaultdict(dict)  # each name once, in order
+    for event in loose_events:
+        events[periods.number_of(event.at)][event.name] = None
+    numbered = periods.in_order(events)
     if not numbered:
         return None
     shown = list(numbered.values())
     starts = [_moment(periods.start_of(number), periods.width) for number in numbered]
-    events: defaultdict[int, dict[str, None]] = defaultdict(dict)  # each name once, in order
-    for event in loose_events:
-        events[periods.number_of(event.at)][event.name] = None
     names = [clipped(", ".join(events[number]), 60) for number in numbered]
 
     def panel(title: str, text: Callable[[Any], str], **series: Sequence[Any]) -> Markup:
         return _panel(title, starts, text, series)
 
-    costs = [each.cost if each.cost or each.without_cost < each.runs else None for each in shown]
+    is_all_known = not any(each.without_cost for each in shown)
+    costs = [each.cost if each.cost or is_all_known else None for each in shown]
     plot = tag(
         "div.plot",
         panel("Runs", "{:,}".format, runs=[each.runs for each in shown]),
@@ -99,16 +100,13 @@ def _panel(
 
 def _row(periods: Periods, number: int, period: Period, events: str) -> Markup:
     start, end = periods.start_of(number), periods.start_of(number + 1)
-    cost = dollars(period.cost)
-    if period.without_cost:
-        cost = f"at least {cost}" if period.cost else UNKNOWN
     share = f" ({period.failures / period.runs:.0%})" if period.failures else ""
     figures = (
         f"{period.runs:,}",
         f"{period.failures:,}{share}",
         duration(period.percentile(50)),
         duration(period.percentile(95)),
-        cost,
+        so_far(dollars(period.cost), period.cost, period.without_cost),
     )
     return tag(
         "tr",

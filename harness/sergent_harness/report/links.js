@@ -60,6 +60,7 @@ async function followLink() {
   if (ids.length !== 1) return explain(start, ids);
   const records = runsById.get(ids[0]);
   const run = records[place - 1] ?? records[0];
+  if (place > records.length) notice.append(`That Run has ${counted(records.length, "record")} here, and no record ${place}.`);
   bringOut(run);
   await fill(run); // first, or a Run near the end could not be scrolled to the top
   run.row.open = true;

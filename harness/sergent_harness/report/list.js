@@ -78,12 +78,12 @@ function drawControls() {
   }
   periodChip.hidden = !period;
   periodChip.textContent = period?.name;
-  period?.bar.classList.add("picked");
 }
 
 function setPeriod(picked) {
-  period?.bar.classList.remove("picked");
+  period?.mark(false);
   period = picked;
+  period?.mark(true);
 }
 
 // A search needs the Runs' words, and the rest must not wait for them.
@@ -116,6 +116,7 @@ for (const button of sortButtons) {
 for (const control of [search, wanted, grouping]) control.addEventListener("input", refresh);
 periodChip.addEventListener("click", () => {
   setPeriod(null);
+  search.focus(); // the chip is about to go
   refresh();
 });
 previous.addEventListener("click", () => {

@@ -47,14 +47,11 @@ def _row(run: RecordedRun) -> str:
             int(None not in (usage.input_tokens, usage.output_tokens)),
             float(spent.cost or 0),
             int(usage.cost is not None),
-            group and visible(_name(group)),
+            group and visible(f"{group.kind} {group.id.removeprefix(f'{group.kind}_')}"),
+            group and group.name and visible(f"{group.kind} {clipped(group.name, 200)}"),
             visible(clipped(" ".join(paths), 200)),  # only for grep
         ]
     )
-
-
-def _name(group: account.Group) -> str:
-    return f"{group.kind} {group.id.removeprefix(f'{group.kind}_')}"
 
 
 def _compact(value: object) -> str:

@@ -50,7 +50,7 @@ def render(runs: Iterable[RecordedRun], origin: Origin, limit: int) -> tuple[str
         _glance(totals),
         _problems(origin.problems),
         chart(periods, origin.events.loose),
-        _loose_events(origin.events.loose),
+        _other_events(origin.events.without_a_run),
         _filter(totals),
         tag("p.muted", cut, id="cut") if limit < totals.runs else None,
         *_empty_list(),
@@ -124,13 +124,13 @@ def _problems(problems: Sequence[Problem]) -> Markup | None:
     return tag("ul.problems.note", *(tag("li", item) for item in items))
 
 
-def _loose_events(events: Sequence[Event]) -> Markup | None:
+def _other_events(events: Sequence[Event]) -> Markup | None:
     if not events:
         return None
-    title = f"{counted(len(events), 'event')} outside any Run"
+    title = f"{counted(len(events), 'event')} outside any Run here"
     if len(events) > _EVENTS_SHOWN:
         title += f" (the last {_EVENTS_SHOWN} are listed)"
-    last = sorted(events, key=lambda event: event.at)[-_EVENTS_SHOWN:]
+    last = events[-_EVENTS_SHOWN:]
     return tag("details.card", tag("summary", title), event_list(last), id="events")
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
@@ -26,7 +27,7 @@ class Period:
     without_cost: int = 0
     """The Runs of whose cost some part is unknown."""
     durations: Counter[int] = attrs.field(factory=Counter)
-    """How many Runs took so many milliseconds, to three digits so that there are few keys."""
+    """How many Runs took so many milliseconds, to four digits so that there are few keys."""
 
     def absorb(self, other: "Period") -> None:
         self.runs += other.runs
@@ -61,7 +62,7 @@ class Periods:
         period.cost += run._spent.cost or 0
         period.without_cost += run.usage.cost is None
         if (taken := run.duration_ms) is not None:
-            period.durations[round(taken, 3 - len(str(taken)))] += 1
+            period.durations[round(taken, 4 - len(str(taken)))] += 1
         while max(self._periods) - min(self._periods) >= _MOST:
             self._widen()
 
@@ -71,11 +72,16 @@ class Periods:
     def start_of(self, number: int) -> datetime:
         return _ORIGIN + timedelta(seconds=max(0, min(number * self.width, _LAST_SECOND)))
 
-    def in_order(self) -> dict[int, Period]:
-        """By number, with the empty ones between. A few get more around them, to stay bars."""
+    def in_order(self, marked: Iterable[int]) -> dict[int, Period]:
+        """By number, with the empty ones between. A few get more around them, to stay bars.
+
+        They reach as far as any `marked` one that is near, as a deployment is before its first Run.
+        """
         if not self._periods:
             return {}
         first, last = min(self._periods), max(self._periods)
+        near = [number for number in marked if first - _FEWEST <= number <= last + _FEWEST]
+        first, last = min([first, *near]), max([last, *near])
         margin = max(0, _FEWEST - (last - first)) // 2
         numbers = range(first - margin, last + margin + 1)
         return {number: self._periods.get(number) or Period() for number in numbers}

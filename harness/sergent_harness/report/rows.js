@@ -68,5 +68,6 @@ function headingOf(totals, size) {
   const part = members.length < size ? `${number(members.length)} of ` : "";
   const count = tag("span", part + counted(size, "Run"));
   if (failures) count.append(", ", tag("span.failure", `${number(failures)} failed`));
-  return tag("h3.row.group", count, said("span", members[0].group), ...figures(totals));
+  const name = members.find((run) => run.groupName)?.groupName ?? members[0].group;
+  return tag("h3.row.group", count, said("span", name), ...figures(totals));
 }

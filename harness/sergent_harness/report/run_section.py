@@ -108,6 +108,9 @@ def _bar(run: RecordedRun, title: str, step: Step) -> Markup:
 
 
 def _change(change: Json) -> Markup:
+    if lines := account.changed_lines(change):
+        shown = (said({"-": "del", "+": "ins"}.get(line[0], "samp"), line) for line in lines)
+        return tag("div.change", path(change["path"]), *shown)
     sides = (
         said(element, f"{sign} {as_json(change[side])}")
         for side, element, sign in (("before", "del", "-"), ("after", "ins", "+"))

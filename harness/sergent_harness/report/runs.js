@@ -1,9 +1,9 @@
 // The Runs, from the two blocks of data that listing.py wrote. They are in order of their start.
 
-const runs = JSON.parse(document.querySelector("#rows").textContent).map((row, number) => {
-  const [id, status, ending, headline, started, taken, tokens, allTokens, cost, allCost, group] = row;
+const runs = JSON.parse(document.querySelector("#rows").textContent).map((row, place) => {
+  const [id, status, ending, headline, started, taken, tokens, allTokens, cost, allCost, group, groupName] = row;
   // `tokens` and `cost` are the known part, and `allTokens` and `allCost` say if that is the whole.
-  return { number, id, status, ending, headline, started, taken, tokens, allTokens, cost, allCost, group };
+  return { number: place, id, status, ending, headline, started, taken, tokens, allTokens, cost, allCost, group, groupName };
 });
 
 // A repeat, a retry or a resumed Transaction gives one ID several records.
@@ -29,7 +29,7 @@ function numberOf(stored) {
 }
 
 function spell(part) {
-  return typeof part === "string" ? part : part.map((number) => spell(parts[number])).join("");
+  return typeof part === "string" ? part : part.map((each) => spell(parts[each])).join("");
 }
 
 function groupBy(items, keyOf) {

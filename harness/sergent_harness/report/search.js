@@ -1,7 +1,9 @@
 // Whether a Run has every word of a search. It is found by its row, and by what words.py chose.
 
-// Upper case, as only that makes "ß" and "ss" alike, and without accents.
-const folded = (text) => text.normalize("NFKD").replace(/[\u0300-\u036f]/g, "").toUpperCase();
+// Upper case, as only that makes "ß" and "ss" alike, and without accents or the optional
+// vowel marks of Hebrew and Arabic. In other scripts a mark makes another letter.
+const MARKS = /(?=\p{M})[\u0300-\u036f\u0591-\u05c7\u0610-\u06ed]/gu;
+const folded = (text) => text.normalize("NFKD").replace(MARKS, "").toUpperCase();
 
 // A short word such as "c1" or "42" turns up by chance in many a random ID.
 const RANDOM_ID = /[0-9A-F]{16,}/g;

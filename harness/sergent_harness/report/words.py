@@ -28,7 +28,7 @@ def run_words(run: RecordedRun, events: Sequence[Event]) -> str:
             list(run.intent.values()) if isinstance(run.intent, dict) else run.intent,
             [{**each, "call": None} for each in operations],
             [changed_path(change) for change in changes],
-            [[change.get("before"), change.get("after")] for change in changes],
+            [_what_differs(change) for change in changes],
             [[call.operands, call.error and call.error.message] for call in calls],
             # Only an outside lookup has these. Any other answer quotes the Scene or the changes.
             [[call.value, [each.source for each in call.citations]] for call in calls],
@@ -45,6 +45,13 @@ def run_words(run: RecordedRun, events: Sequence[Event]) -> str:
 
 def changed_path(change: Json) -> str:
     return "/".join(map(str, change["path"]))
+
+
+def _what_differs(change: Json) -> list[object]:
+    """Of a text it is only some lines, or every edit would be found by all of the text."""
+    if lines := account.changed_lines(change):
+        return [line[1:] for line in lines if line[0] in "-+"]
+    return [change.get("before"), change.get("after")]
 
 
 def _texts(value: object) -> Iterator[str]:
