@@ -17,6 +17,8 @@ class Relay(socketserver.ThreadingTCPServer):
         self.upstream = ("127.0.0.1", port)
         self.url = f"http://127.0.0.1:{self.server_address[1]}/"
         self.loses_answers = False
+        self.streams, self.stalled = [], []
+        """The connections that follow the commits, and those of them that get nothing more."""
         self.keys = []
         """The Idempotency-Key of each POST."""
 
@@ -33,7 +35,9 @@ class _Connection(socketserver.BaseRequestHandler):
                 if source is client and data.startswith((b"GET ", b"POST ")):
                     is_post = data.startswith(b"POST ")
                     relay.keys += re.findall(rb"(?i)idempotency-key: (\S+)", data)
-                (server if source is client else client).sendall(data)
+                    relay.streams += [client] * data.startswith(b"GET /api/commits")
+                if client not in relay.stalled:
+                    (server if source is client else client).sendall(data)
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ The page's clock is stopped, so the second press always comes "at once", however
 import pytest
 from playwright.sync_api import expect
 
-from tests.web.browser import ask, button, expect_revision, press, settled, titles
+from tests.web.browser import SETTLE_MS, ask, button, expect_revision, press, settled, titles
 from tests.web.demo_server import HELD, START_LOGIN
 from tests.web.pages import (  # noqa: F401
     GUIDE,
@@ -107,6 +107,9 @@ def test_a_button_that_comes_under_the_finger_is_not_pressed(new_tab, demo):
     tap(*centre(button(page, "Approve")))
     assert clicked() == []
     expect(button(page, "Cancel")).to_have_count(0)
+    # It is still what a finger hits, or a phone would give the tap to Decline beside it.
+    hit = "([x, y]) => document.elementFromPoint(x, y).textContent"
+    assert page.evaluate(hit, centre(button(page, "Approve"))) == "Approve"
     tap(*centre(settled(page, "Approve")))
     expect_revision(page, 4)
 
@@ -135,6 +138,17 @@ def test_enter_is_not_carried_to_where_the_focus_has_gone(new_tab):
     page.get_by_label("Title").fill("Fix it")
     page.keyboard.press("Enter")
     expect(titles(page, "To do")).to_have_text(["Fix it", GUIDE, PIZZA])
+
+    # Nor does one that only opens the dialog again, or a click after a key has closed that.
+    expect(page.get_by_role("dialog")).to_be_hidden()
+    page.clock.fast_forward(SETTLE_MS)
+    for _ in range(2):
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("dialog")).to_be_visible()
+        page.keyboard.press("Escape")
+        expect(page.get_by_role("dialog")).to_be_hidden()
+    page.mouse.click(*centre(button(page, f"Move {LOGO} to Done")))
+    expect(titles(page, "Done")).to_have_text([LOGO, REPOSITORY])
 
 
 def test_deliberate_clicks_all_count_however_quickly_they_come(browser, demo):

@@ -24,6 +24,7 @@ from tests.web.pages import (  # noqa: F401
     expect_board,
     hold,
     new_tab,
+    requests,
     stop_clock,
     write_card,
 )
@@ -35,21 +36,22 @@ pytestmark = pytest.mark.slow
 ADD = "Add a card to To do"
 
 
+@contextlib.contextmanager
+def losing_answers(relay, told_in):
+    relay.loses_answers = True
+    yield
+    expect(told_in).to_contain_text("The server did not answer")
+    expect(told_in).to_be_visible()
+    relay.loses_answers = False
+
+
 def test_a_retry_after_a_lost_answer_is_done_once(new_tab, demo):
     with relayed(demo.port) as relay:
         page = new_tab(relay.url)
         dialog, notice = page.get_by_role("dialog"), page.locator("#notice")
 
-        @contextlib.contextmanager
-        def losing_answers(told_in):
-            relay.loses_answers = True
-            yield
-            expect(told_in).to_contain_text("The server did not answer")
-            expect(told_in).to_be_visible()
-            relay.loses_answers = False
-
         write_card(page, ADD, "Milk")
-        with losing_answers(dialog):
+        with losing_answers(relay, dialog):
             press(page, "Save")
         expect_revision(page, 1)
         press(page, "Save")
@@ -59,24 +61,60 @@ def test_a_retry_after_a_lost_answer_is_done_once(new_tab, demo):
         # The same again, by one who has seen the card arrive, is meant.
         for revision in (2, 3):
             write_card(page, ADD, "Milk")
-            with losing_answers(dialog):
+            with losing_answers(relay, dialog):
                 press(page, "Save")
             expect_revision(page, revision)
             press(page, "Close")
 
-        with losing_answers(notice):
+        with losing_answers(relay, notice):
             press(page, "Undo revision 3")
         expect_revision(page, 4)
         press(page, "Try again")
         expect(notice).to_be_hidden()
 
-        with losing_answers(notice):
+        with losing_answers(relay, notice):
             ask(page, START_LOGIN)
         expect(button(page, "Approve")).to_be_visible()
         press(page, "Ask")
         expect(notice).to_be_hidden()
         assert (demo.call("scene")["revision"], len(demo.call("runs")["runs"])) == (4, 1)
         assert len(set(relay.keys)) == 5
+
+
+def test_what_follows_a_lost_answer_builds_on_what_was_done(new_tab, demo):
+    with relayed(demo.port) as relay:
+        page = new_tab(relay.url)
+        dialog, notice = page.get_by_role("dialog"), page.locator("#notice")
+        for opener, lost, meant in ((ADD, "Mlik", "Milk"), (f"Edit {LOGIN}", "Oops", LOGIN)):
+            write_card(page, opener, lost)
+            with losing_answers(relay, dialog):
+                press(page, "Save")
+            page.get_by_label("Title").fill(meant)
+            press(page, "Save")
+            expect(dialog).to_be_hidden()
+        expect_revision(page, 4)
+        expect(titles(page, "To do")).to_have_text([LOGIN, GUIDE, PIZZA, "Milk"])
+
+        with losing_answers(relay, notice):
+            ask(page, START_LOGIN)
+        expect(button(page, "Approve")).to_be_visible()
+        [run] = demo.call("runs")["runs"]
+        demo.call(f"runs/{run['run_id']}/decline", {})
+        expect(requests(page)).to_contain_text("Declined")
+        press(page, "Try again")
+        expect(notice).to_be_hidden()
+        assert demo.call("runs")["runs"] == []
+
+        ask(page, START_LOGIN)
+        expect(button(page, "Approve")).to_be_visible()
+        relay.loses_answers = True
+        press(page, "Approve")
+        expect(requests(page)).to_contain_text("Committed as revision 5")
+        expect(notice).to_be_hidden()
+
+        relay.stalled = [*relay.streams]
+        demo.edit("delete_card", card="c3")
+        expect_revision(page, 6)
 
 
 def test_a_request_that_hangs_says_so_and_keeps_what_was_typed(new_tab):
@@ -93,6 +131,8 @@ def test_a_request_that_hangs_says_so_and_keeps_what_was_typed(new_tab):
     page.clock.fast_forward(15_000)
     expect(page.locator("#notice")).to_contain_text("The server did not answer")
     expect(page.get_by_text("Waiting for the server")).to_be_hidden()
+    press(page, f"Move {LOGO} to Done")  # another success must not take the text away
+    expect_revision(page, 1)
     press(page, "Try again")
     expect(page.get_by_label("Title")).to_have_value("Milk")
     press(page, "Save")
@@ -144,6 +184,16 @@ def test_a_notice_goes_with_any_success_and_a_title_is_tidy(new_tab, demo):
 def expect_history(page, newest, oldest):
     numbers = [str(revision) for revision in range(newest, oldest - 1, -1)]
     expect(page.locator("#history .revision")).to_have_text(numbers)
+
+
+def test_the_history_does_not_grow_with_every_commit(new_tab, demo):
+    page = new_tab()
+    expect(page.locator("#no-history")).to_be_visible()
+    for number in range(65):
+        demo.edit("rename_card", card="c3", title=f"Take {number}")
+    expect_history(page, 65, 6)
+    press(page, "Show older")
+    expect_history(page, 65, 1)
 
 
 def test_history_pages_back_to_the_start_or_to_a_prune_and_forgets_an_erased_card(new_tab, demo):

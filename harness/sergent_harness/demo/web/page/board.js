@@ -18,6 +18,7 @@ export function drawBoard({ scene, revision }, proposal, actions) {
     const add = button("+ Add a card", {
       id: `add-${column}`,
       className: "add",
+      ariaHasPopup: "dialog",
       label: `Add a card to ${COLUMNS[column]}`,
       onclick: () => actions.edit(null, { title: "", column }, revision),
     });
@@ -65,6 +66,7 @@ function cardItem(id, card, change, revision, actions) {
       button("Edit", {
         id: `edit-${id}`,
         label: `Edit ${card.title}`,
+        ariaHasPopup: "dialog",
         fallback,
         onclick: () => actions.edit(id, card, revision),
       }),

@@ -1,8 +1,8 @@
 // The dialog that adds, changes or deletes one card by hand.
 
-import { post } from "./api.js";
+import { get, post } from "./api.js";
 import { byId, element, words } from "./dom.js";
-import { showProblem, waitFor } from "./notice.js";
+import { dismissIfAbout, showProblem, waitFor } from "./notice.js";
 import { pause, update } from "./steady.js";
 import { COLUMNS, quoted, reasons } from "./story.js";
 
@@ -11,7 +11,8 @@ const form = dialog.querySelector("form");
 const { title, column } = form.elements;
 column.append(...Object.entries(COLUMNS).map(([value, name]) => element("option", { value }, name)));
 
-// The edit that the dialog shows: {id, card, base, latest, opener, typed, problem, isSaving}.
+// The edit that the dialog shows: {id, card, base, latest, opener, typed, problem, isSaving,
+// unconfirmed}.
 let shown = null;
 
 // `id` is null for a new card. `base` is the revision that the person saw, so a change made since
@@ -22,6 +23,7 @@ export function openEditor(id, card, base, latest) {
 
 function open(edit) {
   shown = edit;
+  dismissIfAbout(edit);
   update(() => {
     title.value = edit.typed.title;
     column.value = edit.typed.column;
@@ -38,6 +40,7 @@ function draw({ id, problem, isSaving }) {
 }
 
 function close() {
+  if (!shown) return; // a save has closed it, and that is yet to be drawn
   const { opener, card } = shown;
   shown = null;
   update(() => {
@@ -54,19 +57,43 @@ function operationsFor({ id, card }, typed) {
   ].filter(Boolean);
 }
 
+// `operations()` is called once it is known what the card now is.
 async function save(edit, operations) {
-  if (edit.isSaving) return;
-  if (!operations.length) return close();
-  const { id, base } = edit;
+  if (!edit || edit.isSaving) return;
   Object.assign(edit, { isSaving: true, typed: { title: title.value, column: column.value } });
   update(() => draw(edit));
   try {
-    await waitFor(post("edits", id ? { base, operations } : { operations }, base));
+    await waitFor(write(edit, operations));
     if (shown === edit) close();
   } catch (error) {
+    if (!error.inDoubt) edit.unconfirmed = null;
     const lines = [...reasons(error, "You"), ...prepareAnotherTry(edit, error)];
     refuse(edit, error.inDoubt ? "Not confirmed" : "Not saved", lines);
   }
+}
+
+const send = ({ id, base }, operations) => post("edits", id ? { base, operations } : { operations }, base);
+
+async function write(edit, operationsNow) {
+  if (edit.unconfirmed) await confirmLastSave(edit);
+  const operations = operationsNow();
+  if (!operations.length) return;
+  // A delete is not sent again unasked. If it was done, the next save finds that out.
+  const isDelete = operations[0].call === "delete_card";
+  edit.unconfirmed = isDelete ? null : { operations, card: { ...edit.typed, title: edit.typed.title.trim() } };
+  await send(edit, operations);
+}
+
+// The person may have typed on since a save whose answer was lost, and that save may have been
+// done. So it is settled first, and what they typed since becomes a change to its card.
+async function confirmLastSave(edit) {
+  const last = edit.unconfirmed;
+  last.revision ??= (await send(edit, last.operations)).revision;
+  if (!edit.id) {
+    const [{ patch }] = (await get(`history?after=${last.revision - 1}&limit=1`)).commits;
+    edit.id = patch[0].path.split("/")[2];
+  }
+  Object.assign(edit, { card: last.card, base: last.revision, unconfirmed: null });
 }
 
 // Returns what the person has to know before they try again.
@@ -74,7 +101,8 @@ function prepareAnotherTry(edit, error) {
   if (!edit.id || error.inDoubt) return [];
   const { scene, revision } = edit.latest();
   const [conflict] = error.conflicts ?? [];
-  if (!(conflict ? conflict.current : scene.cards[edit.id])) {
+  const current = conflict ? conflict.current : scene.cards[edit.id];
+  if (!current) {
     edit.id = null;
     return ["The card is gone. Save to add it as a new card."];
   }
@@ -87,7 +115,8 @@ function refuse(edit, heading, lines) {
   Object.assign(edit, { isSaving: false, problem: [heading, lines] });
   if (shown !== edit) {
     // The dialog was closed while it waited, and what was typed must not go with it.
-    return showProblem([heading, ": ", quoted(edit.typed.title)], lines, () => open(edit));
+    const told = [heading, ": ", quoted(edit.typed.title)];
+    return showProblem(told, lines, { retry: () => open(edit), about: edit });
   }
   update(() => draw(edit));
   // A second press would now overwrite what the person has not yet read.
@@ -97,9 +126,13 @@ function refuse(edit, heading, lines) {
 form.onsubmit = (event) => {
   event.preventDefault();
   const typed = { title: title.value.trim(), column: column.value };
-  if (typed.title) return save(shown, operationsFor(shown, typed));
+  const edit = shown;
+  if (/[^\s\p{C}]/u.test(typed.title)) return save(edit, () => operationsFor(edit, typed));
   refuse(shown, "Not saved", ["A card needs a title, and spaces alone are not one."]);
   title.focus();
 };
-byId("delete").onclick = () => save(shown, [{ call: "delete_card", card: shown.id }]);
+byId("delete").onclick = () => {
+  const edit = shown;
+  save(edit, () => [{ call: "delete_card", card: edit.id }]);
+};
 byId("close-editor").onclick = dialog.oncancel = close;

@@ -12,6 +12,7 @@ const WRITERS = { run: "Model", patch: "Model", edit: "By hand", erase: "Erased"
 let entries = []; // newest first
 let loaded = null; // {after, isPruned}: how far back the entries reach
 let reloading = null; // the board whose past is being read
+let room = 2 * PAGE; // for new commits, and for those that the person has asked to see
 
 // Only a commit that follows the board before it can be added. Otherwise, as after an erase,
 // which rewrites the past, all that is shown is read again.
@@ -39,6 +40,7 @@ async function reload(board) {
 
 async function showOlder() {
   const from = loaded;
+  room += PAGE;
   const past = await readPast(Math.max(0, from.after - PAGE), from.after);
   if (loaded !== from) return;
   entries.push(...past.entries);
@@ -76,6 +78,10 @@ function item({ revision, writer, undoes, changes }) {
 }
 
 function draw() {
+  if (entries.length > room && !reloading) {
+    entries.length = room; // or each commit would take longer to draw than the last
+    loaded = { after: entries.at(-1).revision - 1 };
+  }
   redraw(byId("history"), entries.map(item));
   byId("no-history").hidden = entries.length > 0 || loaded?.after !== 0;
   byId("older").hidden = !loaded?.after || loaded.isPruned;

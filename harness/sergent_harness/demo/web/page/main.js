@@ -1,4 +1,4 @@
-// The page holds no state of its own: the board is the server's Scene with each commit applied.
+// Puts the parts together. The board is the server's Scene with each commit applied.
 
 import { post } from "./api.js";
 import { drawBoard } from "./board.js";

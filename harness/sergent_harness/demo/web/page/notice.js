@@ -7,13 +7,21 @@ import { reasons } from "./story.js";
 const SLOW_MS = 2000;
 
 let problemsShown = 0;
+let subject = null; // what the notice is about: an edit, or a Run's ID
 const slowRequests = new Set();
 
 const dismiss = () => update(() => (byId("notice").hidden = true));
 byId("dismiss").onclick = dismiss;
 
-export function showProblem(heading, lines, retry) {
+export function dismissIfAbout(settled) {
+  if (subject !== settled) return;
+  subject = null;
+  dismiss();
+}
+
+export function showProblem(heading, lines, { retry = null, about = null }) {
   problemsShown += 1;
+  subject = about;
   update(() => {
     byId("notice").hidden = false;
     byId("notice-words").replaceChildren(...words(heading, lines));
@@ -27,13 +35,14 @@ function markSlow(request, isSlow) {
   byId("waiting").textContent = slowRequests.size ? "Waiting for the server…" : "";
 }
 
-// Resolves as `request` does. A success takes down the notice, unless that came meanwhile.
+// Resolves as `request` does. A success takes down the notice, unless that came meanwhile or holds
+// the only copy of what someone typed.
 export async function waitFor(request) {
   const shownBefore = problemsShown;
   const timer = setTimeout(markSlow, SLOW_MS, request, true);
   try {
     const answer = await request;
-    if (problemsShown === shownBefore) dismiss();
+    if (problemsShown === shownBefore && !subject?.typed) dismiss();
     return answer;
   } finally {
     clearTimeout(timer);
@@ -42,12 +51,12 @@ export async function waitFor(request) {
 }
 
 // Calls `send`, and shows any failure under `heading`.
-export async function attempt(heading, send) {
+export async function attempt(heading, send, about) {
   try {
     await waitFor(send());
   } catch (error) {
     if (error instanceof Error) throw error; // a fault in this page, and no answer of the server's
-    const retry = error.inDoubt ? () => attempt(heading, send) : null;
-    showProblem(error.inDoubt ? "Not confirmed" : heading, reasons(error, "You"), retry);
+    const retry = error.inDoubt ? () => attempt(heading, send, about) : null;
+    showProblem(error.inDoubt ? "Not confirmed" : heading, reasons(error, "You"), { retry, about });
   }
 }

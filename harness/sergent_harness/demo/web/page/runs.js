@@ -3,7 +3,7 @@
 import { get, post } from "./api.js";
 import { byId, redraw } from "./dom.js";
 import { refresh } from "./news.js";
-import { attempt } from "./notice.js";
+import { attempt, dismissIfAbout } from "./notice.js";
 import { sceneAt } from "./past.js";
 import { patched } from "./patch.js";
 import { runItem } from "./run.js";
@@ -58,6 +58,7 @@ function learn(told) {
   if (run.preview?.digest !== known?.preview?.digest) delete run.changes;
   if (run.result) {
     ended.set(run.run_id, run.request);
+    dismissIfAbout(run.run_id);
     clearOutcomes((older) => !(older.isMine && older.result.error));
     if (run.isMine && run.result.committed && box.value === run.request) box.value = "";
   }
@@ -99,9 +100,7 @@ export function followRuns(live) {
   }
 }
 
-async function ask(request) {
-  // Once a Run of these words has ended, to ask them again is no retry.
-  const timesEnded = [...ended.values()].filter((each) => each === request).length;
+async function ask(request, timesEnded) {
   sending = request;
   drawAsk();
   try {
@@ -118,16 +117,18 @@ async function ask(request) {
 }
 
 function answer({ run_id }, verb, heading, body) {
-  attempt(heading, async () => {
+  async function send() {
     try {
       learn(await post(`runs/${run_id}/${verb}`, body));
     } catch (error) {
+      if (error.inDoubt && ended.has(run_id)) return; // a poll has told what came of it
       if (error.kind !== "not_pending") throw error;
       throw { ...error, message: "It had already been answered elsewhere, or had ended." };
     } finally {
       refresh();
     }
-  });
+  }
+  attempt(heading, send, run_id);
 }
 
 const actions = {
@@ -151,7 +152,10 @@ export function startAsking(given) {
   byId("ask").onsubmit = (event) => {
     event.preventDefault();
     const request = box.value;
-    attempt("Not asked", () => ask(request));
+    // Once a Run of these words has ended, to ask them again is no retry.
+    const timesEnded = [...ended.values()].filter((each) => each === request).length;
+    if (document.activeElement === byId("send")) byId("asking").focus(); // as it will be disabled
+    attempt("Not asked", () => ask(request, timesEnded));
   };
   draw();
 }

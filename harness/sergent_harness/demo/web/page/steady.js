@@ -1,7 +1,7 @@
 // Keeps a click or a key from acting on something that the person has not seen.
 //
 // Every change to the page goes through `update`. A button that it shows, moves, uncovers or
-// relabels is dimmed, and out of the pointer's reach, for as long as a double-click may take.
+// relabels is dimmed, and ignores the pointer, for as long as a double-click may take.
 // The keyboard does not aim by position, so for keys a button pauses only when it has just been
 // pressed, or when the page and not the person has put the focus on it.
 
@@ -11,32 +11,35 @@ const SETTLE_MS = 500;
 const LONGEST_PRESS_MS = 1000;
 
 const timers = new WeakMap();
+const pausedForKeys = new WeakSet();
+let usesPointer = false;
 let postponed = null; // while a button is held down, the changes that wait for its click
 let pressTimer;
 
+// It stays in the way, for a phone gives a tap that hits nothing to the nearest button.
 function unsettle(button) {
-  button.dataset.unsettled = "";
+  button.ariaDisabled = "true";
   clearTimeout(timers.get(button));
   timers.set(button, setTimeout(settle, SETTLE_MS, button));
 }
 
 function settle(button) {
-  delete button.dataset.unsettled;
   button.ariaDisabled = null;
+  pausedForKeys.delete(button);
 }
 
 export function pause(button) {
   unsettle(button);
-  button.ariaDisabled = "true";
+  if (!button.ariaHasPopup) pausedForKeys.add(button); // to open the dialog does no harm
 }
 
-// Where each button within reach is, and what it says.
+// Where each button is, and what it says. A click that closes the dialog also uncovers them all.
 function sights() {
-  const buttons = (document.querySelector("dialog[open]") ?? document).querySelectorAll("button");
+  const isCovered = usesPointer && byId("editor").open;
   return new Map(
-    [...buttons].map((button) => {
+    [...document.querySelectorAll("button")].map((button) => {
       const { x, y } = button.getBoundingClientRect();
-      return [button, [Math.round(x), Math.round(y), button.ariaLabel, button.textContent].join()];
+      return [button, [Math.round(x), Math.round(y), button.ariaLabel, button.textContent, isCovered].join()];
     }),
   );
 }
@@ -67,28 +70,35 @@ function release() {
 }
 
 function onPress({ target }) {
+  usesPointer = true;
   release();
-  if (!target.closest("button")) return;
+  if (!target.closest("button:enabled")) return;
   postponed = [];
   pressTimer = setTimeout(release, LONGEST_PRESS_MS); // not every press ends in a click
 }
 
 function onClick(event) {
   const button = event.target.closest("button");
-  if (!button?.ariaDisabled) return button && pause(button);
-  event.preventDefault();
-  event.stopPropagation();
-  release();
+  if (!button) return;
+  const isByKey = event.detail === 0;
+  if (isByKey ? pausedForKeys.has(button) : button.ariaDisabled) {
+    event.preventDefault();
+    event.stopPropagation();
+    release();
+  } else {
+    pause(button);
+  }
 }
 
 addEventListener("pointerdown", onPress);
 addEventListener("click", onClick, { capture: true });
 addEventListener("click", release);
 addEventListener("keydown", (event) => {
+  usesPointer = false;
   const presses = event.key === "Enter" || (event.key === " " && event.target.matches("button"));
   if (presses && event.repeat) event.preventDefault();
 });
 // After typing, Enter is a new decision and no bounce of the last one.
 addEventListener("input", ({ target }) => {
-  for (const button of target.form.querySelectorAll("button")) button.ariaDisabled = null;
+  for (const button of target.form.querySelectorAll("button")) pausedForKeys.delete(button);
 });

@@ -11,6 +11,7 @@ const IDLE_POLL_MS = 1000;
 
 const pages = new BroadcastChannel(self.name);
 let board = null; // {scene, revision, epoch}. A new epoch means that the past may have changed.
+let source;
 let isStreaming = false;
 let isAnswering = true;
 let isPollWanted = false;
@@ -19,7 +20,7 @@ let endPause = () => {};
 const tell = (news) => pages.postMessage({ ...news, connected: isStreaming && isAnswering });
 
 function followCommits() {
-  const source = new EventSource("api/commits"); // it resumes by itself after the last event
+  source = new EventSource("api/commits"); // it resumes by itself after the last event
   source.addEventListener("snapshot", ({ data }) => {
     board = { ...JSON.parse(data), epoch: crypto.randomUUID() };
     tell({ board });
@@ -35,6 +36,18 @@ function followCommits() {
     tell({});
     if (source.readyState === EventSource.CLOSED) setTimeout(followCommits, RETRY_MS);
   };
+}
+
+// A connection can stall without closing, and no reload would replace this worker's.
+async function replaceStalledStream() {
+  for (;;) {
+    const { commits } = await get("history?limit=1").catch(() => ({}));
+    await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+    if (isStreaming && board?.revision < commits?.[0]?.revision) {
+      source.close();
+      followCommits();
+    }
+  }
 }
 
 async function followRuns() {
@@ -61,4 +74,5 @@ pages.onmessage = () => {
   pollSoon();
 };
 followCommits();
+replaceStalledStream();
 followRuns();
