@@ -3,7 +3,9 @@
 import re
 import subprocess
 import sys
+from pathlib import Path
 
+import httpx2
 import pytest
 
 from tests.needs import ROOT
@@ -27,6 +29,23 @@ def test_the_code_on_a_page_runs(page, tmp_path):
 
 def test_the_readme_shows_the_hello_example_as_it_is():
     assert blocks(ROOT / "README.md")[0] == (ROOT / "examples/hello.py").read_text()
+
+
+def test_the_readmes_command_serves_the_board(tmp_path):
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    steps = re.search(r"^pip install '\.\[local,web\]'\n(sergent .*--web)", readme, re.MULTILINE)
+    assert steps
+    program, *arguments = steps[1].split()
+    no_download = ["--model", "ollama/never-asked"]
+    command = [Path(sys.executable).with_name(program), *arguments, *no_download, "--port", "0"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            address = re.search(r"http://127\.0\.0\.1:\d+/", server.stdout.readline())[0]
+            with httpx2.Client(base_url=address, trust_env=False, timeout=30) as client:
+                assert "<title>Sergent" in client.get("").text
+                assert "Order pizza" in client.get("api/scene").text
+        finally:
+            server.kill()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -22,7 +22,7 @@ def stage(page, url):
     expect_revision(page, 2)
     page.get_by_label("Request").clear()
     page.locator("h1").click()
-    expect(page.locator("[data-unsettled]")).to_have_count(0)
+    expect(page.locator("button[aria-disabled]")).to_have_count(0)
 
 
 if __name__ == "__main__":
