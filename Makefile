@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs bench
 
 demo: .venv/with-local
 	$(BIN)/sergent demo
@@ -14,6 +14,9 @@ lint: .venv/with-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
+
+docs: .venv/with-docs
+	$(BIN)/mkdocs build --strict
 
 # A missed target fails the command, but must not hide the other benchmarks' figures.
 bench: .venv-peers/ready
