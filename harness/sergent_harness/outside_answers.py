@@ -9,7 +9,7 @@ import sergent as sg
 from sergent.authority.call import Call as EngineCall
 from sergent.authority.call import text_of
 from sergent.errors import Failure
-from sergent.proposals.decoding import Misfit, decoder_for
+from sergent.proposals.decoding import DecodeError, decoder_for
 from sergent.proposals.operation import wire_form
 from sergent.transaction.host import Host
 from sergent_harness.records.shapes import Call, Record
@@ -48,7 +48,7 @@ def recorded_answers(record: Record) -> list[Answer]:
         _answer_in(call)
         for call in record.calls
         if (call.kind, call.action) == ("outside_lookup", "made")
-        and not (call.error and call.error.kind == Misfit.kind)
+        and not (call.error and call.error.kind == DecodeError.kind)
         and "$unread" not in call.call
     ]
 
@@ -102,5 +102,5 @@ def _is_for(answer: Answer, lookup: sg.OutsideLookup) -> bool:
         del operands["call"]
     try:
         return wire_form(decoder_for(cls).decode(operands, "")) == wire_form(lookup)
-    except Misfit:
+    except DecodeError:
         return False

@@ -15,7 +15,7 @@ from sergent.scene.fingerprint import fingerprint
 from sergent.scene.json_form import json_form, json_text, ordered_json_text
 from sergent.scene.paths import ABSENT
 from sergent.scene.shapes import fork
-from sergent.scene.steps import Step
+from sergent.scene.steps import DiffStep
 from sergent_observability import RunError
 
 CallKind = Literal["operation", "scene_lookup", "outside_lookup", "view", "unknown"]
@@ -42,7 +42,7 @@ class Call(NamedTuple):
     error: RunError | None = None
     before: Any = None
     after: Any = None
-    changes: tuple[Step, ...] = ()
+    changes: tuple[DiffStep, ...] = ()
     effects: tuple[Effect, ...] = ()
     sight: Sight | None = None
     told: bool = True

@@ -11,6 +11,7 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import anyio.to_thread
 
+from sergent.authority.commit_lock import CommitLock
 from sergent.authority.ledger import CommitKind, Entry, Erasure, Ledger, WriterKind
 from sergent.authority.patch import Patch
 from sergent.authority.proposal_table import ProposalTable
@@ -18,14 +19,13 @@ from sergent.authority.rehearsal import Invariants, Plan
 from sergent.authority.rows import Patterns
 from sergent.authority.snapshot import Version
 from sergent.authority.source import SourceLedger
-from sergent.authority.turn import Turn
 from sergent.errors import Failure, HistoryExpired
 from sergent.proposals.context import Effect
 from sergent.proposals.hooks import Problems, in_hook, problems_from, refuse_if_any
 from sergent.proposals.operation import Operation
 from sergent.scene.changes import Changes, changes_between
 from sergent.scene.shapes import fork
-from sergent.scene.steps import Step, apply_changes, inverse
+from sergent.scene.steps import DiffStep, apply_changes, inverse
 from sergent.tuples import new_tuple
 from sergent.waiting import Signal
 
@@ -38,7 +38,7 @@ class Checked(NamedTuple):
 
     kind: CommitKind
     after: Any
-    changes: tuple[Step, ...]
+    changes: tuple[DiffStep, ...]
     effects: tuple[Effect, ...] = ()
     plan: Plan = ()
     wire: Sequence[Mapping[str, Any]] = ()
@@ -191,7 +191,7 @@ class Committer:
         self.rows = rows
         self.poll_seconds = poll_seconds
         self.does_io = poll_seconds is not None
-        self.turn = Turn(does_io=self.does_io)
+        self.lock = CommitLock(does_io=self.does_io)
         self.commits = self.erases = 0
         self.on_commit = Signal()
         self._guards = guards

@@ -12,10 +12,10 @@ from sergent.authority.rows import conflict_over, conflicts_in, row_conflict, ro
 from sergent.authority.snapshot import Version, check_revision
 from sergent.authority.texts import base_texts, may_merge, merged_texts, rewound
 from sergent.errors import Conflict, HistoryExpired, Reject
-from sergent.scene.diff import exact_diff, settle
+from sergent.scene.diff import exact_diff, seal_changes
 from sergent.scene.shapes import fork
 from sergent.scene.source_scene import prefetch
-from sergent.scene.steps import Step, apply_changes, inverse
+from sergent.scene.steps import DiffStep, apply_changes, inverse
 
 S = TypeVar("S")
 
@@ -47,7 +47,7 @@ def _check_exists(revision: int, head: Version) -> None:
 def edit_write(
     committer: Committer, base: Version, draft: object, run_id: str, metadata: Mapping[str, Any]
 ) -> Write:
-    after, changes = settle(
+    after, changes = seal_changes(
         base.value, committer.invariants.scene_type.with_tables(draft, sealed=False)
     )
     return Write(
@@ -113,7 +113,7 @@ def erased_for_good(revision: int) -> Reject:
 
 
 def _merge(
-    committer: Committer, base: Version, after: Any, changes: tuple[Step, ...], head: Version
+    committer: Committer, base: Version, after: Any, changes: tuple[DiffStep, ...], head: Version
 ) -> Checked:
     committer.ledger.check_base(base)
     if base.origin != head.origin:

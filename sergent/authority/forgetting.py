@@ -13,9 +13,9 @@ from sergent.scene.diff import exact_diff
 from sergent.scene.equality import same
 from sergent.scene.paths import ABSENT, Path, child, describe, value_at
 from sergent.scene.shapes import children, shape_of
-from sergent.scene.steps import Change, Move, Place, Step, apply_changes
+from sergent.scene.steps import Change, DiffStep, Move, Place, apply_changes
 
-Steps = tuple[Step, ...]
+Steps = tuple[DiffStep, ...]
 _TELLING_CHARS = 32
 
 
@@ -114,20 +114,20 @@ def prune_first(path: Path, cause: str, revision: int) -> Reject:
     )
 
 
-def _rest_of(path: Path, step: Step) -> Path | None:
+def _rest_of(path: Path, step: DiffStep) -> Path | None:
     """The way from a step that replaces the row, or what holds it, down to the row."""
     is_above = type(step) is Change and path[: len(step.path)] == step.path
     return path[len(step.path) :] if is_above else None
 
 
-def _changes(step: Step, path: Path) -> bool:
+def _changes(step: DiffStep, path: Path) -> bool:
     if step.path[: len(path)] == path:
         return True
     rest = _rest_of(path, step)
     return rest is not None and any(row_in(side, rest) is not ABSENT for side in step[1:])
 
 
-def _is_beside(step: Step, path: Path) -> bool:
+def _is_beside(step: DiffStep, path: Path) -> bool:
     return isinstance(step, Move | Place) and step.path[:-1] == path[:-1] and path[-1] in step[1:]
 
 
@@ -136,7 +136,7 @@ def _bears_on(steps: Steps, *paths: Path) -> bool:
 
 
 def _steps_without(steps: Steps, path: Path) -> Steps:
-    kept: list[Step] = []
+    kept: list[DiffStep] = []
     for step in steps:
         if rest := _rest_of(path, step):
             kept.append(Change(step.path, *(without_row(side, rest) for side in step[1:])))
@@ -174,7 +174,7 @@ def _stays(past: Past, naming: Callable[[Path], list[tuple[int, Steps]]], path: 
     return stays
 
 
-def _arrival(steps: Steps, path: Path) -> Step | None:
+def _arrival(steps: Steps, path: Path) -> DiffStep | None:
     """The step that puts a row where there was none."""
     for step in steps:
         rest = _rest_of(path, step)

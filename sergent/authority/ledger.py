@@ -12,7 +12,7 @@ from sergent.authority.snapshot import Version
 from sergent.errors import HistoryExpired
 from sergent.proposals.context import Effect
 from sergent.scene.paths import ABSENT, Path
-from sergent.scene.steps import Step, apply_changes, inverse
+from sergent.scene.steps import DiffStep, apply_changes, inverse
 from sergent.scene.validation import SceneType
 
 WriterKind = Literal["run", "patch", "edit", "undo", "erase"]
@@ -27,7 +27,7 @@ class Entry(NamedTuple):
     writer: WriterKind
     kind: CommitKind
     committed_at: datetime
-    changes: tuple[Step, ...]
+    changes: tuple[DiffStep, ...]
     effects: tuple[Effect, ...]
     operations: Sequence[Mapping[str, Any]]
     metadata: Mapping[str, Any]

@@ -38,7 +38,7 @@ TEXT_FORMAT = "sergent.patch.v3"
 _ROW_TEXT_CHARS = 200
 
 
-class Draft(NamedTuple):
+class ProposedPlan(NamedTuple):
     """A plan with all that a replay needs. A Patch read from text has no `base.value`."""
 
     base: Version
@@ -66,7 +66,7 @@ class Patch(Generic[S]):
 
     def __init__(
         self,
-        draft: Draft,
+        proposed: ProposedPlan,
         rehearsal: Rehearsal,
         view: str | None,
         rows: Patterns,
@@ -75,7 +75,7 @@ class Patch(Generic[S]):
     ) -> None:
         self._scene_types = scene_types
         """The annotations that say which strings are Texts."""
-        self._draft = draft
+        self._proposed = proposed
         self._rehearsal = rehearsal
         self._view = view
         """What a Run of one plan showed its model. A Transaction's view is among its calls."""
@@ -84,40 +84,40 @@ class Patch(Generic[S]):
 
     @property
     def run_id(self) -> str:
-        return self._draft.inputs.run_id
+        return self._proposed.inputs.run_id
 
     @property
     def scene_id(self) -> str:
-        return self._draft.base.scene_id
+        return self._proposed.base.scene_id
 
     @property
     def base_revision(self) -> int:
-        return self._draft.base.revision
+        return self._proposed.base.revision
 
     @property
     def operations(self) -> tuple[Operation[S], ...]:
-        return fork(self._draft.plan)
+        return fork(self._proposed.plan)
 
     @property
     def request(self) -> str:
-        return self._draft.inputs.request
+        return self._proposed.inputs.request
 
     @property
     def target(self) -> Any:
         """The Target, or `None` if it is the whole Scene."""
-        return fork(self._draft.inputs.target)
+        return fork(self._proposed.inputs.target)
 
     @property
     def intent(self) -> Any:
-        return fork(self._draft.inputs.intent)
+        return fork(self._proposed.inputs.intent)
 
     @property
     def now(self) -> datetime:
-        return self._draft.inputs.now
+        return self._proposed.inputs.now
 
     @property
     def metadata(self) -> Mapping[str, Any]:
-        return fork(self._draft.inputs.metadata)
+        return fork(self._proposed.inputs.metadata)
 
     @property
     def preview(self) -> Preview[S]:
@@ -130,7 +130,7 @@ class Patch(Generic[S]):
 
     def to_json(self) -> str:
         """The text that `load_patch` reads. A Target with no JSON form is refused."""
-        self._targets.check(self._draft.inputs.target)
+        self._targets.check(self._proposed.inputs.target)
         return json.dumps(self._document | {"digest": self.digest}, separators=(",", ":"))
 
     def __repr__(self) -> str:
@@ -142,7 +142,7 @@ class Patch(Generic[S]):
 
     def _changes(self) -> Changes:
         return changes_between(
-            self._draft.base.value, self._rehearsal.after, self._rehearsal.changes
+            self._proposed.base.value, self._rehearsal.after, self._rehearsal.changes
         )
 
     def _effects(self) -> tuple[Effect, ...]:
@@ -154,7 +154,7 @@ class Patch(Generic[S]):
 
     @cached_property
     def _document(self) -> dict[str, Any]:
-        (base, inputs, _, wire, calls, next_place), rehearsal = self._draft, self._rehearsal
+        (base, inputs, _, wire, calls, next_place), rehearsal = self._proposed, self._rehearsal
         intent, changes, types = fork(inputs.intent), self._changes(), self._scene_types
         has_texts = any(changes_text(types, rehearsal.after, step) for step in rehearsal.changes)
         shown_row = row_in_brief if has_texts else row_json
@@ -198,7 +198,7 @@ class Patch(Generic[S]):
 
     def _base_texts(self) -> dict[Path, str]:
         """The Texts that it changes, as they were. None, unless it may be merged."""
-        base, rehearsal = self._draft.base.value, self._rehearsal
+        base, rehearsal = self._proposed.base.value, self._rehearsal
         if not may_merge(self._scene_types, rehearsal.after, rehearsal.changes, rehearsal.effects):
             return {}
         bound = {step.path for stretch in rehearsal.bound for step in stretch.changes}
@@ -207,7 +207,7 @@ class Patch(Generic[S]):
 
     def _dumped_texts(self) -> list[dict[str, Any]]:
         """History gives a Text as it was at the base, except on a Source, which has no past."""
-        base, texts = self._draft.base, self._base_texts().items()
+        base, texts = self._proposed.base, self._base_texts().items()
         if not base.fetches:
             return [{"path": json_path(path)} for path, _ in texts]
         return [
@@ -254,7 +254,7 @@ def document_of(patch: Patch[Any]) -> Mapping[str, Any]:
 def sides_of(patch: Patch[Any] | Preview[Any]) -> tuple[Any, Any]:
     """The sealed base and the sealed proposal of a Patch that was not read from text."""
     live = patch._patch if isinstance(patch, Preview) else patch
-    return live._draft.base.value, live._rehearsal.after
+    return live._proposed.base.value, live._rehearsal.after
 
 
 def row_in_brief(scene: object, row: Path) -> Any:

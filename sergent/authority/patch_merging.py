@@ -22,7 +22,7 @@ from sergent.scene.paths import value_at
 async def past_base(committer: Committer, patch: Patch[Any]) -> Version | None:
     """The base of a Patch that was read from text, if merging may need it. It is for outside the
     turn, since a past revision can take long to rebuild."""
-    if patch._draft.base.value is None and patch._document.get("texts") and not committer.source:
+    if patch._proposed.base.value is None and patch._document.get("texts") and not committer.source:
         with suppress(HistoryExpired, Reject):  # the check of its lineage says that better
             read = partial(version_at, committer.ledger, patch.base_revision)
             return await committer.off_loop(read)
@@ -35,7 +35,7 @@ def with_base_texts(
     """`head`, with the Texts that the Patch changes as they were, or itself if nothing merges."""
     if committer.policy == "strict":
         return head
-    if patch._draft.base.value is not None:
+    if patch._proposed.base.value is not None:
         texts = patch._base_texts()
     else:
         texts = {}

@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel
 
 from sergent.authority.call_text import load_calls
-from sergent.authority.patch import CALLS_FORMAT, PLAN_FORMAT, TEXT_FORMAT, Draft, Patch
+from sergent.authority.patch import CALLS_FORMAT, PLAN_FORMAT, TEXT_FORMAT, Patch, ProposedPlan
 from sergent.authority.snapshot import Version, check_revision
 from sergent.authority.target_codec import TargetCodec
 from sergent.errors import Failure, InvalidPatch
@@ -55,10 +55,14 @@ class _LoadedPatch(Patch[Any]):
     """It has no rehearsal, only the account of one."""
 
     def __init__(
-        self, draft: Draft, document: dict[str, Any], targets: TargetCodec, scene_type: Any
+        self,
+        proposed: ProposedPlan,
+        document: dict[str, Any],
+        targets: TargetCodec,
+        scene_type: Any,
     ) -> None:
         preview, self._scene_types = document["preview"], (scene_type,)
-        self._draft, self._document, self._targets = draft, document, targets
+        self._proposed, self._document, self._targets = proposed, document, targets
         self._shown_effects = tuple(Effect(each["id"], each["data"]) for each in preview["effects"])
         self._shown_changes = _ShownChanges(preview, scene_type)
 
@@ -121,7 +125,7 @@ def _draft(
     decoder: PlanDecoder,
     intent_type: type[BaseModel],
     targets: TargetCodec,
-) -> Draft:
+) -> ProposedPlan:
     base, now = document["base"], datetime.fromisoformat(document["now"])
     intent, wire, calls = document["intent"], document["operations"], document.get("calls")
     inputs = Inputs(
@@ -138,8 +142,8 @@ def _draft(
     version = Version(None, revision, base["scene_id"], base["origin"])
     plan = () if wire == [] and calls is not None else decoder.decode({"operations": wire})
     if calls is None:
-        return Draft(version, inputs, plan, wire)
+        return ProposedPlan(version, inputs, plan, wire)
     calls = load_calls(calls, zip(plan, wire, strict=True), decoder)
-    return Draft(
+    return ProposedPlan(
         version, inputs, plan, wire, calls, check_revision("next_place", document["next_place"])
     )

@@ -9,7 +9,13 @@ from typing import Any
 
 from sergent.authority.call import Call
 from sergent.authority.committer import Checked, Committer
-from sergent.authority.patch import Draft, Patch, bound_rows, outcome_fingerprint, row_in_brief
+from sergent.authority.patch import (
+    Patch,
+    ProposedPlan,
+    bound_rows,
+    outcome_fingerprint,
+    row_in_brief,
+)
 from sergent.authority.patch_merging import merged, with_base_texts
 from sergent.authority.rehearsal import (
     PlanRules,
@@ -24,7 +30,7 @@ from sergent.authority.rows import Patterns, conflict_over, conflicts_in, row_js
 from sergent.authority.snapshot import Version
 from sergent.authority.stepwise import Stepwise, ToldOtherwise, rehearsal_of
 from sergent.errors import Conflict, Failure, Reject
-from sergent.proposals.decoding import Misfit
+from sergent.proposals.decoding import DecodeError
 from sergent.proposals.operation import wire_form
 from sergent.scene.equality import same
 from sergent.scene.fetching import reading
@@ -35,7 +41,7 @@ from sergent.scene.paths import value_at
 from sergent.scene.sealing import seal
 from sergent.scene.shapes import fork
 from sergent.scene.source_scene import prefetch
-from sergent.scene.steps import Step
+from sergent.scene.steps import DiffStep
 from sergent.tuples import new_tuple
 
 
@@ -53,25 +59,27 @@ def check_patch(
 
     `past` is what `past_base` gave.
     """
-    draft = patch._draft
-    moved = head.revision != draft.base.revision
+    proposed = patch._proposed
+    moved = head.revision != proposed.base.revision
     if not (moved or stored or committer.source):  # another program's writes move no revision
         after, changes, effects, _, _ = patch._rehearsal
-        return new_tuple(Checked, ("exact", after, changes, effects, draft.plan, draft.wire))
-    with _moving_on(committer, draft.base, head):
+        return new_tuple(Checked, ("exact", after, changes, effects, proposed.plan, proposed.wire))
+    with _moving_on(committer, proposed.base, head):
         rules = _as_strict_as(committer, rules)
         with reading(rules.max_rows_read) if committer.source else nullcontext():
             shown = stored or approved
             seen = head
             if shown or not callable(rules.rebase):
                 seen = with_base_texts(committer, patch, head, past)
-            draft, replay = _rebase(committer, rules, patch, seen, head, stored=stored, shown=shown)
+            proposed, replay = _rebase(
+                committer, rules, patch, seen, head, stored=stored, shown=shown
+            )
     if committer.source and not (moved or stored):
         moved = seen is not head or not _are_same_steps(patch._rehearsal.changes, replay.changes)
-    return Checked("rebased" if moved else "exact", *replay[:3], draft.plan, draft.wire)
+    return Checked("rebased" if moved else "exact", *replay[:3], proposed.plan, proposed.wire)
 
 
-def _are_same_steps(rehearsed: Sequence[Step], replayed: Sequence[Step]) -> bool:
+def _are_same_steps(rehearsed: Sequence[DiffStep], replayed: Sequence[DiffStep]) -> bool:
     return len(rehearsed) == len(replayed) and all(
         old.path == new.path and same(old.after, new.after)
         for old, new in zip(rehearsed, replayed, strict=True)
@@ -88,24 +96,24 @@ def resumed_calls(
     committer: Committer | None, stepwise: Stepwise, patch: Patch[Any], head: Version
 ) -> list[Call]:
     """A Patch's calls, answered on `head`. It conflicts as a commit would, but runs no check."""
-    draft, compare = patch._draft, _as_strict_as(committer, stepwise.rules).rebase == "view"
-    calls, replayed, refusal = draft.calls, [], None
+    proposed, compare = patch._proposed, _as_strict_as(committer, stepwise.rules).rebase == "view"
+    calls, replayed, refusal = proposed.calls, [], None
     if calls is None:
         view = patch._document["view"]
         seen = [Call("view", {"call": "view"}, digest=view)] if view and compare else []
-        planned = enumerate(zip(draft.plan, draft.wire, strict=True))
+        planned = enumerate(zip(proposed.plan, proposed.wire, strict=True))
         made = [Call("operation", wire, op, place=n, told=False) for n, (op, wire) in planned]
         calls = tuple(call._replace(number=n) for n, call in enumerate(seen + made))
-    with _moving_on(committer, draft.base, head):
+    with _moving_on(committer, proposed.base, head):
         try:
-            check_target(stepwise.rules.target_exists, head.value, draft.inputs)
+            check_target(stepwise.rules.target_exists, head.value, proposed.inputs)
             replayed = stepwise.replay(calls, compare=compare)
         except Exception as error:
             refusal = error
         replay = rehearsal_of(head.value, replayed)
         conflicts = conflicts_with_shown(patch, head.value, replay)
         if conflicts or isinstance(refusal, Failure):
-            raise _explained(conflicts, refusal, draft.base.revision)
+            raise _explained(conflicts, refusal, proposed.base.revision)
         if refusal:
             raise refusal
         _check_as_shown(committer.rows if committer else (), patch, head.value, replay)
@@ -120,9 +128,11 @@ def base_to_resume(
     if seen is head:
         return head
     calls = resumed_calls(committer, stepwise._replace(base=seen.value), patch, seen)
-    with _moving_on(committer, patch._draft.base, head):  # an overlap is told now, not at the end
+    with _moving_on(
+        committer, patch._proposed.base, head
+    ):  # an overlap is told now, not at the end
         merged(stepwise.binding, patch, rehearsal_of(seen.value, calls), seen.value, head.value)
-    return seen if committer.source else past or patch._draft.base
+    return seen if committer.source else past or patch._proposed.base
 
 
 @contextmanager
@@ -156,20 +166,20 @@ def _rebase(
     *,
     stored: bool,
     shown: bool,
-) -> tuple[Draft, Rehearsal]:
+) -> tuple[ProposedPlan, Rehearsal]:
     """The plan is replayed on `seen`, which is `head` unless a Text has to be merged."""
-    draft, current, replay, landed = patch._draft, seen.value, None, None
+    proposed, current, replay, landed = patch._proposed, seen.value, None, None
     refusal: Exception | None = None
     by_function = callable(rules.rebase) and not shown
     rehearsed_rows = {} if stored else bound_rows(committer.rows, patch._rehearsal)
     if committer.source:
         prefetch(current, rehearsed_rows)
     try:
-        check_target(rules.target_exists, current, draft.inputs)
+        check_target(rules.target_exists, current, proposed.inputs)
         if by_function:
-            draft = _with_new_operands(rules, patch, current)
+            proposed = _with_new_operands(rules, patch, current)
         binding = committer.invariants, rules.invariants
-        replay = _replay(Stepwise(rules, binding, current, draft.inputs.detached()), draft)
+        replay = _replay(Stepwise(rules, binding, current, proposed.inputs.detached()), proposed)
         landed = replay if seen is head else merged(binding, patch, replay, current, head.value)
         verify(binding, head.value, landed.after, landed.changes)
     except Exception as error:  # weighed below: rows that changed explain it better
@@ -182,13 +192,13 @@ def _rebase(
         conflicts = conflicts_with_shown(patch, current, replay)
     elif not by_function:
         rows = bound_rows(committer.rows, replay) if replay else {}
-        conflicts = conflicts_in(rows | rehearsed_rows, draft.base.value, current)
+        conflicts = conflicts_in(rows | rehearsed_rows, proposed.base.value, current)
     # A Transaction's stored Patch may never have passed what waits for the end.
-    is_unjudged = stored and draft.calls is not None and head.revision == draft.base.revision
+    is_unjudged = stored and proposed.calls is not None and head.revision == proposed.base.revision
     if refusal and is_unjudged and not conflicts:
         raise refusal
     if conflicts or isinstance(refusal, Failure):
-        conflict = _explained(conflicts, refusal, draft.base.revision)
+        conflict = _explained(conflicts, refusal, proposed.base.revision)
         if shown and callable(rules.rebase):
             conflict.message += " An approved or stored plan is not given to the rebase function."
         raise conflict
@@ -199,17 +209,17 @@ def _rebase(
     assert replay and landed
     if shown:
         _check_as_shown(committer.rows, patch, current, replay)
-    return draft, landed
+    return proposed, landed
 
 
-def _replay(stepwise: Stepwise, draft: Draft) -> Rehearsal:
+def _replay(stepwise: Stepwise, proposed: ProposedPlan) -> Rehearsal:
     rules, binding, current, inputs = stepwise
-    if draft.calls is None:
-        admit(rules, current, draft.plan, inputs)
-        return rehearse(rules, current, draft.plan, inputs, binding)
+    if proposed.calls is None:
+        admit(rules, current, proposed.plan, inputs)
+        return rehearse(rules, current, proposed.plan, inputs, binding)
     compare = rules.rebase == "view"
-    calls = stepwise.replay(draft.calls, compare=compare, only_needed=True)
-    check_plan(rules, current, draft.plan, inputs)
+    calls = stepwise.replay(proposed.calls, compare=compare, only_needed=True)
+    check_plan(rules, current, proposed.plan, inputs)
     return rehearsal_of(current, calls)
 
 
@@ -227,7 +237,7 @@ def _view_holds(rules: PlanRules, patch: Patch[Any], head: Version, *, shown: bo
     if (patch._document["view"] if shown else patch._view) is None:
         return True
     try:
-        view = rules.render_view(head.value, patch._draft.inputs._replace(intent=None))
+        view = rules.render_view(head.value, patch._proposed.inputs._replace(intent=None))
     except Exception:  # it worked on the base, so something that it reads has gone
         return False
     if not shown:
@@ -253,31 +263,31 @@ def _explained(conflicts: list[dict[str, Any]], refusal: Exception | None, base:
     return conflict
 
 
-def _with_new_operands(rules: PlanRules, patch: Patch[Any], current: object) -> Draft:
-    draft = patch._draft
+def _with_new_operands(rules: PlanRules, patch: Patch[Any], current: object) -> ProposedPlan:
+    proposed = patch._proposed
     assert callable(rules.rebase)
-    returned = rules.rebase(patch, fork(draft.base.value), fork(current))
+    returned = rules.rebase(patch, fork(proposed.base.value), fork(current))
     if not isinstance(returned, Iterable):
         raise TypeError(f"A rebase function returns the plan's Operations, not {returned!r}.")
     plan = seal(tuple(returned))
-    if list(map(type, plan)) != list(map(type, draft.plan)):
+    if list(map(type, plan)) != list(map(type, proposed.plan)):
         raise Reject("A rebase function must return the same calls in the same order.")
     for step in plan:  # `model_copy` takes a misspelt name too
         if unknown := vars(step).keys() - dir(type(step)) - type(step).model_fields.keys():
             raise Reject(f"The rebase function set {min(unknown)!r}, which is no operand.")
     wire = [
         step if same(old, new) else wire_form(fork(new))
-        for old, new, step in zip(draft.plan, plan, draft.wire, strict=True)
+        for old, new, step in zip(proposed.plan, plan, proposed.wire, strict=True)
     ]
     try:
         rules.decoder.decode({"operations": wire})  # `model_copy` validates nothing
-    except Misfit as misfit:
+    except DecodeError as misfit:
         raise Reject(f"The rebase function gave a bad operand. {misfit.problem}.") from None
-    if draft.calls is None:
-        return draft._replace(plan=plan, wire=wire)
+    if proposed.calls is None:
+        return proposed._replace(plan=plan, wire=wire)
     rewritten = iter(plan)
-    calls = (c._replace(request=next(rewritten)) if c.is_planned else c for c in draft.calls)
-    return draft._replace(plan=plan, wire=wire, calls=tuple(calls))
+    calls = (c._replace(request=next(rewritten)) if c.is_planned else c for c in proposed.calls)
+    return proposed._replace(plan=plan, wire=wire, calls=tuple(calls))
 
 
 def conflicts_with_shown(

@@ -19,11 +19,11 @@ from sergent.proposals.decoding import PlanDecoder
 from sergent.proposals.hooks import Problems, problems_from, refusal_over, refuse_if_any
 from sergent.proposals.operation import Operation
 from sergent.scene.changes import Transition
-from sergent.scene.diff import settle
+from sergent.scene.diff import seal_changes
 from sergent.scene.equality import same
 from sergent.scene.fetching import TooManyRows
 from sergent.scene.shapes import children, fork, shape_of
-from sergent.scene.steps import Step
+from sergent.scene.steps import DiffStep
 from sergent.scene.validation import SceneType
 from sergent.tuples import new_tuple
 
@@ -54,7 +54,7 @@ class Sight(Protocol):
     def part(self, sealed: Any) -> Any:
         """The sealed Scene, less what is hidden."""
 
-    def refuse_hidden(self, scene: Any, changes: Sequence[Step]) -> None:
+    def refuse_hidden(self, scene: Any, changes: Sequence[DiffStep]) -> None:
         """Raise `Reject` if the changes touch what is hidden in `scene`."""
 
 
@@ -76,12 +76,12 @@ class Stretch(NamedTuple):
 
     before: Any
     after: Any
-    changes: tuple[Step, ...]
+    changes: tuple[DiffStep, ...]
 
 
 class Rehearsal(NamedTuple):
     after: Any
-    changes: tuple[Step, ...]
+    changes: tuple[DiffStep, ...]
     effects: tuple[Effect, ...]
     # Commuting Operations are bound only by their operands. These are the work of the others.
     bound: Sequence[Stretch]
@@ -159,7 +159,7 @@ def rehearse(
             if returned is not None:
                 scene = new_scene(rules, operation, returned)
             index += 1
-        start, (after, changes) = after, settle_draft(binding, after, scene)
+        start, (after, changes) = after, seal_fork(binding, after, scene)
         effects += emitted
         if not commutes:
             bound.append(new_tuple(Stretch, (start, after, changes)))
@@ -167,18 +167,18 @@ def rehearse(
     if on_end:
         on_end(scene)
     if start is not base:
-        after, changes = settle(base, after)
+        after, changes = seal_changes(base, after)
     return new_tuple(Rehearsal, (after, changes, tuple(effects), bound, bound_effects))
 
 
-def settle_draft(
+def seal_fork(
     binding: Sequence[Invariants], before: Any, draft: Any
-) -> tuple[Any, tuple[Step, ...]]:
-    """`settle`, where each dict that the Scene's type declares a `Table` becomes one."""
+) -> tuple[Any, tuple[DiffStep, ...]]:
+    """`seal_changes`, where each dict that the Scene's type declares a `Table` becomes one."""
     for scene_type, _ in binding:
         if scene_type.has_tables:
             draft = scene_type.with_tables(draft, sealed=False)
-    return settle(before, draft)
+    return seal_changes(before, draft)
 
 
 def new_scene(rules: PlanRules, operation: Operation[Any], returned: object) -> object:
@@ -198,7 +198,9 @@ def validate_types(binding: Sequence[Invariants], before: Any, after: Any) -> No
             validated = scene_type.annotation
 
 
-def verify(binding: Sequence[Invariants], before: Any, after: Any, changes: Sequence[Step]) -> None:
+def verify(
+    binding: Sequence[Invariants], before: Any, after: Any, changes: Sequence[DiffStep]
+) -> None:
     """Validate sealed `after`, then run every check on a Transition of its own."""
     validate_types(binding, before, after)
     problems: list[str] = []

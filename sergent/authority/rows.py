@@ -10,7 +10,7 @@ from sergent.scene.equality import same
 from sergent.scene.json_form import is_shown, json_form, json_path
 from sergent.scene.paths import ABSENT, Path, child, describe, value_at
 from sergent.scene.shapes import shape_of
-from sergent.scene.steps import Change, Move, Step, base_paths, changes_data
+from sergent.scene.steps import Change, DiffStep, Move, base_paths, changes_data
 
 Patterns = tuple[Path, ...]
 _NAMED_IN_MESSAGE = 5
@@ -25,7 +25,7 @@ def check_patterns(patterns: Iterable[Sequence[object]]) -> Patterns:
 
 
 def rows_changed(
-    patterns: Patterns, before: object, after: object, changes: Sequence[Step]
+    patterns: Patterns, before: object, after: object, changes: Sequence[DiffStep]
 ) -> dict[Path, Any]:
     """The path of each row that `changes` touch, with the Scene that proposes its new value."""
     rows = {}
@@ -38,7 +38,7 @@ def rows_changed(
     return rows
 
 
-def in_list(step: Step, value: object) -> bool:
+def in_list(step: DiffStep, value: object) -> bool:
     for key in step.path:
         if shape_of(type(value)).kind == "sequence":
             return True
@@ -46,7 +46,7 @@ def in_list(step: Step, value: object) -> bool:
     return False
 
 
-def _row(patterns: Patterns, step: Step, path: Path, before: object, after: object) -> Path:
+def _row(patterns: Patterns, step: DiffStep, path: Path, before: object, after: object) -> Path:
     if type(step) is Move:  # like a list's, an OrderedDict's order is all of its own
         path = path[:-1]
     for pattern in patterns:

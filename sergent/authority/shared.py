@@ -210,7 +210,7 @@ class SharedSceneAuthority(Generic[S]):
         def note(made: Committed | Repeat) -> None:  # even a cancelled caller can then tell
             draft.revision = made.revision
 
-        await self._committer.turn.atake(partial(self._committer.commit, write), note)
+        await self._committer.lock.atake(partial(self._committer.commit, write), note)
 
     def undo(
         self, revision: int, *, metadata: Mapping[str, Any] | None = None, run_id: str | None = None
@@ -224,7 +224,7 @@ class SharedSceneAuthority(Generic[S]):
     ) -> int:
         prepare = partial(undo_write, self._committer, revision, *_identity(run_id, metadata))
         commit = partial(self._committer.commit, await self._committer.off_loop(prepare))
-        return await self._committer.turn.atake(commit, lambda made: made.revision)
+        return await self._committer.lock.atake(commit, lambda made: made.revision)
 
     def erase(
         self,
@@ -240,7 +240,7 @@ class SharedSceneAuthority(Generic[S]):
         """
         self._may_block("aerase")
         write = erase_write(self._committer, path, past_only, *_identity(run_id, metadata))
-        return self._committer.turn.take(partial(self._erase, write))
+        return self._committer.lock.take(partial(self._erase, write))
 
     async def aerase(
         self,
@@ -251,7 +251,7 @@ class SharedSceneAuthority(Generic[S]):
         run_id: str | None = None,
     ) -> int:
         write = erase_write(self._committer, path, past_only, *_identity(run_id, metadata))
-        return await self._committer.turn.atake(partial(self._erase, write), lambda made: made)
+        return await self._committer.lock.atake(partial(self._erase, write), lambda made: made)
 
     def history(self, *, after: int | None = None, limit: int | None = None) -> list[Commit]:
         """Up to `limit` commits, oldest first: those that follow `after`, or else the latest."""
@@ -293,7 +293,7 @@ class SharedSceneAuthority(Generic[S]):
         return version_at(self._committer.ledger, base)
 
     def _commit(self, write: Write) -> int:
-        return self._committer.turn.take(partial(self._committer.commit, write)).revision
+        return self._committer.lock.take(partial(self._committer.commit, write)).revision
 
     def _erase(self, write: Write) -> int:
         """A repeat scrubs too, and so does finding no row: the last try may have ended early."""

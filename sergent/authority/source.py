@@ -17,7 +17,7 @@ from sergent.authority.snapshot import Version
 from sergent.errors import Reject
 from sergent.proposals.hooks import in_hook
 from sergent.scene.fetching import reading
-from sergent.scene.steps import Step
+from sergent.scene.steps import DiffStep
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -68,8 +68,8 @@ class SourceLedger(Ledger, Protocol):
         """Inside `decide`: a Scene with a commit's rows as it left them, and one without it."""
 
     def write(
-        self, head: Version, after: Any, steps: Sequence[Step]
-    ) -> tuple[Any, tuple[Step, ...]]:
+        self, head: Version, after: Any, steps: Sequence[DiffStep]
+    ) -> tuple[Any, tuple[DiffStep, ...]]:
         """At the end of `decide`: make the changes, and give them as the Source now has them."""
 
 

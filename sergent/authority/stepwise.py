@@ -19,13 +19,13 @@ from sergent.authority.rehearsal import (
     admit_one,
     new_scene,
     operation_id,
-    settle_draft,
+    seal_fork,
     validate_types,
 )
 from sergent.errors import Conflict, Reject
 from sergent.proposals.context import Context, Effect, Inputs
 from sergent.proposals.operation import Operation
-from sergent.scene.diff import settle
+from sergent.scene.diff import seal_changes
 from sergent.scene.shapes import fork
 from sergent.scene.steps import apply_changes
 from sergent.scene.validators import FIELDS_ONLY
@@ -63,7 +63,7 @@ class Stepwise(NamedTuple):
             own = operation if type(operation) in rules.decoder.flat_classes else fork(operation)
             if (returned := own.apply(scene, context)) is not None:
                 scene = new_scene(rules, operation, returned)
-            after, changes = settle_draft(self.binding, before, scene)
+            after, changes = seal_fork(self.binding, before, scene)
             _validate_fields(self.binding, before, after)
             if rules.sight:
                 rules.sight.refuse_hidden(before, changes)
@@ -155,4 +155,4 @@ def _from_first_to_last(calls: Sequence[Call]) -> Stretch:
     # It equals `last.after`. But a Table that is one update from its base is diffed by its changed
     # rows, and any other by all of its pages.
     after = apply_changes(first.before, [step for call in calls for step in call.changes])
-    return Stretch(first.before, *settle(first.before, after))
+    return Stretch(first.before, *seal_changes(first.before, after))

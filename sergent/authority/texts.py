@@ -13,19 +13,22 @@ from sergent.authority.rows import row_conflict
 from sergent.errors import Conflict
 from sergent.scene.paths import ABSENT, Path, describe, value_at
 from sergent.scene.shapes import shape_of
-from sergent.scene.steps import Change, Splice, Step, apply_changes
+from sergent.scene.steps import Change, DiffStep, Splice, apply_changes
 from sergent.scene.text.declared import is_text
 from sergent.scene.text.merging import Overlap, merge
 
 
-def changes_text(scene_types: Sequence[Any], after: object, step: Step) -> bool:
+def changes_text(scene_types: Sequence[Any], after: object, step: DiffStep) -> bool:
     """Whether the step takes a Text from one string to another."""
     was_string = type(step) is Splice or (type(step) is Change and type(step.before) is str)
     return was_string and step.after is not ABSENT and is_text(scene_types, after, step.path)
 
 
 def may_merge(
-    scene_types: Sequence[Any], after: object, steps: Sequence[Step], effects: Sequence[object] = ()
+    scene_types: Sequence[Any],
+    after: object,
+    steps: Sequence[DiffStep],
+    effects: Sequence[object] = (),
 ) -> bool:
     """Whatever else a writer does, such as count the words, may rest on the whole old text."""
     return not effects and all(changes_text(scene_types, after, step) for step in steps)
@@ -65,7 +68,7 @@ def _known_by(value: object, path: Path) -> Path:
 
 
 def merged_texts(
-    base: Any, proposed: Any, steps: Sequence[Step], current: Any, base_revision: int
+    base: Any, proposed: Any, steps: Sequence[DiffStep], current: Any, base_revision: int
 ) -> Any:
     """`current`, with what `steps` did to the Texts of `base`."""
     changes, conflicts, places = [], [], []

@@ -20,7 +20,7 @@ from sergent.distributed.outages import LOG, OUTAGES, through_outages
 from sergent.distributed.recording import Recording
 from sergent.errors import Failure, Reject
 from sergent.flows import FlowResult
-from sergent.flows.result import Step
+from sergent.flows.result import FlowStep
 from sergent.policy import Principal
 from sergent.policy.actor import actor_on
 from sergent.policy.caller import NOBODY
@@ -39,7 +39,7 @@ _OPEN_SCENES = 256
 
 class Executor:
     def __init__(
-        self, backend: Backend, runs: Mapping[str, AnyRun], scenes: OpenScene, step: Step
+        self, backend: Backend, runs: Mapping[str, AnyRun], scenes: OpenScene, step: FlowStep
     ) -> None:
         self._step = step
         self._backend = backend

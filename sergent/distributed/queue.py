@@ -16,7 +16,7 @@ from sergent.distributed.messages import Order, Outcome
 from sergent.distributed.pruning import Pruning
 from sergent.distributed.worker import working
 from sergent.flows import invoke
-from sergent.flows.result import Step
+from sergent.flows.result import FlowStep
 from sergent.flows.running import caller_for
 from sergent.ids import check_id, random_id
 from sergent.models.request import Image, Message, checked_messages
@@ -49,7 +49,7 @@ class RunQueue:
         scenes: Callable[[str], SharedSceneAuthority[Any]] | None = None,
         name: str = "runs",
         concurrency: int = 8,
-        step: Step = invoke,
+        step: FlowStep = invoke,
     ) -> None:
         if not isinstance(store, SqlStore):
             raise TypeError(f"A RunQueue needs a SqlStore, not {type(store).__name__}.")

@@ -17,7 +17,7 @@ from sergent.authority.shared import SharedSceneAuthority
 from sergent.authority.snapshot import Snapshot
 from sergent.authority.source import call_hooks
 from sergent.flows.compose import side_by_side
-from sergent.flows.result import FlowResult, Step
+from sergent.flows.result import FlowResult, FlowStep
 from sergent.flows.running import caller_for, invoke
 from sergent.flows.scope import flow
 from sergent.policy import Actor
@@ -57,7 +57,7 @@ async def best_of(
     n: int = 3,
     score: Callable[[Candidate[S]], float | Awaitable[float]] | None = None,
     limit: int = 8,
-    step: Step = invoke,
+    step: FlowStep = invoke,
     actor: Actor | None = None,
     approve: Callable[[Preview[S]], bool | Awaitable[bool]] | None = None,
     commit: bool = True,
@@ -147,7 +147,7 @@ async def _by_score(
     scored = []
     for each in tried:
         if (patch := each.result.patch) and not each.result.error:
-            if (base := patch._draft.base).fetches:
+            if (base := patch._proposed.base).fetches:
                 points = await call_hooks(base, run.limits.max_rows_read, score, Candidate(patch))
             else:
                 points = score(Candidate(patch))

@@ -40,5 +40,5 @@ def decided_by(result: RunResult[S, I], runs: Iterable[RunResult[Any, Any]]) -> 
     return FlowResult(result=result, runs=tuple(runs), citations=result.citations)
 
 
-Step = Callable[..., Awaitable[FlowResult[Any, Any]]]
+FlowStep = Callable[..., Awaitable[FlowResult[Any, Any]]]
 """Anything that is called like `invoke`: with a Run, a Scene, a request and options."""

@@ -9,7 +9,7 @@ import attrs
 from sergent.authority.shared import SharedSceneAuthority
 from sergent.authority.snapshot import Snapshot
 from sergent.flows.recap import CONFLICTS, MENDABLE, as_messages, recap_of
-from sergent.flows.result import FlowResult, Step
+from sergent.flows.result import FlowResult, FlowStep
 from sergent.flows.running import invoke
 from sergent.flows.scope import flow
 from sergent.models.request import Message
@@ -28,7 +28,7 @@ async def retry(
     attempts: int = 3,
     max_cost: Decimal | float | None = None,
     kinds: Collection[str] = MENDABLE,
-    step: Step = invoke,
+    step: FlowStep = invoke,
     messages: Iterable[Message] = (),
     **options: Any,
 ) -> FlowResult[S, I]:

@@ -16,7 +16,7 @@ from sergent.integrations._pydantic_ai_request import (
 )
 from sergent.models.client import ModelError
 from sergent.models.concessions import unfenced
-from sergent.models.draft import Draft
+from sergent.models.partial_reply import PartialReply
 from sergent.models.request import ModelRequest
 
 
@@ -28,7 +28,7 @@ class Exchange:
         self._request = request
         self._mode, *self._lesser_modes = output_modes(model)
 
-    async def attempt(self, draft: Draft) -> None:
+    async def attempt(self, draft: PartialReply) -> None:
         self.response = None
         try:
             self.response = await self._ask(draft)
@@ -43,7 +43,7 @@ class Exchange:
         draft.settle(self._text_of(self.response))
         check_ending(self.response, draft)
 
-    async def _ask(self, draft: Draft) -> ai.ModelResponse:
+    async def _ask(self, draft: PartialReply) -> ai.ModelResponse:
         messages = [message_for(message) for message in self._request.messages]
         settings = settings_for(self._request, self.model)
         parameters = parameters_for(self._request, self._mode)
@@ -58,7 +58,7 @@ class Exchange:
                 self.model, messages, model_settings=settings, model_request_parameters=parameters
             )
 
-    async def _follow(self, stream: StreamedResponse, draft: Draft) -> None:
+    async def _follow(self, stream: StreamedResponse, draft: PartialReply) -> None:
         reply_parts = set()
         async for event in stream:
             match event:
@@ -97,7 +97,7 @@ def _text_in(part: ai.ModelResponsePart) -> str:
     return part.content if isinstance(part, ai.TextPart) else ""
 
 
-def _note_usage(response: ai.ModelResponse, draft: Draft) -> None:
+def _note_usage(response: ai.ModelResponse, draft: PartialReply) -> None:
     draft.model, draft.request_id = response.model_name, response.provider_response_id
     usage = response.usage
     # Zero is pydantic-ai's "not reported", and a stream that broke off has only early counts.

@@ -6,8 +6,8 @@ from pydantic_ai import ModelResponse
 from pydantic_ai import exceptions as errors
 
 from sergent.models.client import ModelError
-from sergent.models.draft import Draft
 from sergent.models.failures import failure, is_unbilled, reported, truncated, unreachable
+from sergent.models.partial_reply import PartialReply
 
 # pydantic-ai knows how many providers word these two, which their status does not tell.
 _KINDS_ABOVE_STATUS: dict[type[Exception], str] = {
@@ -64,7 +64,7 @@ def did_no_work(error: BaseException) -> bool:
     return isinstance(error, errors.ModelConnectionError) and error.phase in ("pool", "connect")
 
 
-def check_ending(response: ModelResponse, draft: Draft) -> None:
+def check_ending(response: ModelResponse, draft: PartialReply) -> None:
     details = response.provider_details or {}
     reason, own_word = response.finish_reason, details.get("finish_reason")
     if "refusal" in details or own_word == "refusal":

@@ -14,7 +14,7 @@ from pydantic_ai.providers import infer_provider_class
 from sergent.integrations._pydantic_ai_exchange import Exchange
 from sergent.models.adapter import Adapter, Call
 from sergent.models.client import ModelError
-from sergent.models.draft import Draft
+from sergent.models.partial_reply import PartialReply
 from sergent.models.prices import Price, cost_at, listed_cost, price_table
 from sergent.models.request import ModelRequest
 from sergent.models.retry import DEFAULT_RETRY, RetryPolicy
@@ -68,12 +68,12 @@ class PydanticAIModel(Adapter):
         except UserError as error:
             raise ModelError("missing_credentials", f"{self.name}: {error}") from None
 
-    async def _send(self, exchange: Exchange, draft: Draft) -> None:
+    async def _send(self, exchange: Exchange, draft: PartialReply) -> None:
         # Leaving a Model closes its connections, and a ready one's may be in use by an Agent.
         async with nullcontext() if self._ready else exchange.model:
             await exchange.attempt(draft)
 
-    def _cost(self, response: ModelResponse | None, draft: Draft) -> Decimal | None:
+    def _cost(self, response: ModelResponse | None, draft: PartialReply) -> Decimal | None:
         """Not `response.cost()`, which gives a new model the price of one with a similar name."""
         if response is None or draft.tokens is None:
             return None

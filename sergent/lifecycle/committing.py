@@ -47,24 +47,24 @@ async def commit_rehearsed(
         return
 
     def check(head: Version) -> Checked:
-        committer.check_lineage(patch._draft.base, head, may_be_repeat=use != "new")
+        committer.check_lineage(patch._proposed.base, head, may_be_repeat=use != "new")
         return check_patch(
             committer, rules, patch, head, stored=stored, approved=approved, past=past
         )
 
     def commit() -> Committed | Repeat:
         writer: Literal["patch", "run"] = "patch" if stored else "run"
-        run_id, metadata = patch._draft.inputs.run_id, facts.inputs.metadata
+        run_id, metadata = patch._proposed.inputs.run_id, facts.inputs.metadata
         if not patch._is_of_one_plan_run:
-            metadata = with_proposal(metadata, rules, patch._draft)
+            metadata = with_proposal(metadata, rules, patch._proposed)
         made = committer.commit(
             new_tuple(Write, (writer, run_id, metadata, check, patch, approved, None, None))
         )
         if isinstance(made, Repeat) and (use != "request" or stored):
-            refuse_other_work(made, rules, patch._draft, use)
+            refuse_other_work(made, rules, patch._proposed, use)
         return made
 
-    await life.in_turn(committer, commit)
+    await life.under_commit_lock(committer, commit)
 
 
 async def end_if_unchanged(life: Lifecycle, committer: Committer, rules: PlanRules) -> None:
@@ -83,7 +83,7 @@ async def end_if_unchanged(life: Lifecycle, committer: Committer, rules: PlanRul
     life.checkpoint("before_commit")
     write = Write("run", patch.run_id, life.facts.inputs.metadata, check, patch)
     try:
-        await life.in_turn(committer, partial(committer.commit, write))
+        await life.under_commit_lock(committer, partial(committer.commit, write))
     except Exception:
         life.enter("commit")  # where any other plan would have met this
         raise
@@ -112,11 +112,11 @@ async def commit_stored(
     facts = life.facts
     facts.base = facts.base or await committer.off_loop(committer.ledger.head)
     life.enter("started")
-    facts.target_chosen, facts.draft = True, patch._draft
+    facts.target_chosen, facts.proposed = True, patch._proposed
     life.enter("patch")
     check_scene_id(patch, committer)
     facts.patch, facts.terminal_message = patch, patch._message
-    if patch._draft.plan:
+    if patch._proposed.plan:
         use: RunIdUse = "request" if patch._is_of_one_plan_run else "operations"
         await commit_rehearsed(life, committer, rules, approve, use, stored=True)
 
@@ -131,7 +131,7 @@ def check_scene_id(patch: Patch[Any], committer: Committer) -> None:
 
 
 def _plain_commit(patch: Patch[Any]) -> Committed:
-    (base, inputs, _, wire, *_), (value, changes, effects, *_) = patch._draft, patch._rehearsal
+    (base, inputs, _, wire, *_), (value, changes, effects, *_) = patch._proposed, patch._rehearsal
     after = Version(value, base.revision + 1, base.scene_id, fetches=base.fetches)
     entry = Entry(
         *(after.revision, inputs.run_id, "run", "plain", datetime.now(UTC)),

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 from sergent.authority.call import Call
 from sergent.authority.committer import Committed
-from sergent.authority.patch import Draft, Patch
+from sergent.authority.patch import Patch, ProposedPlan
 from sergent.authority.snapshot import Version
 from sergent.lifecycle.model_call import ModelCall
 from sergent.models.request import Image, Message
@@ -66,7 +66,7 @@ class Facts:
     gave_up = False
     unchanged = False
     """Whether its plan was left uncommitted because it would change nothing."""
-    draft: Draft | None = None
+    proposed: ProposedPlan | None = None
     patch: Patch[Any] | None = None
     committed: Committed | None = None
     cancel_requested_at: float | None = None
@@ -106,7 +106,7 @@ class Facts:
     @property
     def calls(self) -> Sequence[Call]:
         """Every call whose answer stands."""
-        return (self.draft and self.draft.calls) or self.looked_up
+        return (self.proposed and self.proposed.calls) or self.looked_up
 
     def snapshot(self, index: int) -> Progress:
         """One snapshot for each stage reached; then, once settled, one with the final status."""

@@ -97,7 +97,7 @@ class Lifecycle:
             if interrupt := self._interrupt:
                 interrupt()
 
-    async def in_turn(
+    async def under_commit_lock(
         self, committer: Committer, commit: Callable[[], Committed | Repeat | None]
     ) -> None:
         """The outcome is noted by the thread that commits, so no cancellation can lose it."""
@@ -112,7 +112,7 @@ class Lifecycle:
         def note(made: Committed | Repeat | None) -> None:
             self.facts.committed = made.rebuilt() if isinstance(made, Repeat) else made
 
-        await committer.turn.atake(work, note)
+        await committer.lock.atake(work, note)
         if self._commit_error:
             raise self._commit_error
 
@@ -219,8 +219,8 @@ class Lifecycle:
             return internal_error(problem, STEP_OF[facts.stage])
         try:
             metadata = json_form(problem.metadata)
-            if isinstance(problem, Conflict) and facts.draft:
-                metadata["patch"] = patch_summary(facts.draft)
+            if isinstance(problem, Conflict) and facts.proposed:
+                metadata["patch"] = patch_summary(facts.proposed)
             return RunError(str(problem.kind), problem.message, metadata)
         except Exception as error:  # a hook's own Reject may carry anything
             return internal_error(error, STEP_OF[facts.stage])

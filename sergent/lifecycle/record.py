@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from sergent.authority.call import text_of
-from sergent.authority.patch import Draft
+from sergent.authority.patch import ProposedPlan
 from sergent.authority.rehearsal import operation_id
 from sergent.authority.snapshot import Version
 from sergent.ids import random_id
@@ -189,7 +189,7 @@ def _event(facts: Facts, event: Event) -> Json:
 
 
 def _output(facts: Facts, step: str) -> Json | None:
-    inputs, draft = facts.inputs, facts.draft
+    inputs, proposed = facts.inputs, facts.proposed
     if step == "process_input" and facts.base:
         if facts.target_chosen and inputs.target is None:
             return _captured({"selected_target": {"target_id": facts.base.scene_id}})
@@ -202,15 +202,15 @@ def _output(facts: Facts, step: str) -> Json | None:
             if intent["error"]
             else _captured({"derived_intent": intent["value"], "flow": flow})
         )
-    if step == "execution_plan" and draft:
-        plan = {"base": _identity(draft.base), "steps": draft.wire}
+    if step == "execution_plan" and proposed:
+        plan = {"base": _identity(proposed.base), "steps": proposed.wire}
         return _captured({"derived_execution_plan": plan})
-    if step == "patch" and draft:
-        evidence: Json = {"compiled_patch": patch_summary(draft)}
+    if step == "patch" and proposed:
+        evidence: Json = {"compiled_patch": patch_summary(proposed)}
         if facts.error and facts.error.kind == "patch_validation" and facts.stage == "patch":
             evidence["patch_validation"] = {"status": "failure"}
         elif facts.patch:
-            evidence["dry_run"] = {"after_identity": _identity(draft.base)}
+            evidence["dry_run"] = {"after_identity": _identity(proposed.base)}
         return _captured(evidence)
     if step == "commit" and facts.committed:
         entry = facts.committed.entry
@@ -223,14 +223,14 @@ def _identity(version: Version) -> Json:
     return {"scene_id": version.scene_id, "revision": version.revision}
 
 
-def patch_summary(draft: Draft) -> Json:
-    ids = [operation_id(draft.inputs.run_id, index) for index in draft.places]
-    pairs = zip(draft.wire, draft.plan, strict=True)
+def patch_summary(proposed: ProposedPlan) -> Json:
+    ids = [operation_id(proposed.inputs.run_id, index) for index in proposed.places]
+    pairs = zip(proposed.wire, proposed.plan, strict=True)
     return {
-        "base": _identity(draft.base),
+        "base": _identity(proposed.base),
         "operation_count": len(ids),
         "operation_ids": ids,
-        "operation_call_names": [step["call"] for step in draft.wire],
+        "operation_call_names": [step["call"] for step in proposed.wire],
         "operation_trace_ids": ids,
         "operations": [_captured(step, type(operation).__name__) for step, operation in pairs],
     }

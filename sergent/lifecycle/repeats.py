@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from sergent.authority.committer import Repeat
 from sergent.authority.ledger import Entry
-from sergent.authority.patch import Draft
+from sergent.authority.patch import ProposedPlan
 from sergent.authority.rehearsal import PlanRules
 from sergent.errors import Failure, HistoryExpired
 from sergent.proposals.operation import wire_form
@@ -25,13 +25,17 @@ _PROPOSED = "sergent.proposed"
 """A commit's metadata key: a digest of the work, where its Operations alone do not tell it."""
 
 
-def with_proposal(metadata: Mapping[str, Any], rules: PlanRules, draft: Draft) -> Mapping[str, Any]:
-    if callable(rules.rebase) or draft.inputs.target is not None or _has_gaps(draft):
-        return {**metadata, _PROPOSED: _digest(draft)}
+def with_proposal(
+    metadata: Mapping[str, Any], rules: PlanRules, proposed: ProposedPlan
+) -> Mapping[str, Any]:
+    if callable(rules.rebase) or proposed.inputs.target is not None or _has_gaps(proposed):
+        return {**metadata, _PROPOSED: _digest(proposed)}
     return metadata
 
 
-def refuse_other_work(repeat: Repeat, rules: PlanRules, draft: Draft, use: RunIdUse) -> None:
+def refuse_other_work(
+    repeat: Repeat, rules: PlanRules, proposed: ProposedPlan, use: RunIdUse
+) -> None:
     """Once a commit has been pruned or erased, any work under its Run ID counts as the same."""
     try:
         [entry] = repeat.ledger.entries(repeat.revision - 1, repeat.revision)
@@ -39,8 +43,8 @@ def refuse_other_work(repeat: Repeat, rules: PlanRules, draft: Draft, use: RunId
         return
     if entry.erased:
         return
-    if (use != "request" or RESUMED in entry.metadata) and not _is_same(entry, rules, draft):
-        raise run_id_used(draft.inputs.run_id, repeat.revision)
+    if (use != "request" or RESUMED in entry.metadata) and not _is_same(entry, rules, proposed):
+        raise run_id_used(proposed.inputs.run_id, repeat.revision)
 
 
 def run_id_used(run_id: str, revision: int) -> Failure:
@@ -52,21 +56,23 @@ def run_id_used(run_id: str, revision: int) -> Failure:
     )
 
 
-def _is_same(entry: Entry, rules: PlanRules, draft: Draft) -> bool:
+def _is_same(entry: Entry, rules: PlanRules, proposed: ProposedPlan) -> bool:
     if _PROPOSED in entry.metadata:
-        return bool(entry.metadata[_PROPOSED] == _digest(draft))
+        return bool(entry.metadata[_PROPOSED] == _digest(proposed))
     try:  # decoded, since one value can be written in several ways
         committed = rules.decoder.decode({"operations": list(entry.operations)})
     except Failure:
         return False
-    return not _has_gaps(draft) and [*map(wire_form, committed)] == [*map(wire_form, draft.plan)]
+    return not _has_gaps(proposed) and [*map(wire_form, committed)] == [
+        *map(wire_form, proposed.plan)
+    ]
 
 
-def _has_gaps(draft: Draft) -> bool:
+def _has_gaps(proposed: ProposedPlan) -> bool:
     """Whether a drop has left Operations with other new IDs than their order would give."""
-    return bool(draft.plan) and draft.places[-1] >= len(draft.plan)
+    return bool(proposed.plan) and proposed.places[-1] >= len(proposed.plan)
 
 
-def _digest(draft: Draft) -> str:
-    plan = [wire_form(operation) for operation in draft.plan]
-    return fingerprint([plan, list(draft.places), json_form(draft.inputs.target)])
+def _digest(proposed: ProposedPlan) -> str:
+    plan = [wire_form(operation) for operation in proposed.plan]
+    return fingerprint([plan, list(proposed.places), json_form(proposed.inputs.target)])

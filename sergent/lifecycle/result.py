@@ -90,7 +90,7 @@ class RunResult(Generic[S, I]):
     @cached_property
     def proposed(self) -> tuple[Mapping[str, Any], ...]:
         """The Operations as the model wrote them, even if they were then refused."""
-        return fork(tuple(self._facts.draft.wire)) if self._facts.draft else ()
+        return fork(tuple(self._facts.proposed.wire)) if self._facts.proposed else ()
 
     @property
     def patch(self) -> Patch[S] | None:

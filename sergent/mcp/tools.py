@@ -6,7 +6,7 @@ import mcp.types as types
 from pydantic import BaseModel, ConfigDict, Field
 
 from sergent.errors import Reject
-from sergent.proposals.decoding import Misfit, decoder_for
+from sergent.proposals.decoding import DecodeError, decoder_for
 from sergent.proposals.lookup import OutsideLookup
 from sergent.proposals.schema import schema_of
 from sergent.transaction.tool import tool_for
@@ -100,7 +100,7 @@ def listed(kit: Toolkit[Any], *, may_undo: bool) -> list[types.Tool]:
 def own_arguments(name: str, given: dict[str, Any]) -> Arguments:
     try:
         return decoder_for(OWN[name]).decode(given, name)
-    except Misfit as misfit:
+    except DecodeError as misfit:
         raise Reject(f"The arguments do not fit. {misfit.problem}.") from None
 
 

@@ -11,8 +11,8 @@ import anyio
 import attrs
 
 from sergent.models.client import CallListener, ModelError, ModelIdentity, ModelReply, Tokens
-from sergent.models.draft import Draft
 from sergent.models.failures import failure
+from sergent.models.partial_reply import PartialReply
 from sergent.models.request import ModelRequest
 from sergent.models.retry import RetryPolicy, checked_policy, wait_before_retry
 from sergent.models.slots import Slots
@@ -25,8 +25,8 @@ _URL_PASSWORD = re.compile(r"(?<=://)[^/\s]+@")
 class Call:
     """A request that is ready to send, as many times as it takes."""
 
-    attempt: Callable[[Draft], Awaitable[None]]
-    cost: Callable[[Draft], Decimal | None]
+    attempt: Callable[[PartialReply], Awaitable[None]]
+    cost: Callable[[PartialReply], Decimal | None]
     sdk_version: str
     secret: str | None = attrs.field(default=None, repr=False)
 
@@ -68,7 +68,7 @@ class Adapter(ABC):
             raise
         attempts = itertools.count(1)
         while True:
-            draft = Draft(request, listener)
+            draft = PartialReply(request, listener)
             async with self._slots.held():
                 listener.attempt_started()
                 outcome = await self._attempt(call, draft)
@@ -80,7 +80,7 @@ class Adapter(ABC):
             listener.attempt_failed(outcome)
             await anyio.sleep(wait)
 
-    async def _attempt(self, call: Call, draft: Draft) -> ModelReply | ModelError:
+    async def _attempt(self, call: Call, draft: PartialReply) -> ModelReply | ModelError:
         """A failure is returned, not raised, so that no SDK exception with a key is its cause."""
         seconds = draft.request.settings.timeout_seconds
         try:
@@ -97,7 +97,7 @@ class Adapter(ABC):
                 reply=self._reply(call, draft),
             )
 
-    def _reply(self, call: Call, draft: Draft) -> ModelReply:
+    def _reply(self, call: Call, draft: PartialReply) -> ModelReply:
         return ModelReply(
             text=draft.text,
             identity=ModelIdentity(

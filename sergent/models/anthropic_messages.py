@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from sergent.models import claude_quirks, concessions, lowering
-from sergent.models.draft import Draft
 from sergent.models.failures import failure, truncated
+from sergent.models.partial_reply import PartialReply
 from sergent.models.request import Message, ModelRequest
 from sergent.models.sdk_adapter import Json, Reader, SdkAdapter, in_base64
 
@@ -33,7 +33,7 @@ class AnthropicModel(SdkAdapter["AsyncAnthropic"]):
     def _resource(self, client: "AsyncAnthropic") -> Any:
         return client.messages
 
-    def _reader(self, draft: Draft) -> Reader:
+    def _reader(self, draft: PartialReply) -> Reader:
         return _MessageReader(draft)
 
     def _restored(self, text: str, request: ModelRequest) -> str:
@@ -85,7 +85,7 @@ def _blocks(message: Message) -> list[Json]:
 
 
 class _MessageReader:
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: PartialReply) -> None:
         self._draft = draft
         self._usage: Json = {}
         self._stop: Json = {}

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from sergent.models import concessions, lowering
 from sergent.models.chat_reader import CompletionReader
-from sergent.models.draft import Draft
 from sergent.models.endpoints import from_environment
+from sergent.models.partial_reply import PartialReply
 from sergent.models.request import Message, ModelRequest
 from sergent.models.sdk_adapter import Json, Reader, SdkAdapter, data_url
 
@@ -60,7 +60,7 @@ class OpenAICompatibleModel(SdkAdapter["AsyncOpenAI"]):
     def _resource(self, client: "AsyncOpenAI") -> Any:
         return client.chat.completions
 
-    def _reader(self, draft: Draft) -> Reader:
+    def _reader(self, draft: PartialReply) -> Reader:
         return CompletionReader(draft)
 
     def _parameters(self, request: ModelRequest) -> Json:

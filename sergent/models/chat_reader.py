@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from sergent.models.draft import Draft
 from sergent.models.failures import failure, reported, truncated
 from sergent.models.openai_responses import count_tokens
+from sergent.models.partial_reply import PartialReply
 from sergent.models.sdk_adapter import Json
 
 _FINISHED = {"stop", "eos", "eos_token", "end_turn"}
@@ -14,7 +14,7 @@ _TAGGED_REASONING = re.compile(r"<reasoning>(.*?)</reasoning>", re.DOTALL)
 
 
 class CompletionReader:
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: PartialReply) -> None:
         self._draft = draft
         self._refused = False
         self._thinking = False

@@ -17,8 +17,8 @@ from pyrsistent import thaw
 
 from sergent.models.adapter import Adapter, Call
 from sergent.models.client import ModelError
-from sergent.models.draft import Draft
 from sergent.models.failures import failure, truncated
+from sergent.models.partial_reply import PartialReply
 from sergent.models.request import ModelRequest
 from sergent.models.retry import RetryPolicy
 
@@ -126,7 +126,7 @@ class LocalModel(Adapter):
             attempt=self._generate, cost=lambda _: Decimal(0), sdk_version=version("mistralrs")
         )
 
-    async def _generate(self, draft: Draft) -> None:
+    async def _generate(self, draft: PartialReply) -> None:
         finish = None
         with _engine_errors("the embedded engine refused the request"):
             chunks = await _in_thread(partial(self._start, draft.request))

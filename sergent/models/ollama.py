@@ -7,9 +7,9 @@ from pyrsistent import thaw
 
 from sergent.models import lowering
 from sergent.models.client import ModelError
-from sergent.models.draft import Draft
 from sergent.models.ollama_api import OllamaChat, Unfit
 from sergent.models.ollama_replies import ChatReader, explained, read_lines
+from sergent.models.partial_reply import PartialReply
 from sergent.models.request import Message, ModelRequest, ModelSettings
 from sergent.models.sdk_adapter import Json, Reader, SdkAdapter, in_base64
 
@@ -57,13 +57,13 @@ class OllamaModel(SdkAdapter["AsyncOpenAI"]):
     def _resource(self, client: "AsyncOpenAI") -> OllamaChat:
         return OllamaChat(client)
 
-    def _reader(self, draft: Draft) -> Reader:
+    def _reader(self, draft: PartialReply) -> Reader:
         return ChatReader(draft, _from_settings(draft.request.settings)["options"]["num_predict"])
 
     async def _read(self, response: Any, reader: Reader) -> None:
         await read_lines(response, reader)
 
-    async def _send(self, client: Any, parameters: Json, draft: Draft) -> None:
+    async def _send(self, client: Any, parameters: Json, draft: PartialReply) -> None:
         try:
             await super()._send(client, parameters, draft)
         except Unfit:

@@ -7,8 +7,8 @@ from typing import Any
 import anyio.lowlevel
 
 from sergent.models.client import ModelError
-from sergent.models.draft import Draft
 from sergent.models.failures import failure, reported, truncated
+from sergent.models.partial_reply import PartialReply
 from sergent.models.sdk_adapter import Json, Reader
 
 _MORE_ROOM = (
@@ -74,7 +74,7 @@ def _read_line(line: bytes, reader: Reader) -> None:
 
 
 class ChatReader:
-    def __init__(self, draft: Draft, most_tokens: int | None) -> None:
+    def __init__(self, draft: PartialReply, most_tokens: int | None) -> None:
         self._draft = draft
         self._most_tokens = most_tokens or -1  # Ollama's own value for no cap
         self._last: Json | None = None

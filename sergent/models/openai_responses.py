@@ -5,8 +5,8 @@ import re
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from sergent.models import concessions, lowering
-from sergent.models.draft import Draft
 from sergent.models.failures import failure, reported, truncated
+from sergent.models.partial_reply import PartialReply
 from sergent.models.request import Message, ModelRequest
 from sergent.models.sdk_adapter import Json, Reader, SdkAdapter, data_url
 
@@ -46,7 +46,7 @@ class OpenAIModel(SdkAdapter["AsyncOpenAI"]):
     def _resource(self, client: "AsyncOpenAI") -> Any:
         return client.responses
 
-    def _reader(self, draft: Draft) -> Reader:
+    def _reader(self, draft: PartialReply) -> Reader:
         return _ResponseReader(draft)
 
     def _parameters(self, request: ModelRequest) -> Json:
@@ -100,7 +100,7 @@ def _content(message: Message, *, marked: bool) -> str | list[Json]:
     return [*images, {"type": "input_text", "text": message.content, **mark}]
 
 
-def count_tokens(draft: Draft, usage: Json | None, read_as: str, written_as: str) -> None:
+def count_tokens(draft: PartialReply, usage: Json | None, read_as: str, written_as: str) -> None:
     """OpenAI's two APIs report the same counts under two pairs of names."""
     if not usage:
         return
@@ -120,7 +120,7 @@ def count_tokens(draft: Draft, usage: Json | None, read_as: str, written_as: str
 
 
 class _ResponseReader:
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: PartialReply) -> None:
         self._draft = draft
         self._commentary: set[str] = set()
         self._final: Json | None = None

@@ -19,9 +19,9 @@ from pyrsistent import thaw
 from sergent.models.adapter import Adapter, Call
 from sergent.models.client import ModelError
 from sergent.models.concessions import Concession, Memory, Negotiation, unfenced
-from sergent.models.draft import Draft
 from sergent.models.endpoints import ApiKey, checked_url, from_environment, required, usable_key
 from sergent.models.failures import failure, is_unbilled, reported, unreachable
+from sergent.models.partial_reply import PartialReply
 from sergent.models.pools import pool_for, tls_context
 from sergent.models.prices import Price, cost_at, listed_cost, price_table
 from sergent.models.request import Image, ModelRequest
@@ -95,7 +95,7 @@ class SdkAdapter(Adapter, Generic[SdkClient]):
         """The part of the SDK's client that has `create`."""
 
     @abstractmethod
-    def _reader(self, draft: Draft) -> Reader: ...
+    def _reader(self, draft: PartialReply) -> Reader: ...
 
     def _restored(self, text: str, request: ModelRequest) -> str:
         """A reply that the provider held to the schema it was sent, in the request's own schema."""
@@ -188,7 +188,7 @@ class SdkAdapter(Adapter, Generic[SdkClient]):
             client.organization = client.project = client.admin_api_key = None
         return client
 
-    async def _offer(self, client: Any, terms: Negotiation, draft: Draft) -> None:
+    async def _offer(self, client: Any, terms: Negotiation, draft: PartialReply) -> None:
         parameters, request = terms.parameters, draft.request
         # The SDKs would let a nested `extra` replace a whole parameter, the schema included.
         extra = {k: _merged(parameters.get(k), v) for k, v in thaw(request.settings.extra).items()}
@@ -201,7 +201,7 @@ class SdkAdapter(Adapter, Generic[SdkClient]):
         text = draft.text
         draft.settle(self._restored(text, request) if terms.constrained else unfenced(text))
 
-    async def _send(self, client: Any, parameters: Json, draft: Draft) -> None:
+    async def _send(self, client: Any, parameters: Json, draft: PartialReply) -> None:
         import httpx2
 
         sdk, response = self._sdk, None
@@ -244,7 +244,7 @@ class SdkAdapter(Adapter, Generic[SdkClient]):
             _read_whole(await response.text(), reader)
         reader.finish()
 
-    def _cost(self, url: str, draft: Draft) -> Decimal | None:
+    def _cost(self, url: str, draft: PartialReply) -> Decimal | None:
         if draft.tokens is None:
             return None
         models = dict.fromkeys([self._model, str(draft.model or self._model)])

@@ -38,7 +38,7 @@ def _preprocesses(core: object) -> bool:
     return isinstance(core, list | tuple) and any(map(_preprocesses, core))
 
 
-class Misfit(Failure):
+class DecodeError(Failure):
     kind = "schema_validation_failed"
 
     def __init__(self, problem: str, remedy: str = _REPHRASE, **metadata: Any) -> None:
@@ -68,14 +68,14 @@ class ModelDecoder(Generic[M]):
 
     def decode(self, data: Mapping[str, Any], place: str, **metadata: Any) -> M:
         if problem := mismatch(self.schema, data):
-            raise Misfit(place + problem, **metadata)
+            raise DecodeError(place + problem, **metadata)
         try:
             validator = self.model.__pydantic_validator__
             proposal: M = validator.validate_json(to_json(self.plain(data)), strict=self._strict)
         except ValidationError as error:
             first = error.errors()[0]
             path = "".join(f".{key}" for key in first["loc"])
-            raise Misfit(f"{place}{path}: {first['msg']}", **metadata) from None
+            raise DecodeError(f"{place}{path}: {first['msg']}", **metadata) from None
         return seal(proposal)  # its validators may have kept a part of it
 
     def plain(self, data: Mapping[str, Any]) -> Any:
@@ -87,7 +87,7 @@ class ModelDecoder(Generic[M]):
         return naming.with_keys(self.schema, data)
 
     def as_decoded(self, built: M, place: str) -> M:
-        """One that code has built, as a stored Patch will give it back, or else `Misfit`.
+        """One that code has built, as a stored Patch will give it back, or else `DecodeError`.
 
         A tree may be too deep for that, and an explicit `UNSET` comes back as left out.
         """
@@ -201,7 +201,7 @@ class PlanDecoder:
     def decode(self, data: Mapping[str, Any]) -> tuple[Operation[Any], ...]:
         steps = data.get("operations")
         if len(data) != 1 or not isinstance(steps, list) or not steps:
-            raise Misfit('It must hold just "operations", a list of at least one Operation')
+            raise DecodeError('It must hold just "operations", a list of at least one Operation')
         if len(steps) > self._limits.max_operations:
             found = f"The plan has {len(steps):,} Operations"
             raise exceeded(self._limits, "max_operations", found, "Split the request")
@@ -211,7 +211,7 @@ class PlanDecoder:
         operands = dict(step) if isinstance(step, dict) else {}
         call = operands.pop("call", None)
         if not isinstance(call, str) or call not in self._planned:
-            raise Misfit(
+            raise DecodeError(
                 f"Operation {index + 1} has the unknown call {reprlib.repr(call)}; this Run "
                 f"offers {', '.join(name for name in self.decoders if name in self._planned)}",
                 index=index,

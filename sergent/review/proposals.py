@@ -120,7 +120,7 @@ class Proposals(Generic[S]):
             raise TypeError("Give a Patch, such as tx.patch, or result.patch from commit=False.")
         check_offers(self._kit, patch)
         check_scene_id(patch, self._committer)
-        if not patch._draft.plan:
+        if not patch._proposed.plan:
             raise Reject("The Patch has no Operations, so there is nothing to approve.")
         if isinstance(self._actor, Actor):
             await self._actor._check_author(self._authority, patch)

@@ -147,7 +147,7 @@ async def commit_patch(
             "Patch. To read a Patch's text, use run.load_patch(text)."
         )
     check_offers(kit, patch)
-    inputs = patch._draft.inputs
+    inputs = patch._proposed.inputs
     merged = {**inputs.metadata, **sealed_metadata(metadata)}
     model_name = run.model.name if isinstance(run, PlanCapableRun) else ""
     facts = Facts(inputs._replace(run_id=random_id("run"), metadata=merged), model_name)

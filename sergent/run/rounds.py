@@ -13,7 +13,7 @@ from sergent.authority.patch import Patch
 from sergent.errors import Failure
 from sergent.lifecycle.life import Lifecycle
 from sergent.models.request import ModelRequest
-from sergent.proposals.decoding import Misfit
+from sergent.proposals.decoding import DecodeError
 from sergent.proposals.limits import Limits, exceeded
 from sergent.proposals.naming import Naming
 from sergent.run.configured import PlanCapableRun
@@ -56,7 +56,7 @@ class Rounds:
                     answer += await self._choose_anew(phase) + _rounds_left(left)
                     request = phase.after(request, call.raw or "", answer, self._naming.choices)
         finally:
-            facts.draft = self._work.draft()
+            facts.proposed = self._work.proposed()
         raise Failure(
             f"The model did not finish in {most} rounds, and nothing was committed. "
             "Ask for less, or raise max_rounds=.",
@@ -143,7 +143,7 @@ def _read(reply: Mapping[str, Any], limits: Limits) -> _Reply:
         and next_ in NEXT
         and isinstance(message, str)
     ):
-        raise Misfit(
+        raise DecodeError(
             f'It must hold just "calls", a list of objects, "next", one of {", ".join(NEXT)}, '
             'and "message", a text'
         )
@@ -157,7 +157,7 @@ def closing_message(reply: str) -> str | None:
     """What the text of a Run's last reply has for the person, if it was a round's."""
     try:
         return _read(json.loads(reply), Limits(max_operations=sys.maxsize)).message or None
-    except (ValueError, Misfit):
+    except (ValueError, DecodeError):
         return None
 
 

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from sergent.authority.committer import Committer
-from sergent.authority.patch import Draft
+from sergent.authority.patch import ProposedPlan
 from sergent.authority.rehearsal import check_target
 from sergent.authority.snapshot import Version
 from sergent.authority.source import call_hooks
@@ -18,7 +18,7 @@ from sergent.lifecycle.repeats import RunIdUse
 from sergent.models.client import ModelClient
 from sergent.proposals.choices import NO_CHOICES
 from sergent.proposals.context import Context, Inputs
-from sergent.proposals.decoding import Misfit, ModelDecoder, PlanDecoder
+from sergent.proposals.decoding import DecodeError, ModelDecoder, PlanDecoder
 from sergent.proposals.hooks import problems_from, refuse_if_any
 from sergent.proposals.intent import says_proceed
 from sergent.proposals.naming import Naming
@@ -84,8 +84,10 @@ class Stages:
             decoder = planning.toolkit._rules.decoder
             call, reply = await self._ask(run.model, planning.phase, decoder, "plan_call", view)
             plan = call.proposal = decoder.decode(reply)
-            draft = new_tuple(Draft, (base, facts.inputs, plan, reply["operations"], None, 0))
-            await rehearse_plan(planning.toolkit, life, self._committer, draft, view)
+            proposed = new_tuple(
+                ProposedPlan, (base, facts.inputs, plan, reply["operations"], None, 0)
+            )
+            await rehearse_plan(planning.toolkit, life, self._committer, proposed, view)
         if facts.patch and self._commits:
             rules = planning.toolkit._rules
             if self._committer and not run._host.commits_unchanged:
@@ -100,7 +102,7 @@ class Stages:
         if committer is None:
             return False
         if await committer.revision_of(run_id):
-            await self._life.in_turn(committer, partial(committer.earlier_commit, run_id))
+            await self._life.under_commit_lock(committer, partial(committer.earlier_commit, run_id))
         if self._facts.committed:
             self._facts.target_chosen = True
             self._life.enter("commit")
@@ -151,7 +153,7 @@ class Stages:
             model = source.model or self._run.model
             call, reply = await self._ask(model, phase, source.decoder, "intent_call", view)
             if "operations" in reply and "operations" not in source.decoder.schema["properties"]:
-                raise Misfit(
+                raise DecodeError(
                     f"It is a plan, and a {source.decoder.name} comes first",
                     "Script one, or configure intent=sg.pass_through_intent_source()",
                 )

@@ -13,10 +13,10 @@ from sergent.scene.paths import ABSENT, Path, child
 from sergent.scene.shapes import children, fork, shape_of
 from sergent.scene.steps import (
     Change,
+    DiffStep,
     Move,
     Place,
     Splice,
-    Step,
     as_change,
     base_paths,
     changes_data,
@@ -34,17 +34,17 @@ class Changes(Sequence[Change]):
 
     __slots__ = ("_listed", "_steps", "_versions")
 
-    def __init__(self, sealed: Sequence[Step], versions: Callable[[], tuple[Any, Any]]) -> None:
+    def __init__(self, sealed: Sequence[DiffStep], versions: Callable[[], tuple[Any, Any]]) -> None:
         self._steps = sealed
         self._versions = versions
-        self._listed: list[Step] | None = None
+        self._listed: list[DiffStep] | None = None
 
-    def _shown_steps(self) -> list[Step]:
+    def _shown_steps(self) -> list[DiffStep]:
         if self._listed is None:
             self._listed = [step for step in self._steps if type(step) is not Place]
         return self._listed
 
-    def _whole(self, step: Step) -> Change:
+    def _whole(self, step: DiffStep) -> Change:
         """A compact step needs the Scene, which history rebuilds only when it is asked to."""
         if isinstance(step, Change):
             return step
@@ -114,11 +114,11 @@ class Changes(Sequence[Change]):
 NO_CHANGES = Changes((), lambda: (None, None))
 
 
-def changes_between(before: object, after: object, sealed: Sequence[Step]) -> Changes:
+def changes_between(before: object, after: object, sealed: Sequence[DiffStep]) -> Changes:
     return Changes(sealed, lambda: (before, after))
 
 
-def steps_of(changes: Changes) -> Sequence[Step]:
+def steps_of(changes: Changes) -> Sequence[DiffStep]:
     """The sealed steps, which unlike the Changes also say where each key goes."""
     return changes._steps
 
@@ -179,7 +179,7 @@ class Transition(Generic[S]):
 
     __slots__ = ("_forks", "_versions", "changes")
 
-    def __init__(self, before: S, after: S, changes: Sequence[Step]) -> None:
+    def __init__(self, before: S, after: S, changes: Sequence[DiffStep]) -> None:
         self._versions = before, after
         self._forks: dict[int, S] = {}
         self.changes = changes_between(before, after, changes)

@@ -16,7 +16,7 @@ from sergent.scene.list_pairing import Pairer, Pairing, by_position, equal_ends
 from sergent.scene.paths import ABSENT, Path
 from sergent.scene.sealing import check_classes, uncopyable
 from sergent.scene.shapes import ATOMS, REFUSED, SHAPES, Shape, fork, fork_key, shape_of
-from sergent.scene.steps import Change, Move, Place, SetEdit, Splice, Step
+from sergent.scene.steps import Change, DiffStep, Move, Place, SetEdit, Splice
 from sergent.scene.table import (
     Table,
     held_key,
@@ -32,34 +32,34 @@ S = TypeVar("S")
 _LARGE_SET = 16
 
 
-def settle(before: S, draft: S) -> tuple[S, tuple[Step, ...]]:
+def seal_changes(before: S, draft: S) -> tuple[S, tuple[DiffStep, ...]]:
     """Seal `draft`, sharing with sealed `before` all that is unchanged, and list the steps."""
     diff = _Diff()
     try:
-        return diff.settle(before, draft, ()), tuple(diff.steps)
+        return diff.compare(before, draft, ()), tuple(diff.steps)
     except (RecursionError, TypeError) as error:
         raise uncopyable(draft, error) from None
 
 
-def exact_diff(before: S, after: S) -> tuple[S, tuple[Step, ...]]:
-    """As `settle`, for two sealed versions. The result is `after` to the last detail."""
+def exact_diff(before: S, after: S) -> tuple[S, tuple[DiffStep, ...]]:
+    """As `seal_changes`, for two sealed versions. The result is `after` to the last detail."""
     diff = _Diff()
     diff.exact = True
-    return diff.settle(before, after, ()), tuple(diff.steps)
+    return diff.compare(before, after, ()), tuple(diff.steps)
 
 
-def diff_of_whole_texts(before: object, after: object) -> tuple[Step, ...]:
+def diff_of_whole_texts(before: object, after: object) -> tuple[DiffStep, ...]:
     """The diff that has no splices, for where they would only be made whole again."""
     diff = _Diff()
     diff.splices = False
-    diff.settle(before, after, ())
+    diff.compare(before, after, ())
     return tuple(diff.steps)
 
 
-def diff_by_position(before: object, after: object) -> tuple[Step, ...]:
+def diff_by_position(before: object, after: object) -> tuple[DiffStep, ...]:
     """The diff that knows no moves in a list. Patches and records of 0.1.0 hold such diffs."""
     diff = _DiffByPosition()
-    diff.settle(before, after, ())
+    diff.compare(before, after, ())
     return tuple(diff.steps)
 
 
@@ -72,14 +72,14 @@ class _Diff:
     _made_pairer: Pairer | None = None
 
     def __init__(self) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[DiffStep] = []
 
     @property
     def _pairer(self) -> Pairer:
         self._made_pairer = self._made_pairer or Pairer()
         return self._made_pairer
 
-    def settle(self, before: Any, draft: Any, path: Path) -> Any:
+    def compare(self, before: Any, draft: Any, path: Path) -> Any:
         cls = type(before)
         if cls is not type(draft):
             if cls is Table and type(draft) is dict and not self.exact:
@@ -132,13 +132,13 @@ class _Diff:
                 type(now) is list is type(was) and len(now) == len(was) and all(map(is_, now, was))
             ):
                 continue  # an untouched list of atoms, seen without two more calls
-            if (now := self.settle(was, now, (*path, key))) is not was:
+            if (now := self.compare(was, now, (*path, key))) is not was:
                 edits[key] = now
         if kept < len(new):
             for key, now in new.items():
                 if key not in old:
                     key = fork_key(key)
-                    edits[key] = self.settle(ABSENT, now, (*path, key))
+                    edits[key] = self.compare(ABSENT, now, (*path, key))
         return edits
 
     def _dict(self, shape: Shape, before: Any, draft: Any, path: Path) -> Any:
@@ -162,7 +162,7 @@ class _Diff:
                 key = held_key(before, key)
             elif type(key) not in ATOMS:
                 key = fork_key(key)
-            if now is not was and (now := self.settle(was, now, (*path, key))) is not was:
+            if now is not was and (now := self.compare(was, now, (*path, key))) is not was:
                 edits[key] = now
                 removes = removes or now is ABSENT
         if not (ranges or removes) or source_pages(before) is not None:  # which keeps no order
@@ -219,7 +219,7 @@ class _Diff:
                 items.append(twin)
             else:
                 is_kept = was is now or index - head in unchanged
-                items.append(was if is_kept else self.settle(was, now, (*path, index)))
+                items.append(was if is_kept else self.compare(was, now, (*path, index)))
         items += old[len(old) - tail :]
         return shape.build(before, items) if len(self.steps) > start else before
 

@@ -60,15 +60,15 @@ class Splice(NamedTuple):
     after: Pieces
 
 
-Step = Change | Move | Place | SetEdit | Splice
+DiffStep = Change | Move | Place | SetEdit | Splice
 
 
-def inverse(steps: Sequence[Step]) -> tuple[Step, ...]:
+def inverse(steps: Sequence[DiffStep]) -> tuple[DiffStep, ...]:
     """The steps that take the result of `steps` back to their base."""
     return tuple(step._make((step.path, step.after, step.before)) for step in reversed(steps))
 
 
-def as_change(step: Step, after: object) -> Change:
+def as_change(step: DiffStep, after: object) -> Change:
     """A step with whole values, given the Scene that its diff ends in."""
     if isinstance(step, Change):
         return step
@@ -78,7 +78,7 @@ def as_change(step: Step, after: object) -> Change:
     return Change(step.path, apply_changes(value, inverse([step]), len(step.path)), value)
 
 
-def changes_data(step: Step, after: object) -> bool:
+def changes_data(step: DiffStep, after: object) -> bool:
     """Whether it bears on conflicts and approval. Of orders, only an `OrderedDict`'s does."""
     if not isinstance(step, Move | Place):
         return True
@@ -86,7 +86,7 @@ def changes_data(step: Step, after: object) -> bool:
     return not removes and type(value_at(after, step.path[:-1])) is OrderedDict
 
 
-def base_paths(before: Any, steps: Iterable[Step]) -> Iterator[Path]:
+def base_paths(before: Any, steps: Iterable[DiffStep]) -> Iterator[Path]:
     """Each step's path in `before`. It differs below a list whose items have shifted."""
     origins: dict[Path, list[Any]] = {}  # for each list, the old index of each of its items
     for step in steps:
@@ -108,7 +108,7 @@ def base_paths(before: Any, steps: Iterable[Step]) -> Iterator[Path]:
         yield path
 
 
-def apply_changes(sealed: Any, steps: Sequence[Step], depth: int = 0) -> Any:
+def apply_changes(sealed: Any, steps: Sequence[DiffStep], depth: int = 0) -> Any:
     """The sealed value after `steps`, which may be those of many diffs in a row.
 
     Raises `LookupError` where a path leads nowhere.
@@ -140,8 +140,8 @@ def apply_changes(sealed: Any, steps: Sequence[Step], depth: int = 0) -> Any:
     return _applied_to_keys(shape, sealed, steps, depth)
 
 
-def _applied_to_keys(shape: Shape, sealed: Any, steps: Sequence[Step], depth: int) -> Any:
-    by_key: dict[Any, list[Step]] = {}
+def _applied_to_keys(shape: Shape, sealed: Any, steps: Sequence[DiffStep], depth: int) -> Any:
+    by_key: dict[Any, list[DiffStep]] = {}
     moves, reorders = [], False
 
     def known(key: Any) -> Any:
@@ -174,10 +174,10 @@ def _applied_to_keys(shape: Shape, sealed: Any, steps: Sequence[Step], depth: in
     return shape.rewritten(sealed, edits, moves if reorders else ())
 
 
-def _applied_to_items(sealed: Any, steps: Sequence[Step], depth: int) -> list[Any]:
+def _applied_to_items(sealed: Any, steps: Sequence[DiffStep], depth: int) -> list[Any]:
     # Each item gathers its steps, so that it is rebuilt once. The ring is turned to the index at
     # hand, so that a diff's insertions and removals cost one pass between them.
-    ring: deque[tuple[Any, list[Step] | None]] = deque((item, None) for item in sealed)
+    ring: deque[tuple[Any, list[DiffStep] | None]] = deque((item, None) for item in sealed)
     at, bound = 0, getattr(sealed, "maxlen", None)
     for step in steps:
         index, is_item = step.path[depth], len(step.path) == depth + 1 and type(step) is Change
@@ -218,7 +218,7 @@ def _twin_of(key: Any, held: Iterable[Any]) -> Any:
     return next((each for each in held if same(each, key)), key)
 
 
-def _edited_set(sealed: Any, steps: Sequence[Step]) -> Any:
+def _edited_set(sealed: Any, steps: Sequence[DiffStep]) -> Any:
     members = set(sealed)
     for _, leaving, joining in steps:
         for member in leaving:

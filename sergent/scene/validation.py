@@ -1,6 +1,6 @@
 """Checks a new version against its declared types, looking only at what changed.
 
-`settle` shares what is unchanged, so identity says what to skip. Containers and records are walked
+The diff shares what is unchanged, so identity says what to skip. Containers and records are walked
 here, because pydantic knows neither attrs nor pyrsistent and would visit every row.
 """
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, cast
 from sergent.authority.shared import SharedSceneAuthority
 from sergent.authority.snapshot import Snapshot
 from sergent.flows import Flow, FlowResult, best_of, flow
-from sergent.flows.result import Step
+from sergent.flows.result import FlowStep
 from sergent.ids import derived_id
 from sergent.lifecycle.result import RunResult
 from sergent.policy import Actor, Principal
@@ -47,7 +47,7 @@ class Job(Caller):
         self._deadline: float | None = None
 
     async def carry_out(
-        self, step: Step, run: AnyRun, request: str, within: Conversation | None, **options: Any
+        self, step: FlowStep, run: AnyRun, request: str, within: Conversation | None, **options: Any
     ) -> FlowResult[Any, Any]:
         """`options` are those of `invoke_run`. Their `timeout` is for all the Runs together."""
         options["run_id"] = self._run_id
@@ -117,7 +117,7 @@ class Job(Caller):
 class _JobSession(Session[Any, Any]):
     """For the one turn of a Job, which may be taken again."""
 
-    def __init__(self, job: Job, step: Step, run: AnyRun, within: Conversation) -> None:
+    def __init__(self, job: Job, step: FlowStep, run: AnyRun, within: Conversation) -> None:
         super().__init__(run, job._authority, actor=cast(Actor, job), step=step, **within._asdict())
         self._job = job
 

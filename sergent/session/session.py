@@ -17,7 +17,7 @@ from sergent.authority.patch import Preview
 from sergent.authority.shared import SharedSceneAuthority, revision_of
 from sergent.authority.snapshot import check_revision
 from sergent.flows import FlowResult, flow, invoke
-from sergent.flows.result import Step
+from sergent.flows.result import FlowStep
 from sergent.flows.running import caller_for
 from sergent.ids import random_id
 from sergent.models.client import ModelClient
@@ -59,7 +59,7 @@ class Session(Generic[S, I]):
         actor: Actor | None = None,
         target: object = None,
         approve: Callable[[Preview[S]], bool | Awaitable[bool]] | None = None,
-        step: Step = invoke,
+        step: FlowStep = invoke,
         middleware: Iterable[Middleware] = (),
         history_turns: int = 20,
         history_chars: int = 20_000,

@@ -103,7 +103,7 @@ async def open_transaction(
     else:
         given = {"request": request or None, "target": target, "base": base}
         _check_resumable(toolkit, patch, given | {"run_id": run_id, "now": now})
-        inputs, metadata = patch._draft.inputs.detached(), _metadata_to_resume(patch, metadata)
+        inputs, metadata = patch._proposed.inputs.detached(), _metadata_to_resume(patch, metadata)
     facts = Facts(inputs, "")
     committer, facts.base = bind(toolkit._rules.invariants.scene_type, scene, base, inputs.run_id)
     facts.partly_hidden = toolkit._host.sight is not None
@@ -150,7 +150,7 @@ async def _start(
     facts.target_chosen = True
     life.enter("execution_plan")
     if patch is not None:
-        facts.draft, facts.resuming = patch._draft, True
+        facts.proposed, facts.resuming = patch._proposed, True
         if committer:
             facts.base = await _base_to_resume(kit, facts, committer, patch)
     work = Work(kit, facts, committer)
@@ -181,9 +181,9 @@ def _check_resumable(kit: Toolkit[Any], patch: object, given: Mapping[str, objec
 
 def _metadata_to_resume(patch: Patch[Any], given: Mapping[str, Any] | None) -> Mapping[str, Any]:
     mark = {RESUMED: True} if patch._is_of_one_plan_run else {}
-    return {**patch._draft.inputs.metadata, **sealed_metadata(given), **mark}
+    return {**patch._proposed.inputs.metadata, **sealed_metadata(given), **mark}
 
 
 def _check_lineage(committer: Committer, patch: Patch[Any]) -> None:
     check_scene_id(patch, committer)
-    committer.check_lineage(patch._draft.base, committer.ledger.head(), may_be_repeat=True)
+    committer.check_lineage(patch._proposed.base, committer.ledger.head(), may_be_repeat=True)

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from sergent.authority.committer import Committer
-from sergent.authority.patch import Draft, Patch
+from sergent.authority.patch import Patch, ProposedPlan
 from sergent.authority.rehearsal import (
     Invariants,
     PlanRules,
@@ -28,7 +28,7 @@ from sergent.lifecycle.facts import Facts
 from sergent.lifecycle.life import Lifecycle
 from sergent.lifecycle.repeats import RunIdUse
 from sergent.lifecycle.result import RunResult
-from sergent.proposals.decoding import Misfit, decoder_for
+from sergent.proposals.decoding import DecodeError, decoder_for
 from sergent.proposals.hooks import refuse_inside_hook
 from sergent.proposals.limits import exceeded
 from sergent.proposals.operation import Operation, wire_form
@@ -50,33 +50,37 @@ S = TypeVar("S")
 
 
 async def rehearse_plan(
-    kit: Toolkit[Any], life: Lifecycle, committer: Committer | None, draft: Draft, view: str | None
+    kit: Toolkit[Any],
+    life: Lifecycle,
+    committer: Committer | None,
+    proposed: ProposedPlan,
+    view: str | None,
 ) -> None:
     """The stages from `execution_plan` to `dry_run`. They leave the Patch in the facts."""
-    rules, version, base = kit._rules, draft.base, draft.base.value
+    rules, version, base = kit._rules, proposed.base, proposed.base.value
     most = rules.max_rows_read
-    life.facts.draft = draft
+    life.facts.proposed = proposed
     life.enter("execution_plan")
     if kit._admits:
-        await call_hooks(version, most, admit, rules, base, draft.plan, draft.inputs)
+        await call_hooks(version, most, admit, rules, base, proposed.plan, proposed.inputs)
     life.enter("patch")
     if rules.target_exists:
-        await call_hooks(version, most, check_target, rules.target_exists, base, draft.inputs)
+        await call_hooks(version, most, check_target, rules.target_exists, base, proposed.inputs)
     life.checkpoint("before_dry_run")
     life.enter("dry_run")
     binding = binding_of(kit, committer)
     try:
-        rehearsal = await call_hooks(version, most, _dry_run, rules, binding, draft)
+        rehearsal = await call_hooks(version, most, _dry_run, rules, binding, proposed)
     except Reject as refusal:
         life.facts.authority_problems = refusal._of_authority
         raise
     rows = committer.rows if committer else ()
-    life.facts.patch = Patch(draft, rehearsal, view, rows, kit._targets, scene_types(binding))
+    life.facts.patch = Patch(proposed, rehearsal, view, rows, kit._targets, scene_types(binding))
 
 
-def _dry_run(rules: PlanRules, binding: Sequence[Invariants], draft: Draft) -> Rehearsal:
-    rehearsal = rehearse(rules, draft.base.value, draft.plan, draft.inputs, binding)
-    verify(binding, draft.base.value, rehearsal.after, rehearsal.changes)
+def _dry_run(rules: PlanRules, binding: Sequence[Invariants], proposed: ProposedPlan) -> Rehearsal:
+    rehearsal = rehearse(rules, proposed.base.value, proposed.plan, proposed.inputs, binding)
+    verify(binding, proposed.base.value, rehearsal.after, rehearsal.changes)
     return rehearsal
 
 
@@ -113,8 +117,8 @@ def apply_blocking(
             found = f"The plan has {len(plan):,} Operations"
             raise exceeded(toolkit.limits, "max_operations", found, "Split it")
         if plan:
-            draft = Draft(version, facts.inputs, plan, [wire_form(each) for each in plan])
-            await rehearse_plan(toolkit, life, committer, draft, None)
+            proposed = ProposedPlan(version, facts.inputs, plan, [wire_form(each) for each in plan])
+            await rehearse_plan(toolkit, life, committer, proposed, None)
             use: RunIdUse = "operations" if run_id else "new"
             await commit_rehearsed(life, committer, toolkit._rules, None, use)
 
@@ -136,5 +140,5 @@ def _checked_plan(kit: Toolkit[Any], operations: object) -> tuple[Operation[Any]
             )
     try:
         return seal(tuple(decoder_for(type(e)).as_decoded(e, type(e).__name__) for e in plan))
-    except Misfit as misfit:
+    except DecodeError as misfit:
         raise ValueError(f"{misfit.problem}.") from None

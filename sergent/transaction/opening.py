@@ -64,12 +64,12 @@ def check_toolkit(kit: object) -> None:
 
 
 def check_offers(kit: Toolkit[Any], patch: Patch[Any]) -> None:
-    draft, offered = patch._draft, {*kit.operations, *kit.lookups}
+    proposed, offered = patch._proposed, {*kit.operations, *kit.lookups}
     asked = [
-        call.request for call in draft.calls or () if call.request is not None and not call.error
+        call.request for call in proposed.calls or () if call.request is not None and not call.error
     ]
     if unknown := {
-        type(each).__name__ for each in (*draft.plan, *asked) if type(each) not in offered
+        type(each).__name__ for each in (*proposed.plan, *asked) if type(each) not in offered
     }:
         raise ValueError(
             f"This Run does not offer {', '.join(sorted(unknown))}. "

@@ -8,7 +8,7 @@ from typing import Any
 
 from sergent.authority.call import Call, CallKind
 from sergent.errors import Failure, Reject
-from sergent.proposals.decoding import Misfit
+from sergent.proposals.decoding import DecodeError
 from sergent.proposals.lookup import Lookup, OutsideLookup
 from sergent.proposals.naming import Naming
 from sergent.proposals.operation import Operation, reply_form, wire_form
@@ -32,7 +32,7 @@ def typed_call(kit: Toolkit[Any], request: Operation[Any] | Lookup) -> Call:
         return Call(kind, wire, request)
     try:
         return Call(kind, wire, seal(offered.as_decoded(request, wire["call"])))
-    except Misfit as misfit:
+    except DecodeError as misfit:
         return Call(kind, wire, error=_error_of(misfit))
 
 
@@ -60,15 +60,15 @@ def decoded_call(
         if naming and decoder.key_ofs:
             operands = decoder.decoders[name].with_keys(operands, naming)
         request = decoder.decode_call(name, operands)
-    except (Misfit, Reject) as refusal:
+    except (DecodeError, Reject) as refusal:
         return Call(kind, {**operands, "call": name}, error=_error_of(refusal))
     if type(request) not in decoder.flat_classes:
         operands = _with_defaults(decoder.decoders[name].plain(operands), reply_form(request))
     return Call(kind, {"call": name, **operands}, request)
 
 
-def _error_of(refusal: Misfit | Reject) -> RunError:
-    if isinstance(refusal, Misfit):
+def _error_of(refusal: DecodeError | Reject) -> RunError:
+    if isinstance(refusal, DecodeError):
         return RunError(refusal.kind, f"The arguments do not fit. {refusal.problem}.")
     return RunError(refusal.kind, refusal.message)
 
@@ -79,7 +79,7 @@ def _parsed(kit: Toolkit[Any], arguments: object) -> dict[str, Any]:
     try:
         text = arguments if isinstance(arguments, str) else json.dumps(arguments, default=json_form)
     except (TypeError, ValueError, RecursionError) as error:
-        raise Failure(f"The arguments are not JSON: {error}.", kind=Misfit.kind) from None
+        raise Failure(f"The arguments are not JSON: {error}.", kind=DecodeError.kind) from None
     check_size(text, kit.limits, _ARGUMENTS)
     return parse_object(text, kit.limits, _ARGUMENTS, "Correct it, and call again")
 
@@ -99,7 +99,7 @@ def _not_offered(kit: Toolkit[Any], wire: Mapping[str, Any]) -> Call:
         error = RunError("forbidden", f"You are not granted {name}.")
     else:
         offered = ", ".join(kit._rules.decoder.decoders)
-        error = RunError(Misfit.kind, f"{name!r} is not offered. Call one of {offered}.")
+        error = RunError(DecodeError.kind, f"{name!r} is not offered. Call one of {offered}.")
     return Call("unknown", wire, error=error)
 
 

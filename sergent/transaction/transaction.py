@@ -164,7 +164,7 @@ class Transaction(Generic[S]):
         try:
             async with self._turns.held():
                 if life.result is None:  # or a call that was ahead in the line has ended it
-                    life.facts.draft = self._work.draft()
+                    life.facts.proposed = self._work.proposed()
                     with self._sponsor.warranted():
                         await life.drive(stages)
         finally:
@@ -232,7 +232,7 @@ class Transaction(Generic[S]):
 
     def _end(self, problem: BaseException) -> None:
         if self._life.result is None:
-            self._life.facts.draft = self._work.draft()
+            self._life.facts.proposed = self._work.proposed()
             self._life.settle(problem)
 
     async def _leave(self) -> None:

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar
 
 from sergent.authority.call import Call, digest_of, refused
 from sergent.authority.committer import Committer
-from sergent.authority.patch import Draft, Patch
+from sergent.authority.patch import Patch, ProposedPlan
 from sergent.authority.rebase import resumed_calls
 from sergent.authority.rehearsal import (
     ON_REHEARSAL,
@@ -114,7 +114,7 @@ class Work:
             calls = await self._replayed(calls)
         self._replace(calls)
         self._next_number = calls[-1].number + 1 if calls else 0
-        self._next_place = max(patch._draft.next_place, len(patch._draft.plan))
+        self._next_place = max(patch._proposed.next_place, len(patch._proposed.plan))
         for call in calls:
             self._note("resumed", call, started_at)
 
@@ -127,30 +127,30 @@ class Work:
     def has_operations(self) -> bool:
         return self._operations > 0
 
-    def draft(self) -> Draft:
+    def proposed(self) -> ProposedPlan:
         planned = [call for call in self.calls if call.is_planned]
         plan, wire = tuple(call.request for call in planned), [call.wire for call in planned]
         inputs = self._facts.inputs.detached()
-        return Draft(self._base, inputs, plan, wire, (*self.calls,), self._next_place)
+        return ProposedPlan(self._base, inputs, plan, wire, (*self.calls,), self._next_place)
 
     def patch(self, untold: int = 0) -> Patch[Any]:
         """The work so far. Nothing that waits for the end has judged it.
 
         Nobody has heard the answers to the last `untold` calls, so those need not stay the same.
         """
-        draft, rows = self.draft(), self._committer.rows if self._committer else ()
+        proposed, rows = self.proposed(), self._committer.rows if self._committer else ()
         if untold:
             last = [call._replace(told=False) for call in self.calls[-untold:]]
-            draft = draft._replace(calls=(*self.calls[:-untold], *last))
+            proposed = proposed._replace(calls=(*self.calls[:-untold], *last))
         types = scene_types(self._stepwise.binding)
-        return Patch(draft, self._rehearsal(draft), None, rows, self._kit._targets, types)
+        return Patch(proposed, self._rehearsal(proposed), None, rows, self._kit._targets, types)
 
     async def refusals(self, patch: Patch[Any]) -> list[Reject]:
         """Run what waits for the end: `check_plan`, then the record validators and the checks."""
         (rules, binding, base, inputs), (after, changes, *_) = self._stepwise, patch._rehearsal
         found = []
         for judge in (
-            partial(check_plan, rules, base, patch._draft.plan, inputs),
+            partial(check_plan, rules, base, patch._proposed.plan, inputs),
             partial(verify, binding, base, after, changes),
         ):
             try:
@@ -161,11 +161,11 @@ class Work:
                 self._facts.authority_problems = (*noted, *refusal._of_authority)
         return found
 
-    def _rehearsal(self, draft: Draft) -> Rehearsal:
+    def _rehearsal(self, proposed: ProposedPlan) -> Rehearsal:
         rules, binding, base, inputs = self._stepwise
-        if ON_REHEARSAL.get() and draft.plan:  # it follows objects, so it needs a single fork
+        if ON_REHEARSAL.get() and proposed.plan:  # it follows objects, so it needs a single fork
             with in_hook:
-                return rehearse(rules, base, draft.plan, inputs, binding, draft.places)
+                return rehearse(rules, base, proposed.plan, inputs, binding, proposed.places)
         return rehearsal_of(base, self.calls)
 
     async def _replayed(self, calls: Iterable[Call]) -> list[Call]:

@@ -12,7 +12,7 @@ from starlette.types import Receive, Scope, Send
 
 from sergent.authority.shared import SharedSceneAuthority, committer_of
 from sergent.flows import invoke
-from sergent.flows.result import Step
+from sergent.flows.result import FlowStep
 from sergent.policy import Policy, Principal
 from sergent.proposals.hooks import check_hook
 from sergent.proposals.operation import Operation
@@ -61,7 +61,7 @@ class SceneApp:
         review: bool = True,
         origins: Iterable[str] = (),
         limits: WebLimits = _DEFAULT_LIMITS,
-        step: Step = invoke,
+        step: FlowStep = invoke,
         sessions: SessionStore | None = None,
         target: Callable[[Any, Principal], object] | None = None,
     ) -> None:

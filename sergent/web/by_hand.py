@@ -15,7 +15,7 @@ from sergent.errors import Conflict, HistoryExpired
 from sergent.ids import random_id
 from sergent.policy.grants import signature
 from sergent.proposals.context import Inputs
-from sergent.proposals.decoding import Misfit
+from sergent.proposals.decoding import DecodeError
 from sergent.proposals.operation import Operation
 from sergent.run.configured import PlanCapableRun
 from sergent.scene.changes import steps_of
@@ -84,7 +84,7 @@ class ByHand:
             )
         try:
             plan = rules.decoder.decode({"operations": operations})
-        except Misfit as misfit:
+        except DecodeError as misfit:
             raise bad_request(f"{misfit.problem}.") from None
         # Edits that read the latest Scene at the same time would conflict with one another.
         async with self._one_at_a_time:

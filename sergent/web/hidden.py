@@ -10,10 +10,10 @@ from typing import Any
 from sergent.scene.equality import same
 from sergent.scene.paths import ABSENT, Path, child
 from sergent.scene.shapes import shape_of
-from sergent.scene.steps import Move, Place, Step, base_paths, changes_data
+from sergent.scene.steps import DiffStep, Move, Place, base_paths, changes_data
 
 
-def touches_hidden(whole: Any, seen: Any, steps: Sequence[Step]) -> bool:
+def touches_hidden(whole: Any, seen: Any, steps: Sequence[DiffStep]) -> bool:
     """`seen` is the visible part of `whole`. To add to something, it is enough to see that."""
     paths = set()
     for step, path in zip(steps, base_paths(whole, steps), strict=True):

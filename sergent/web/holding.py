@@ -15,7 +15,7 @@ import attrs
 
 from sergent.authority.shared import SharedSceneAuthority
 from sergent.errors import Failure
-from sergent.flows.result import Step
+from sergent.flows.result import FlowStep
 from sergent.lifecycle.result import RunResult
 from sergent.policy import Principal
 from sergent.review import Proposals
@@ -43,7 +43,7 @@ class Holding:
     _run: PlanCapableRun[Any, Any]
     _authority: SharedSceneAuthority[Any]
     _review: bool
-    _step: Step
+    _step: FlowStep
     _sessions: SessionStore | None
     _limits: WebLimits
     _quota: Quota
@@ -118,7 +118,7 @@ class Holding:
     def _launch(
         self,
         served: ServedRun,
-        step: Step,
+        step: FlowStep,
         deadline: float,
         give_back: Callable[[], None],
         earlier: Sequence[FollowedRun],
@@ -133,7 +133,7 @@ class Holding:
     async def _serve(
         self,
         served: ServedRun,
-        step: Step,
+        step: FlowStep,
         give_back: Callable[[], None],
         earlier: Sequence[FollowedRun],
         options: dict[str, Any],
@@ -167,7 +167,7 @@ class Holding:
     async def _carry_out(
         self,
         served: ServedRun,
-        step: Step,
+        step: FlowStep,
         run: PlanCapableRun[Any, Any],
         earlier: Sequence[FollowedRun],
         options: dict[str, Any],

@@ -66,7 +66,7 @@ async def _explained(
     revision = error.metadata.get("current_live_revision")
     if error.kind != "merge_conflict" or patch is None or revision is None:
         return viewer.error(error)
-    rows, base = error.metadata["scene_metadata"]["conflicts"], patch._draft.base.value
+    rows, base = error.metadata["scene_metadata"]["conflicts"], patch._proposed.base.value
     if committer_of(authority).source:
         scene = version_of(await authority.aread()).value if base is None else base
         return viewer.source_conflict(error, rows, scene, revision)
@@ -83,6 +83,6 @@ async def _replayed(
         version_of(await authority.aread(revision=patch.base_revision)),
         run.toolkit._rules,
     )
-    stepwise = Stepwise(rules, (rules.invariants,), base.value, patch._draft.inputs.detached())
+    stepwise = Stepwise(rules, (rules.invariants,), base.value, patch._proposed.inputs.detached())
     calls = resumed_calls(committer_of(authority), stepwise, patch, base)
     return base.value, rehearsal_of(base.value, calls).after

@@ -14,7 +14,7 @@ from anyio.to_thread import run_sync
 
 from sergent.authority.shared import SharedSceneAuthority, committer_of
 from sergent.errors import Failure
-from sergent.flows.result import Step
+from sergent.flows.result import FlowStep
 from sergent.ids import ID_PATTERN, random_id, run_id_from
 from sergent.policy import Actor, Principal
 from sergent.review.proposal import author_key
@@ -51,7 +51,7 @@ class Runs:
         run: PlanCapableRun[Any, Any],
         authority: SharedSceneAuthority[Any],
         review: bool,
-        step: Step,
+        step: FlowStep,
         sessions: SessionStore | None,
         target: TargetFor | None,
         limits: WebLimits,

@@ -161,7 +161,7 @@ class ServedRun:
         except Failure:
             if life:  # so that its record tells of a reviewer's commit, as that of a repeat does
                 earlier = partial(self._committer.earlier_commit, self.run_id)
-                await life.in_turn(self._committer, earlier)
+                await life.under_commit_lock(self._committer, earlier)
                 if life.facts.committed:
                     life.enter("commit")
             raise

@@ -162,7 +162,7 @@ class Viewer:
             told["message"] = f"Someone changed {names} meanwhile. Look and try again."
         return told
 
-    def refuse_hidden(self, scene: Any, changes: Sequence[steps.Step]) -> None:
+    def refuse_hidden(self, scene: Any, changes: Sequence[steps.DiffStep]) -> None:
         """Of the same kind as for a row that is not there, so a client cannot tell them apart."""
         if self._visible and touches_hidden(scene, self.part(scene), changes):
             raise Reject("It changes something that visible= hides from this principal.")

@@ -6,7 +6,7 @@ import pytest
 
 import sergent as sg
 from sergent.stores import SqlStore
-from tests.authority.board import json_board, typed_board
+from tests.authority.two_boards import json_board, typed_board
 
 _names = (f"scene {number}" for number in itertools.count())
 

@@ -5,7 +5,7 @@ A state maps each row of the board to its value.
 
 from itertools import groupby
 
-from tests.authority.board import Add, json_board, plain
+from tests.authority.two_boards import Add, json_board, plain
 
 CAP = 6
 

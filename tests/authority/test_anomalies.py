@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import pytest
 
 import sergent as sg
-from tests.authority.board import Record, configure, outcome, plain, row_for
+from tests.authority.two_boards import Record, configure, outcome, plain, row_for
 from tests.needs import ROOT
 
 

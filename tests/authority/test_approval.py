@@ -2,7 +2,7 @@ import anyio
 import pytest
 
 import sergent as sg
-from tests.authority.board import (
+from tests.authority.two_boards import (
     FINISH,
     Add,
     Assign,

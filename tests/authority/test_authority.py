@@ -5,7 +5,7 @@ from typing import Any
 import pytest
 
 import sergent as sg
-from tests.authority.board import Add, Card, by_hand, commit, planning, typed_board
+from tests.authority.two_boards import Add, Card, by_hand, commit, planning, typed_board
 
 
 def test_a_name_maps_to_one_scene_id_and_no_name_to_a_new_one():

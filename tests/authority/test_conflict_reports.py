@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 import sergent as sg
 from sergent.testing import ScriptedModel
-from tests.authority.board import configure
+from tests.authority.two_boards import configure
 
 
 def conflict_between(authority, first, second):

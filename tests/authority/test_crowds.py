@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 import sergent as sg
-from tests.authority.board import Add, Move, configure, outcome, total_at_most, typed_board
+from tests.authority.two_boards import Add, Move, configure, outcome, total_at_most, typed_board
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 import sergent as sg
-from tests.authority.board import (
+from tests.authority.two_boards import (
     FINISH,
     Add,
     Assign,

@@ -9,7 +9,7 @@ import jsonpatch
 import pytest
 
 import sergent as sg
-from tests.authority.board import FINISH, Add, Assign, by_hand, commit, plain, typed_board
+from tests.authority.two_boards import FINISH, Add, Assign, by_hand, commit, plain, typed_board
 
 
 def revisions(commits):

@@ -9,10 +9,10 @@ import anyio
 import pytest
 
 import sergent as sg
-from sergent.authority import turn
+from sergent.authority import commit_lock
 from sergent.authority.ledger import MemoryLedger
 from sergent.stores.log.ledger import SqlLedger
-from tests.authority.board import (
+from tests.authority.two_boards import (
     FINISH,
     PATIENCE,
     Add,
@@ -63,19 +63,19 @@ def test_a_repeated_edit_rebuilds_nothing(board, monkeypatch):
 async def test_many_scenes_share_the_commit_threads(sqlite_store):
     scenes = [
         sg.SharedSceneAuthority(typed_board(), name=str(number), store=sqlite_store)
-        for number in range(3 * turn._THREADS)
+        for number in range(3 * commit_lock._THREADS)
     ]
     async with anyio.create_task_group() as group:
         for scene in scenes:
             group.start_soon(aby_hand, scene, FINISH)
     threads = [each for each in threading.enumerate() if each.name.startswith("sergent-commit")]
-    assert 0 < len(threads) <= 2 * turn._THREADS
+    assert 0 < len(threads) <= 2 * commit_lock._THREADS
 
 
 @pytest.mark.anyio
 async def test_a_writer_that_waits_for_a_thread_can_give_up(sqlite_store, monkeypatch):
     pool, release = ThreadPoolExecutor(1), threading.Event()
-    monkeypatch.setitem(turn._pools, True, pool)
+    monkeypatch.setitem(commit_lock._pools, True, pool)
     pool.submit(release.wait, PATIENCE)
     board = sg.SharedSceneAuthority(typed_board(), name="board", store=sqlite_store)
     with anyio.CancelScope() as scope:

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 import sergent as sg
 from sergent.testing import ScriptedModel
-from tests.authority.board import (
+from tests.authority.two_boards import (
     FINISH,
     Add,
     by_hand,

@@ -5,7 +5,7 @@ from typing import Any
 import pytest
 
 import sergent as sg
-from tests.authority.board import (
+from tests.authority.two_boards import (
     FINISH,
     Add,
     Assign,

@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 import sergent as sg
-from tests.authority.board import FINISH, Assign, Card, conflicts, overtaken, paths, planning
+from tests.authority.two_boards import FINISH, Assign, Card, conflicts, overtaken, paths, planning
 
 
 def clash(authority, first, second):

@@ -10,8 +10,8 @@ from itertools import cycle
 import pytest
 
 import sergent as sg
-from tests.authority.board import PATIENCE, configure, outcome
 from tests.authority.serializability import Transaction, faults, observed
+from tests.authority.two_boards import PATIENCE, configure, outcome
 
 KEYS = "abcdefgh"
 THREADS = TASKS = 4

@@ -19,7 +19,7 @@ from hypothesis.stateful import (
 )
 
 import sergent as sg
-from tests.authority import board as b
+from tests.authority import two_boards as b
 from tests.authority.sequential import CAP, Refused, Sequential, board_of, play, rows_of
 
 cards, words = st.sampled_from(["c1", "c2", "c3"]), st.sampled_from(["todo", "x", "y"])

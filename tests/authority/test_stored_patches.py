@@ -7,7 +7,7 @@ import pytest
 
 import sergent as sg
 from sergent.testing import ScriptedModel
-from tests.authority.board import (
+from tests.authority.two_boards import (
     FINISH,
     Add,
     Notify,

@@ -1,7 +1,7 @@
 import pytest
 
 import sergent as sg
-from tests.authority.board import (
+from tests.authority.two_boards import (
     FINISH,
     Add,
     Assign,

@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 import sergent as sg
-from tests.authority.board import PATIENCE, Add, aby_hand, by_hand, planning, typed_board
+from tests.authority.two_boards import PATIENCE, Add, aby_hand, by_hand, planning, typed_board
 
 pytestmark = pytest.mark.anyio
 ONE = Add(amount=1)

@@ -12,7 +12,7 @@ from pydantic import create_model
 import sergent as sg
 from sergent.stores.log.checking import faults_in
 from sergent.stores.store import database_of
-from tests.stores.board import open_board, retitle
+from tests.stores.stored_scene import open_board, retitle
 
 KEPT = Path(__file__).with_name("kept") / "upkeep.sqlite"
 

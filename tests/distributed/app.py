@@ -17,7 +17,7 @@ from sergent.flows import invoke, retry
 from sergent.models.client import ModelError
 from sergent.stores import Dispatcher, SqlStore
 from sergent.testing import FunctionModel, finish
-from tests.stores.board import Add, Board, open_board
+from tests.stores.stored_scene import Add, Board, open_board
 from tests.stores.traces import note, noted
 
 FOLDER = Path(os.environ["TRACES"])

@@ -7,8 +7,8 @@ import pytest
 
 from sergent.distributed import RunQueue, identity
 from sergent_harness.cli import app
-from tests.stores.board import open_board
 from tests.stores.processes import kill, spawn
+from tests.stores.stored_scene import open_board
 from tests.stores.traces import noted, wait_until
 
 

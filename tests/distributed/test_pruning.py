@@ -15,7 +15,7 @@ from sergent.distributed import RunQueue, identity, pruning
 from sergent.distributed.postgres import DBOS_SCHEMA
 from sergent.stores.store import database_of
 from sergent.testing import FunctionModel
-from tests.stores.board import Add, adding, open_board
+from tests.stores.stored_scene import Add, adding, open_board
 
 pytestmark = pytest.mark.slow
 

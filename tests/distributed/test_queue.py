@@ -10,7 +10,7 @@ import sergent as sg
 from sergent.distributed import RunQueue
 from sergent.testing import FunctionModel
 from sergent_harness.cli import app
-from tests.stores.board import Announce, adding, open_board
+from tests.stores.stored_scene import Announce, adding, open_board
 
 
 @pytest.fixture

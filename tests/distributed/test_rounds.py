@@ -7,8 +7,8 @@ import sergent as sg
 from sergent.policy import Grant, Policy, Principal
 from sergent.session import Session, SqlSessionStore
 from sergent.testing import ScriptedModel
-from tests.stores.board import Add, Board, add
 from tests.stores.processes import kill
+from tests.stores.stored_scene import Add, Board, add
 from tests.stores.traces import wait_until
 
 pytestmark = pytest.mark.slow

@@ -11,7 +11,7 @@ from sergent.flows import lookup_reply, with_lookups
 from sergent.policy import Grant, Policy, Principal, SqlPolicyStore
 from sergent.session import Session, SqlSessionStore
 from sergent.testing import ScriptedModel
-from tests.stores.board import Add, Board, adding, board, open_board
+from tests.stores.stored_scene import Add, Board, adding, board, open_board
 
 pytestmark = pytest.mark.slow
 

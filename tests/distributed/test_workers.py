@@ -12,8 +12,8 @@ import anyio
 import pytest
 
 import sergent as sg
-from tests.stores.board import add
 from tests.stores.processes import kill
+from tests.stores.stored_scene import add
 from tests.stores.traces import noted, wait_until
 
 pytestmark = pytest.mark.slow

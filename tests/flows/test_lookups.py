@@ -21,7 +21,7 @@ from sergent.policy import Forbidden, Grant, Policy, Principal
 from sergent.testing import FunctionModel, ScriptedModel
 from sergent_observability.flow_path import FLOW_PATH
 from tests.policy.bank import NOTE, Account, Bank, new_authority, new_bank, prompt_of, run_on
-from tests.run.board import Watcher
+from tests.run.run_parts import Watcher
 
 pytestmark = pytest.mark.anyio
 

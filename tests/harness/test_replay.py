@@ -11,7 +11,7 @@ import sergent as sg
 from sergent.testing import FunctionModel
 from sergent_harness import InputError, RecordFile, areplay, read_runs, replay
 from tests.harness import app
-from tests.models import board as small
+from tests.models import small_scene as small
 from tests.models.real_models import embedded
 from tests.spec.schemas import valid_lines
 

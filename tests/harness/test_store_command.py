@@ -17,7 +17,7 @@ from sergent.stores import Folder
 from sergent.stores.folder.source import own_store
 from sergent.stores.log.summaries import needs_migration
 from sergent.stores.store import database_of
-from tests.stores.board import add, open_board, retitle
+from tests.stores.stored_scene import add, open_board, retitle
 from tests.stores.test_migration import RELEASED, load_released
 
 PASSWORD = "hunter2secret"

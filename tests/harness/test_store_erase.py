@@ -24,7 +24,7 @@ from sergent_harness.cli import scenes
 from sergent_harness.cli.store_paths import path_of
 from sergent_harness.errors import InputError
 from tests.harness.test_store_command import PASSWORD, on, terminal
-from tests.stores.board import Add, Board, Card, board, open_board, retitle
+from tests.stores.stored_scene import Add, Board, Card, board, open_board, retitle
 from tests.stores.test_migration import load_released
 from tests.tables.conftest import app
 from tests.toolkits.library import SCHEMA

@@ -10,7 +10,7 @@ from pydantic import SecretStr
 import sergent as sg
 from sergent.stores import Folder
 from tests.harness.test_store_command import board, on, terminal
-from tests.stores.board import retitle
+from tests.stores.stored_scene import retitle
 from tests.stores.test_checking import FILLER, LONG, commit_to_a_table
 from tests.stores.test_migration import RELEASED
 

@@ -9,8 +9,8 @@ import pytest
 
 import sergent as sg
 from sergent.testing import finish
-from tests.models.board import Board, Rename, board, configured, failed_with, model_call, plan
 from tests.models.calls import AT_ONCE, ask, closed, request
+from tests.models.small_scene import Board, Rename, board, configured, failed_with, model_call, plan
 from tests.models.wires import MESSAGES, speaking
 
 pytestmark = speaking(MESSAGES)

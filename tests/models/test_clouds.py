@@ -19,9 +19,9 @@ from sergent.models import Account, Price, Router, Tokens
 from sergent.models.names import client_for
 from sergent.models.prices import listed_cost
 from sergent_observability import TracingObserver
-from tests.models.board import board, configured, model_call, renaming, run_with
 from tests.models.calls import ANSWER, ask, closed, error_of, request
 from tests.models.cloud_wires import AZURE, BEDROCK, CLOUDS, GEMINI, PROJECT, VERTEX
+from tests.models.small_scene import board, configured, model_call, renaming, run_with
 from tests.models.wires import Counts, speaking
 
 AWS_KEYS = {"AWS_ACCESS_KEY_ID": "AKIAOPERATOR", "AWS_SECRET_ACCESS_KEY": "operators-secret"}

@@ -6,9 +6,17 @@ import pytest
 from pydantic import create_model
 
 import sergent as sg
-from tests.models.board import Board, board, configured, failed_with, model_call, plan, renaming
 from tests.models.calls import ANSWER, AT_ONCE, ONE_TRY, Listener, ask, closed, error_of, request
 from tests.models.loopback import Body
+from tests.models.small_scene import (
+    Board,
+    board,
+    configured,
+    failed_with,
+    model_call,
+    plan,
+    renaming,
+)
 from tests.models.wires import CHAT, MESSAGES, RESPONSES, speaking
 
 LISTS = closed(tags={"type": "array", "items": {"type": "string"}, "maxItems": 256})

@@ -12,12 +12,12 @@ from sergent.integrations.pydantic_ai import PydanticAIModel
 from sergent.models import Account, CachingModel, Router
 from sergent.models.request import Message
 from sergent.testing import FunctionModel, ScriptedModel
-from tests.models.board import Board, board, failed_with, model_call
 from tests.models.calls import ANSWER, YES_OR_NO, Listener, ask, request
 from tests.models.loopback import serving
 from tests.models.ollama_wire import OLLAMA, serving_ollama
 from tests.models.pydantic_ai_models import model_at
 from tests.models.real_models import embedded
+from tests.models.small_scene import Board, board, failed_with, model_call
 from tests.models.wires import CHAT, WIRES
 
 ENOUGH = 8  # replies for any one test

@@ -11,8 +11,16 @@ import pytest
 from pydantic import BaseModel, Field, StringConstraints, WrapValidator
 
 import sergent as sg
-from tests.models.board import Board, board, configured, failed_with, model_call, plan, run_with
 from tests.models.schema_rules import walk
+from tests.models.small_scene import (
+    Board,
+    board,
+    configured,
+    failed_with,
+    model_call,
+    plan,
+    run_with,
+)
 from tests.models.wires import MESSAGES, speaking
 
 T = TypeVar("T")

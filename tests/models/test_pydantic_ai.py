@@ -14,7 +14,6 @@ import sergent as sg
 from sergent.integrations.pydantic_ai import PydanticAIModel
 from sergent.models import Price, Tokens
 from sergent.models.request import Message
-from tests.models.board import board, configured, failed_with, renaming
 from tests.models.calls import (
     ANSWER,
     AT_ONCE,
@@ -27,6 +26,7 @@ from tests.models.calls import (
 )
 from tests.models.loopback import CUT, HANG, PATIENCE, serving
 from tests.models.pydantic_ai_models import model_at
+from tests.models.small_scene import board, configured, failed_with, renaming
 from tests.models.wires import CHAT, MESSAGES, RESPONSES, Counts, halves, speaking
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

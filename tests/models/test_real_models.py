@@ -15,9 +15,9 @@ import sergent as sg
 from sergent.integrations.pydantic_ai import PydanticAIModel
 from sergent.models import OllamaModel, OpenAICompatibleModel
 from sergent.models.request import Message
-from tests.models.board import Delete, Rename, board, configured, model_call
 from tests.models.calls import ANSWER, ask, closed, error_of, request
 from tests.models.real_models import OLLAMA_WINDOW, embedded, ollama_server
+from tests.models.small_scene import Delete, Rename, board, configured, model_call
 
 pytestmark = pytest.mark.slow
 

@@ -4,8 +4,8 @@ import pytest
 
 import sergent as sg
 from sergent_harness import RecordFile, find_run, replay
-from tests.models.board import board, configured, plan, renaming
 from tests.models.calls import AT_ONCE
+from tests.models.small_scene import board, configured, plan, renaming
 from tests.models.wires import MESSAGES, speaking
 
 BREAD = {"call": "rename", "card": "c2", "title": "Bread"}

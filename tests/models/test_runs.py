@@ -10,7 +10,8 @@ import pytest
 import sergent as sg
 from sergent.models import CachingModel, Price
 from sergent.testing import ScriptedModel
-from tests.models.board import (
+from tests.models.loopback import HANG, PATIENCE, Body
+from tests.models.small_scene import (
     Delete,
     Rename,
     board,
@@ -21,7 +22,6 @@ from tests.models.board import (
     renaming,
     run_with,
 )
-from tests.models.loopback import HANG, PATIENCE, Body
 from tests.models.wires import CHAT, MESSAGES, RESPONSES, speaking
 
 BREAD = renaming("Bread")

@@ -9,7 +9,7 @@ from sergent.policy import Grant, MemoryPolicyStore, Policy, Principal
 from sergent.session import MemorySessionStore, Session
 from sergent.testing import FunctionModel, ScriptedModel
 from sergent_harness import Case, RecordFile, evaluate, read_runs, replay
-from tests.models.board import plan
+from tests.models.small_scene import plan
 from tests.models.wires import CHAT, speaking
 from tests.policy.bank import NOTE, new_authority, new_bank, run_on, scripted
 

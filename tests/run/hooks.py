@@ -4,7 +4,7 @@ from pydantic import BaseModel
 
 import sergent as sg
 from sergent.testing import FunctionModel
-from tests.run.board import Board, configure
+from tests.run.run_parts import Board, configure
 
 # In the order in which they are first called, with the stage that each belongs to.
 STAGE_OF_HOOK = {

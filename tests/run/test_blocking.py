@@ -14,7 +14,7 @@ import pytest
 import sergent as sg
 from sergent.testing import FunctionModel
 from tests.needs import ROOT
-from tests.run.board import FINISH, Watcher, configure, new_authority, new_board
+from tests.run.run_parts import FINISH, Watcher, configure, new_authority, new_board
 
 USER = contextvars.ContextVar("user")
 
@@ -76,7 +76,7 @@ def test_it_takes_the_arguments_of_invoke_run():
 
 _INTERRUPTED = """
 import asyncio, sys, sergent as sg
-from tests.run.board import *
+from tests.run.run_parts import *
 
 async def hang(request):
     print("waiting", flush=True)

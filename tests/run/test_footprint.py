@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, field_serializer, model_validator
 import sergent as sg
 from sergent.testing import FunctionModel
 from tests.needs import ROOT
-from tests.run.board import FINISH, Watcher, configure, new_authority, settled
+from tests.run.run_parts import FINISH, Watcher, configure, new_authority, settled
 
 pytestmark = pytest.mark.anyio
 
@@ -52,7 +52,7 @@ async def test_another_thread_can_commit_from_inside(place):
 _AUDITED = """
 import linecache, sys, anyio, sergent as sg
 from sergent.testing import ScriptedModel
-from tests.run.board import *
+from tests.run.run_parts import *
 
 async def runs():
     for options in [{}, {"model": ScriptedModel("prose")}, {"view": lambda scene, context: 1 / 0}]:

@@ -10,7 +10,8 @@ import pytest
 import sergent as sg
 from sergent.models import ModelReply
 from sergent.testing import FunctionModel
-from tests.run.board import (
+from tests.run.hooks import STAGE_OF_HOOK, hooked_run
+from tests.run.run_parts import (
     Gate,
     Watcher,
     assert_untouched,
@@ -18,7 +19,6 @@ from tests.run.board import (
     new_authority,
     new_board,
 )
-from tests.run.hooks import STAGE_OF_HOOK, hooked_run
 
 pytestmark = pytest.mark.anyio
 on_asyncio = pytest.mark.parametrize("home", ["own task"])

@@ -10,8 +10,8 @@ import pytest
 from pydantic import BaseModel
 
 import sergent as sg
-from tests.run.board import Board, Watcher, configure, new_authority, new_board, settled
 from tests.run.hooks import STAGE_OF_HOOK, Reasons, hooked_run
+from tests.run.run_parts import Board, Watcher, configure, new_authority, new_board, settled
 
 pytestmark = pytest.mark.anyio
 REPEATABLE = {"run_id": sg.run_id_from("test"), "now": datetime(2030, 1, 1, tzinfo=UTC)}

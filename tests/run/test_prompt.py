@@ -4,7 +4,7 @@ import json
 
 import sergent as sg
 from sergent.testing import ScriptedModel
-from tests.run.board import FINISH, Board, MoveCard, configure, new_board
+from tests.run.run_parts import FINISH, Board, MoveCard, configure, new_board
 
 BY_NAME = sg.Targeting(
     select=lambda board, request: next((key for key in board.cards if key in request), None),

@@ -11,7 +11,7 @@ import sergent as sg
 from sergent.models import ModelIdentity, ModelReply, Tokens
 from sergent.testing import FunctionModel, ScriptedModel
 from tests.needs import shared_data
-from tests.run.board import FINISH, Board, Gate, configure, new_authority, new_board, settled
+from tests.run.run_parts import FINISH, Board, Gate, configure, new_authority, new_board, settled
 
 pytestmark = pytest.mark.anyio
 ALL_STEPS = ["process_input", "intent", "execution_plan", "patch", "commit"]

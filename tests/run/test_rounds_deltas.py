@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 import sergent as sg
 from sergent.models import ModelError, ModelReply
 from sergent.testing import finish, give_up
-from tests.run.board import Gate
 from tests.run.rounds import NUT, NUTS, TOO_MANY, Stock, Take, in_rounds, new_stock, raw
+from tests.run.run_parts import Gate
 
 AWKWARD = 'Say "hi"\\n\n\t/ é \u2028 😀😀 \\ud83d \x00 "next": "finish", "message": "no"} \\'
 LOST = object()

@@ -7,7 +7,6 @@ import pytest
 import sergent as sg
 from sergent.testing import finish, give_up
 from tests.policy.bank import Priced
-from tests.run.board import Watcher
 from tests.run.rounds import (
     BOLT,
     NUT,
@@ -19,6 +18,7 @@ from tests.run.rounds import (
     new_stock,
     raw,
 )
+from tests.run.run_parts import Watcher
 from tests.spec.schemas import validator
 
 OPENING = [NUTS, PRICE, BOLT], raw({"call": "steal"}), finish("All!", TOO_MANY, NUT)

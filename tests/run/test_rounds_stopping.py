@@ -8,7 +8,6 @@ import pytest
 
 import sergent as sg
 from sergent.testing import finish, give_up
-from tests.run.board import Gate, Watcher
 from tests.run.rounds import (
     BOLT,
     NUT,
@@ -23,6 +22,7 @@ from tests.run.rounds import (
     new_stock,
     settled,
 )
+from tests.run.run_parts import Gate, Watcher
 
 pytestmark = pytest.mark.anyio
 WAITS = ["first round", "later round", "fetch", "fetch in the ending", "approval"]

@@ -6,7 +6,8 @@ import pytest
 
 import sergent as sg
 from sergent.testing import FunctionModel, ScriptedModel
-from tests.run.board import (
+from tests.run.hooks import STAGE_OF_HOOK, hooked_run
+from tests.run.run_parts import (
     FINISH,
     MoveCard,
     Watcher,
@@ -16,7 +17,6 @@ from tests.run.board import (
     new_board,
     settled,
 )
-from tests.run.hooks import STAGE_OF_HOOK, hooked_run
 
 pytestmark = pytest.mark.anyio
 

@@ -7,7 +7,7 @@ import pytest
 
 import sergent as sg
 from sergent.testing import ScriptedModel
-from tests.run.board import FINISH, Board, Card, MoveCard, Watcher, configure, new_board
+from tests.run.run_parts import FINISH, Board, Card, MoveCard, Watcher, configure, new_board
 
 
 class NoApply(sg.Operation[Board]):

@@ -13,7 +13,7 @@ for name in (
     "sergent.distributed",
     "sergent.stores.dispatcher",
     "sergent_harness.cli",
-    "tests.stores.board",
+    "tests.stores.stored_scene",
 ):
     import_module(name)
 head._SMALLEST_INTERVAL = 8192  # as `frequent_snapshots` has it in the tests' own process

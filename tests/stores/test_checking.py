@@ -17,7 +17,7 @@ from sergent.stores.log import checking, summaries
 from sergent.stores.log.checking import faults_in
 from sergent.stores.log.summaries import needs_migration
 from sergent.stores.store import database_of
-from tests.stores.board import Card, open_board, retitle
+from tests.stores.stored_scene import Card, open_board, retitle
 from tests.stores.test_migration import RELEASED, load_released
 from tests.stores.zoo import TYPES, Numbers, Zoo, animals
 from tests.tables.application import connect

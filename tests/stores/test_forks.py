@@ -19,8 +19,8 @@ from sergent.stores import SqlStore, forks
 from sergent.stores.codec.codec import Codec
 from sergent.stores.database.prepared import Prepared
 from sergent.stores.log.form import Form
-from tests.stores.board import Board, add, open_board, retitle
 from tests.stores.processes import forks as processes
+from tests.stores.stored_scene import Board, add, open_board, retitle
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs os.fork")
 

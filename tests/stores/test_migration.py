@@ -12,7 +12,7 @@ import sergent as sg
 from sergent.stores import Dispatcher
 from sergent.stores.log.schema import SCHEMA
 from sergent.stores.store import database_of
-from tests.stores.board import add, open_board
+from tests.stores.stored_scene import add, open_board
 
 RELEASED = Path(__file__).with_name("released") / "0.1.0.sqlite"
 

@@ -11,8 +11,8 @@ import sergent as sg
 from sergent.stores import SqlStore
 from sergent.stores.database.database import Database
 from sergent.stores.store import database_of
-from tests.stores.board import add, adding, open_board, retitle
 from tests.stores.relay import Relay
+from tests.stores.stored_scene import add, adding, open_board, retitle
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 import sergent as sg
 from sergent.stores import Dispatcher
 from sergent.testing import ScriptedModel
-from tests.stores.board import Announce, Board, Card, add, open_board
+from tests.stores.stored_scene import Announce, Board, Card, add, open_board
 
 
 @pytest.fixture

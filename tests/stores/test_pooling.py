@@ -14,8 +14,8 @@ import sergent as sg
 from sergent.stores import Dispatcher
 from sergent.stores.store import database_of
 from tests.pooling import left_in_sessions
-from tests.stores.board import add, open_board, retitle
 from tests.stores.relay import Relay
+from tests.stores.stored_scene import add, open_board, retitle
 from tests.stores.test_migration import load_released
 from tests.stores.traces import wait_until
 

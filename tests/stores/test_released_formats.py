@@ -12,7 +12,7 @@ import pytest
 
 import sergent as sg
 from sergent.stores import Dispatcher, SqlStore
-from tests.stores.board import add, open_board, retitle
+from tests.stores.stored_scene import add, open_board, retitle
 from tests.stores.zoo import TYPES, Zoo, anatomy, animals
 
 FILES = sorted(Path(__file__).with_name("released").glob("*.sqlite"))

@@ -19,8 +19,8 @@ from sergent.stores.codec.codec import Codec
 from sergent.stores.log.schema import SCHEMA, commits, snapshots
 from sergent.stores.log.statements import Log
 from sergent.stores.store import database_of
-from tests.stores.board import Board, add, open_board, retitle
 from tests.stores.processes import spawn
+from tests.stores.stored_scene import Board, add, open_board, retitle
 from tests.stores.test_migration import load_released
 
 FIRST, SECOND = sg.run_id_from("first"), sg.run_id_from("second")

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 import sergent as sg
 from sergent.stores.store import database_of
-from tests.stores.board import add, open_board
+from tests.stores.stored_scene import add, open_board
 
 SECRET = "a-secret-to-forget"
 
@@ -101,7 +101,7 @@ def test_an_index_that_only_the_application_can_build_is_a_failure(sqlite_store,
 OTHER_PROCESS = """
 import sys
 from sergent.stores import SqlStore
-from tests.stores.board import open_board, retitle
+from tests.stores.stored_scene import open_board, retitle
 board = open_board(SqlStore(sys.argv[1]))
 for line in sys.stdin:
     print(retitle(board, line), flush=True)

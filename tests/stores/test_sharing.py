@@ -14,7 +14,7 @@ from sergent.stores.codec.codec import Codec
 from sergent.stores.database.database import Schema
 from sergent.stores.log.schema import commits, snapshots
 from sergent.stores.store import database_of
-from tests.stores.board import Board, Card, add, adding, board, open_board, retitle
+from tests.stores.stored_scene import Board, Card, add, adding, board, open_board, retitle
 
 _tables = sa.MetaData()
 notes = sa.Table("notes", _tables, sa.Column("revision", sa.Integer))

@@ -4,7 +4,7 @@ import pytest
 import sqlalchemy as sa
 
 from sergent.stores.store import database_of
-from tests.stores.board import open_board, retitle
+from tests.stores.stored_scene import open_board, retitle
 
 
 def test_commits_after_the_first_check_nothing_out(store):

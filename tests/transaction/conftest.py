@@ -4,7 +4,7 @@ import pytest
 
 import sergent as sg
 from tests.authority.conftest import open_once  # noqa: F401
-from tests.transaction.board import Outside, Weather, new_board
+from tests.transaction.toolkit_parts import Outside, Weather, new_board
 
 SQL = ["sqlite-trio", "postgres-asyncio"]
 _names = (f"board {number}" for number in itertools.count())

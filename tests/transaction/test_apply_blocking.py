@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import sergent as sg
-from tests.transaction.board import (
+from tests.transaction.toolkit_parts import (
     DONE,
     FINISH,
     KIT,

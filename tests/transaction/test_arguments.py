@@ -9,7 +9,7 @@ from types import MappingProxyType
 import pytest
 
 import sergent as sg
-from tests.transaction.board import (
+from tests.transaction.toolkit_parts import (
     DONE,
     FINISH,
     KIT,

@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel, Field, field_validator, model_validator
 
 import sergent as sg
-from tests.transaction.board import (
+from tests.transaction.toolkit_parts import (
     FINISH,
     KIT,
     Add,

@@ -5,7 +5,7 @@ import pytest
 import sergent as sg
 from sergent.policy import Forbidden, Grant, MemoryPolicyStore, Policy, Principal, SqlPolicyStore
 from tests.policy.acting import regrant
-from tests.transaction.board import (
+from tests.transaction.toolkit_parts import (
     DONE,
     FINISH,
     KIT,

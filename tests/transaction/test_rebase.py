@@ -3,7 +3,7 @@
 import pytest
 
 import sergent as sg
-from tests.transaction.board import (
+from tests.transaction.toolkit_parts import (
     DONE,
     FINISH,
     KIT,

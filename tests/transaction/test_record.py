@@ -8,7 +8,7 @@ import sergent as sg
 from sergent.testing import ScriptedModel, finish
 from sergent_observability import redact
 from tests.spec.schemas import validator
-from tests.transaction.board import (
+from tests.transaction.toolkit_parts import (
     DONE,
     FINISH,
     KIT,

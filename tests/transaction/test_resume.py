@@ -10,7 +10,7 @@ import pytest
 import sergent as sg
 from sergent.testing import ScriptedModel, finish
 from tests.needs import ROOT
-from tests.transaction.board import (
+from tests.transaction.toolkit_parts import (
     DONE,
     FINISH,
     KIT,
@@ -281,7 +281,7 @@ class Titles(sg.SceneLookup[Board]):
 ELSEWHERE = """
 import sys, anyio, sergent as sg
 from sergent.stores import SqlStore
-from tests.transaction.board import committed, kit_with, new_board, Add
+from tests.transaction.toolkit_parts import committed, kit_with, new_board, Add
 from tests.transaction.test_resume import Titles
 
 kit = kit_with(lookups=[Titles])

@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 import sergent as sg
-from tests.transaction.board import (
+from tests.transaction.toolkit_parts import (
     DONE,
     FINISH,
     KIT,

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 import sergent as sg
 from tests.spec.schemas import validator
-from tests.transaction.board import KIT, Board, new_board
+from tests.transaction.toolkit_parts import KIT, Board, new_board
 
 
 class Guest(BaseModel):

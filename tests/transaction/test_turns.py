@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 import sergent as sg
-from tests.transaction.board import (
+from tests.transaction.toolkit_parts import (
     FINISH,
     KIT,
     Add,

@@ -6,7 +6,7 @@ import pytest
 
 import sergent as sg
 from sergent.testing import ScriptedModel
-from tests.transaction.board import (
+from tests.transaction.toolkit_parts import (
     DONE,
     FINISH,
     KIT,

@@ -16,7 +16,7 @@ from sergent.review import Proposals
 from sergent.stores import Dispatcher
 from sergent.stores.codec.codec import Codec
 from sergent.stores.log import head
-from tests.stores.board import Board, Card, add, board, open_board, retitle
+from tests.stores.stored_scene import Board, Card, add, board, open_board, retitle
 from tests.stores.test_values import open_zoo
 from tests.stores.zoo import TYPES, Colour, anatomy, animals
 from tests.upkeep.looking import holds, rows_of

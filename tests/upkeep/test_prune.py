@@ -13,7 +13,7 @@ from sergent.review import Proposals
 from sergent.stores import Dispatcher
 from sergent.stores.log import pruning
 from sergent.stores.log.statements import Log
-from tests.stores.board import Add, Board, add, adding, open_board, retitle
+from tests.stores.stored_scene import Add, Board, add, adding, open_board, retitle
 from tests.stores.test_values import open_zoo
 from tests.stores.zoo import TYPES, anatomy, animals
 from tests.upkeep.looking import rows_of

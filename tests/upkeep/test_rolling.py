@@ -13,7 +13,7 @@ from pydantic import Field, create_model
 
 import sergent as sg
 from sergent.stores.log import head
-from tests.stores.board import add, open_board, retitle
+from tests.stores.stored_scene import add, open_board, retitle
 from tests.upkeep.looking import holds, rows_of
 
 Owner = create_model("Owner", name=str, role=enum.Enum("Role", ["LEAD"]))

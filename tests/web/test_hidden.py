@@ -7,7 +7,7 @@ import pytest
 
 import sergent as sg
 from sergent.policy import Grant, Policy
-from sergent.scene.diff import settle
+from sergent.scene.diff import seal_changes
 from sergent.web.hidden import touches_hidden
 from sergent_harness import InputError, RecordFile, read_runs, replay
 from tests.web.desk import SECRET, Shred, new_desk, own_notes, write
@@ -80,7 +80,7 @@ async def test_anothers_hidden_commit_cannot_be_undone_but_ones_own_can(serve):
     ],
 )
 def test_what_counts_as_hidden(whole, seen, after, touches):
-    assert touches_hidden(whole, seen, settle(whole, after)[1]) is touches
+    assert touches_hidden(whole, seen, seal_changes(whole, after)[1]) is touches
 
 
 class ShredByText(Shred, call="shred"):

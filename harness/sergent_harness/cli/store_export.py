@@ -16,7 +16,7 @@ from sergent_harness.cli.terminal import say
 from sergent_harness.errors import InputError
 
 if TYPE_CHECKING:
-    from sergent.scene.steps import Step
+    from sergent.scene.steps import DiffStep
     from sergent.stores.folder.planning import FileChange
     from sergent.stores.log.summaries import Moment
 
@@ -92,7 +92,7 @@ def _history(stored: Stored, row: Any) -> Iterator[dict[str, Any]]:
     from sergent.stores.log.summaries import look_at
     from sergent.stores.tables.images import load_rows
 
-    def fetch(moment: "Moment") -> tuple[Sequence[Any], Iterable[Iterable["Step"]]]:
+    def fetch(moment: "Moment") -> tuple[Sequence[Any], Iterable[Iterable["DiffStep"]]]:
         """The commits, and their steps, which are worked out only after the look has ended."""
         commits = moment.all_commits(moment.scene.first_revision, moment.scene.revision)
         texts, kind = [commit.changes for commit in commits], moment.kind()
@@ -101,13 +101,13 @@ def _history(stored: Stored, row: Any) -> Iterator[dict[str, Any]]:
             return commits, (map(_step_of_file, plan().files) for plan in plans)
         return commits, map(STAND_INS.steps if kind == "scene" else steps_of_rows, texts)
 
-    def steps_of_rows(text: str) -> list["Step"]:
+    def steps_of_rows(text: str) -> list["DiffStep"]:
         return [Change((r.table,), r.before or ABSENT, r.after or ABSENT) for r in load_rows(text)]
 
     return map(plain_commit, *look_at(stored.database, row, fetch))
 
 
-def _step_of_file(change: "FileChange") -> "Step":
+def _step_of_file(change: "FileChange") -> "DiffStep":
     from sergent.scene.paths import ABSENT
     from sergent.scene.steps import Change, Splice
     from sergent.scene.text.splices import splices_between

@@ -11,11 +11,11 @@ import attrs
 from pydantic import ValidationError
 
 import sergent as sg
-from sergent.authority.patch import Draft
+from sergent.authority.patch import ProposedPlan
 from sergent.authority.snapshot import version_of
 from sergent.authority.stepwise import rehearsal_of
 from sergent.proposals.context import Inputs
-from sergent.proposals.decoding import Misfit
+from sergent.proposals.decoding import DecodeError
 from sergent.transaction.reading import decoded_call
 from sergent_harness.differences import Parting
 from sergent_harness.errors import InputError
@@ -116,8 +116,8 @@ def _empty_patch(
                 " Replay it with the Run that made the Patch."
             ) from None
     inputs = Inputs(**{"metadata": {}, **given}, intent=intent)
-    draft = Draft(version_of(base), inputs, (), [], calls=())
-    return sg.Patch(draft, rehearsal_of(draft.base.value, []), None, (), kit._targets)
+    proposed = ProposedPlan(version_of(base), inputs, (), [], calls=())
+    return sg.Patch(proposed, rehearsal_of(proposed.base.value, []), None, (), kit._targets)
 
 
 async def _call_again(
@@ -164,5 +164,7 @@ async def _answer(
     if step.ok and call.place is not None:
         planned[call.place] = step
     # Which misfit is named first depends on the order of the keys, and a record sorts them.
-    still_misfit = call.error and step.error and call.error.kind == step.error.kind == Misfit.kind
+    still_misfit = (
+        call.error and step.error and call.error.kind == step.error.kind == DecodeError.kind
+    )
     return call.text if still_misfit else step.text

@@ -14,7 +14,7 @@ from typing import Any
 from sergent.errors import Failure, InvalidScene
 from sergent.scene.collector import collector_paused
 from sergent.scene.paths import ABSENT, Path, describe
-from sergent.scene.steps import Change, Move, Place, SetEdit, Splice, Step
+from sergent.scene.steps import Change, DiffStep, Move, Place, SetEdit, Splice
 from sergent.stores.codec.classes import Classes
 from sergent.stores.codec.decoding import Decoder, PlainDecoder
 from sergent.stores.codec.encoding import Encoder
@@ -97,7 +97,7 @@ class Codec:
         with _reading():
             return decoder.decode(Encoder(self.classes, plain_records=True).encode(plain))
 
-    def dump_changes(self, steps: Sequence[Step]) -> str:
+    def dump_changes(self, steps: Sequence[DiffStep]) -> str:
         encoder, encoded, has_places = self.encoder(), [], False
         for step in steps:
             path, before, after = step
@@ -109,8 +109,8 @@ class Codec:
             has_places = has_places or after is ABSENT or type(step) is not Change
         return _text(encoded, encoder, wrap=has_places)
 
-    def load_changes(self, text: str, decoder: Decoder, layout: str) -> tuple[Step, ...]:
-        steps: list[Step] = []
+    def load_changes(self, text: str, decoder: Decoder, layout: str) -> tuple[DiffStep, ...]:
+        steps: list[DiffStep] = []
         try:
             for data in _data(text, decoder, layout):
                 path: Path = ()
@@ -135,7 +135,7 @@ def keeps_places(changes: str) -> bool:
     return changes.startswith("{")
 
 
-def _without_tuples(step: Step, side: Any) -> Any:
+def _without_tuples(step: DiffStep, side: Any) -> Any:
     """They would each need a tag."""
     if type(step) is Splice:
         return list(map(list, side))

@@ -7,15 +7,15 @@ import attrs
 
 from sergent.scene.paths import ABSENT, Path, child, value_at
 from sergent.scene.shapes import shape_of
-from sergent.scene.steps import Change, Step, apply_changes, base_paths
+from sergent.scene.steps import Change, DiffStep, apply_changes, base_paths
 from sergent.stores.codec.stand_ins import STAND_INS, NamedItems, record_in, with_record
 from sergent.stores.codec.twins import Twins, found, found_in
 from sergent.stores.codec.unknown import Unknown, mapped
 
 
 def whole_steps(
-    unknown: Unknown, steps: Sequence[Step], before: Any, restored: Sequence[Step]
-) -> list[Step]:
+    unknown: Unknown, steps: Sequence[DiffStep], before: Any, restored: Sequence[DiffStep]
+) -> list[DiffStep]:
     """Visible `steps` made whole, given the whole Scene `before` them.
 
     A record that arrives gets the fields of its twin among those that leave, or that the
@@ -48,7 +48,7 @@ def whole_scene(unknown: Unknown, visible: Any, stored: Any) -> Any:
 
 
 def _edited(
-    unknown: Unknown, steps: Sequence[Step], paths: list[Path], before: Any
+    unknown: Unknown, steps: Sequence[DiffStep], paths: list[Path], before: Any
 ) -> list[Change]:
     """Each record of a collection that has unknown fields and is edited, as if it were replaced."""
     olds: dict[Path, Any] = {}
@@ -63,7 +63,10 @@ def _edited(
 
 
 def _twins(
-    unknown: Unknown, steps: Sequence[Step], restored: Sequence[Step], edited: Sequence[Change]
+    unknown: Unknown,
+    steps: Sequence[DiffStep],
+    restored: Sequence[DiffStep],
+    edited: Sequence[Change],
 ) -> Twins:
     gone = ((each.path, each.before) for each in (*restored, *steps) if type(each) is Change)
     come = ((each.path, each.after) for each in steps if type(each) is Change)
@@ -73,7 +76,9 @@ def _twins(
     )
 
 
-def _with_replacements(steps: Sequence[Step], replacements: Sequence[Change]) -> Iterator[Step]:
+def _with_replacements(
+    steps: Sequence[DiffStep], replacements: Sequence[Change]
+) -> Iterator[DiffStep]:
     """Each replacement stands for all the steps beneath it."""
     by_path, done = {each.path: each for each in replacements}, set()
     for step in steps:

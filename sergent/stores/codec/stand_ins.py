@@ -14,7 +14,7 @@ import attrs
 
 from sergent.scene.containers import Dict, Items
 from sergent.scene.shapes import ATOMS, SHAPES, Moves, Shape
-from sergent.scene.steps import Step
+from sergent.scene.steps import DiffStep
 from sergent.stores.codec.codec import Codec, keeps_places, to_text
 from sergent.stores.codec.decoding import Decoder
 from sergent.stores.codec.encoding import Encoder
@@ -197,10 +197,10 @@ class _StandInCodec(Codec):
     def decoder(self, *, plain: bool = False) -> Decoder:
         return _Decoder(self.classes)
 
-    def steps(self, changes: str) -> tuple[Step, ...]:
+    def steps(self, changes: str) -> tuple[DiffStep, ...]:
         return self.load_changes(changes, self.decoder(), self.classes.layout)
 
-    def in_place_of(self, changes: str, steps: Sequence[Step]) -> str:
+    def in_place_of(self, changes: str, steps: Sequence[DiffStep]) -> str:
         """The new text of a commit. If 0.1.0 made it, it must not seem to say where keys were."""
         text = self.dump_changes(steps)
         is_old = keeps_places(text) and not keeps_places(changes)

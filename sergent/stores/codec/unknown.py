@@ -15,7 +15,7 @@ from sergent.scene.equality import same
 from sergent.scene.fields import Field
 from sergent.scene.paths import Path, child
 from sergent.scene.shapes import ATOMS, children, shape_of
-from sergent.scene.steps import Change, Step
+from sergent.scene.steps import Change, DiffStep
 from sergent.stores.codec.classes import is_named_tuple
 from sergent.stores.codec.codec import Codec
 from sergent.stores.codec.decoding import may_vary
@@ -90,7 +90,7 @@ class Unknown:
             )
         return mapped(value, lambda _, part: self.visible(part))
 
-    def field_of(self, step: Step, after: Callable[[], Any]) -> Path | None:
+    def field_of(self, step: DiffStep, after: Callable[[], Any]) -> Path | None:
         """The unknown field that a step is in, given the Scene that its commit ends in."""
         if not any(
             key in self._names or (self._by_index and type(key) is int) for key in step.path
@@ -105,7 +105,7 @@ class Unknown:
             value = child(value, key)
         return None
 
-    def visible_steps(self, steps: Sequence[Step], after: Callable[[], Any]) -> list[Step]:
+    def visible_steps(self, steps: Sequence[DiffStep], after: Callable[[], Any]) -> list[DiffStep]:
         return [
             Change(step.path, *map(self.visible, step[1:])) if type(step) is Change else step
             for step in steps

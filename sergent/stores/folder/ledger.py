@@ -16,7 +16,7 @@ from sergent.scene.diff import exact_diff
 from sergent.scene.fetching import Fetched, reading
 from sergent.scene.paths import ABSENT, value_at
 from sergent.scene.source_scene import source_scene, with_rows
-from sergent.scene.steps import Step
+from sergent.scene.steps import DiffStep
 from sergent.scene.table import touched_rows
 from sergent.stores.database.database import Database, check_still_open
 from sergent.stores.folder.files import File
@@ -88,8 +88,8 @@ class FolderLedger(SourceLedger):
         return self._scenes([FileChange(path, now, was) for path, was, now in commit.undone.files])
 
     def write(
-        self, head: Version, after: Any, steps: Sequence[Step]
-    ) -> tuple[Any, tuple[Step, ...]]:
+        self, head: Version, after: Any, steps: Sequence[DiffStep]
+    ) -> tuple[Any, tuple[DiffStep, ...]]:
         commit = self._commit
         assert commit
         check_still_open(commit.transaction)

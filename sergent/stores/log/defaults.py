@@ -15,7 +15,7 @@ from sergent.authority.snapshot import Version
 from sergent.scene.fingerprint import fingerprint
 from sergent.scene.paths import ABSENT, Path, child, value_at
 from sergent.scene.shapes import children, shape_of
-from sergent.scene.steps import Change, SetEdit, Step
+from sergent.scene.steps import Change, DiffStep, SetEdit
 from sergent.stores.codec.codec import Codec
 from sergent.stores.codec.decoding import Decoder
 from sergent.stores.database.database import Database, Schema
@@ -93,8 +93,8 @@ class Mender:
         return self.value(value, later, ("upgraded",), last)
 
     def steps(
-        self, steps: Sequence[Step], revision: int, after: object, head: object
-    ) -> tuple[Step, ...]:
+        self, steps: Sequence[DiffStep], revision: int, after: object, head: object
+    ) -> tuple[DiffStep, ...]:
         """A commit's steps, given the Scene that it ended in."""
         arrived = self._by_content(
             value_at(after, step.path)
@@ -175,7 +175,7 @@ class Mender:
             )
         return mended
 
-    def _restored(self, removal: Step, after: object, head: object) -> Any:
+    def _restored(self, removal: DiffStep, after: object, head: object) -> Any:
         """A removed row, if today's Scene has it again under the same key."""
         holder = shape_of(type(value_at(after, removal.path[:-1])))
         today = value_at(head, removal.path) if holder.kind == "mapping" else ABSENT

@@ -7,7 +7,7 @@ from typing import Any
 
 from sergent.authority.ledger import Entry
 from sergent.proposals.context import Effect
-from sergent.scene.steps import Step
+from sergent.scene.steps import DiffStep
 from sergent.stores.codec.codec import Codec
 from sergent.stores.codec.stand_ins import STAND_INS
 from sergent.stores.log.statements import Row
@@ -52,7 +52,7 @@ def revision_at(scene: Row, time: datetime, commits: Callable[[int, int], Sequen
     return oldest + bisect_left(range(oldest + 1, scene.revision + 1), time, key=time_of)
 
 
-def entry_of(codec: Codec, row: Row, changes: tuple[Step, ...]) -> Entry:
+def entry_of(codec: Codec, row: Row, changes: tuple[DiffStep, ...]) -> Entry:
     # An effect's class may be long gone. That must not cost the Scene its history.
     details = codec.loads_or_plain(row.details)
     return Entry(

@@ -8,7 +8,7 @@ from sergent.scene.as_stored import AsStored
 from sergent.scene.json_form import json_form, json_key, json_text
 from sergent.scene.paths import ABSENT
 from sergent.scene.shapes import shape_of
-from sergent.scene.steps import Change, Move, Place, Splice, Step, apply_changes
+from sergent.scene.steps import Change, DiffStep, Move, Place, Splice, apply_changes
 from sergent.stores.codec.stand_ins import STAND_INS, Record, record_in
 from sergent.stores.database.database import Database
 from sergent.stores.database.engines import damaged
@@ -38,7 +38,7 @@ def plain_scene(database: Database, scene: Row, revision: int | None = None) -> 
     return plain(apply_changes(STAND_INS.loads(text), steps_in(commits)))
 
 
-def plain_commit(commit: Row, steps: Iterable[Step]) -> dict[str, Any]:
+def plain_commit(commit: Row, steps: Iterable[DiffStep]) -> dict[str, Any]:
     entry = entry_of(STAND_INS, commit, ())
     return {
         "revision": entry.revision,
@@ -54,7 +54,7 @@ def plain_commit(commit: Row, steps: Iterable[Step]) -> dict[str, Any]:
     }
 
 
-def _plain_step(step: Step) -> dict[str, Any]:
+def _plain_step(step: DiffStep) -> dict[str, Any]:
     path, before, after = step
     sides: dict[str, Any]
     if type(step) is Change:

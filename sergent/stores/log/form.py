@@ -7,7 +7,7 @@ from sergent.authority.snapshot import Version
 from sergent.errors import Failure, InvalidScene
 from sergent.scene.paths import ABSENT
 from sergent.scene.shapes import fork
-from sergent.scene.steps import Step, apply_changes
+from sergent.scene.steps import DiffStep, apply_changes
 from sergent.scene.validation import SceneType
 from sergent.stores.codec.codec import Codec, mismatch
 from sergent.stores.codec.decoding import Decoder, PlainDecoder
@@ -38,14 +38,14 @@ class Form:
     def load(self, snapshot: Row, text: str, decoder: Decoder) -> Any:
         return self._for(decoder, self.codec.loads(text, decoder, snapshot.layout))
 
-    def steps(self, commit: Row, decoder: Decoder) -> tuple[Step, ...]:
+    def steps(self, commit: Row, decoder: Decoder) -> tuple[DiffStep, ...]:
         return self.codec.load_changes(commit.changes, decoder, commit.layout)
 
     def replay(self, value: Any, rows: Iterable[Row], decoder: Decoder) -> Any:
         steps = [step for row in rows for step in self.steps(row, decoder)]
         return self._for(decoder, apply_changes(value, steps))
 
-    def applied(self, value: Any, steps: Sequence[Step]) -> Any:
+    def applied(self, value: Any, steps: Sequence[DiffStep]) -> Any:
         return self._scene_type.with_tables(apply_changes(value, steps))
 
     def _for(self, decoder: Decoder, value: Any) -> Any:

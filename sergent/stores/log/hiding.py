@@ -12,7 +12,7 @@ from sergent.authority.rows import rows_changed
 from sergent.errors import Conflict
 from sergent.scene.equality import same
 from sergent.scene.paths import ABSENT, Path, describe, value_at
-from sergent.scene.steps import Change, Step, apply_changes, base_paths, inverse
+from sergent.scene.steps import Change, DiffStep, apply_changes, base_paths, inverse
 from sergent.stores.codec.completing import whole_steps
 from sergent.stores.codec.stand_ins import STAND_INS
 from sergent.stores.codec.unknown import Unknown
@@ -59,7 +59,7 @@ class HidingLog(Log):
             after = apply_changes(after, hidden)
         return STAND_INS.dump_changes(whole), after
 
-    def _undone_fields(self, undone: Row, steps: Sequence[Step], scene: Any) -> list[Step]:
+    def _undone_fields(self, undone: Row, steps: Sequence[DiffStep], scene: Any) -> list[DiffStep]:
         """What an undo has to do to the unknown fields of `scene`, in which the rest is undone."""
         after = self.stored.at(undone.revision, undone.epoch)
         before = apply_changes(after, inverse(steps))
@@ -73,7 +73,7 @@ class HidingLog(Log):
         return [change for change in changes if not same(change.before, change.after)]
 
     def _check_unchanged(
-        self, step: Step, before: Any, after: Any, revision: int, *, whole_row: bool
+        self, step: DiffStep, before: Any, after: Any, revision: int, *, whole_row: bool
     ) -> None:
         """The undo's own test of its rows could not see the unknown fields."""
         paths = rows_changed((), before, after, [step]) if whole_row else [step.path]

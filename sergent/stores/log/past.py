@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from sergent.authority.ledger import Entry
 from sergent.errors import Failure
 from sergent.scene import paths
-from sergent.scene.diff import settle
+from sergent.scene.diff import seal_changes
 from sergent.scene.shapes import shape_of
-from sergent.scene.steps import Change, Step, apply_changes, inverse
+from sergent.scene.steps import Change, DiffStep, apply_changes, inverse
 from sergent.stores.codec.codec import keeps_places
 from sergent.stores.codec.decoding import Decoder
 from sergent.stores.log.defaults import Mender
@@ -77,10 +77,10 @@ class _Past:
                 return value, snapshot.revision
         return version.value, version.revision
 
-    def _steps_of(self, rows: Sequence[Row], last: Callable[[], Any]) -> list[tuple[Step, ...]]:
+    def _steps_of(self, rows: Sequence[Row], last: Callable[[], Any]) -> list[tuple[DiffStep, ...]]:
         """The steps of consecutive commits. `last` gives the Scene after them, if it is needed."""
         found, value = [], paths.ABSENT
-        to_undo: list[Step] = []
+        to_undo: list[DiffStep] = []
         for row in reversed(rows):
             steps = self._form.steps(row, decoder := self._form.codec.decoder())
             if decoder.invented:
@@ -108,7 +108,7 @@ class _Past:
 
     def _plain_commits(
         self, rows: Sequence[Row]
-    ) -> Iterator[tuple[Row, _Plain, _Plain, tuple[Step, ...]]]:
+    ) -> Iterator[tuple[Row, _Plain, _Plain, tuple[DiffStep, ...]]]:
         """Each commit with the Scene before it, the Scene after it and its steps."""
         for epoch, group in groupby(rows, lambda row: row.epoch):
             of_epoch = list(group)
@@ -151,7 +151,9 @@ class _Past:
         for plain in reversed(plains.values()):
             if plain.revision < last:
                 value = self._converted(plain, lambda: (found[-1][1], found[0][1]))
-                found.append((plain.revision, settle(found[-1][1], value)[0]))  # to share memory
+                found.append(
+                    (plain.revision, seal_changes(found[-1][1], value)[0])
+                )  # to share memory
         return found[::-1]
 
     def _upgraded_entries(self, rows: Sequence[Row]) -> Iterator[Entry]:
@@ -160,18 +162,20 @@ class _Past:
             return
         convert, last, value = self._converter(rows[0].revision - 1), None, None
         for row, before, after, _ in self._plain_commits(rows):
-            value, steps = settle(value if before is last else convert(before), convert(after))
+            value, steps = seal_changes(
+                value if before is last else convert(before), convert(after)
+            )
             last = after
             yield entry_of(self._form.codec, row, steps)
 
 
-def _displaces_row(step: Step, scene: object) -> bool:
+def _displaces_row(step: DiffStep, scene: object) -> bool:
     """Whether it removes or replaces a row of `scene`, or inserts one in front of it."""
     held = paths.value_at(scene, step.path) if step.before is paths.ABSENT else step.before
     return type(step) is Change and shape_of(type(held)).kind != "leaf"
 
 
-def _removes_key(steps: Sequence[Step], scene: object) -> bool:
+def _removes_key(steps: Sequence[DiffStep], scene: object) -> bool:
     return any(
         type(path[-1]) is not int
         or shape_of(type(paths.value_at(scene, path[:-1]))).kind != "sequence"

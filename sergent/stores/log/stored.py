@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from sergent.scene.steps import Step, apply_changes, inverse
+from sergent.scene.steps import DiffStep, apply_changes, inverse
 from sergent.stores.codec.stand_ins import STAND_INS
 from sergent.stores.log.statements import ROW_COST, Log, Row
 
@@ -37,5 +37,5 @@ class StoredScenes:
         return value
 
 
-def steps_in(commits: Iterable[Row]) -> list[Step]:
+def steps_in(commits: Iterable[Row]) -> list[DiffStep]:
     return [step for row in commits for step in STAND_INS.steps(row.changes)]

@@ -18,7 +18,7 @@ from sergent.scene.equality import same
 from sergent.scene.fetching import Fetched, reading
 from sergent.scene.paths import ABSENT, value_at
 from sergent.scene.source_scene import source_scene, with_rows
-from sergent.scene.steps import Step
+from sergent.scene.steps import DiffStep
 from sergent.stores.database.database import check_still_open
 from sergent.stores.log.details import entry_of
 from sergent.stores.log.source_log import AlreadyCommitted, SourceLog, Written
@@ -115,8 +115,8 @@ class TablesLedger(SourceLedger):
         return scene, with_rows(scene, unmade)
 
     def write(
-        self, head: Version, after: Any, steps: Sequence[Step]
-    ) -> tuple[Any, tuple[Step, ...]]:
+        self, head: Version, after: Any, steps: Sequence[DiffStep]
+    ) -> tuple[Any, tuple[DiffStep, ...]]:
         commit = self._access.commit
         assert commit
         check_still_open(commit.cursor.connection)

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from sergent.errors import Reject
 from sergent.scene.equality import same
 from sergent.scene.paths import ABSENT, child, describe
-from sergent.scene.steps import Step
+from sergent.scene.steps import DiffStep
 from sergent.stores.tables.access import OpenCommit
 from sergent.stores.tables.binding import has_other_foreign_keys, tables_now
 from sergent.stores.tables.bound_table import BoundTable, Image
@@ -29,7 +29,7 @@ class Writer:
         self._is_deferring = False
 
     def write(
-        self, before: Any, after: Any, steps: Sequence[Step]
+        self, before: Any, after: Any, steps: Sequence[DiffStep]
     ) -> list[tuple[RowWrite, Any, LoggedRow]]:
         """Each write, with the row as the database now has it, and what to log of it."""
         places = dict.fromkeys(step.path[:2] for step in steps)

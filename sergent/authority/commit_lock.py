@@ -26,10 +26,10 @@ R = TypeVar("R")
 _THREADS = 32
 # All Scenes share two pools, so that a database that stalls holds up no Scene in memory.
 _pools: dict[bool, ThreadPoolExecutor] = {}
-_turns: weakref.WeakSet[Turn] = weakref.WeakSet()
+_locks: weakref.WeakSet[CommitLock] = weakref.WeakSet()
 
 
-class Turn:
+class CommitLock:
     def __init__(self, *, does_io: bool) -> None:
         self._does_io = does_io
         self._lock = threading.Lock()
@@ -37,7 +37,7 @@ class Turn:
         self._holder: int | None = None
         self._waiting: deque[Callable[[], bool]] = deque()
         """Each hands the turn to one writer, or returns `False` if that writer has given up."""
-        _turns.add(self)
+        _locks.add(self)
 
     def take(self, work: Callable[[], T]) -> T:
         if not self._take_if_free():
@@ -128,8 +128,8 @@ def _wake(ticket: Future[None]) -> bool:
 def _in_forked_child() -> None:
     """Only the thread that forked lives on, so no other will ever pass a turn on."""
     _pools.clear()
-    for turn in list(_turns):
-        turn._forget_other_threads()
+    for lock in list(_locks):
+        lock._forget_other_threads()
 
 
 if hasattr(os, "register_at_fork"):

@@ -7,7 +7,7 @@ from sergent.models.client import CallListener, ModelError, Tokens
 from sergent.models.request import ModelRequest
 
 
-class Draft:
+class PartialReply:
     def __init__(self, request: ModelRequest, listener: CallListener) -> None:
         self.request = request
         self.model: str | None = None
