@@ -1,0 +1,1 @@
+"""Programs that show Sergent at work. Run one with `python -m examples.NAME`."""
