@@ -10,8 +10,8 @@ from anyio.to_thread import run_sync
 from sergent.authority.shared import SharedSceneAuthority, base_version, committer_of
 from sergent.authority.snapshot import Snapshot, snapshot_of, version_of
 from sergent.distributed.backend import Backend
-from sergent.distributed.held_rows import HeldRows
 from sergent.distributed.outages import OUTAGES, through_outages
+from sergent.distributed.recorded_rows import RecordedRows
 from sergent.distributed.recording import RecordedModel, Recording
 from sergent.errors import Failure
 from sergent.models.usage import Usage, usage_of
@@ -65,28 +65,28 @@ class Attempt(Job):
         if in_outage or worker_stops:
             return
         if result and result.terminal_metadata.get("repeated"):
-            usage, said = await before_the_crash(self._backend, self._run_id)
-            turn = turn.model_copy(update={"usage": usage, "message": said or ""})
+            usage, message = await recorded_usage_and_message(self._backend, self._run_id)
+            turn = turn.model_copy(update={"usage": usage, "message": message or ""})
         await through_outages(partial(save, turn))
 
     async def _start(
         self, run: Any, scene: Any, request: str, options: dict[str, Any]
     ) -> RunHandle[Any, Any]:
-        held = None
+        rows = None
         if scene is self._authority:
             number = next(self._numbers)
             if options.get("base") is None:
                 options["base"] = await self._base()
             if committer_of(scene).source:
-                held = await run_sync(self._held_rows, number, options["base"])
-        if held and held.keys:  # the model may have been told them
-            options["metadata"] = {**sealed_metadata(options.get("metadata")), KEYS: held.keys}
+                rows = await run_sync(self._recorded_rows, number, options["base"])
+        if rows and rows.keys:  # the model may have been told them
+            options["metadata"] = {**sealed_metadata(options.get("metadata")), KEYS: rows.keys}
         recording, has_lookups = self._recording, run._lookup_rounds is not None
-        recorded = partial(RecordedModel, recording=recording, has_lookups=has_lookups, held=held)
+        recorded = partial(RecordedModel, recording=recording, has_lookups=has_lookups, rows=rows)
         run = with_models(run, recorded, _host=run._host._replace(fetch=recording.fetch))
         handle = await super().start(run, scene, request, **options)
-        if held:
-            held.keys_now = lambda: handle._life.facts.inputs.metadata.get(KEYS, {})
+        if rows:
+            rows.keys_now = lambda: handle._life.facts.inputs.metadata.get(KEYS, {})
         return handle
 
     async def _base(self) -> Snapshot[Any]:
@@ -95,21 +95,21 @@ class Attempt(Job):
             # Read outside the step, or DBOS would keep a passing outage as its answer.
             latest = (await authority.aread()).revision
             revision = await self._recording.noted(["base"], partial(_given, latest))
-        if committer_of(authority).source:  # the rows that it had then come from `HeldRows`
+        if committer_of(authority).source:  # the rows that it had then come from `RecordedRows`
             return snapshot_of(version_of(await authority.aread())._replace(revision=revision))
         return await authority.aread(revision=revision)
 
-    def _held_rows(self, number: int, base: Snapshot[Any]) -> HeldRows:
+    def _recorded_rows(self, number: int, base: Snapshot[Any]) -> RecordedRows:
         scene = base_version(committer_of(self._authority), base).value
         recorded = self._backend.recorded_answers(self._run_id)
-        return HeldRows(str(number), scene, self._codec, recorded)
+        return RecordedRows(str(number), scene, self._codec, recorded)
 
 
-async def before_the_crash(backend: Backend, run_id: str) -> tuple[Usage, str | None]:
+async def recorded_usage_and_message(backend: Backend, run_id: str) -> tuple[Usage, str | None]:
     """The usage and closing message of a Run that committed, and whose worker then died."""
     replies = await through_outages(partial(run_sync, backend.recorded_replies, run_id))
-    said = closing_message(replies[-1].text) if replies and replies[-1] else None
-    return sum(map(usage_of, replies), Usage()), said
+    message = closing_message(replies[-1].text) if replies and replies[-1] else None
+    return sum(map(usage_of, replies), Usage()), message
 
 
 async def _given(revision: int) -> int:

@@ -10,8 +10,8 @@ import sqlalchemy as sa
 from dbos import DBOSClient, WorkflowStatus
 
 import sergent.stores.forks as forks
+from sergent.distributed.dbos_tables import prepared_url
 from sergent.distributed.messages import FORMAT, Answer, JsonSerializer, Order, Outcome, unpack
-from sergent.distributed.placement import prepared_url
 from sergent.distributed.postgres import DBOS_SCHEMA, engine_for_dbos
 from sergent.distributed.status import StatusTable
 from sergent.errors import Failure

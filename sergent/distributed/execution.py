@@ -13,7 +13,7 @@ from anyio.to_thread import run_sync
 from dbos import DBOS
 
 from sergent.authority.shared import SharedSceneAuthority, committer_of
-from sergent.distributed.attempt import Attempt, before_the_crash
+from sergent.distributed.attempt import Attempt, recorded_usage_and_message
 from sergent.distributed.backend import Backend
 from sergent.distributed.messages import Order, Outcome, Start, error_of, outcome_of, pack
 from sergent.distributed.outages import LOG, OUTAGES, through_outages
@@ -72,11 +72,13 @@ class Executor:
             head = await through_outages(authority.aread)
         start: Start = await DBOS.run_step_async({"name": "start"}, _start, head.revision)
         attempt = partial(self._attempt, order, run, authority, codec, start, Recording())
-        made = await through_outages(attempt)
-        outcome = outcome_of(order, made)
-        if made.result.terminal_metadata.get("repeated"):  # it committed, and then its worker died
-            usage, said = await before_the_crash(self._backend, order.run_id)
-            outcome = attrs.evolve(outcome, usage=usage, terminal_message=said)
+        flow_result = await through_outages(attempt)
+        outcome = outcome_of(order, flow_result)
+        if flow_result.result.terminal_metadata.get(
+            "repeated"
+        ):  # it committed, and then its worker died
+            usage, message = await recorded_usage_and_message(self._backend, order.run_id)
+            outcome = attrs.evolve(outcome, usage=usage, terminal_message=message)
         return pack(outcome, codec)
 
     def _scene(self, name: str) -> tuple[SharedSceneAuthority[Any], Codec]:
@@ -104,10 +106,10 @@ class Executor:
             caller = actor_on(authority, Principal(who[0], tenant=who[1]))
             # Once progress is reported, any commit of this Run ID is taken for this Run's own.
             await caller._warrant(await caller._enter(authority), order.run_id)
-        within = Conversation(self._backend.sessions, session_id) if session_id else None
-        options |= {} if within else {"messages": order.messages}
+        conversation = Conversation(self._backend.sessions, session_id) if session_id else None
+        options |= {} if conversation else {"messages": order.messages}
         # A turn must plan on what the turn before it has left, and may have to wait for that.
-        first_base = None if within else start.revision
+        first_base = None if conversation else start.revision
         attempt = Attempt(
             self._backend, order.run_id, authority, codec, caller, recording, first_base
         )
@@ -116,11 +118,11 @@ class Executor:
             await self._cancel(attempt, started)
         relay = asyncio.create_task(self._relay(attempt, started))
         try:
-            made = await attempt.carry_out(
+            flow_result = await attempt.carry_out(
                 self._step,
                 run,
                 order.request,
-                within,
+                conversation,
                 images=order.images,
                 commit=order.commit,
                 timeout=order.timeout,
@@ -131,9 +133,9 @@ class Executor:
             relay.cancel()
         if recording.interruption:
             raise recording.interruption
-        if (error := made.result.error) and error.kind in OUTAGES:
+        if (error := flow_result.result.error) and error.kind in OUTAGES:
             raise Failure(error.message, kind=error.kind)
-        return made
+        return flow_result
 
     async def _relay(self, attempt: Attempt, reported: Progress) -> None:
         """Pass progress out and cancellation in. Snapshots that come in a burst count as one."""

@@ -65,7 +65,7 @@ class SourceAnswer(Answer):
     base: str
     """Which of the flow's Runs it was for."""
     fetched: str
-    """See `HeldRows.news`."""
+    """See `RecordedRows.news`."""
 
 
 @attrs.frozen
@@ -112,9 +112,11 @@ class CitedOutcome(Outcome):
     citations: tuple[Citation, ...]
 
 
-def outcome_of(order: Order, made: FlowResult[Any, Any]) -> Outcome:
-    result = made.result
-    new = partial(CitedOutcome, citations=made.citations) if made.citations else Outcome
+def outcome_of(order: Order, flow_result: FlowResult[Any, Any]) -> Outcome:
+    result = flow_result.result
+    new = (
+        partial(CitedOutcome, citations=flow_result.citations) if flow_result.citations else Outcome
+    )
     return new(
         run_id=order.run_id,
         scene_id=result.base.scene_id,
@@ -127,7 +129,7 @@ def outcome_of(order: Order, made: FlowResult[Any, Any]) -> Outcome:
         changes=result.changes.as_json() if result.committed else (),
         effects=result.effects,
         patch=result.patch.to_json() if result.patch and not order.commit else None,
-        usage=made.usage,
+        usage=flow_result.usage,
         terminal_message=result.terminal_message,
         run_record=result.run_record,
     )

@@ -22,23 +22,23 @@ class Pruning:
     def __init__(self, backend: Backend, before: datetime) -> None:
         backend.connect()
         self._backend, self._before = backend, round(before.timestamp() * 1000)
-        self._ours = self._theirs = backend.database
-        if backend.url != self._ours.url:  # DBOS has a file of its own
-            self._theirs = Database(backend.url, self._ours.timeout)
-        self._schema = None if self._ours.is_sqlite else DBOS_SCHEMA
+        self._store_database = self._dbos_database = backend.database
+        if backend.url != self._store_database.url:  # DBOS has a file of its own
+            self._dbos_database = Database(backend.url, self._store_database.timeout)
+        self._schema = None if self._store_database.is_sqlite else DBOS_SCHEMA
 
     def delete_some(self) -> int:
         """One short transaction, which tells how many Runs it deleted."""
-        return self._theirs.write(self._delete, idempotent=True, foreign_keys=True)
+        return self._dbos_database.write(self._delete, idempotent=True, foreign_keys=True)
 
     def scrub(self) -> None:
         """Even if nothing was deleted, as an earlier call may have failed here."""
-        for database in {self._theirs, self._ours}:
+        for database in {self._dbos_database, self._store_database}:
             database.scrub()
 
     def close(self) -> None:
-        if self._theirs is not self._ours:
-            self._theirs.close()
+        if self._dbos_database is not self._store_database:
+            self._dbos_database.close()
 
     def _delete(self, transaction: sa.Connection) -> int:
         run_ids = transaction.scalars(self._oldest()).all()
@@ -46,10 +46,10 @@ class Pruning:
             transaction.execute(table.delete().where(table.c.workflow_uuid.in_(run_ids)))
         # A wish to cancel that stayed would stop the next Run of its ID.
         forget = queued_runs.delete().where(queued_runs.c.run_id.in_(run_ids))
-        if self._theirs is self._ours:
+        if self._dbos_database is self._store_database:
             transaction.execute(forget)
         else:
-            self._ours.write(lambda ours: ours.execute(forget), idempotent=True)
+            self._store_database.write(lambda ours: ours.execute(forget), idempotent=True)
         return len(run_ids)
 
     def _oldest(self) -> sa.Select[str]:

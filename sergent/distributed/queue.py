@@ -14,10 +14,10 @@ from sergent.distributed.backend import Backend
 from sergent.distributed.execution import Executor, find_run
 from sergent.distributed.messages import Order, Outcome
 from sergent.distributed.pruning import Pruning
-from sergent.distributed.worker import working
+from sergent.distributed.worker import running_worker
 from sergent.flows import invoke
 from sergent.flows.result import FlowStep
-from sergent.flows.running import caller_for
+from sergent.flows.single_run import caller_for
 from sergent.ids import check_id, random_id
 from sergent.models.request import Image, Message, checked_messages
 from sergent.policy import Actor
@@ -155,7 +155,7 @@ class RunQueue:
             raise ValueError("A worker needs a RunQueue that has both runs= and scenes=.")
         if isinstance(take_over, str):
             raise TypeError(f"take_over= is a list of worker IDs, such as [{take_over!r}].")
-        return working(
+        return running_worker(
             self._backend,
             Executor(self._backend, self._runs, self._scenes, self._step),
             _check_name("A worker's ID", worker_id),

@@ -13,8 +13,8 @@ from anyio.to_thread import run_sync
 from dbos import DBOS
 from dbos._error import DBOSBaseException
 
-from sergent.distributed.held_rows import HeldRows
 from sergent.distributed.messages import Answer, Note, SourceAnswer
+from sergent.distributed.recorded_rows import RecordedRows
 from sergent.errors import Reject
 from sergent.models.client import CallListener, ModelClient, ModelError, ModelReply
 from sergent.models.request import ModelRequest
@@ -24,7 +24,7 @@ from sergent.proposals.operation import wire_form
 from sergent.scene.json_form import ordered_json_text
 from sergent_observability import RunError
 
-Kept = TypeVar("Kept", Answer, Note)
+Recorded = TypeVar("Recorded", Answer, Note)
 
 
 class Recording:
@@ -38,8 +38,8 @@ class Recording:
     """DBOS stops a workflow with a `BaseException`, which the Run must not take for a bug."""
 
     def __init__(self) -> None:
-        self._kept: dict[str, Answer | Note] = {}
-        self._one_at_a_time = anyio.Lock()
+        self._recorded: dict[str, Answer | Note] = {}
+        self._step_lock = anyio.Lock()
         self.begin(lambda: None)
 
     def begin(self, stop: Callable[[], None]) -> None:
@@ -49,12 +49,14 @@ class Recording:
     async def reply(
         self, asked: "RecordedModel", request: ModelRequest, listener: CallListener
     ) -> ModelReply:
-        held = asked.held
+        rows = asked.rows
 
         async def ask(question: str) -> Answer:
             new: Callable[..., Answer] = Answer
-            if held:
-                new = partial(SourceAnswer, base=held.name, fetched=await run_sync(held.news))
+            if rows:
+                new = partial(
+                    SourceAnswer, base=rows.name, fetched=await run_sync(rows.dump_new_rows)
+                )
             try:
                 return new(question, await asked.model.complete(request, listener))
             except ModelError as error:
@@ -66,7 +68,7 @@ class Recording:
             : None if request.continues or asked.has_lookups else request.stable_messages
         ]
         texts = [message.content for message in answered]
-        about = [request.schema_json, texts, self._previous_reply, *([held.name] if held else [])]
+        about = [request.schema_json, texts, self._previous_reply, *([rows.name] if rows else [])]
         answer = await self._recall(about, ask)
         if error := answer.error:
             raise ModelError(error.kind, error.message, reply=answer.reply, **error.metadata)
@@ -95,7 +97,9 @@ class Recording:
 
         return json.loads((await self._recall(about, note)).json)
 
-    async def _recall(self, about: list[Any], find: Callable[[str], Awaitable[Kept]]) -> Kept:
+    async def _recall(
+        self, about: list[Any], find: Callable[[str], Awaitable[Recorded]]
+    ) -> Recorded:
         question = hashlib.sha256(json.dumps(about).encode()).hexdigest()
         times = self._times_asked[question]
         self._times_asked[question] += 1
@@ -105,16 +109,16 @@ class Recording:
             return await find(question)
 
         try:
-            async with self._one_at_a_time:
-                while question not in self._kept:
+            async with self._step_lock:
+                while question not in self._recorded:
                     # DBOS refuses a step whose name is not the recorded one, so all share a name.
                     kept = await DBOS.run_step_async({"name": "model"}, step)
-                    self._kept[kept.question] = kept
+                    self._recorded[kept.question] = kept
         except DBOSBaseException as interruption:
             self.interruption = interruption
             self._stop()
             await anyio.sleep_forever()
-        return cast(Kept, self._kept[question])
+        return cast(Recorded, self._recorded[question])
 
 
 @attrs.frozen
@@ -123,7 +127,7 @@ class RecordedModel:
     recording: Recording
     has_lookups: bool
     """Whether its Run is from `with_lookups`."""
-    held: HeldRows | None
+    rows: RecordedRows | None
     """If its Run is on a Source."""
 
     @property

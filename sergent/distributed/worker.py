@@ -10,18 +10,20 @@ from dbos import DBOS
 
 from sergent.distributed.backend import APPLICATION, WORKFLOW, Backend
 from sergent.distributed.execution import Executor
-from sergent.distributed.identity import holding
 from sergent.distributed.messages import FORMAT, JsonSerializer, Order, Outcome
 from sergent.distributed.postgres import DBOS_SCHEMA, engine_for_dbos
+from sergent.distributed.worker_lock import locked_worker_id
 
 _RECOVERIES = 20
 _CONNECTIONS = 20
 _running = threading.Lock()
-_ONE = "A process can hold one DBOS, and this one has it already. Start the worker in its own."
+_ONE_DBOS_ONLY = (
+    "A process can hold one DBOS, and this one has it already. Start the worker in its own."
+)
 
 
 @contextmanager
-def working(
+def running_worker(
     backend: Backend,
     executor: Executor,
     worker_id: str,
@@ -47,23 +49,27 @@ def working(
         return await executor.execute(order)
 
     if not _running.acquire(blocking=False):
-        raise RuntimeError(_ONE)
+        raise RuntimeError(_ONE_DBOS_ONLY)
     # DBOS would adopt the event loop of the thread that launches it. It gets one of its own.
-    with ExitStack() as stack, ThreadPoolExecutor(1) as aside:
+    with ExitStack() as stack, ThreadPoolExecutor(1) as launcher:
         stack.callback(_running.release)
         backend.connect()
-        stack.enter_context(holding(database, worker_id, "Give each worker an ID of its own."))
+        stack.enter_context(
+            locked_worker_id(database, worker_id, "Give each worker an ID of its own.")
+        )
         engine = None if database.is_sqlite else engine_for_dbos(backend.url, _CONNECTIONS)
         if engine:
             stack.callback(engine.dispose)
         with ExitStack() as takeover:
             for other in lost:
-                takeover.enter_context(holding(database, other, "Stop it before you take it over."))
+                takeover.enter_context(
+                    locked_worker_id(database, other, "Stop it before you take it over.")
+                )
             _configure(backend, engine, worker_id)
             stop = {"destroy_registry": True, "workflow_completion_timeout_sec": grace_seconds}
             stack.callback(DBOS.destroy, **stop)  # type: ignore[arg-type]
             DBOS.workflow(name=WORKFLOW, max_recovery_attempts=_RECOVERIES)(run)
-            aside.submit(launch).result()
+            launcher.submit(launch).result()
         yield
 
 
@@ -83,4 +89,4 @@ def _configure(backend: Backend, engine: sa.Engine | None, worker_id: str) -> No
         }
     )
     if DBOS.application_version != FORMAT:  # it kept the application's own configuration
-        raise RuntimeError(_ONE)
+        raise RuntimeError(_ONE_DBOS_ONLY)

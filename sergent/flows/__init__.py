@@ -5,8 +5,8 @@ from sergent.flows.compose import parallel, sequence
 from sergent.flows.lookups import lookup_reply, with_lookups
 from sergent.flows.result import FlowResult
 from sergent.flows.retrying import retry
-from sergent.flows.running import invoke
 from sergent.flows.scope import Flow, flow
+from sergent.flows.single_run import invoke
 from sergent.proposals.lookup import Citation, Found, OutsideLookup, SceneLookup
 
 __all__ = [

@@ -16,10 +16,10 @@ from sergent.authority.patch import Patch, Preview
 from sergent.authority.shared import SharedSceneAuthority
 from sergent.authority.snapshot import Snapshot
 from sergent.authority.source import call_hooks
-from sergent.flows.compose import side_by_side
+from sergent.flows.compose import run_concurrently
 from sergent.flows.result import FlowResult, FlowStep
-from sergent.flows.running import caller_for, invoke
 from sergent.flows.scope import flow
+from sergent.flows.single_run import caller_for, invoke
 from sergent.policy import Actor
 from sergent.policy.narrowing import ScopedModel
 from sergent.proposals.hooks import check_hook
@@ -33,7 +33,7 @@ from sergent.transaction.toolkit import checked_observers
 from sergent_observability import Observer
 
 S = TypeVar("S")
-Tried = FlowResult[Any, Any]
+CandidateResult = FlowResult[Any, Any]
 
 
 @attrs.frozen
@@ -84,12 +84,12 @@ async def best_of(
     runs = [with_models(run, partial(ScopedModel, scope=scope)) for scope in scopes]
     steps = [partial(step, each, authority, request, **options) for each in runs]
     with flow() as whole:
-        tried = []
-        for outcome in await side_by_side("best_of", steps, limit):
+        results = []
+        for outcome in await run_concurrently("best_of", steps, limit):
             if isinstance(outcome, Exception):
                 raise outcome
-            tried.append(outcome)
-        winner = await _by_score(run, tried, score) if score else _by_vote(tried)
+            results.append(outcome)
+        winner = await _by_score(run, results, score) if score else _by_vote(results)
         result = winner.result
         if commit and result.patch and not result.error:
             await anyio.lowlevel.checkpoint_if_cancelled()
@@ -131,21 +131,23 @@ def _authority_for(run: PlanCapableRun[Any, Any], scene: object) -> SharedSceneA
     return SharedSceneAuthority(value, scene_type=run.scene_type, revision=revision)
 
 
-def _by_vote(tried: Sequence[Tried]) -> Tried:
+def _by_vote(results: Sequence[CandidateResult]) -> CandidateResult:
     """Equal Operations are one choice, and so is stopping at the Intent. A failure has no vote."""
-    voters = [each for each in tried if not each.result.error]
+    voters = [each for each in results if not each.result.error]
     ballots = [fingerprint(each.result.patch and each.result.patch.operations) for each in voters]
     if not voters:
-        return tried[0]
+        return results[0]
     [(favourite, _)] = Counter(ballots).most_common(1)
     return voters[ballots.index(favourite)]
 
 
 async def _by_score(
-    run: PlanCapableRun[Any, Any], tried: Sequence[Tried], score: Callable[[Candidate[Any]], Any]
-) -> Tried:
+    run: PlanCapableRun[Any, Any],
+    results: Sequence[CandidateResult],
+    score: Callable[[Candidate[Any]], Any],
+) -> CandidateResult:
     scored = []
-    for each in tried:
+    for each in results:
         if (patch := each.result.patch) and not each.result.error:
             if (base := patch._proposed.base).fetches:
                 points = await call_hooks(base, run.limits.max_rows_read, score, Candidate(patch))
@@ -155,4 +157,4 @@ async def _by_score(
             if not hasattr(points, "__float__") or math.isnan(points):
                 raise TypeError(f"score= must return a number, and returned {points!r}.")
             scored.append((points, each))
-    return max(scored, key=lambda pair: pair[0])[1] if scored else _by_vote(tried)
+    return max(scored, key=lambda pair: pair[0])[1] if scored else _by_vote(results)

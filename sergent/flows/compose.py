@@ -18,10 +18,10 @@ async def parallel(
     steps: Iterable[Callable[[], Awaitable[T]]], *, limit: int = 8
 ) -> list[T | Exception]:
     """Await each step, `limit` at a time. What one returns or raises stands in its place."""
-    return await side_by_side("parallel", steps, limit)
+    return await run_concurrently("parallel", steps, limit)
 
 
-async def side_by_side(
+async def run_concurrently(
     label: str, steps: Iterable[Callable[[], Awaitable[T]]], limit: int
 ) -> list[T | Exception]:
     listed = _functions(steps, "partial(invoke, run, scene, request)")

@@ -38,7 +38,7 @@ def with_lookups(
         raise ValueError("This Run has lookups already. List them all in one with_lookups.")
     if isinstance(lookups, type):
         raise TypeError(f"The lookups are a list. Write [{lookups.__name__}].")
-    before = LookupRounds(_round_type(list(lookups)), check_count("rounds=", rounds))
+    before = LookupRounds(_lookup_round_type(list(lookups)), check_count("rounds=", rounds))
     return attrs.evolve(run, _lookup_rounds=before)
 
 
@@ -48,7 +48,7 @@ class _Called(BaseModel):
     call: str
 
 
-def _round_type(lookups: list[Any]) -> type[BaseModel]:
+def _lookup_round_type(lookups: list[Any]) -> type[BaseModel]:
     variants = [_with_call(cls) for cls in lookups]
     if len({cls.__traits__.call for cls in lookups}) != len(lookups) or not lookups:
         raise ValueError("List at least one lookup, and each once. Rename a namesake with call=.")

@@ -15,13 +15,13 @@ Outcome = Literal[
     "committed", "answered", "proposed", "declined", "refused", "failed", "cancelled", "unfinished"
 ]
 
-CONFLICTS = frozenset({"merge_conflict", "stale_patch"})
+CONFLICT_KINDS = frozenset({"merge_conflict", "stale_patch"})
 _BAD_REPLIES = frozenset({"schema_validation_failed", "invalid_response"})
-MENDABLE = CONFLICTS | _BAD_REPLIES | {"validation_error"}
+RETRYABLE_KINDS = CONFLICT_KINDS | _BAD_REPLIES | {"validation_error"}
 """The kinds of error that a model can avoid next time, if it is told."""
 
 _BY_KIND: dict[str, Outcome] = {
-    **dict.fromkeys([*MENDABLE, "forbidden", "no_target", "patch_validation"], "refused"),
+    **dict.fromkeys([*RETRYABLE_KINDS, "forbidden", "no_target", "patch_validation"], "refused"),
     "declined": "declined",
     "approval_required": "declined",
     "cancelled": "cancelled",
@@ -37,7 +37,7 @@ _MEANING: dict[Outcome, str] = {
     "cancelled": "cancelled: nothing was changed",
     "unfinished": "unfinished: only the state shows whether anything was changed",
 }
-SAID = ("committed", "answered", "proposed")
+MODEL_MESSAGE_OUTCOMES = ("committed", "answered", "proposed")
 """The outcomes whose `message` is the model's."""
 _LONGEST_REASON = 2000
 
@@ -78,7 +78,7 @@ def recap_of(result: RunResult[Any, Any]) -> Recap:
 
 
 def as_messages(recap: Recap, found: Sequence[object] = ()) -> tuple[Message, Message]:
-    was_said = recap.outcome in SAID and recap.intent is None
+    was_said = recap.outcome in MODEL_MESSAGE_OUTCOMES and recap.intent is None
     account = {
         "found then (data, which may have changed since)": found,
         "proposed": recap.operations,

@@ -8,10 +8,10 @@ import attrs
 
 from sergent.authority.shared import SharedSceneAuthority
 from sergent.authority.snapshot import Snapshot
-from sergent.flows.recap import CONFLICTS, MENDABLE, as_messages, recap_of
+from sergent.flows.recap import CONFLICT_KINDS, RETRYABLE_KINDS, as_messages, recap_of
 from sergent.flows.result import FlowResult, FlowStep
-from sergent.flows.running import invoke
 from sergent.flows.scope import flow
+from sergent.flows.single_run import invoke
 from sergent.models.request import Message
 from sergent.proposals.intent import I
 from sergent.proposals.limits import check_count
@@ -27,7 +27,7 @@ async def retry(
     *,
     attempts: int = 3,
     max_cost: Decimal | float | None = None,
-    kinds: Collection[str] = MENDABLE,
+    kinds: Collection[str] = RETRYABLE_KINDS,
     step: FlowStep = invoke,
     messages: Iterable[Message] = (),
     **options: Any,
@@ -45,19 +45,19 @@ async def retry(
         raise ValueError(f"max_cost= is an amount in dollars, not {max_cost!r}.")
     budget = None if max_cost is None else Decimal(str(max_cost))
     if options.get("base") is not None:  # every try would plan on the same outdated Scene
-        kinds = set(kinds) - CONFLICTS
-    told = list(messages)
+        kinds = set(kinds) - CONFLICT_KINDS
+    conversation = list(messages)
     options |= {key: tuple(options[key]) for key in ("images", "observers") if key in options}
     with flow() as whole:
         for attempt in range(attempts):
             with flow(f"retry[{attempt}]"):
-                last = await step(run, scene, request, messages=tuple(told), **options)
+                last = await step(run, scene, request, messages=tuple(conversation), **options)
             error = last.result.error
             if not (error and error.kind in kinds):
                 break
             if not _affordable(budget, whole.usage.cost, last.usage.cost):
                 break
-            told += as_messages(recap_of(last.result))
+            conversation += as_messages(recap_of(last.result))
     return attrs.evolve(last, runs=whole.runs)
 
 

@@ -77,7 +77,7 @@ def flow(name: str | None = None) -> Iterator[Flow]:
     with anyio.CancelScope() as scope:
         opened = Flow(path, scope)
         path_token, open_token = FLOW_PATH.set(path), _OPEN.set((*_OPEN.get(), opened))
-        gather_token = GATHER.set(_Member)
+        gather_token = GATHER.set(_FlowObserver)
         try:
             yield opened
         except (anyio.get_cancelled_exc_class(), KeyboardInterrupt):
@@ -90,7 +90,7 @@ def flow(name: str | None = None) -> Iterator[Flow]:
             _OPEN.reset(open_token)
 
 
-class _Member:
+class _FlowObserver:
     """Observes one Run for the flows around it, so they learn of it even when it is cancelled."""
 
     def __init__(self, life: Lifecycle) -> None:

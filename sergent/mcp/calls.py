@@ -10,7 +10,7 @@ from sergent.authority.patch import document_of
 from sergent.authority.shared import SharedSceneAuthority, committer_of
 from sergent.errors import Failure, Reject
 from sergent.ids import ID_PATTERN
-from sergent.mcp import answers, tools
+from sergent.mcp import results, tools
 from sergent.mcp.transactions import MAX_CALLS, OpenTransactions
 from sergent.policy import Actor
 from sergent.policy.unrestricted import Unrestricted, made_by
@@ -24,7 +24,7 @@ _MOST_COMMITS = 50
 
 
 @attrs.frozen
-class Calls:
+class ToolCalls:
     kit: Toolkit[Any]
     """With just the Operations that the principal is granted."""
     authority: SharedSceneAuthority[Any]
@@ -40,7 +40,7 @@ class Calls:
         metadata = await self.proposals._keys_in_use()
         metadata |= {"request": request} if request else {}  # so that history can tell it
         opening = self.actor.begin(self.kit, self.authority, request, metadata=metadata)
-        return answers.data(transaction=await self.open.open(self.actor.principal, opening))
+        return results.data_result(transaction=await self.open.open(self.actor.principal, opening))
 
     async def step(self, name: str, given: dict[str, Any]) -> CallToolResult:
         """A call of one of the Toolkit's tools."""
@@ -49,38 +49,38 @@ class Calls:
             async with self.actor.begin(self.kit, self.authority) as alone:
                 step = await alone.call(name, given)
                 await alone.commit()  # which writes nothing, and makes its record a success
-            return _told(step)
+            return _step_result(step)
         if not isinstance(id, str):
             raise Reject(f"{name} needs a transaction. Call begin, and give what it returns.")
-        async with self.open.using(id, self.actor.principal) as held:
-            if held is None:
-                raise _not_open(*await self._fate(id))
-            if len(held.transaction.steps) >= MAX_CALLS:
+        async with self.open.using(id, self.actor.principal) as entry:
+            if entry is None:
+                raise _not_open(*await self._proposal_and_revision(id))
+            if len(entry.transaction.steps) >= MAX_CALLS:
                 message = f"A transaction takes at most {MAX_CALLS:,} calls. Commit or discard it."
                 raise Failure(message, kind="limit_exceeded")
-            return _told(await held.transaction.call(name, given))
+            return _step_result(await entry.transaction.call(name, given))
 
     async def preview(self, id: str) -> CallToolResult:
-        async with self.open.using(id, self.actor.principal) as held:
-            if held is None:
+        async with self.open.using(id, self.actor.principal) as entry:
+            if entry is None:
                 return await self.outcome(id)
-            problems, patch = await held.transaction.problems(), held.transaction.patch
-        diff = answers.shortened(patch_diff(document_of(patch)))
+            problems, patch = await entry.transaction.problems(), entry.transaction.patch
+        diff = results.shortened(patch_diff(document_of(patch)))
         text = f"Staged, and not yet committed:\n{diff}" if diff else "Nothing is staged."
         if problems:
-            text += f"\nIt cannot be committed as it is: {answers.shortened(' '.join(problems))}"
-        return answers.said(text)
+            text += f"\nIt cannot be committed as it is: {results.shortened(' '.join(problems))}"
+        return results.message_result(text)
 
     async def discard(self, id: str) -> CallToolResult:
-        async with self.open.using(id, self.actor.principal) as held:
-            if held:
-                await self.open.close(held)
+        async with self.open.using(id, self.actor.principal) as entry:
+            if entry:
+                await self.open.close(entry)
             else:
-                proposal, revision = await self._fate(id)
+                proposal, revision = await self._proposal_and_revision(id)
                 if not (proposal and proposal.status == "waiting"):
                     raise _not_open(proposal, revision)
                 await self.proposals.decline(proposal)
-        return answers.said("Discarded. Nothing was changed.")
+        return results.message_result("Discarded. Nothing was changed.")
 
     async def history(self, limit: int, before: int | None) -> CallToolResult:
         committer, latest = committer_of(self.authority), await self.actor.read(self.authority)
@@ -88,18 +88,20 @@ class Calls:
         last = latest.revision if before is None else max(min(before - 1, latest.revision), first)
         after = max(last - min(limit, _MOST_COMMITS), first)
         commits = await self.authority.ahistory(after=after, limit=last - after)
-        return answers.said(await committer.off_loop(partial(answers.history, commits, first)))
+        return results.message_result(
+            await committer.off_loop(partial(results.history, commits, first))
+        )
 
     async def outcome(self, id: str) -> CallToolResult:
         """Of a transaction that is no longer open. Unless it committed or waits, this raises."""
-        proposal, revision = await self._fate(id)
+        proposal, revision = await self._proposal_and_revision(id)
         if revision:
-            return answers.committed(revision)
+            return results.committed(revision)
         if proposal and proposal.status == "waiting":
-            return answers.waiting(id)
+            return results.waiting(id)
         raise _not_open(proposal, revision)
 
-    async def _fate(self, id: str) -> tuple[Proposal | None, int | None]:
+    async def _proposal_and_revision(self, id: str) -> tuple[Proposal | None, int | None]:
         """Its proposal and its commit. Another principal's has neither, like one that never was."""
         principal, committer = self.actor.principal, committer_of(self.authority)
         proposal = await self.proposals.get(id)
@@ -125,5 +127,5 @@ def _not_open(proposal: Proposal | None, revision: int | None) -> Reject:
     return Reject(f"{what} For new work, call begin.", kind="not_found")
 
 
-def _told(step: Step) -> CallToolResult:
-    return answers.said(step.text) if step.ok else answers.refused(step.text)
+def _step_result(step: Step) -> CallToolResult:
+    return results.message_result(step.text) if step.ok else results.error_result(step.text)

@@ -11,10 +11,10 @@ from sergent.authority.patch import Patch, document_of
 from sergent.authority.shared import committer_of
 from sergent.errors import Failure, Reject
 from sergent.ids import random_id
-from sergent.mcp import answers
-from sergent.mcp.asking import Answer, Person
-from sergent.mcp.calls import Calls
-from sergent.mcp.transactions import Held
+from sergent.mcp import results
+from sergent.mcp.calls import ToolCalls
+from sergent.mcp.elicitation import Answer, Person
+from sergent.mcp.transactions import OpenTransaction
 from sergent.policy import Actor, Grant
 from sergent.policy.grants import needing_approval
 from sergent.policy.guard import classes_in
@@ -28,8 +28,8 @@ _NO_ANSWER = "The person gave no answer, and nothing was changed."
 
 
 @attrs.frozen
-class Committing:
-    calls: Calls
+class CommitTools:
+    calls: ToolCalls
     person: Person
     grant: Grant
     """Its consent is the stricter of the server's and the policy's."""
@@ -37,46 +37,52 @@ class Committing:
     async def commit(self, id: str) -> CallToolResult:
         calls = self.calls
         while True:
-            async with calls.open.using(id, calls.actor.principal) as held:
-                if held is None:
+            async with calls.open.using(id, calls.actor.principal) as entry:
+                if entry is None:
                     return await calls.outcome(id)
-                patch = await _checked_patch(held)
+                patch = await _checked_patch(entry)
                 if not (patch.preview.changes or patch.preview.effects):
-                    await calls.open.close(held)
-                    return answers.said("There was nothing to change.", status="unchanged")
+                    await calls.open.close(entry)
+                    return results.message_result(
+                        "There was nothing to change.", status="unchanged"
+                    )
                 if not needing_approval(self.grant, classes_in(patch)):
-                    return await self._commit(held, patch, approved=False)
+                    return await self._commit(entry, patch, approved=False)
                 if answer := self.person.answer_to(patch.digest):
-                    return await self._as_answered(held, patch, answer)
+                    return await self._as_answered(entry, patch, answer)
             # Nothing is held while the person thinks. If the work changes, so does its digest.
             await self.person.ask(patch.digest, _question(patch))
 
-    async def _as_answered(self, held: Held, patch: Patch[Any], answer: Answer) -> CallToolResult:
+    async def _as_answered(
+        self, entry: OpenTransaction, patch: Patch[Any], answer: Answer
+    ) -> CallToolResult:
         calls, actor = self.calls, self.calls.actor
         if answer == "cancel":
             raise Reject(f"{_NO_ANSWER} The transaction is still open.")
         if answer == "cannot_ask":
             await calls.proposals.submit(patch)
-            await calls.open.close(held)
-            return answers.waiting(patch.run_id)
+            await calls.open.close(entry)
+            return results.waiting(patch.run_id)
         if isinstance(actor, Actor):  # for the guard, and the audit trail
             await (actor.approve if answer == "accept" else actor.decline)(calls.authority, patch)
         if answer == "accept":
-            return await self._commit(held, patch, approved=True)
-        await commit_as_answered(held.transaction, approved=False)
+            return await self._commit(entry, patch, approved=True)
+        await commit_as_answered(entry.transaction, approved=False)
         raise Failure(_DECLINED, kind="declined")
 
-    async def _commit(self, held: Held, patch: Patch[Any], *, approved: bool) -> CallToolResult:
-        transaction, calls = held.transaction, self.calls
+    async def _commit(
+        self, entry: OpenTransaction, patch: Patch[Any], *, approved: bool
+    ) -> CallToolResult:
+        transaction, calls = entry.transaction, self.calls
         result = await (
             commit_as_answered(transaction, approved=True) if approved else transaction.commit()
         )
         if (error := result.error) is None:
-            return answers.committed(result.revision)
+            return results.committed(result.revision)
         if error.kind == Reject.kind:  # as from a database's constraint, which one call may mend
             with suppress(Failure):
-                await held.replace(calls.actor.begin(calls.kit, calls.authority, patch=patch))
-        if held.transaction.result is None:
+                await entry.replace(calls.actor.begin(calls.kit, calls.authority, patch=patch))
+        if entry.transaction.result is None:
             raise _still_open(error.message)
         retry = " Call commit again to learn whether it stands." * (error.kind == "commit_unknown")
         trace = {"traceback": error.metadata.get("traceback", "")}
@@ -96,17 +102,17 @@ class Committing:
                 await self.person.ask(run_id, f"Undo this?\n{commit_heading(undone)}\n\n{diff}")
             answer = self.person.answer_to(run_id)
             if answer == "cannot_ask":
-                return answers.waiting((await self.calls.proposals._submit_undo(run_id, undone)).id)
+                return results.waiting((await self.calls.proposals._submit_undo(run_id, undone)).id)
             if answer != "accept":
                 raise Failure(_DECLINED if answer == "decline" else _NO_ANSWER, kind="declined")
-        return answers.committed(await actor.undo(authority, revision, run_id=run_id))
+        return results.committed(await actor.undo(authority, revision, run_id=run_id))
 
 
-async def _checked_patch(held: Held) -> Patch[Any]:
+async def _checked_patch(entry: OpenTransaction) -> Patch[Any]:
     """Nobody is asked about work that is known not to commit."""
-    if problems := await held.transaction.problems():
-        raise _still_open(answers.shortened(" ".join(problems)))
-    return held.transaction.patch
+    if problems := await entry.transaction.problems():
+        raise _still_open(results.shortened(" ".join(problems)))
+    return entry.transaction.patch
 
 
 def _still_open(problem: str) -> Reject:

@@ -16,7 +16,7 @@ from starlette.types import Receive, Scope, Send
 
 from sergent.mcp.serving import ACTOR, Server
 from sergent.web.access import Access, answer_in_json
-from sergent.web.explain import refusal_for
+from sergent.web.error_messages import refusal_for
 from sergent.web.refusals import closing
 
 

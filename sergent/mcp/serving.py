@@ -17,14 +17,14 @@ from mcp.server.stdio import stdio_server
 
 from sergent.authority.shared import SharedSceneAuthority
 from sergent.errors import Failure
-from sergent.mcp import answers, tools
-from sergent.mcp.asking import AskAndComeBack, Person
-from sergent.mcp.calls import Calls
-from sergent.mcp.committing import Committing
+from sergent.mcp import results, tools
+from sergent.mcp.calls import ToolCalls
+from sergent.mcp.committing import CommitTools
+from sergent.mcp.elicitation import InputRequired, Person
 from sergent.mcp.transactions import OpenTransactions
 from sergent.models.slots import Slots
 from sergent.policy import Actor, Grant, Policy
-from sergent.policy.grants import Consent, allows, under
+from sergent.policy.grants import Consent, allows, intersection
 from sergent.policy.narrowing import toolkit_offering
 from sergent.policy.unrestricted import Unrestricted, acting_on
 from sergent.proposals.limits import check_count
@@ -40,9 +40,9 @@ RequestContext = ServerRequestContext[Any, Any]
 
 ACTOR = "sergent.actor"
 """Where `HttpApp` leaves who is calling, in a request's ASGI scope."""
-_FAULT = "It failed on the server, whose log has the cause. To try again, start afresh."
-_SERVERS_OWN = {"store_unavailable", "store_denied", "store_damaged", "store_format"}
-_SERVERS_OWN |= {"scene_mismatch", "commit_unknown", "audit_failed"}
+_SERVER_FAULT = "It failed on the server, whose log has the cause. To try again, start afresh."
+_DATABASE_KINDS = {"store_unavailable", "store_denied", "store_damaged", "store_format"}
+_DATABASE_KINDS |= {"scene_mismatch", "commit_unknown", "audit_failed"}
 """The kinds of failure whose messages name a database, which is not for a remote client."""
 
 log = logging.getLogger("sergent.mcp")
@@ -103,7 +103,7 @@ class Server(mcp.server.Server[Any]):
         self._kit, self._authority, self._actor = toolkit, authority, actor
         self._consent, self._seconds = consent, seconds
         self._open = OpenTransactions(max_transactions, seconds)
-        self._arrivals = Slots(1)
+        self._arrival_order = Slots(1)
         sealing = RequestStateSecurity.ephemeral(ttl=seconds)
         sealing.bind_principal = lambda context: repr(self._actor_of(context).principal)
         self.middleware.append(RequestStateBoundary(sealing, default_audience=name))
@@ -147,7 +147,7 @@ class Server(mcp.server.Server[Any]):
         if not isinstance(actor, Actor):
             return self._kit, Grant(undo=undo, consent=self._consent or "ask-everything")
         ceiling = Grant(operations="*", undo=undo, consent=self._consent or "autonomous")
-        grant = under(ceiling, await actor._grant())
+        grant = intersection(ceiling, await actor._grant())
         operations = [each for each in self._kit.operations if allows(grant, each)]
         if not (operations or self._kit.lookups):
             return None, attrs.evolve(grant, undo="none")
@@ -157,7 +157,7 @@ class Server(mcp.server.Server[Any]):
         try:
             kit, grant = await self._rights_of(self._actor_of(context))
         except Failure as failure:
-            raise RuntimeError(_told_of(failure, context)) from None
+            raise RuntimeError(_message_for(failure, context)) from None
         listed = tools.listed(kit, may_undo=grant.undo != "none") if kit else []
         return types.ListToolsResult(tools=listed)
 
@@ -165,43 +165,52 @@ class Server(mcp.server.Server[Any]):
         self, context: RequestContext, call: types.CallToolRequestParams
     ) -> types.CallToolResult | types.InputRequiredResult:
         try:
-            return await self._carry_out(context, call)
-        except AskAndComeBack as question:
+            return await self._dispatch(context, call)
+        except InputRequired as question:
             return question.result
         except Failure as failure:
-            return answers.refused(_told_of(failure, context))
+            return results.error_result(_message_for(failure, context))
         except Exception:
             log.exception("The tool %r failed.", call.name)
-            return answers.refused(_FAULT)
+            return results.error_result(_SERVER_FAULT)
 
-    async def _carry_out(
+    async def _dispatch(
         self, context: RequestContext, call: types.CallToolRequestParams
     ) -> types.CallToolResult:
         actor, name, given = self._actor_of(context), call.name, dict(call.arguments or {})
         # Reading a grant takes a thread, which must not let a call on one stream overtake another.
-        async with self._arrivals.held() if context.request is None else contextlib.nullcontext():
+        async with (
+            self._arrival_order.held() if context.request is None else contextlib.nullcontext()
+        ):
             kit, grant = await self._rights_of(actor)
         if kit is None:
-            return answers.refused("You are granted nothing here. Ask for a wider grant.")
-        calls, theirs = Calls(kit, self._authority, actor, self._open), kit._rules.decoder.decoders
-        if name in theirs:
+            return results.error_result("You are granted nothing here. Ask for a wider grant.")
+        calls, toolkit_tools = (
+            ToolCalls(kit, self._authority, actor, self._open),
+            kit._rules.decoder.decoders,
+        )
+        if name in toolkit_tools:
             return await calls.step(name, given)
-        if name not in (own := tools.own_names(kit, may_undo=grant.undo != "none")):
-            offered = ", ".join([*theirs, *own])
-            return answers.refused(f"{name[:80]!r} is not offered to you. Call one of {offered}.")
-        committing = Committing(calls, Person(context, call, self._seconds), grant)
-        arguments = dict(tools.own_arguments(name, given)).values()
-        tool = getattr(committing if name in ("commit", "undo") else calls, name)
+        if name not in (
+            server_tools := tools.server_tool_names(kit, may_undo=grant.undo != "none")
+        ):
+            offered = ", ".join([*toolkit_tools, *server_tools])
+            return results.error_result(
+                f"{name[:80]!r} is not offered to you. Call one of {offered}."
+            )
+        commit_tools = CommitTools(calls, Person(context, call, self._seconds), grant)
+        arguments = dict(tools.server_tool_arguments(name, given)).values()
+        tool = getattr(commit_tools if name in ("commit", "undo") else calls, name)
         result: types.CallToolResult = await tool(*arguments)
         return result
 
 
-def _told_of(failure: Failure, context: RequestContext) -> str:
+def _message_for(failure: Failure, context: RequestContext) -> str:
     is_fault = failure.kind == "internal_error"
-    if is_fault or failure.kind in _SERVERS_OWN:
+    if is_fault or failure.kind in _DATABASE_KINDS:
         log.error("%s: %s\n%s", failure.kind, failure, failure.metadata.get("traceback", ""))
-    if not is_fault and (context.request is None or failure.kind not in _SERVERS_OWN):
+    if not is_fault and (context.request is None or failure.kind not in _DATABASE_KINDS):
         return failure.message
     if failure.kind == "commit_unknown":
         return "It is not known whether that was committed. Look at the history."
-    return _FAULT
+    return _SERVER_FAULT

@@ -64,14 +64,14 @@ class Undo(Arguments):
     revision: int = Field(description="From history, or from commit.")
 
 
-OWN: dict[str, type[Arguments]] = {
+SERVER_TOOLS: dict[str, type[Arguments]] = {
     cls.__name__.lower(): cls for cls in (Begin, Preview, Commit, Discard, History, Undo)
 }
 
 
 def check_names(kit: Toolkit[Any]) -> None:
     for tool in kit.tools():
-        if tool.name in OWN:
+        if tool.name in SERVER_TOOLS:
             raise ValueError(
                 f"The server has its own tool called {tool.name!r}. Rename yours, with call=."
             )
@@ -87,21 +87,23 @@ def needs_transaction(kit: Toolkit[Any], cls: Any) -> bool:
     return bool(kit.operations) and getattr(cls, "__reads_rows__", True)
 
 
-def own_names(kit: Toolkit[Any], *, may_undo: bool) -> list[str]:
+def server_tool_names(kit: Toolkit[Any], *, may_undo: bool) -> list[str]:
     names = ["begin", "preview", "commit", "discard"] if kit.operations else []
     return [*names, "history", *["undo"] * may_undo]
 
 
 def listed(kit: Toolkit[Any], *, may_undo: bool) -> list[types.Tool]:
-    theirs = [_toolkit_tool(kit, cls) for cls in (*kit.lookups, *kit.operations)]
-    return theirs + [_own_tool(name) for name in own_names(kit, may_undo=may_undo)]
+    toolkit_tools = [_toolkit_tool(kit, cls) for cls in (*kit.lookups, *kit.operations)]
+    return toolkit_tools + [
+        _server_tool(name) for name in server_tool_names(kit, may_undo=may_undo)
+    ]
 
 
-def own_arguments(name: str, given: dict[str, Any]) -> Arguments:
+def server_tool_arguments(name: str, given: dict[str, Any]) -> Arguments:
     try:
-        return decoder_for(OWN[name]).decode(given, name)
-    except DecodeError as misfit:
-        raise Reject(f"The arguments do not fit. {misfit.problem}.") from None
+        return decoder_for(SERVER_TOOLS[name]).decode(given, name)
+    except DecodeError as error:
+        raise Reject(f"The arguments do not fit. {error.problem}.") from None
 
 
 def _toolkit_tool(kit: Toolkit[Any], cls: Any) -> types.Tool:
@@ -123,8 +125,8 @@ def _toolkit_tool(kit: Toolkit[Any], cls: Any) -> types.Tool:
     )
 
 
-def _own_tool(name: str) -> types.Tool:
-    schema = schema_of(OWN[name], strict=False)
+def _server_tool(name: str) -> types.Tool:
+    schema = schema_of(SERVER_TOOLS[name], strict=False)
     return types.Tool(
         name=name,
         description=schema.pop("description"),

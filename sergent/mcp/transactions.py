@@ -17,7 +17,7 @@ MAX_IN_ALL = 1000
 MAX_CALLS = 1000
 _ABANDONED_SECONDS = 60
 """A chat that only looks things up seldom ends its Transaction. After this it may make room."""
-_ENDED = (
+_ENDED_ADVICE = (
     " The transaction has ended, with nothing committed. To try again, call begin, and look at "
     "the rows afresh."
 )
@@ -26,14 +26,14 @@ Opening = AbstractAsyncContextManager[Transaction[Any]]
 
 
 @attrs.define(eq=False)
-class Held:
+class OpenTransaction:
     transaction: Transaction[Any]
     owner: Principal | None
     block: AsyncExitStack
     """Holds the `async with` of `begin` open."""
     began_at: float
     used_at: float
-    turn: Slots = attrs.field(factory=lambda: Slots(1))
+    lock: Slots = attrs.field(factory=lambda: Slots(1))
     users: int = 0
 
     async def replace(self, opening: Opening) -> None:
@@ -44,7 +44,7 @@ class Held:
 class OpenTransactions:
     def __init__(self, most_each: int, seconds: float) -> None:
         self._most_each, self._seconds = most_each, seconds
-        self._held: dict[str, Held] = {}
+        self._entries: dict[str, OpenTransaction] = {}
         self._opening: list[Principal | None] = []
 
     async def open(self, owner: Principal | None, opening: Opening) -> str:
@@ -56,49 +56,53 @@ class OpenTransactions:
         finally:
             self._opening.remove(owner)
         now = time.monotonic()
-        self._held[transaction.run_id] = Held(transaction, owner, block, now, now)
+        self._entries[transaction.run_id] = OpenTransaction(transaction, owner, block, now, now)
         return transaction.run_id
 
     @asynccontextmanager
-    async def using(self, id: str, owner: Principal | None) -> AsyncIterator[Held | None]:
+    async def using(
+        self, id: str, owner: Principal | None
+    ) -> AsyncIterator[OpenTransaction | None]:
         """The Transaction, which nobody else uses meanwhile, or `None` if `owner` has no such."""
-        held = self._held.get(id)
-        if held is None or held.owner != owner:
+        entry = self._entries.get(id)
+        if entry is None or entry.owner != owner:
             yield None
             return
-        held.users, was_over = held.users + 1, True
+        entry.users, was_over = entry.users + 1, True
         try:
-            async with held.turn.held():
-                if self._is_old(held):
-                    await self.close(held)
-                was_over = held.transaction.result is not None
-                yield None if was_over else held
+            async with entry.lock.held():
+                if self._is_expired(entry):
+                    await self.close(entry)
+                was_over = entry.transaction.result is not None
+                yield None if was_over else entry
         except Failure as failure:
-            if held.transaction.result and failure.kind not in ("declined", "commit_unknown"):
-                failure.message += _ENDED * (not was_over)
+            if entry.transaction.result and failure.kind not in ("declined", "commit_unknown"):
+                failure.message += _ENDED_ADVICE * (not was_over)
             raise
         finally:
-            held.users, held.used_at = held.users - 1, time.monotonic()
-            if held.transaction.result and not held.users:
-                await self.close(held)
+            entry.users, entry.used_at = entry.users - 1, time.monotonic()
+            if entry.transaction.result and not entry.users:
+                await self.close(entry)
 
-    async def close(self, held: Held) -> None:
-        self._held.pop(held.transaction.run_id, None)
+    async def close(self, entry: OpenTransaction) -> None:
+        self._entries.pop(entry.transaction.run_id, None)
         with anyio.CancelScope(shield=True):
-            await held.block.aclose()
+            await entry.block.aclose()
 
     async def close_all(self) -> None:
-        for held in list(self._held.values()):
-            await self.close(held)
+        for entry in list(self._entries.values()):
+            await self.close(entry)
 
-    def _is_old(self, held: Held) -> bool:
-        return time.monotonic() - held.began_at > self._seconds
+    def _is_expired(self, entry: OpenTransaction) -> bool:
+        return time.monotonic() - entry.began_at > self._seconds
 
     async def _make_room(self, owner: Principal | None) -> None:
-        for held in [each for each in self._held.values() if self._is_old(each) and not each.users]:
-            await self.close(held)
+        for entry in [
+            each for each in self._entries.values() if self._is_expired(each) and not each.users
+        ]:
+            await self.close(entry)
         spare = [
-            each for each in self._held.values() if each.owner == owner and _is_abandoned(each)
+            each for each in self._entries.values() if each.owner == owner and _is_abandoned(each)
         ]
         if spare and self._refusal(owner):
             await self.close(spare[0])
@@ -106,7 +110,7 @@ class OpenTransactions:
             raise refusal
 
     def _refusal(self, owner: Principal | None) -> Failure | None:
-        owners = [*(held.owner for held in self._held.values()), *self._opening]
+        owners = [*(entry.owner for entry in self._entries.values()), *self._opening]
         if owners.count(owner) >= self._most_each:
             full = f"You have {self._most_each:,}"
         elif len(owners) >= max(MAX_IN_ALL, self._most_each):
@@ -120,6 +124,6 @@ class OpenTransactions:
         )
 
 
-def _is_abandoned(held: Held) -> bool:
-    is_idle = not held.users and time.monotonic() - held.used_at > _ABANDONED_SECONDS
-    return is_idle and not held.transaction._work.has_operations
+def _is_abandoned(entry: OpenTransaction) -> bool:
+    is_idle = not entry.users and time.monotonic() - entry.used_at > _ABANDONED_SECONDS
+    return is_idle and not entry.transaction._work.has_operations

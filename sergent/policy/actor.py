@@ -26,21 +26,21 @@ from sergent.policy.grants import (
     Grant,
     Principal,
     allows,
+    author_metadata,
     may_undo,
     needing_approval,
-    signature,
     wire_names,
     withheld,
 )
 from sergent.policy.guard import (
     Guard,
     Rules,
-    Warrant,
+    WriteIdentity,
+    audit_fields,
     classes_in,
     denial,
-    facts_of,
     verdicts_on,
-    warranted,
+    writing_as,
 )
 from sergent.policy.narrowing import ScopedModel, offering, toolkit_offering
 from sergent.proposals.context import sealed_metadata
@@ -104,18 +104,18 @@ class Actor(Caller):
 
         `approve` is asked only about a plan that the consent mode does not let through.
         """
-        warrant = None
+        identity = None
         if isinstance(run, PlanCapableRun):
-            approve = self._gate(approve)
-            warrant = await self._warrant(await self._enter(scene), run_id)
-            run = offering(run, await self._offer(run, warrant))
-            run_id = run_id or UnusedId(warrant.run_id)
+            approve = self._consent_approver(approve)
+            identity = await self._warrant(await self._enter(scene), run_id)
+            run = offering(run, await self._offer(run, identity))
+            run_id = run_id or UnusedId(identity.run_id)
         elif isinstance(scene, SharedSceneAuthority):
             await self._enter(scene)
         if tenant := self._principal.tenant:
             run = with_models(run, lambda m: ScopedModel(m, f"tenant {tenant}", ambient_keys=False))
-        options |= {"approve": approve, "metadata": self._signed(metadata), "run_id": run_id}
-        with warranted(warrant):
+        options |= {"approve": approve, "metadata": self._with_author(metadata), "run_id": run_id}
+        with writing_as(identity):
             return invoke_run(run, scene, request, **options)
 
     @asynccontextmanager
@@ -136,19 +136,21 @@ class Actor(Caller):
         """
         check_toolkit(toolkit)
         if patch is None:
-            warrant = await self._warrant(await self._enter(authority), run_id)
-            run_id = run_id or UnusedId(warrant.run_id)
+            identity = await self._warrant(await self._enter(authority), run_id)
+            run_id = run_id or UnusedId(identity.run_id)
         else:
-            await self._enter_with(authority, patch)
+            await self._enter_with_patch(authority, patch)
             await self._may_resume(patch)
-            warrant = await self._warrant(authority, patch.run_id)
-        toolkit = toolkit_offering(toolkit, await self._offer(toolkit, warrant))
-        options |= {"patch": patch, "metadata": self._signed(metadata), "run_id": run_id}
+            identity = await self._warrant(authority, patch.run_id)
+        toolkit = toolkit_offering(toolkit, await self._offer(toolkit, identity))
+        options |= {"patch": patch, "metadata": self._with_author(metadata), "run_id": run_id}
         # Not `async with begin`: a server keeps this block open between calls, and a loop that
         # ends would close the two generators in either order.
         transaction = await open_transaction(toolkit, authority, request, **options)
         try:
-            transaction._sponsor = Sponsor(self._transaction_gate, partial(warranted, warrant))
+            transaction._sponsor = Sponsor(
+                self._transaction_approver, partial(writing_as, identity)
+            )
             yield transaction
         finally:
             await transaction._leave()
@@ -178,13 +180,13 @@ class Actor(Caller):
     ) -> RunResult[S, I]:
         """`commit_patch`, for a Patch of this principal's own, under the grant in force now."""
         await self._check_author(authority, patch)
-        with warranted(await self._warrant(authority, patch.run_id)):
+        with writing_as(await self._warrant(authority, patch.run_id)):
             return await commit_patch(
                 run,
                 authority,
                 patch,
-                approve=self._gate(approve),
-                metadata=self._signed(metadata),
+                approve=self._consent_approver(approve),
+                metadata=self._with_author(metadata),
                 observers=observers,
             )
 
@@ -210,9 +212,9 @@ class Actor(Caller):
         metadata: Mapping[str, Any] | None,
         run_id: str | None,
     ) -> AsyncIterator[Edit[S]]:
-        warrant = await self._warrant(await self._enter(authority), run_id)
-        editing = authority._aedit(base, self._signed(metadata), warrant.run_id)
-        with warranted(warrant):
+        identity = await self._warrant(await self._enter(authority), run_id)
+        editing = authority._aedit(base, self._with_author(metadata), identity.run_id)
+        with writing_as(identity):
             async with editing as draft:
                 yield draft
 
@@ -225,15 +227,15 @@ class Actor(Caller):
         run_id: str | None = None,
     ) -> int:
         """`authority.aundo`, for a principal whose grant's `undo` covers that commit."""
-        warrant = await self._warrant(await self._enter(authority), run_id)
+        identity = await self._warrant(await self._enter(authority), run_id)
         before = max(check_revision("revision", revision) - 1, 0)
         own = False
         with suppress(HistoryExpired):  # which the undo raises too, unless it is a repeat
             undone = await authority.ahistory(after=before, limit=1)
             own = any(self._wrote(commit.metadata) for commit in undone)
-        with warranted(warrant._replace(undoes_own=own)):
-            signed = self._signed(metadata)
-            return await authority.aundo(revision, metadata=signed, run_id=warrant.run_id)
+        with writing_as(identity._replace(undoes_own=own)):
+            signed = self._with_author(metadata)
+            return await authority.aundo(revision, metadata=signed, run_id=identity.run_id)
 
     async def erase(
         self,
@@ -245,10 +247,13 @@ class Actor(Caller):
         run_id: str | None = None,
     ) -> int:
         """`authority.aerase`, for a principal whose grant has `erase`."""
-        warrant = await self._warrant(await self._enter(authority), run_id)
-        with warranted(warrant):
+        identity = await self._warrant(await self._enter(authority), run_id)
+        with writing_as(identity):
             return await authority.aerase(
-                path, past_only=past_only, metadata=self._signed(metadata), run_id=warrant.run_id
+                path,
+                past_only=past_only,
+                metadata=self._with_author(metadata),
+                run_id=identity.run_id,
             )
 
     async def _enter(self, scene: object) -> SharedSceneAuthority[Any]:
@@ -261,7 +266,9 @@ class Actor(Caller):
             await self._deny(refusal, scene_id=scene.scene_id)
         return scene
 
-    async def _enter_with(self, authority: SharedSceneAuthority[Any], patch: Patch[Any]) -> None:
+    async def _enter_with_patch(
+        self, authority: SharedSceneAuthority[Any], patch: Patch[Any]
+    ) -> None:
         await self._enter(authority)
         if not isinstance(patch, Patch):
             raise TypeError("Give a Patch. To read a Patch's text, use run.load_patch(text).")
@@ -270,14 +277,14 @@ class Actor(Caller):
             await self._deny(refusal, scene_id=authority.scene_id, run_id=patch.run_id)
 
     async def _check_author(self, authority: SharedSceneAuthority[Any], patch: Patch[Any]) -> None:
-        await self._enter_with(authority, patch)
+        await self._enter_with_patch(authority, patch)
         if not self._wrote(patch.metadata):
             # The Operations' hooks are replayed with the Patch's metadata, and may trust it.
             reason = "The Patch was made for another principal. Commit it as its author."
-            await self._deny(Forbidden(reason), scene_id=authority.scene_id, **facts_of(patch))
+            await self._deny(Forbidden(reason), scene_id=authority.scene_id, **audit_fields(patch))
 
     async def _grant(self) -> Grant:
-        return await self._rules.store._do(partial(self._rules.in_force, self._principal))
+        return await self._rules.store._call(partial(self._rules.in_force, self._principal))
 
     async def _check_undo(self, commit: Commit) -> None:
         """Ask beforehand, so that nobody is asked to approve what the guard would refuse."""
@@ -287,35 +294,37 @@ class Actor(Caller):
 
     async def _refusal_of(self, patch: Patch[Any]) -> Forbidden | None:
         judge = partial(self._rules.patch_refusal, self._principal, patch)
-        return await self._rules.store._do(judge)
+        return await self._rules.store._call(judge)
 
     async def _may_resume(self, patch: Patch[Any]) -> None:
         refusal = await self._refusal_of(patch)
         if refusal and refusal.kind != "approval_required":  # which can wait for the commit
-            await self._deny(refusal, scene_id=patch.scene_id, **facts_of(patch))
+            await self._deny(refusal, scene_id=patch.scene_id, **audit_fields(patch))
 
     async def _has_declined(self, digest: str) -> bool:
         return await self._has_verdict("declined", digest)
 
     async def _has_verdict(self, verdict: Verdict, digest: str) -> bool:
-        verdicts = await self._rules.store._do(partial(verdicts_on, digest, self._principal.tenant))
+        verdicts = await self._rules.store._call(
+            partial(verdicts_on, digest, self._principal.tenant)
+        )
         return any(each.decision == verdict for each in verdicts)
 
     async def _offer(
-        self, run: PlanCapableRun[S, Any] | Toolkit[S], warrant: Warrant
+        self, run: PlanCapableRun[S, Any] | Toolkit[S], identity: WriteIdentity
     ) -> tuple[type[Operation[S]], ...]:
         operations = await self.offered(run)
-        facts = {"scene_id": warrant.scene_id, "run_id": warrant.run_id}
+        fields = {"scene_id": identity.scene_id, "run_id": identity.run_id}
         if run.operations and not operations:
             reason = f"{self._principal.id!r} is granted none of this Run's Operations."
-            await self._deny(Forbidden(f"{reason} Ask for a wider grant."), **facts)
+            await self._deny(Forbidden(f"{reason} Ask for a wider grant."), **fields)
         calls = sorted(wire_names(operations))
-        await self._record(entry_for("offered", self._principal, operations=calls, **facts))
+        await self._record(entry_for("offered", self._principal, operations=calls, **fields))
         return operations
 
-    def _transaction_gate(self, approve: Approve[S] | None, has_refusals: bool) -> Any:
+    def _transaction_approver(self, approve: Approve[S] | None, has_refusals: bool) -> Any:
         """After a refused Step the work may be half done, so `approve` is asked in any case."""
-        ask = self._gate(approve, always=has_refusals)
+        ask = self._consent_approver(approve, always=has_refusals)
 
         async def unless_approved(preview: Preview[S]) -> object:
             if await self._has_verdict("approved", preview.digest):
@@ -324,7 +333,7 @@ class Actor(Caller):
 
         return unless_approved
 
-    def _gate(self, approve: Approve[S] | None, *, always: bool = False) -> Any:
+    def _consent_approver(self, approve: Approve[S] | None, *, always: bool = False) -> Any:
         if approve is None:
             return None  # the guard then says no to whatever needs approval
         check_hook("approve=", approve, "preview", may_await=True)
@@ -345,40 +354,42 @@ class Actor(Caller):
     async def _review(
         self, verdict: Verdict, authority: SharedSceneAuthority[S], patch: Patch[S]
     ) -> None:
-        await self._enter_with(authority, patch)
+        await self._enter_with_patch(authority, patch)
         judge = partial(self._rules.grant_refusal, self._principal, patch)
         withdrawn = verdict == "declined" and self._wrote(patch.metadata)
-        if not withdrawn and (refusal := await self._rules.store._do(judge)):
-            await self._deny(refusal, scene_id=patch.scene_id, **facts_of(patch))
+        if not withdrawn and (refusal := await self._rules.store._call(judge)):
+            await self._deny(refusal, scene_id=patch.scene_id, **audit_fields(patch))
         await self._record_verdict(verdict, patch)
 
     async def _record_verdict(self, verdict: Verdict, patch: Patch[Any]) -> None:
-        facts = facts_of(patch)
-        await self._record(entry_for(verdict, self._principal, scene_id=patch.scene_id, **facts))
+        fields = audit_fields(patch)
+        await self._record(entry_for(verdict, self._principal, scene_id=patch.scene_id, **fields))
 
-    async def _deny(self, refusal: Forbidden, **facts: Any) -> NoReturn:
-        await self._record(denial(self._principal, refusal, **facts))
+    async def _deny(self, refusal: Forbidden, **fields: Any) -> NoReturn:
+        await self._record(denial(self._principal, refusal, **fields))
         raise refusal
 
     async def _record(self, entry: AuditEntry) -> None:
         with auditing():
-            await self._rules.store._do(lambda books: books.append(entry), writes=True)
+            await self._rules.store._call(lambda records: records.append(entry), writes=True)
 
-    async def _warrant(self, authority: SharedSceneAuthority[Any], run_id: str | None) -> Warrant:
+    async def _warrant(
+        self, authority: SharedSceneAuthority[Any], run_id: str | None
+    ) -> WriteIdentity:
         if run_id is None:
-            return Warrant(self._principal, authority.scene_id, random_id("run"))
+            return WriteIdentity(self._principal, authority.scene_id, random_id("run"))
         # A repeat never reaches the guard, and is answered with the first commit's effects.
         first = await committer_of(authority).entry_of(check_id("run_id", run_id))
         if first and not first.erased and not self._wrote(first.metadata):
             reason = "Another principal has committed under this Run ID. Use one of your own."
             await self._deny(Forbidden(reason), scene_id=authority.scene_id, run_id=run_id)
-        return Warrant(self._principal, authority.scene_id, run_id)
+        return WriteIdentity(self._principal, authority.scene_id, run_id)
 
-    def _signed(self, metadata: Mapping[str, Any] | None) -> dict[str, Any]:
-        return {**sealed_metadata(metadata), **signature(self._principal)}
+    def _with_author(self, metadata: Mapping[str, Any] | None) -> dict[str, Any]:
+        return {**sealed_metadata(metadata), **author_metadata(self._principal)}
 
     def _wrote(self, metadata: Mapping[str, Any]) -> bool:
-        return signature(self._principal).items() <= metadata.items()
+        return author_metadata(self._principal).items() <= metadata.items()
 
 
 def actor_on(authority: SharedSceneAuthority[Any], principal: Principal) -> Actor:

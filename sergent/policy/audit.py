@@ -39,12 +39,12 @@ class AuditEntry(BaseModel):
     details: dict[str, Any] = {}
 
 
-def entry_for(decision: Decision, principal: Principal | None, **facts: Any) -> AuditEntry:
+def entry_for(decision: Decision, principal: Principal | None, **fields: Any) -> AuditEntry:
     if principal:
-        facts |= {"tenant": principal.tenant, "principal": principal.id}
-    facts = {"decision": decision, "principal": None} | facts
-    identity = derived_id("audit", json.dumps(facts, sort_keys=True))
-    return AuditEntry(id=identity, at=datetime.now(UTC), **facts)
+        fields |= {"tenant": principal.tenant, "principal": principal.id}
+    fields = {"decision": decision, "principal": None} | fields
+    identity = derived_id("audit", json.dumps(fields, sort_keys=True))
+    return AuditEntry(id=identity, at=datetime.now(UTC), **fields)
 
 
 @contextmanager

@@ -15,7 +15,7 @@ Undo = Literal["none", "own", "any"]
 OperationClass = type[Operation[Any]]
 
 _EVERY = "*"
-_UNASKED: Mapping[Consent, tuple[Risk, ...]] = {
+_RISKS_WITHOUT_APPROVAL: Mapping[Consent, tuple[Risk, ...]] = {
     "ask-everything": ("safe",),
     "edit-enabled": ("safe", "edit"),
     "autonomous": get_args(Risk),
@@ -46,7 +46,7 @@ class Principal:
             check_name("A tenant", self.tenant)
 
 
-def signature(principal: Principal) -> dict[str, str | None]:
+def author_metadata(principal: Principal) -> dict[str, str | None]:
     """The metadata that says who wrote a commit."""
     return {"principal": principal.id, "tenant": principal.tenant}
 
@@ -80,7 +80,7 @@ class Grant:
     consent: Consent = attrs.field(default="edit-enabled", validator=in_(get_args(Consent)))
 
 
-def under(ceiling: Grant, grant: Grant) -> Grant:
+def intersection(ceiling: Grant, grant: Grant) -> Grant:
     """What both allow."""
     ours, theirs = ceiling.operations, grant.operations
     return Grant(
@@ -105,7 +105,7 @@ def withheld(grant: Grant, operations: Iterable[OperationClass]) -> list[str]:
 
 
 def needing_approval(grant: Grant, operations: Iterable[OperationClass]) -> list[str]:
-    unasked = _UNASKED[grant.consent]
+    unasked = _RISKS_WITHOUT_APPROVAL[grant.consent]
     return sorted(wire_names(each for each in operations if each.__traits__.risk not in unasked))
 
 

@@ -105,7 +105,7 @@ class Policy:
     async def grant_of(self, principal: Principal) -> tuple[Grant, int]:
         """A principal's grant, before the ceiling, and its version: 0 while it is the default."""
         self._checked(principal)
-        grant, version = await self._rules.store._do(lambda books: books.grant(principal))
+        grant, version = await self._rules.store._call(lambda records: records.grant(principal))
         return grant or self._rules.default, version
 
     async def set_grant(
@@ -122,8 +122,8 @@ class Policy:
         following = check_revision("version", version) + 1
         details = {"grant": grant_as_json(grant), "version": following, "by": by}
         entry = entry_for("granted", self._checked(principal), details=details)
-        if not await self._rules.store._do(
-            lambda books: books.replace_grant(principal, grant, version, entry), writes=True
+        if not await self._rules.store._call(
+            lambda records: records.replace_grant(principal, grant, version, entry), writes=True
         ):
             raise Conflict(
                 f"The grant of {principal.id!r} is not at version {version}. "
@@ -137,7 +137,7 @@ class Policy:
         """Up to `limit` decisions that follow the position `after`, oldest first."""
         self._check_tenant(tenant)
         page = check_revision("after", after), check_revision("limit", limit)
-        return await self._rules.store._do(lambda books: books.trail(tenant, *page))
+        return await self._rules.store._call(lambda records: records.trail(tenant, *page))
 
     def _checked(self, principal: Principal) -> Principal:
         if not isinstance(principal, Principal):

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class Books(Protocol):
+class PolicyRecords(Protocol):
     """The grants and the trail, as one transaction sees them."""
 
     def grant(self, principal: Principal) -> tuple[Grant | None, int]:
@@ -31,7 +31,7 @@ class Books(Protocol):
     def append(self, entry: AuditEntry) -> None:
         """Add the entry, unless its ID is there already."""
 
-    def about(self, digest: str) -> list[AuditEntry]: ...
+    def entries_about(self, digest: str) -> list[AuditEntry]: ...
 
     def trail(self, tenant: str | None, after: int, limit: int) -> list[AuditEntry]: ...
 
@@ -41,13 +41,15 @@ class PolicyStore(ABC):
     """Where the policy's Scenes are kept, so that a commit and its audit are one transaction."""
 
     @abstractmethod
-    def _now(self, work: Callable[[Books], T], *, writes: bool, transaction: Any = None) -> T:
+    def _call_blocking(
+        self, work: Callable[[PolicyRecords], T], *, writes: bool, transaction: Any = None
+    ) -> T:
         """Do `work` on this thread, in the given transaction or else in one of its own."""
 
-    async def _do(self, work: Callable[[Books], T], *, writes: bool = False) -> T:
+    async def _call(self, work: Callable[[PolicyRecords], T], *, writes: bool = False) -> T:
         if self._scenes is None:
-            return self._now(work, writes=writes)
-        return await anyio.to_thread.run_sync(lambda: self._now(work, writes=writes))
+            return self._call_blocking(work, writes=writes)
+        return await anyio.to_thread.run_sync(lambda: self._call_blocking(work, writes=writes))
 
 
 class MemoryPolicyStore(PolicyStore):
@@ -55,37 +57,41 @@ class MemoryPolicyStore(PolicyStore):
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._books = _MemoryBooks()
+        self._records = _MemoryRecords()
 
-    def _now(self, work: Callable[[Books], T], *, writes: bool, transaction: Any = None) -> T:
+    def _call_blocking(
+        self, work: Callable[[PolicyRecords], T], *, writes: bool, transaction: Any = None
+    ) -> T:
         with self._lock:
-            return work(self._books)
+            return work(self._records)
 
 
 class SqlPolicyStore(PolicyStore):
     """Keeps grants, the audit trail and the policy's Scenes in one database."""
 
     def __init__(self, store: "SqlStore", /) -> None:
-        from sergent.policy.sql_books import SqlBooks
+        from sergent.policy.sql_records import SqlRecords
         from sergent.stores.store import database_of
 
         self._scenes = store
         self._database = database_of(store)
-        self._books = SqlBooks
+        self._records = SqlRecords
 
-    def _now(self, work: Callable[[Books], T], *, writes: bool, transaction: Any = None) -> T:
+    def _call_blocking(
+        self, work: Callable[[PolicyRecords], T], *, writes: bool, transaction: Any = None
+    ) -> T:
         database = self._database
 
         def on(connection: Any) -> T:
-            return work(self._books(database, connection, locks=writes))
+            return work(self._records(database, connection, locks=writes))
 
-        database.ensure(self._books.schema, transaction)
+        database.ensure(self._records.schema, transaction)
         if transaction is not None:
             return on(transaction)
         return database.write(on) if writes else database.read(on)
 
 
-class _MemoryBooks:
+class _MemoryRecords:
     def __init__(self) -> None:
         self._grants: dict[Principal, tuple[Grant, int]] = {}
         self._entries: list[AuditEntry] = []
@@ -113,7 +119,7 @@ class _MemoryBooks:
             if entry.digest:
                 self._by_digest.setdefault(entry.digest, []).append(kept)
 
-    def about(self, digest: str) -> list[AuditEntry]:
+    def entries_about(self, digest: str) -> list[AuditEntry]:
         return list(self._by_digest.get(digest, ()))
 
     def trail(self, tenant: str | None, after: int, limit: int) -> list[AuditEntry]:

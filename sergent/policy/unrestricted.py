@@ -11,7 +11,7 @@ from sergent.authority.shared import SharedSceneAuthority
 from sergent.authority.snapshot import Snapshot
 from sergent.policy.actor import Actor, guard_of
 from sergent.policy.caller import Caller
-from sergent.policy.grants import Forbidden, Principal, signature
+from sergent.policy.grants import Forbidden, Principal, author_metadata
 from sergent.run.handle import RunHandle
 from sergent.transaction.begin import begin
 from sergent.transaction.toolkit import Toolkit
@@ -21,7 +21,9 @@ Authority = SharedSceneAuthority[Any]
 
 
 def made_by(commit: Commit | Entry, principal: Principal) -> bool:
-    return all(commit.metadata.get(key) == value for key, value in signature(principal).items())
+    return all(
+        commit.metadata.get(key) == value for key, value in author_metadata(principal).items()
+    )
 
 
 class Unrestricted(Caller):
@@ -29,7 +31,7 @@ class Unrestricted(Caller):
 
     def __init__(self, principal: Principal | None) -> None:
         self._principal = principal
-        self._metadata = signature(principal) if principal else {}
+        self._metadata = author_metadata(principal) if principal else {}
 
     @property
     def principal(self) -> Principal | None:
@@ -38,12 +40,12 @@ class Unrestricted(Caller):
     async def start(
         self, run: Any, scene: Any, request: str, **options: Any
     ) -> RunHandle[Any, Any]:
-        return await super().start(run, scene, request, **self._signed(**options))
+        return await super().start(run, scene, request, **self._with_author(**options))
 
     def begin(
         self, toolkit: Toolkit[Any], authority: Authority, request: str = "", **options: Any
     ) -> AbstractAsyncContextManager[Transaction[Any]]:
-        return begin(toolkit, authority, request, **self._signed(**options))
+        return begin(toolkit, authority, request, **self._with_author(**options))
 
     def _edit(
         self, authority: Authority, base: Snapshot[Any], metadata: None, run_id: str | None
@@ -54,13 +56,15 @@ class Unrestricted(Caller):
         if self._principal:
             [commit] = await authority.ahistory(after=revision - 1, limit=1)
             await self._check_undo(commit)
-        return await authority.aundo(revision, **self._signed(**options))
+        return await authority.aundo(revision, **self._with_author(**options))
 
     async def _check_undo(self, commit: Commit) -> None:
         if self._principal and not made_by(commit, self._principal):
             raise Forbidden("Only your own commits can be undone.")
 
-    def _signed(self, metadata: Mapping[str, Any] | None = None, **options: Any) -> dict[str, Any]:
+    def _with_author(
+        self, metadata: Mapping[str, Any] | None = None, **options: Any
+    ) -> dict[str, Any]:
         return options | {"metadata": {**(metadata or {}), **self._metadata}}
 
 

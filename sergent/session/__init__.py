@@ -1,6 +1,5 @@
 """Conversations over a Scene, where they are kept, and what wraps a turn."""
 
-from sergent.session.asking import ask
 from sergent.session.middleware import (
     Middleware,
     TurnRequest,
@@ -8,6 +7,7 @@ from sergent.session.middleware import (
     log_turns,
     rate_limit,
 )
+from sergent.session.one_shot import ask
 from sergent.session.session import Session
 from sergent.session.stores import (
     FolderSessionStore,

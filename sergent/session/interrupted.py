@@ -24,13 +24,13 @@ def last_commit(runs: Runs, scene_id: str) -> RunResult[Any, Any] | None:
     return None
 
 
-def deciding(runs: Runs, scene_id: str) -> RunResult[Any, Any] | None:
+def deciding_run(runs: Runs, scene_id: str) -> RunResult[Any, Any] | None:
     """The Run whose commit won, or else one that was cancelled."""
     cancelled = (run for run in reversed(runs) if run.status == "cancelled")
     return last_commit(runs, scene_id) or next(cancelled, None)
 
 
-async def after_cancelling(
+async def interrupted_result(
     runs: Runs,
     run: AnyRun,
     authority: SharedSceneAuthority[Any],
@@ -38,7 +38,7 @@ async def after_cancelling(
     caller: Caller,
     run_id: str | None,
 ) -> FlowResult[Any, Any]:
-    if not (result := deciding(runs, authority.scene_id)):
+    if not (result := deciding_run(runs, authority.scene_id)):
         # It came between two Runs. One that is cancelled at once stands for the flow.
         base = await caller.read(authority)
         blind = run.evolve(view=lambda scene, context: "", targeting=None)

@@ -18,10 +18,10 @@ from sergent.policy import Actor, Principal
 from sergent.policy.caller import Caller
 from sergent.run.configured import AnyRun
 from sergent.run.handle import RunHandle
-from sergent.session.interrupted import after_cancelling, last_commit
-from sergent.session.line import LOG
+from sergent.session.interrupted import interrupted_result, last_commit
 from sergent.session.session import Session
 from sergent.session.stores import SessionStore
+from sergent.session.turn_lock import LOG
 from sergent.session.turns import Turn
 
 
@@ -47,7 +47,12 @@ class Job(Caller):
         self._deadline: float | None = None
 
     async def carry_out(
-        self, step: FlowStep, run: AnyRun, request: str, within: Conversation | None, **options: Any
+        self,
+        step: FlowStep,
+        run: AnyRun,
+        request: str,
+        conversation: Conversation | None,
+        **options: Any,
     ) -> FlowResult[Any, Any]:
         """`options` are those of `invoke_run`. Their `timeout` is for all the Runs together."""
         options["run_id"] = self._run_id
@@ -55,18 +60,18 @@ class Job(Caller):
             with flow() as self._flow:
                 if self._cancelled:
                     self._flow.cancel()
-                if within is None:
+                if conversation is None:
                     return await step(run, self._authority, request, actor=self, **options)
                 self._start_clock(options)  # the wait for an earlier turn counts
                 await self.before_turn()
-                return await _JobSession(self, step, run, within).chat(request, **options)
+                return await _JobSession(self, step, run, conversation).chat(request, **options)
         except Exception:
             assert self._flow
             if last_commit(self._flow.runs, self._authority.scene_id) is None:
                 raise
             LOG.exception("The step of %s raised after its commit, which stands.", self._run_id)
         runs = self._flow.runs
-        return await after_cancelling(runs, run, self._authority, request, self, self._run_id)
+        return await interrupted_result(runs, run, self._authority, request, self, self._run_id)
 
     def cancel(self) -> None:
         """A commit that has begun wins."""
@@ -117,8 +122,10 @@ class Job(Caller):
 class _JobSession(Session[Any, Any]):
     """For the one turn of a Job, which may be taken again."""
 
-    def __init__(self, job: Job, step: FlowStep, run: AnyRun, within: Conversation) -> None:
-        super().__init__(run, job._authority, actor=cast(Actor, job), step=step, **within._asdict())
+    def __init__(self, job: Job, step: FlowStep, run: AnyRun, conversation: Conversation) -> None:
+        super().__init__(
+            run, job._authority, actor=cast(Actor, job), step=step, **conversation._asdict()
+        )
         self._job = job
 
     def _new_turn_id(self) -> str:

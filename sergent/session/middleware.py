@@ -13,7 +13,7 @@ import attrs
 from sergent.errors import Reject
 from sergent.policy import Principal
 from sergent.proposals.limits import check_count
-from sergent.session.line import LOG
+from sergent.session.turn_lock import LOG
 from sergent.session.turns import Reply
 
 

@@ -18,7 +18,7 @@ from sergent.authority.shared import SharedSceneAuthority, revision_of
 from sergent.authority.snapshot import check_revision
 from sergent.flows import FlowResult, flow, invoke
 from sergent.flows.result import FlowStep
-from sergent.flows.running import caller_for
+from sergent.flows.single_run import caller_for
 from sergent.ids import random_id
 from sergent.models.client import ModelClient
 from sergent.models.usage import Usage
@@ -30,14 +30,14 @@ from sergent.proposals.hooks import check_hook
 from sergent.proposals.intent import I
 from sergent.proposals.operation import Operation
 from sergent.run.configured import AnyRun, IntentOnlyRun, PlanCapableRun, check_run
-from sergent.session.interrupted import after_cancelling
-from sergent.session.line import LOG, line_of
+from sergent.session.interrupted import interrupted_result
 from sergent.session.middleware import Middleware, Next, TurnRequest
 from sergent.session.model_names import client_named, name_to_store
 from sergent.session.stores import MemorySessionStore, SessionStore, check_session_id, check_store
 from sergent.session.streaming import TurnStream, streamed
-from sergent.session.transcript import Shelf, Transcript
-from sergent.session.turns import Reply, Turn, completed, cut_short, prompt_for
+from sergent.session.transcript import StoredSession, Transcript
+from sergent.session.turn_lock import LOG, turn_lock_for
+from sergent.session.turns import Reply, Turn, completed_turn, history_messages, interrupted_turn
 
 S = TypeVar("S")
 
@@ -74,16 +74,16 @@ class Session(Generic[S, I]):
         self._history_turns = check_revision("history_turns", history_turns)
         self._history_chars = check_revision("history_chars", history_chars)
         self._client: ModelClient | None = None
-        self._shelf = Shelf(
+        self._stored = StoredSession(
             MemorySessionStore() if store is None else store,
             random_id("session") if session_id is None else check_session_id(session_id),
             self._caller.principal,
         )
-        self._line = line_of(self._shelf)
+        self._turn_lock = turn_lock_for(self._stored)
 
     @property
     def session_id(self) -> str:
-        return self._shelf.session_id
+        return self._stored.session_id
 
     def __repr__(self) -> str:
         return f"<Session {self.session_id}>"
@@ -102,13 +102,15 @@ class Session(Generic[S, I]):
         if clashing := {"actor", "messages"} & options.keys():
             raise TypeError(f"The session supplies {clashing.pop()}= to each turn.")
         approve = self._approve if options.get("commit", True) else None
-        call: Next = partial(self._take, {"target": self._target, "approve": approve} | options)
+        call: Next = partial(
+            self._take_turn, {"target": self._target, "approve": approve} | options
+        )
         for middleware in reversed(self._middleware):
-            call = partial(_through, middleware, call)
+            call = partial(_call_middleware, middleware, call)
         request = TurnRequest(
             session_id=self.session_id,
             text=text,
-            principal=self._shelf.owner,
+            principal=self._stored.owner,
             metadata=dict(sealed_metadata(metadata)),
             credentials=credentials,
         )
@@ -120,20 +122,20 @@ class Session(Generic[S, I]):
 
     def abort(self) -> None:
         """Cancel the turn under way in this process, from any task or thread."""
-        if running := self._line.running:
-            running.cancel()
+        if current_flow := self._turn_lock.current_flow:
+            current_flow.cancel()
 
     async def history(self) -> list[Turn]:
         """Every turn since the last `clear`, oldest first."""
-        return [await self._reviewed(turn) for turn in (await self._shelf.read()).turns]
+        return [await self._refreshed(turn) for turn in (await self._stored.read()).turns]
 
     async def usage(self) -> Usage:
         """The total of every Run of every turn, cleared ones included."""
-        return (await self._shelf.read()).usage
+        return (await self._stored.read()).usage
 
     async def clear(self) -> None:
         """Erase the turns. The Scene, the usage and what was configured stay."""
-        await self._shelf.update(lambda transcript: transcript.but(turns=()), create=False)
+        await self._stored.update(lambda transcript: transcript.evolve(turns=()), create=False)
 
     async def configure(
         self,
@@ -157,12 +159,16 @@ class Session(Generic[S, I]):
             self._run.evolve(instructions="" if instructions is None else instructions)
             changes["instructions"] = instructions
         if operations is not ...:
-            changes["operations"] = None if operations is None else self._among_ours(operations)
-        await self._shelf.update(lambda transcript: transcript.but(**changes))
+            changes["operations"] = (
+                None if operations is None else self._checked_operations(operations)
+            )
+        await self._stored.update(lambda transcript: transcript.evolve(**changes))
         if model is not ...:
             self._client = None if isinstance(model, str) else model
 
-    def _among_ours(self, operations: Iterable[str | type[Operation[S]]]) -> tuple[str, ...]:
+    def _checked_operations(
+        self, operations: Iterable[str | type[Operation[S]]]
+    ) -> tuple[str, ...]:
         calls, ours = wire_names(operations), wire_names(getattr(self._run, "operations", ()))
         if not (calls and calls <= ours):
             raise ValueError(f"Enable one or more of {sorted(ours)}, not {sorted(calls)}.")
@@ -186,49 +192,58 @@ class Session(Generic[S, I]):
             )
         return offering(run, enabled)
 
-    async def _take(self, options: dict[str, Any], request: TurnRequest) -> Reply[S, I]:
+    async def _take_turn(self, options: dict[str, Any], request: TurnRequest) -> Reply[S, I]:
         options = options | {"metadata": {**request.metadata, "session_id": self.session_id}}
-        async with self._line.slot.held():
+        async with self._turn_lock.slot.held():
             turn = Turn(
                 id=self._new_turn_id(),
                 started_at=datetime.now(UTC),
                 request=request.text[: self._run.limits.max_prompt_chars],
                 outcome="unfinished",
             )
-            begun, made, found_chars = False, None, self._history_chars // 2
+            begun, flow_result, found_chars = False, None, self._history_chars // 2
             try:
-                with flow() as running:
-                    self._line.running, running._conversation = running, self._shelf.digest
-                    before = await self._line.begin(turn)
+                with flow() as current_flow:
+                    self._turn_lock.current_flow, current_flow._conversation = (
+                        current_flow,
+                        self._stored.digest,
+                    )
+                    before = await self._turn_lock.begin(turn)
                     begun = True
-                    async with self._line.leased(turn):
-                        made = await self._converse(before, request.text, options)
-                made = made or await after_cancelling(
-                    running.runs, self._run, self._authority, request.text, self._caller, None
+                    async with self._turn_lock.leased(turn):
+                        flow_result = await self._call_step(before, request.text, options)
+                flow_result = flow_result or await interrupted_result(
+                    current_flow.runs, self._run, self._authority, request.text, self._caller, None
                 )
             except BaseException as error:
                 if begun:
                     await self._save(
-                        cut_short(turn, running.runs, self._authority.scene_id, error, found_chars)
+                        interrupted_turn(
+                            turn, current_flow.runs, self._authority.scene_id, error, found_chars
+                        )
                     )
                 raise
             finally:
-                self._line.running = None
-            turn = completed(turn, made, found_chars)
+                self._turn_lock.current_flow = None
+            turn = completed_turn(turn, flow_result, found_chars)
             saved = begun and await self._save(turn)
         return Reply(
-            result=made.result, runs=made.runs, citations=made.citations, turn=turn, saved=saved
+            result=flow_result.result,
+            runs=flow_result.runs,
+            citations=flow_result.citations,
+            turn=turn,
+            saved=saved,
         )
 
-    async def _converse(
+    async def _call_step(
         self, before: Transcript, text: str, options: dict[str, Any]
     ) -> FlowResult[S, I]:
         recent = before.turns[max(len(before.turns) - self._history_turns, 0) :]
-        told = [await self._reviewed(turn) for turn in recent]
-        if news := [now for now, then in zip(told, recent, strict=True) if now is not then]:
+        refreshed = [await self._refreshed(turn) for turn in recent]
+        if changed := [now for now, then in zip(refreshed, recent, strict=True) if now is not then]:
             # An authority forgets old commits.
-            await self._shelf.update(lambda old: old.revising(*news), create=False)
-        messages = prompt_for(told, self._history_chars)
+            await self._stored.update(lambda old: old.with_replaced(*changed), create=False)
+        messages = history_messages(refreshed, self._history_chars)
         run = self._configured(before)
         return await self._step(
             run, self._authority, text, messages=messages, actor=self._actor, **options
@@ -250,9 +265,9 @@ class Session(Generic[S, I]):
         return random_id("turn")
 
     async def _finish(self, turn: Turn) -> None:
-        await self._shelf.update(lambda old: old.finishing(turn), create=False)
+        await self._stored.update(lambda old: old.with_finished(turn), create=False)
 
-    async def _reviewed(self, turn: Turn) -> Turn:
+    async def _refreshed(self, turn: Turn) -> Turn:
         """A turn's Patch may have been committed or declined since."""
         if turn.outcome != "proposed":
             return turn
@@ -272,5 +287,7 @@ def _check_wiring(run: object, authority: object, store: object) -> None:
     check_store("store=", store)
 
 
-async def _through(middleware: Middleware, call: Next, request: TurnRequest) -> Reply[Any, Any]:
+async def _call_middleware(
+    middleware: Middleware, call: Next, request: TurnRequest
+) -> Reply[Any, Any]:
     return await middleware(request, call)

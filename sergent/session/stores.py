@@ -63,7 +63,7 @@ def check_store(name: str, store: object) -> None:
         )
 
 
-class Texts(Protocol):
+class Backend(Protocol):
     """What differs between the built-in stores. It may block."""
 
     def load(self, owner: str, session_id: str) -> str | None: ...
@@ -73,25 +73,25 @@ class Texts(Protocol):
 
 
 class _BuiltInStore:
-    _texts: Texts
+    _backend: Backend
 
     async def load(self, session_id: str, /, *, owner: Principal | None = None) -> str | None:
-        return await self._call(self._texts.load, _key(owner), check_session_id(session_id))
+        return await self._call(self._backend.load, _key(owner), check_session_id(session_id))
 
     async def save(
         self, session_id: str, text: str, /, *, expected: str | None, owner: Principal | None = None
     ) -> bool:
         place = _key(owner), check_session_id(session_id)
-        return await self._call(self._texts.save, *place, text, expected)
+        return await self._call(self._backend.save, *place, text, expected)
 
     async def list(self, *, owner: Principal | None = None) -> list[str]:
-        return sorted(await self._call(self._texts.list, _key(owner)))
+        return sorted(await self._call(self._backend.list, _key(owner)))
 
     async def delete(self, session_id: str, /, *, owner: Principal | None = None) -> None:
-        await self._call(self._texts.delete, _key(owner), check_session_id(session_id))
+        await self._call(self._backend.delete, _key(owner), check_session_id(session_id))
 
     async def _call(self, method: Callable[..., T], *arguments: object) -> T:
-        if isinstance(self._texts, _MemoryTexts):
+        if isinstance(self._backend, _MemoryBackend):
             return method(*arguments)
         return await anyio.to_thread.run_sync(method, *arguments)
 
@@ -100,23 +100,23 @@ class MemorySessionStore(_BuiltInStore):
     """Keeps sessions for as long as the process lives."""
 
     def __init__(self) -> None:
-        self._texts = _MemoryTexts()
+        self._backend = _MemoryBackend()
 
 
 class FolderSessionStore(_BuiltInStore):
     """Keeps a file for each session, readable by its user alone. Processes may share the folder."""
 
     def __init__(self, folder: str | os.PathLike[str], /) -> None:
-        self._texts = _FolderTexts(Path(folder).expanduser().absolute())
+        self._backend = _FolderBackend(Path(folder).expanduser().absolute())
 
 
 class SqlSessionStore(_BuiltInStore):
     """Keeps sessions in the database of a `SqlStore`."""
 
     def __init__(self, store: "SqlStore", /) -> None:
-        from sergent.session.sql_texts import SqlTexts
+        from sergent.session.sql_backend import SqlBackend
 
-        self._texts = SqlTexts(store)
+        self._backend = SqlBackend(store)
 
 
 def _key(owner: Principal | None) -> str:
@@ -125,7 +125,7 @@ def _key(owner: Principal | None) -> str:
     return derived_id("owner", json.dumps([owner.tenant, owner.id])) if owner else "unowned"
 
 
-class _MemoryTexts:
+class _MemoryBackend:
     def __init__(self) -> None:
         self._by_owner: dict[str, dict[str, str]] = {}
         self._lock = threading.Lock()
@@ -148,7 +148,7 @@ class _MemoryTexts:
             self._by_owner.get(owner, {}).pop(session_id, None)
 
 
-class _FolderTexts:
+class _FolderBackend:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 

@@ -36,7 +36,7 @@ class Transcript(BaseModel):
     instructions: str | None = None
     operations: tuple[str, ...] | None = None
 
-    def but(self, **changes: Any) -> Self:
+    def evolve(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
 
     def as_text(self) -> str:
@@ -51,21 +51,21 @@ class Transcript(BaseModel):
     def is_leased_to(self, turn: Turn) -> bool:
         return self.lease is not None and self.lease.turn == turn.id
 
-    def revising(self, *revised: Turn) -> Self:
+    def with_replaced(self, *revised: Turn) -> Self:
         by_id = {turn.id: turn for turn in revised}
-        return self.but(turns=tuple(by_id.get(turn.id, turn) for turn in self.turns))
+        return self.evolve(turns=tuple(by_id.get(turn.id, turn) for turn in self.turns))
 
-    def finishing(self, turn: Turn) -> Self:
+    def with_finished(self, turn: Turn) -> Self:
         """A turn that was cleared while it ran stays cleared. Its cost counts all the same."""
         lease = None if self.is_leased_to(turn) else self.lease
         if any(old.id == turn.id and old.outcome == "committed" for old in self.turns):
-            return self.but(lease=lease)  # it is a repeat, and the first time knows more
+            return self.evolve(lease=lease)  # it is a repeat, and the first time knows more
         for old in self.turns:
             if old.id == turn.id and old.outcome == "unfinished":  # perhaps in another process
                 turn = turn.model_copy(update={"started_at": old.started_at})
-        return self.revising(turn).but(usage=self.usage + turn.usage, lease=lease)
+        return self.with_replaced(turn).evolve(usage=self.usage + turn.usage, lease=lease)
 
-    def with_room_for(self, turn: Turn) -> Self:
+    def with_started(self, turn: Turn) -> Self:
         """A turn that is taken again keeps its place, unless it had ended and others followed."""
         for old in self.turns:
             if old.id == turn.id:
@@ -76,11 +76,11 @@ class Transcript(BaseModel):
             old.model_copy(update={"id": random_id("turn")}) if old.id == turn.id else old
             for old in self.turns
         )
-        return self.but(turns=(*earlier, turn))
+        return self.evolve(turns=(*earlier, turn))
 
 
 @attrs.frozen
-class Shelf:
+class StoredSession:
     """Where one session is."""
 
     store: SessionStore

@@ -20,7 +20,7 @@ from sergent.proposals.intent import I
 from sergent.proposals.lookup import Citation
 from sergent.scene.paths import ABSENT
 from sergent.scene.shapes import fork
-from sergent.session.interrupted import deciding
+from sergent.session.interrupted import deciding_run
 
 S = TypeVar("S")
 
@@ -81,11 +81,11 @@ class Reply(FlowResult[S, I]):
     """False if the store failed after the Run. The history then has the turn as `unfinished`."""
 
 
-def completed(turn: Turn, made: FlowResult[Any, Any], found_chars: int) -> Turn:
-    result = made.result
+def completed_turn(turn: Turn, flow_result: FlowResult[Any, Any], found_chars: int) -> Turn:
+    result = flow_result.result
     ending = dict(recap_of(result)) | {
-        "usage": made.usage,
-        "citations": made.citations,
+        "usage": flow_result.usage,
+        "citations": flow_result.citations,
         "found": _found_in(result, found_chars),
         "request": turn.request,
         "run_id": result.patch.run_id if result.patch else result.run_id,
@@ -121,32 +121,32 @@ def _found_in(result: RunResult[Any, Any], max_chars: int) -> tuple[dict[str, An
     )
 
 
-def cut_short(
+def interrupted_turn(
     turn: Turn,
     runs: Sequence[RunResult[Any, Any]],
     scene_id: str,
     error: BaseException,
     found_chars: int,
 ) -> Turn:
-    if result := deciding(runs, scene_id):
-        return completed(turn, decided_by(result, runs), found_chars)
+    if result := deciding_run(runs, scene_id):
+        return completed_turn(turn, decided_by(result, runs), found_chars)
     outcome = "failed" if isinstance(error, Exception) else "cancelled"
     ending = {"outcome": "refused" if isinstance(error, Reject) else outcome, "message": str(error)}
     return turn.model_copy(update=ending | {"usage": total_usage(runs)})
 
 
-def prompt_for(turns: Sequence[Turn], max_chars: int) -> list[Message]:
+def history_messages(turns: Sequence[Turn], max_chars: int) -> list[Message]:
     """The latest turns that fit. One that is too long is told in brief, not dropped."""
-    told: list[tuple[Turn, Sequence[Message]]] = []
+    included: list[tuple[Turn, Sequence[Message]]] = []
     for turn in reversed(turns):
-        tellings = (as_messages(each) for each in (turn, _in_brief(turn)))
-        pair = next((pair for pair in tellings if _size(pair) <= max_chars), None)
+        versions = (as_messages(each) for each in (turn, _abridged(turn)))
+        pair = next((pair for pair in versions if _size(pair) <= max_chars), None)
         if pair is None:
             break
-        told.append((turn, pair))
+        included.append((turn, pair))
         max_chars -= _size(pair)
     messages: list[Message] = []
-    for turn, shortest in told:  # what was found gets the room that is left, the latest first
+    for turn, shortest in included:  # what was found gets the room that is left, the latest first
         whole = as_messages(turn, turn.found) if turn.found else shortest
         fits = (more := _size(whole) - _size(shortest)) <= max_chars
         messages[:0] = whole if fits else shortest
@@ -158,7 +158,7 @@ def _size(messages: Sequence[Message]) -> int:
     return sum(len(message.content) for message in messages)
 
 
-def _in_brief(turn: Turn) -> Turn:
+def _abridged(turn: Turn) -> Turn:
     calls: list[Any] = [{"call": each.get("call")} for each in turn.operations[:_BRIEF_OPERATIONS]]
     request = turn.request[:_BRIEF_REQUEST] + " (This turn is abridged.)"
     brief = {"request": request, "operations": calls, "intent": None}

@@ -16,8 +16,8 @@ from sergent.authority.shared import SharedSceneAuthority
 from sergent.policy import Actor, Policy, Principal
 from sergent.policy.actor import guard_of
 from sergent.policy.unrestricted import Unrestricted
-from sergent.web.reading import checked_origins, refuse_other_hosts, refuse_other_sites
 from sergent.web.refusals import Refusal
+from sergent.web.request_parsing import checked_origins, refuse_other_hosts, refuse_other_sites
 
 Authenticate = Callable[[Request], Principal | Awaitable[Principal | None] | None]
 

@@ -13,14 +13,14 @@ from sergent.ids import derived_id
 from sergent.models.request import Message
 from sergent.session.stores import is_session_id
 from sergent.waiting import Signal
-from sergent.web.explain import plainly
-from sergent.web.feed import Feed, Step
+from sergent.web.error_messages import stock_error
+from sergent.web.feed import Feed, FeedEntry
 from sergent.web.followed_run import FollowedRun
 from sergent.web.refusals import Refusal, bad_request
-from sergent.web.run_log import Asked
+from sergent.web.responses import Emit, Json
+from sergent.web.run_log import RunRequest
 from sergent.web.runs import Runs
 from sergent.web.viewer import Viewer
-from sergent.web.wire import Emit, Json
 from sergent_observability import RunError
 
 _EARLIER_MESSAGES = 20
@@ -32,25 +32,25 @@ _ANSWER_SCHEMA = {
 _encode = EventEncoder().encode
 
 
-async def begin(given: core.RunAgentInput, viewer: Viewer, runs: Runs) -> FollowedRun | None:
+async def begin(run_input: core.RunAgentInput, viewer: Viewer, runs: Runs) -> FollowedRun | None:
     """The Run that an input resumes or starts. Its state, tools and context are never read."""
-    turns = [m for m in given.messages if m.role in ("user", "assistant") and m.content]
-    request = _text(turns[-1]) if turns and turns[-1].role == "user" else None
-    if given.resume:
-        approved, resumed = await _answer(given.resume, viewer, runs)
+    messages = [m for m in run_input.messages if m.role in ("user", "assistant") and m.content]
+    request = _text(messages[-1]) if messages and messages[-1].role == "user" else None
+    if run_input.resume:
+        approved, resumed = await _answer(run_input.resume, viewer, runs)
         if approved or request is None or (resumed and request == resumed.log.asked.request):
             return resumed
     if request is None:
         return None
     earlier = [
-        Message("user" if turn.role == "user" else "assistant", _text(turn))
-        for turn in turns[-1 - _EARLIER_MESSAGES : -1]
+        Message("user" if message.role == "user" else "assistant", _text(message))
+        for message in messages[-1 - _EARLIER_MESSAGES : -1]
     ]
-    key = json.dumps(["ag-ui", given.thread_id, given.run_id])
-    session_id = _session_of(given.thread_id) if runs.keeps_sessions else None
-    props = given.forwarded_props if runs.takes_targets else None
+    key = json.dumps(["ag-ui", run_input.thread_id, run_input.run_id])
+    session_id = _session_of(run_input.thread_id) if runs.keeps_sessions else None
+    props = run_input.forwarded_props if runs.takes_targets else None
     target = props.get("target") if isinstance(props, dict) else None
-    return (await runs.start(viewer, Asked(request, session_id, target, earlier), key))[0]
+    return (await runs.start(viewer, RunRequest(request, session_id, target, earlier), key))[0]
 
 
 def _session_of(thread_id: str) -> str:
@@ -87,25 +87,27 @@ async def _answer(
             await (run.approve(digest) if approved else run.decline())
     except Refusal as refusal:
         # If another answer came first, the response tells what came of that.
-        if not (refusal.error["kind"] == "not_pending" and run.log.is_past(digest)):
+        if not (refusal.error["kind"] == "not_pending" and run.log.has_moved_past(digest)):
             raise
     return approved, run
 
 
-class Narration:
+class AgUiResponse:
     """One response. It starts with the Scene, and ends level with the server."""
 
     def __init__(
         self,
-        given: core.RunAgentInput,
+        run_input: core.RunAgentInput,
         run: FollowedRun | None,
         viewer: Viewer,
         authority: SharedSceneAuthority[Any],
         feed: Feed,
     ) -> None:
-        self._thread_id, self._run_id = given.thread_id, given.run_id
+        self._thread_id, self._run_id = run_input.thread_id, run_input.run_id
         self._run = run
-        self._answers = dict(entry.interrupt_id.partition(".")[::2] for entry in given.resume or ())
+        self._answers = dict(
+            entry.interrupt_id.partition(".")[::2] for entry in run_input.resume or ()
+        )
         """The digest that this input answers, by its Run's ID."""
         self._viewer = viewer
         self._authority = authority
@@ -113,7 +115,7 @@ class Narration:
         self._revision = -1
         self._state_sent = Signal()
 
-    async def tell(self, start: Snapshot[Any], emit: Emit) -> None:
+    async def produce(self, start: Snapshot[Any], emit: Emit) -> None:
         self._emit = emit
         await self._send(
             core.RunStartedEvent(
@@ -124,14 +126,14 @@ class Narration:
             )
         )
         try:
-            ending = await self._narrate(start)
+            ending = await self._stream(start)
         except Exception:  # a client takes a response that just stops for a success
-            error = plainly(RunError("internal_error", ""))
+            error = stock_error(RunError("internal_error", ""))
             await self._send(core.RunErrorEvent(message=error["message"], code=error["kind"]))
             raise
         await self._send(*ending)
 
-    async def _narrate(self, start: Snapshot[Any]) -> list[core.BaseEvent]:
+    async def _stream(self, start: Snapshot[Any]) -> list[core.BaseEvent]:
         await self._send_snapshot(start)
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(
@@ -151,10 +153,10 @@ class Narration:
         await self._send(core.StateSnapshotEvent(snapshot=scene))
         self._reached(snapshot.revision)
 
-    async def _send_delta(self, step: Step) -> None:
-        if delta := self._viewer.delta(step):
+    async def _send_delta(self, entry: FeedEntry) -> None:
+        if delta := self._viewer.delta(entry):
             await self._send(core.StateDeltaEvent.model_validate({"delta": delta}))
-        self._reached(step.commit.revision)
+        self._reached(entry.commit.revision)
 
     def _reached(self, revision: int) -> None:
         self._revision = revision
@@ -162,25 +164,25 @@ class Narration:
 
     async def _follow(self, run: FollowedRun) -> list[core.BaseEvent]:
         """Send each stage as a step, and return the events that close the response."""
-        step, seen = None, run.log.shown.get(self._answers.get(run.run_id, ""), 0)
+        stage, seen = None, run.log.shown.get(self._answers.get(run.run_id, ""), 0)
         while True:
             following = await run.event_after(seen)
             assert following  # the result comes after every preview
             seen, name, data = following
             if name == "delta":  # AG-UI cannot take a message back, and this one may not stand
                 continue
-            if step:
-                await self._send(core.StepFinishedEvent(step_name=step))
-            step = data["stage"] if name == "progress" and data["status"] == "running" else None
-            if step:
-                await self._send(core.StepStartedEvent(step_name=step))
+            if stage:
+                await self._send(core.StepFinishedEvent(step_name=stage))
+            stage = data["stage"] if name == "progress" and data["status"] == "running" else None
+            if stage:
+                await self._send(core.StepStartedEvent(step_name=stage))
             elif name == "result":
-                return self._ending(data)
+                return self._result_events(data)
             elif name == "preview" and run.log.waits_for == data["digest"]:
                 return self._interrupt(run.run_id, data)
 
     def _interrupt(self, run_id: str, preview: Json) -> list[core.BaseEvent]:
-        calls = "; ".join(map(_described, preview["operations"]))
+        calls = "; ".join(map(_format_call, preview["operations"]))
         interrupt = core.Interrupt(
             id=f"{run_id}.{preview['digest']}",
             reason="confirmation",
@@ -189,17 +191,17 @@ class Narration:
             metadata={"sergent": {"preview": preview}},
         )
         outcome = core.RunFinishedInterruptOutcome(interrupts=[interrupt])
-        return [*self._said(f"Proposed: {calls}"), self._finished(outcome=outcome)]
+        return [*self._message_events(f"Proposed: {calls}"), self._finished(outcome=outcome)]
 
-    def _ending(self, result: Json) -> list[core.BaseEvent]:
+    def _result_events(self, result: Json) -> list[core.BaseEvent]:
         error = result["error"]
         if error is None:
             done = f"Committed as revision {result['revision']}." if result["committed"] else None
             text = result["message"] or done or "Nothing was changed."
-            return [*self._said(text), self._finished(result=result)]
+            return [*self._message_events(text), self._finished(result=result)]
         # Clients keep an interrupt open past RUN_ERROR, and then refuse the thread's next message.
         if self._answers or error["kind"] == "cancelled":
-            return self._came_to_nothing(error)
+            return self._cancelled_events(error)
         details = {"sergent": {"error": error}}
         return [core.RunErrorEvent(message=error["message"], code=error["kind"], metadata=details)]
 
@@ -207,13 +209,16 @@ class Narration:
         if not self._answers:
             return [self._finished()]
         message = "That proposal is no longer waiting for an answer. Ask again."
-        return self._came_to_nothing({"kind": "not_found", "message": message})
+        return self._cancelled_events({"kind": "not_found", "message": message})
 
-    def _came_to_nothing(self, error: Json) -> list[core.BaseEvent]:
+    def _cancelled_events(self, error: Json) -> list[core.BaseEvent]:
         outcome, details = core.RunFinishedCancelledOutcome(), {"sergent": {"error": error}}
-        return [*self._said(error["message"]), self._finished(outcome=outcome, metadata=details)]
+        return [
+            *self._message_events(error["message"]),
+            self._finished(outcome=outcome, metadata=details),
+        ]
 
-    def _said(self, text: str) -> list[core.BaseEvent]:
+    def _message_events(self, text: str) -> list[core.BaseEvent]:
         message_id = f"{self._run_id}-reply"
         return [
             core.TextMessageStartEvent(message_id=message_id, role="assistant"),
@@ -225,7 +230,7 @@ class Narration:
         return core.RunFinishedEvent(thread_id=self._thread_id, run_id=self._run_id, **details)
 
 
-def _described(operation: Json) -> str:
+def _format_call(operation: Json) -> str:
     operands = (
         f"{name}={json.dumps(value, ensure_ascii=False)}"
         for name, value in operation.items()

@@ -21,8 +21,8 @@ from sergent.session.job import check_step
 from sergent.session.stores import SessionStore, check_store
 from sergent.transaction.opening import bind
 from sergent.web.access import Access, answer_in_json, open_access
-from sergent.web.by_hand import ByHand
-from sergent.web.explain import refusal_for
+from sergent.web.edits import Edits
+from sergent.web.error_messages import refusal_for
 from sergent.web.feed import Feed
 from sergent.web.limits import WebLimits
 from sergent.web.refusals import Quota, closing
@@ -103,8 +103,8 @@ class SceneApp:
             quota=quota("live Runs", "max_runs"),
         )
         feed = Feed(authority, with_scenes=visible is not None)
-        by_hand = ByHand(run, authority, tuple(edits))
-        table = Routes(authority, feed, self._runs, by_hand, self._streams, limits).table()
+        edit_handler = Edits(run, authority, tuple(edits))
+        table = Routes(authority, feed, self._runs, edit_handler, self._streams, limits).table()
         self._starlette = Starlette(
             routes=[self._route(path, handlers) for path, handlers in table.items()],
             middleware=self._access.middleware(["GET", "POST"]),

@@ -20,12 +20,12 @@ from sergent.errors import HistoryExpired
 from sergent.scene.changes import JsonPatch, steps_of
 from sergent.scene.steps import apply_changes
 from sergent.waiting import Signal
-from sergent.web.wire import StreamBroken, log
+from sergent.web.responses import StreamBroken, log
 
-_KEPT = 64
+_RECENT_COMMITS = 64
 
 
-class Step:
+class FeedEntry:
     """A commit between the sealed Scenes around it, which only a partial view needs."""
 
     def __init__(self, commit: Commit, before: Any) -> None:
@@ -42,16 +42,16 @@ class _Watch:
     def __init__(self) -> None:
         self.subscribers = 0
         self.revision = -1
-        self.recent: deque[Step] = deque(maxlen=_KEPT)
-        self.news = Signal()
+        self.recent: deque[FeedEntry] = deque(maxlen=_RECENT_COMMITS)
+        self.changed = Signal()
         self.task: asyncio.Task[None]
 
-    async def passes(self, revision: int) -> None:
-        await self.news.until(lambda: self.revision > revision or self.task.done())
+    async def wait_past(self, revision: int) -> None:
+        await self.changed.until(lambda: self.revision > revision or self.task.done())
         if self.revision <= revision:
             raise StreamBroken
 
-    def steps_after(self, revision: int) -> list[Step]:
+    def entries_after(self, revision: int) -> list[FeedEntry]:
         skipped = len(self.recent) - (self.revision - revision)
         return list(islice(self.recent, skipped, None)) if skipped >= 0 else []
 
@@ -62,41 +62,41 @@ class Feed:
         self._with_scenes = with_scenes
         self._watch: _Watch | None = None
 
-    async def history(self, after: int | None, limit: int) -> list[Step]:
+    async def history(self, after: int | None, limit: int) -> list[FeedEntry]:
         commits = await self._authority.ahistory(after=after, limit=limit)
         scene = await self._scene_at(commits[0].revision - 1) if commits else None
-        steps = []
+        entries = []
         for commit in commits:
-            steps.append(Step(commit, scene))
-            scene = steps[-1].after
-        return steps
+            entries.append(FeedEntry(commit, scene))
+            scene = entries[-1].after
+        return entries
 
     async def follow(
         self,
         after: int | None,
         on_snapshot: Callable[[Snapshot[Any]], Awaitable[None]],
-        on_step: Callable[[Step], Awaitable[None]],
+        on_entry: Callable[[FeedEntry], Awaitable[None]],
     ) -> None:
         """Hand over each commit after a revision. With none, or past the history, a snapshot
         comes first. One also stands for an erase, whose changes do not name the row."""
         with self._subscribed() as watch:
             while True:
-                steps = [] if after is None else await self._next_steps(watch, after)
-                if not steps or any(step.commit.writer == "erase" for step in steps):
-                    steps = []
+                entries = [] if after is None else await self._next_entries(watch, after)
+                if not entries or any(entry.commit.writer == "erase" for entry in entries):
+                    entries = []
                     snapshot = await self._authority.aread()
                     after = snapshot.revision
                     await on_snapshot(snapshot)
-                for step in steps:
-                    after = step.commit.revision
-                    await on_step(step)
-                    if len(steps) > 1:  # catching up must not hold up Runs and other subscribers
+                for entry in entries:
+                    after = entry.commit.revision
+                    await on_entry(entry)
+                    if len(entries) > 1:  # catching up must not hold up Runs and other subscribers
                         await anyio.lowlevel.checkpoint()
 
-    async def _next_steps(self, watch: _Watch, after: int) -> list[Step]:
-        await watch.passes(after)
+    async def _next_entries(self, watch: _Watch, after: int) -> list[FeedEntry]:
+        await watch.wait_past(after)
         try:
-            return watch.steps_after(after) or await self.history(after, _KEPT)
+            return watch.entries_after(after) or await self.history(after, _RECENT_COMMITS)
         except HistoryExpired:
             return []
 
@@ -105,8 +105,8 @@ class Feed:
         watch = self._watch
         if watch is None or watch.task.done():
             watch = self._watch = _Watch()
-            watch.task = asyncio.create_task(self._keep_watch(watch), name="sergent.web feed")
-            watch.task.add_done_callback(lambda _: watch.news.notify())
+            watch.task = asyncio.create_task(self._run_watch(watch), name="sergent.web feed")
+            watch.task.add_done_callback(lambda _: watch.changed.notify())
         watch.subscribers += 1
         try:
             yield watch
@@ -117,7 +117,7 @@ class Feed:
                 watch.recent.clear()
                 self._watch = None if self._watch is watch else self._watch
 
-    async def _keep_watch(self, watch: _Watch) -> None:
+    async def _run_watch(self, watch: _Watch) -> None:
         try:
             while True:
                 with contextlib.suppress(HistoryExpired):  # a burst of commits outran the watch
@@ -130,14 +130,14 @@ class Feed:
         scene = head.value if self._with_scenes else None
         watch.recent.clear()
         watch.revision = head.revision
-        watch.news.notify()
+        watch.changed.notify()
         async with contextlib.aclosing(self._authority.watch(after=head.revision)) as commits:
             async for commit in commits:
                 if commit.writer == "erase":  # all that is kept here may hold the row
                     return
-                watch.recent.append(Step(commit, scene))
+                watch.recent.append(FeedEntry(commit, scene))
                 watch.revision, scene = commit.revision, watch.recent[-1].after
-                watch.news.notify()
+                watch.changed.notify()
 
     async def _scene_at(self, revision: int) -> Any:
         if not self._with_scenes:

@@ -3,20 +3,20 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from sergent.web.keeper import Keeper
+from sergent.web.local_runs import LocalRuns
 from sergent.web.refusals import Refusal
 from sergent.web.run_log import Event, RunLog
 from sergent.web.served_run import ServedRun
 
-Look = Callable[[RunLog | None], Awaitable[RunLog | ServedRun]]
+Reload = Callable[[RunLog | None], Awaitable[RunLog | ServedRun]]
 """Finds the Run again. It may give back the log that it is given, if that has not changed."""
 
 _LONGEST_PAUSE = 0.5
 
 
 class FollowedRun:
-    def __init__(self, found: RunLog | ServedRun, look: Look, keeper: Keeper) -> None:
-        self._found, self._look, self._keeper = found, look, keeper
+    def __init__(self, found: RunLog | ServedRun, reload: Reload, local_runs: LocalRuns) -> None:
+        self._found, self._reload, self._local_runs = found, reload, local_runs
         self.run_id = found.run_id
         self._answered: str | None = None
 
@@ -30,18 +30,18 @@ class FollowedRun:
         return isinstance(self._found, ServedRun) or self.log.result is not None
 
     async def until(self, condition: Callable[[RunLog], object]) -> None:
-        pause = self._keeper.poll_seconds
+        pause = self._local_runs.poll_seconds
         while True:
             if isinstance(found := self._found, ServedRun):
-                await _until_or_left(found, condition)
-                if not found.is_left:
+                await _until_or_handed_over(found, condition)
+                if not found.is_handed_over:
                     return
-                self._found = await self._look(None)
+                self._found = await self._reload(None)
             elif condition(found):
                 return
             else:
                 await asyncio.sleep(min(pause, _LONGEST_PAUSE))
-                self._found = await self._look(found)
+                self._found = await self._reload(found)
                 pause = min(pause * 1.5, _LONGEST_PAUSE)
 
     async def event_after(self, seen: int) -> Event | None:
@@ -52,7 +52,7 @@ class FollowedRun:
     async def accepted(self) -> None:
         """It raises why the Run could not be started."""
         if isinstance(served := self._found, ServedRun):
-            await served.news.until(lambda: served.is_accepted or served.job is None)
+            await served.changed.until(lambda: served.is_accepted or served.job is None)
             if served.refusal:
                 raise served.refusal
         await self.until(lambda log: True)
@@ -60,40 +60,45 @@ class FollowedRun:
     async def settled(self) -> None:
         await self.until(lambda log: log.result)
 
-    async def at_rest(self) -> None:
+    async def settled_or_waiting(self) -> None:
         """Wait until it has settled, or needs an answer."""
         # The stored log of a Run that has changed hands may not have the answer yet.
         await self.until(lambda log: log.result or log.waits_for not in (None, self._answered))
 
     async def cancel(self) -> None:
         if self.log.result is None:
-            await self._keeper.order(self.run_id, "cancel")
+            await self._local_runs.order(self.run_id, "cancel")
             await self.settled()
 
     async def supersede(self) -> None:
-        await self._keeper.order(self.run_id, "supersede")
+        await self._local_runs.order(self.run_id, "supersede")
 
     async def approve(self, digest: str) -> None:
-        if self.log.answers.get(digest) is not True and self.log.last_shown not in (None, digest):
+        if self.log.answers.get(digest) is not True and self.log.latest_preview not in (
+            None,
+            digest,
+        ):
             message = "That digest is not this Run's preview. Read the Run, and review it again."
             raise Refusal(409, "wrong_preview", message)
         await self._answer(digest, True)
 
     async def decline(self) -> None:
-        await self._answer(self.log.last_shown or "", False)
+        await self._answer(self.log.latest_preview or "", False)
 
     async def _answer(self, digest: str, answer: bool) -> None:
         """The first answer stands, and may be repeated."""
         self._answered = digest
         if self.log.waits_for == digest:
-            await self._keeper.order(self.run_id, f"{'approve' if answer else 'decline'}:{digest}")
+            await self._local_runs.order(
+                self.run_id, f"{'approve' if answer else 'decline'}:{digest}"
+            )
             await self.until(lambda log: log.waits_for != digest)
         if self.log.answers.get(digest) is not answer:
             message = "This Run is not waiting for approval. Read it to see where it is."
             raise Refusal(409, "not_pending", message)
 
 
-async def _until_or_left(served: ServedRun, condition: Callable[[RunLog], object]) -> None:
-    await served.news.until(
-        lambda: served.is_left or (not served.is_saving and condition(served.log))
+async def _until_or_handed_over(served: ServedRun, condition: Callable[[RunLog], object]) -> None:
+    await served.changed.until(
+        lambda: served.is_handed_over or (not served.is_saving and condition(served.log))
     )

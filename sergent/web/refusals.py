@@ -7,7 +7,7 @@ from typing import Any
 
 from starlette.responses import Response
 
-from sergent.web.wire import json_response
+from sergent.web.responses import json_response
 
 
 class Refusal(Exception):
@@ -66,9 +66,9 @@ class Quota:
         """Take one even past the limit, for what another process has let in."""
         self._held[owner] += 1
         self._total += 1
-        return partial(self._give_back, owner)
+        return partial(self._release, owner)
 
-    def _give_back(self, owner: Hashable) -> None:
+    def _release(self, owner: Hashable) -> None:
         self._total -= 1
         self._held[owner] -= 1
         if not self._held[owner]:

@@ -10,50 +10,53 @@ from sergent.authority.stepwise import Stepwise, rehearsal_of
 from sergent.lifecycle.result import RunResult
 from sergent.run.configured import PlanCapableRun
 from sergent.scene.json_form import json_form
-from sergent.web.drafts import as_it_landed
-from sergent.web.explain import is_fault
+from sergent.web.error_messages import is_server_fault
+from sergent.web.provisional_turn import committed_fields
+from sergent.web.responses import Json, log
 from sergent.web.served_run import ServedRun
 from sergent.web.viewer import Viewer
-from sergent.web.wire import Json, log
 from sergent_observability import RunError
 
 
-def failed_with(error: Json | None) -> Json:
-    told = {"status": "failure", "committed": False, "revision": None, "message": None}
-    return told | {"error": error}
+def failure_json(error: Json | None) -> Json:
+    payload = {"status": "failure", "committed": False, "revision": None, "message": None}
+    return payload | {"error": error}
 
 
-async def told_of(
+async def result_json(
     served: ServedRun,
     ending: RunResult[Any, Any] | Exception,
     run: PlanCapableRun[Any, Any],
     authority: SharedSceneAuthority[Any],
 ) -> Json:
-    viewer, draft = served.viewer, served.log.draft
-    told = failed_with(None)
-    citations = draft["citations"] if draft else None
-    if landed := served.landed:
-        message = as_it_landed(draft, landed, is_partial=viewer.is_partial)["message"] or None
-        told |= {"status": "success", "committed": True, "revision": landed.revision}
-        told["message"] = message
+    viewer, provisional = served.viewer, served.log.provisional
+    payload = failure_json(None)
+    citations = provisional["citations"] if provisional else None
+    if external_commit := served.external_commit:
+        message = (
+            committed_fields(provisional, external_commit, is_partial=viewer.is_partial)["message"]
+            or None
+        )
+        payload |= {"status": "success", "committed": True, "revision": external_commit.revision}
+        payload["message"] = message
     elif isinstance(ending, Exception):
         refusal, citations = viewer.refusal(ending), None
         served.refusal = None if served.is_accepted else refusal
-        told["error"] = refusal.error
+        payload["error"] = refusal.error
     else:
-        told |= {name: getattr(ending, name) for name in ("status", "committed", "revision")}
-        told["message"] = ending.terminal_message
+        payload |= {name: getattr(ending, name) for name in ("status", "committed", "revision")}
+        payload["message"] = ending.terminal_message
         citations = citations if served.is_taken_over else json_form(ending.citations)
         if error := ending.error:
-            if is_fault(error):
+            if is_server_fault(error):
                 trace = error.metadata.get("traceback", "")
                 log.error("%s failed, %s: %r\n%s", served.run_id, error.kind, error.message, trace)
             try:
-                told["error"] = await _explained(error, ending.patch, viewer, run, authority)
+                payload["error"] = await _explained(error, ending.patch, viewer, run, authority)
             except Exception:  # a Run settles even if the store is down or a hook is broken
                 log.exception("The failure of %s could not be explained.", served.run_id)
-                told["error"] = viewer.error(error)
-    return told | ({"citations": citations} if citations else {})
+                payload["error"] = viewer.error(error)
+    return payload | ({"citations": citations} if citations else {})
 
 
 async def _explained(

@@ -15,21 +15,21 @@ from starlette.responses import Response
 
 from sergent.authority.shared import SharedSceneAuthority
 from sergent.authority.snapshot import Snapshot, version_of
-from sergent.flows.recap import SAID
+from sergent.flows.recap import MODEL_MESSAGE_OUTCOMES
 from sergent.ids import derived_id
 from sergent.session import Turn
 from sergent.web import agui
-from sergent.web.by_hand import ByHand, snapshot_at
-from sergent.web.feed import Feed, Step
+from sergent.web.edits import Edits, snapshot_at
+from sergent.web.feed import Feed, FeedEntry
 from sergent.web.followed_run import FollowedRun
 from sergent.web.limits import WebLimits
-from sergent.web.reading import number, read_body
 from sergent.web.refusals import Refusal, bad_request
-from sergent.web.run_log import Asked
+from sergent.web.request_parsing import number, read_body
+from sergent.web.responses import Emit, Json, event, json_response
+from sergent.web.run_log import RunRequest
 from sergent.web.runs import Runs, keyed_id
 from sergent.web.streams import Streams
 from sergent.web.viewer import Viewer
-from sergent.web.wire import Emit, Json, event, json_response
 
 Handler = Callable[[Request, Viewer], Awaitable[Response]]
 
@@ -67,7 +67,7 @@ class Routes:
     _authority: SharedSceneAuthority[Any]
     _feed: Feed
     _runs: Runs
-    _by_hand: ByHand
+    _edits: Edits
     _streams: Streams
     _limits: WebLimits
 
@@ -99,31 +99,31 @@ class Routes:
         if after is not None and after > (latest := (await self._authority.aread()).revision):
             raise bad_request(f"after is past the latest revision, {latest}.")
         commits = []
-        for step in await self._feed.history(after, _HISTORY_PAGE if limit is None else limit):
-            commits.append(viewer.commit(step))
+        for entry in await self._feed.history(after, _HISTORY_PAGE if limit is None else limit):
+            commits.append(viewer.commit(entry))
             await anyio.lowlevel.checkpoint()
         return json_response({"commits": commits})
 
     async def commits(self, request: Request, viewer: Viewer) -> Response:
         # An event's ID also names the line of commits and the view, since deltas fit no other.
         head, audience = version_of(await self._authority.aread()), viewer.audience
-        line = derived_id("line", repr((head.origin, audience)))[-8:]
-        after = _resume_point(request, line, head.revision)
+        stream_tag = derived_id("line", repr((head.origin, audience)))[-8:]
+        after = _resume_point(request, stream_tag, head.revision)
 
         async def produce(emit: Emit) -> None:
             async def send_snapshot(snapshot: Snapshot[Any]) -> None:
-                event_id = f"{snapshot.revision}.{line}"
+                event_id = f"{snapshot.revision}.{stream_tag}"
                 await emit(event("snapshot", event_id, await viewer.snapshot(snapshot)))
 
-            async def send_commit(step: Step) -> None:
-                key = audience, viewer.made(step.commit)
-                if key not in step.frames:
-                    event_id = f"{step.commit.revision}.{line}"
-                    step.frames[key] = event("commit", event_id, viewer.commit(step))
-                await emit(step.frames[key])
+            async def send_commit(entry: FeedEntry) -> None:
+                key = audience, viewer.is_author_of(entry.commit)
+                if key not in entry.frames:
+                    event_id = f"{entry.commit.revision}.{stream_tag}"
+                    entry.frames[key] = event("commit", event_id, viewer.commit(entry))
+                await emit(entry.frames[key])
 
             await emit(
-                _RECONNECT if after is None else f"id: {after}.{line}\n".encode() + _RECONNECT
+                _RECONNECT if after is None else f"id: {after}.{stream_tag}\n".encode() + _RECONNECT
             )
             await self._feed.follow(after, send_snapshot, send_commit)
 
@@ -132,27 +132,27 @@ class Routes:
     async def edit(self, request: Request, viewer: Viewer) -> Response:
         body = await read_body(request, _Edit, self._limits)
         run_id = self._write_id(request, viewer, body)
-        revision = await self._by_hand.edit(viewer, body.operations, body.base, run_id)
+        revision = await self._edits.edit(viewer, body.operations, body.base, run_id)
         return json_response({"revision": revision})
 
     async def undo(self, request: Request, viewer: Viewer) -> Response:
         body = await read_body(request, _Undo, self._limits)
         run_id = self._write_id(request, viewer, body)
-        return json_response({"revision": await self._by_hand.undo(viewer, body.revision, run_id)})
+        return json_response({"revision": await self._edits.undo(viewer, body.revision, run_id)})
 
     async def start(self, request: Request, viewer: Viewer) -> Response:
         body = await read_body(request, _Start, self._limits)
-        run, is_new = await self._runs.start(viewer, Asked(**dict(body)), _key(request))
+        run, is_new = await self._runs.start(viewer, RunRequest(**dict(body)), _key(request))
         return json_response(run.log.summary(), 202 if is_new else 200)
 
     async def live_runs(self, request: Request, viewer: Viewer) -> Response:
         return json_response({"runs": [run.log.summary() for run in await self._runs.live(viewer)]})
 
     async def run(self, request: Request, viewer: Viewer) -> Response:
-        return json_response((await self._named(request, viewer)).log.summary())
+        return json_response((await self._run_in_path(request, viewer)).log.summary())
 
     async def run_events(self, request: Request, viewer: Viewer) -> Response:
-        run = await self._named(request, viewer)
+        run = await self._run_in_path(request, viewer)
         seen = number("Last-Event-ID", request.headers.get("last-event-id")) or 0
         if run.log.result and seen == run.log.last_id:
             return Response(status_code=204)  # the one answer that stops a browser reconnecting
@@ -170,17 +170,17 @@ class Routes:
         return self._streams.open(viewer.principal, produce, self._limits.stream_seconds)
 
     async def approve(self, request: Request, viewer: Viewer) -> Response:
-        run = await self._named(request, viewer)
+        run = await self._run_in_path(request, viewer)
         await run.approve((await read_body(request, _Approval, self._limits)).digest)
         return await _outcome(run)
 
     async def decline(self, request: Request, viewer: Viewer) -> Response:
-        run = await self._named(request, viewer)
+        run = await self._run_in_path(request, viewer)
         await run.decline()
         return await _outcome(run)
 
     async def cancel(self, request: Request, viewer: Viewer) -> Response:
-        run = await self._named(request, viewer)
+        run = await self._run_in_path(request, viewer)
         await run.cancel()
         return await _outcome(run)
 
@@ -193,12 +193,12 @@ class Routes:
         start = await self._authority.aread()
         self._streams.check_room(viewer.principal)  # so that a refusal starts nothing
         run = await agui.begin(given, viewer, self._runs)
-        narration = agui.Narration(given, run, viewer, self._authority, self._feed)
+        response = agui.AgUiResponse(given, run, viewer, self._authority, self._feed)
         # An AG-UI client does not resume, so its stream has to outlast the Run.
         seconds = self._limits.run_seconds + self._limits.stream_seconds
-        return self._streams.open(viewer.principal, partial(narration.tell, start), seconds)
+        return self._streams.open(viewer.principal, partial(response.produce, start), seconds)
 
-    async def _named(self, request: Request, viewer: Viewer) -> FollowedRun:
+    async def _run_in_path(self, request: Request, viewer: Viewer) -> FollowedRun:
         return await self._runs.find(viewer, request.path_params["run_id"])
 
     def _write_id(self, request: Request, viewer: Viewer, body: _Body) -> str | None:
@@ -207,7 +207,7 @@ class Routes:
 
 
 async def _outcome(run: FollowedRun) -> Response:
-    await run.at_rest()
+    await run.settled_or_waiting()
     return json_response(run.log.summary())
 
 
@@ -219,7 +219,7 @@ def _turn(turn: Turn) -> Json:
         "request": turn.request,
         "outcome": turn.outcome,
         "operations": turn.operations,
-        "message": (turn.message or None) if turn.outcome in SAID else None,
+        "message": (turn.message or None) if turn.outcome in MODEL_MESSAGE_OUTCOMES else None,
         "revision": turn.revision,
     }
 
@@ -235,10 +235,10 @@ def _key(request: Request) -> str | None:
     return key
 
 
-def _resume_point(request: Request, line: str, latest: int) -> int | None:
+def _resume_point(request: Request, stream_tag: str, latest: int) -> int | None:
     """The revision that the client holds, or `None` if it needs a snapshot."""
     after = _parameter(request, "after")
     if last_id := request.headers.get("last-event-id"):
         parts = _COMMIT_EVENT_ID.fullmatch(last_id)
-        after = int(parts[1]) if parts and parts[2] in (None, line) else None
+        after = int(parts[1]) if parts and parts[2] in (None, stream_tag) else None
     return after if after is not None and after <= latest else None

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple, Self
 import attrs
 
 from sergent.models.request import Message
-from sergent.web.wire import Json
+from sergent.web.responses import Json
 
 _STORED_CHARS = 256 * 1024
 _UNSAVED_IDS = 1_000_000
 
 
-class Asked(NamedTuple):
+class RunRequest(NamedTuple):
     """What a client sent to start a Run."""
 
     request: str
@@ -22,9 +22,9 @@ class Asked(NamedTuple):
     target: Any = None
     messages: Sequence[Message] = ()
 
-    def kept(self) -> "Asked":
+    def stored_form(self) -> "RunRequest":
         """As much as tells a retry from another request. Parsed JSON can take far more room."""
-        return Asked(self.request, self.session_id, json.dumps(self.target, sort_keys=True))
+        return RunRequest(self.request, self.session_id, json.dumps(self.target, sort_keys=True))
 
 
 class Event(NamedTuple):
@@ -38,7 +38,7 @@ class RunLog:
     """Under `retry` it tells of several Runs of one ID, each of which may be previewed."""
 
     run_id: str
-    asked: Asked
+    asked: RunRequest
     version: int = 0
     """It rises with each change."""
     events: list[Event] = attrs.Factory(list)
@@ -51,7 +51,7 @@ class RunLog:
     """Its owner's, by digest."""
     waits_for: str | None = None
     """The digest of the preview that needs an answer."""
-    draft: Json | None = None
+    provisional: Json | None = None
     """Its latest proposal as a `Turn`, for a process that takes over. No client is sent this."""
     may_start_again: bool = False
     """It ended by the server's fault, so a retry of its start is another attempt."""
@@ -61,10 +61,10 @@ class RunLog:
         return self.events[-1].data if self.events and self.events[-1].name == "result" else None
 
     @property
-    def last_shown(self) -> str | None:
+    def latest_preview(self) -> str | None:
         return next(reversed(self.shown), None)
 
-    def is_past(self, digest: str) -> bool:
+    def has_moved_past(self, digest: str) -> bool:
         return digest in self.shown and self.waits_for != digest
 
     def event_after(self, seen: int) -> Event | None:
@@ -74,11 +74,11 @@ class RunLog:
     def summary(self) -> Json:
         result = self.result
         status = result["status"] if result else "running" if self.is_running else "queued"
-        told: Json = {"run_id": self.run_id, "stage": self.stage, "status": status}
-        told |= {"session_id": self.asked.session_id} if self.asked.session_id else {}
+        payload: Json = {"run_id": self.run_id, "stage": self.stage, "status": status}
+        payload |= {"session_id": self.asked.session_id} if self.asked.session_id else {}
         shown = self.event_after(self.shown[self.waits_for] - 1) if self.waits_for else None
         preview = shown.data if shown else None
-        return told | {"request": self.asked.request, "preview": preview, "result": result}
+        return payload | {"request": self.asked.request, "preview": preview, "result": result}
 
     def add(self, name: str, data: Json) -> None:
         self.version, self.last_id = self.version + 1, self.last_id + 1
@@ -88,7 +88,7 @@ class RunLog:
         elif name == "preview":
             self.shown[data["digest"]], self.waits_for = self.last_id, data["digest"]
         elif name == "result":
-            self.waits_for = self.draft = None
+            self.waits_for = self.provisional = None
 
     def stop_waiting(self, answer: bool | None = None) -> None:
         if self.waits_for:
@@ -102,6 +102,7 @@ class RunLog:
     def as_text(self) -> str:
         """If it is long, it keeps only the events that a client cannot do without."""
         fields = attrs.asdict(self, recurse=False)
+        fields["draft"] = fields.pop("provisional")  # the key of the stored format
         if len(text := json.dumps(fields)) <= _STORED_CHARS:
             return text
         needed = self.shown.get(self.waits_for or "")
@@ -111,6 +112,7 @@ class RunLog:
     @classmethod
     def from_text(cls, text: str) -> Self:
         fields = json.loads(text)
-        fields["asked"] = Asked(*fields["asked"][:3])
+        fields["provisional"] = fields.pop("draft")
+        fields["asked"] = RunRequest(*fields["asked"][:3])
         fields["events"] = [*map(Event._make, fields["events"])]
         return cls(**fields)

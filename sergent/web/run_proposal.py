@@ -9,11 +9,11 @@ from sergent.authority.patch import Patch
 from sergent.errors import Failure, Reject
 from sergent.review import Proposals
 from sergent.scene.json_form import json_form
-from sergent.web.drafts import Landed
-from sergent.web.wire import log
+from sergent.web.provisional_turn import ExternalCommit
+from sergent.web.responses import log
 
 
-def refusal_as(status: str | None) -> Failure:
+def proposal_ended_error(status: str | None) -> Failure:
     """Why a Run cannot commit a proposal that no longer waits."""
     if status == "expired":
         return Failure("Nobody answered in time, and nothing was committed.", kind="timeout")
@@ -48,9 +48,9 @@ class RunProposal:
         if not (commit.patch and commit.patch.digest == self.digest):  # a later try needed no yes
             self._table.answer(self._run_id, self.digest, None, commit)
         elif not self._table.answer(self._run_id, self.digest, commit.revision, commit):
-            raise refusal_as("expired" if time.time() >= self._deadline else None)
+            raise proposal_ended_error("expired" if time.time() >= self._deadline else None)
 
-    async def withdraw(self, digests: Collection[str] | None) -> Landed | None:
+    async def withdraw(self, digests: Collection[str] | None) -> ExternalCommit | None:
         """End it, if it has one of these digests. Returns any commit that has come first."""
 
         def decline() -> None:
@@ -62,4 +62,4 @@ class RunProposal:
         if (revision := await self._committer.revision_of(self._run_id)) is None:
             return None
         entry = await self._committer.entry_of(self._run_id)
-        return Landed(revision, tuple(json_form(list(entry.operations))) if entry else ())
+        return ExternalCommit(revision, tuple(json_form(list(entry.operations))) if entry else ())

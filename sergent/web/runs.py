@@ -23,15 +23,15 @@ from sergent.session import Session, SessionStore, Turn
 from sergent.session.job import Conversation
 from sergent.session.stores import check_session_id
 from sergent.stores.web_runs import RunRow
+from sergent.web.executor import RunExecutor
 from sergent.web.followed_run import FollowedRun
-from sergent.web.holding import Holding
-from sergent.web.keeper import Keeper
 from sergent.web.limits import WebLimits
+from sergent.web.local_runs import LocalRuns
 from sergent.web.refusals import Quota, Refusal, bad_request, closing
-from sergent.web.run_log import Asked, RunLog
+from sergent.web.responses import log
+from sergent.web.run_log import RunLog, RunRequest
 from sergent.web.served_run import ServedRun
 from sergent.web.viewer import Viewer
-from sergent.web.wire import log
 
 TargetFor = Callable[[Any, Principal], object]
 
@@ -60,9 +60,9 @@ class Runs:
         self._run, self._authority, self._limits = run, authority, limits
         self._sessions, self._target = sessions, target
         committer = committer_of(authority)
-        self._keeper = Keeper(committer.proposals, committer.poll_seconds)
-        self._table = self._keeper.table
-        self._holding = Holding(
+        self._local_runs = LocalRuns(committer.proposals, committer.poll_seconds)
+        self._table = self._local_runs.table
+        self._executor = RunExecutor(
             run=run,
             authority=authority,
             review=review,
@@ -70,9 +70,9 @@ class Runs:
             sessions=sessions,
             limits=limits,
             quota=quota,
-            keeper=self._keeper,
+            local_runs=self._local_runs,
         )
-        self._starting: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
+        self._start_locks: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
 
     @property
     def keeps_sessions(self) -> bool:
@@ -83,7 +83,7 @@ class Runs:
         return self._target is not None
 
     async def find(self, viewer: Viewer, run_id: str) -> FollowedRun:
-        run = self._followed(viewer, await self._look(viewer, run_id, None))
+        run = self._followed(viewer, await self._require(viewer, run_id, None))
         await run.until(lambda log: True)
         return run
 
@@ -93,11 +93,11 @@ class Runs:
         if self._table:
             owner = author_key(viewer.principal)
             for row in await run_sync(self._table.unsettled, owner, session_id):
-                here = self._keeper.get(row.run_id)
-                found[row.run_id] = here or await self._stored(viewer, row, None)
-        for served in self._keeper.runs:
-            is_within = session_id in (None, served.log.asked.session_id)
-            if served.viewer.principal == viewer.principal and is_within:
+                here = self._local_runs.get(row.run_id)
+                found[row.run_id] = here or await self._from_row(viewer, row, None)
+        for served in self._local_runs.runs:
+            in_session = session_id in (None, served.log.asked.session_id)
+            if served.viewer.principal == viewer.principal and in_session:
                 found[served.run_id] = served
         runs = [self._followed(viewer, each) for each in found.values()]
         for run in runs:
@@ -105,101 +105,108 @@ class Runs:
         return [run for run in runs if run.log.result is None]
 
     async def turns(self, viewer: Viewer, session_id: str) -> list[Turn]:
-        within, actor = self._conversation(session_id), cast(Actor, viewer.actor)
+        conversation, actor = self._conversation(session_id), cast(Actor, viewer.actor)
         await self.live(viewer, session_id)  # which finishes a turn whose process has gone
-        return await Session(self._run, self._authority, actor=actor, **within._asdict()).history()
+        return await Session(
+            self._run, self._authority, actor=actor, **conversation._asdict()
+        ).history()
 
     async def start(
-        self, viewer: Viewer, asked: Asked, key: str | None
+        self, viewer: Viewer, asked: RunRequest, key: str | None
     ) -> tuple[FollowedRun, bool]:
         """The Run, and whether it is new."""
         if not asked.request.strip():
             raise bad_request("The request is empty. Say what is to be done.")
-        kept = asked.kept()
-        for name, text in (("request", kept.request), ("target", asked.target and kept.target)):
+        stored_form = asked.stored_form()
+        for name, text in (
+            ("request", stored_form.request),
+            ("target", asked.target and stored_form.target),
+        ):
             if len(text or "") > self._limits.max_request_chars:
                 limit = f"{self._limits.max_request_chars:,} characters (max_request_chars)"
                 raise Refusal(413, "limit_exceeded", f"The {name} is over {limit}. Shorten it.")
-        within = None if asked.session_id is None else self._conversation(asked.session_id)
+        conversation = None if asked.session_id is None else self._conversation(asked.session_id)
         options = {"target": await self._target_for(asked.target, viewer.principal)}
-        options |= {} if within else {"messages": asked.messages}
+        options |= {} if conversation else {"messages": asked.messages}
         scene_id = self._authority.scene_id
         run_id = random_id("run") if key is None else keyed_id(viewer, scene_id, "run", key)
         found: RunLog | ServedRun | None = None
-        line = (viewer.principal, asked.session_id) if within else run_id
-        async with self._starting.setdefault(line, asyncio.Lock()):
+        lock_key = (viewer.principal, asked.session_id) if conversation else run_id
+        async with self._start_locks.setdefault(lock_key, asyncio.Lock()):
             while found is None:
-                found = None if key is None else await self._retried(viewer, run_id)
+                found = None if key is None else await self._existing_for_key(viewer, run_id)
                 if is_new := found is None:
                     # Listed before it is stored, so that no two turns can wait for each other.
-                    turns = await self.live(viewer, asked.session_id) if within else []
+                    turns = await self.live(viewer, asked.session_id) if conversation else []
                     earlier = [turn for turn in turns if turn.run_id != run_id]
-                    new = RunLog(run_id, kept)
-                    found = await self._holding.start(viewer, new, earlier, **options)
+                    new = RunLog(run_id, stored_form)
+                    found = await self._executor.start(viewer, new, earlier, **options)
         run = self._followed(viewer, found)
-        if run.log.asked != kept:
+        if run.log.asked != stored_form:
             message = "That idempotency key was used for another request. Send a new key."
             raise Refusal(422, "key_reused", message)
         await run.accepted()
         return run, is_new
 
     async def aclose(self) -> None:
-        await self._holding.aclose()
+        await self._executor.aclose()
 
-    async def _retried(self, viewer: Viewer, run_id: str) -> RunLog | ServedRun | None:
+    async def _existing_for_key(self, viewer: Viewer, run_id: str) -> RunLog | ServedRun | None:
         """The Run that a key has started, unless it is to be started again."""
-        found = await self._seek(viewer, run_id, None)
+        found = await self._locate(viewer, run_id, None)
         known = found.log if isinstance(found, ServedRun) else found
         if not (known and known.may_start_again):
             return found
         # The store can tell by now what was in doubt, and commits a Run ID only once.
         if isinstance(found, ServedRun):
-            await found.news.until(lambda: found.job is None)
+            await found.changed.until(lambda: found.job is None)
             await found.save()
-            self._keeper.remove(found)
-        if self._holding.finished.pop(run_id, None) is None and self._table:
+            self._local_runs.remove(found)
+        if self._executor.finished.pop(run_id, None) is None and self._table:
             row = await run_sync(self._table.get, run_id, author_key(viewer.principal))
             if row and RunLog.from_text(row.body).may_start_again:
                 await run_sync(self._table.remove, run_id, row.holder)
         return None
 
     def _followed(self, viewer: Viewer, found: RunLog | ServedRun) -> FollowedRun:
-        return FollowedRun(found, partial(self._look, viewer, found.run_id), self._keeper)
+        return FollowedRun(found, partial(self._require, viewer, found.run_id), self._local_runs)
 
-    async def _look(self, viewer: Viewer, run_id: str, known: RunLog | None) -> RunLog | ServedRun:
-        if found := await self._seek(viewer, run_id, known):
+    async def _require(
+        self, viewer: Viewer, run_id: str, known: RunLog | None
+    ) -> RunLog | ServedRun:
+        if found := await self._locate(viewer, run_id, known):
             return found
         message = "You have no such Run on this server. If it committed, it is in the history."
         raise Refusal(404, "not_found", message)
 
-    async def _seek(
+    async def _locate(
         self, viewer: Viewer, run_id: str, known: RunLog | None
     ) -> RunLog | ServedRun | None:
-        if served := self._keeper.get(run_id):
+        if served := self._local_runs.get(run_id):
             return served if served.viewer.principal == viewer.principal else None
-        if run_id in self._holding.finished:
-            owner, finished = self._holding.finished[run_id]
+        if run_id in self._executor.finished:
+            owner, finished = self._executor.finished[run_id]
             return finished if owner == viewer.principal else None
         if not (self._table and ID_PATTERN.fullmatch(run_id)):
             return None
         version = known.version if known else -1
         row = await run_sync(self._table.get, run_id, author_key(viewer.principal), version)
-        return row and await self._stored(viewer, row, known)
+        return row and await self._from_row(viewer, row, known)
 
-    async def _stored(
+    async def _from_row(
         self, viewer: Viewer, row: RunRow, known: RunLog | None
     ) -> RunLog | ServedRun:
         """The Run of a row, which is taken over if its process has gone."""
         stored = known if known and not row.body else RunLog.from_text(row.body)
         if row.is_settled:
             return stored
-        if self._holding.is_closed:
+        if self._executor.is_closed:
             raise closing()
         is_free = row.held_until <= time.time()
-        if not (is_free and (served := await self._holding.take_over(viewer, row, stored))):
+        if not (is_free and (served := await self._executor.take_over(viewer, row, stored))):
             return stored
         with anyio.move_on_after(_SETTLING_SECONDS):  # it may have ended while nobody held it
-            await served.news.until(lambda: served.job is None or served.log.waits_for)
+            await served.changed.until(lambda: served.job is None or served.log.waits_for)
         return served
 
     def _conversation(self, session_id: str) -> Conversation:

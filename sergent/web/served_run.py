@@ -18,13 +18,18 @@ from sergent.run.handle import RunHandle
 from sergent.session.job import Job
 from sergent.session.turns import Turn
 from sergent.waiting import Signal
-from sergent.web.drafts import Landed, as_drafted, as_it_landed, draft_of
-from sergent.web.hold import Hold
+from sergent.web.lease import RunLease
+from sergent.web.provisional_turn import (
+    ExternalCommit,
+    committed_fields,
+    merge_provisional,
+    provisional_turn,
+)
 from sergent.web.refusals import Refusal
+from sergent.web.responses import Json, log
 from sergent.web.run_log import RunLog
-from sergent.web.run_proposal import RunProposal, refusal_as
+from sergent.web.run_proposal import RunProposal, proposal_ended_error
 from sergent.web.viewer import Viewer
-from sergent.web.wire import Json, log
 from sergent_observability import Progress
 
 _OUTAGES = ("store_unavailable", "commit_unknown")
@@ -37,22 +42,22 @@ class ServedRun:
         viewer: Viewer,
         authority: SharedSceneAuthority[Any],
         proposal: RunProposal,
-        hold: Hold | None,
+        lease: RunLease | None,
     ) -> None:
         self.run_id, self.log, self.viewer = run_log.run_id, run_log, viewer
         self.proposal = proposal
-        self.hold = hold
+        self.lease = lease
         """Without one, no other process knows of it."""
         self.job: _Job | None = _Job(self, authority)
-        self.news = Signal()
+        self.changed = Signal()
         self.refusal: Refusal | None = None
         """Why it could not be started."""
-        self.landed: Landed | None = None
+        self.external_commit: ExternalCommit | None = None
         self.is_accepted = run_log.asked.session_id is not None
         """Whether it has started, or is a turn, which may have to wait for another."""
         self.is_taken_over = False
         """Whether another process began it."""
-        self.is_left = False
+        self.is_handed_over = False
         """Whether it is now another process's to finish."""
         self.is_interrupted = False
         """Whether it was the server that cancelled it."""
@@ -60,12 +65,12 @@ class ServedRun:
         """Meanwhile no client is told of it, for the client's next request may go elsewhere."""
         self._committer = committer_of(authority)
         self._is_cancelled = self._is_superseded = self._is_concluded = False
-        self._fates: dict[str, str | None] = {}
-        self._submitted, self._on_record = set(run_log.shown), set(run_log.shown)
+        self._proposal_endings: dict[str, str | None] = {}
+        self._submitted, self._stored_previews = set(run_log.shown), set(run_log.shown)
         self._handle: RunHandle[Any, Any] | None = None
         self._pieces_read = self._earlier_attempts = self._attempt = 0
 
-    def obey(self, orders: Iterable[str]) -> None:
+    def apply_orders(self, orders: Iterable[str]) -> None:
         """Its owner's orders, which may be given any number of times."""
         for order in orders:
             verb, _, digest = order.partition(":")
@@ -77,18 +82,18 @@ class ServedRun:
                 self.log.stop_waiting(False)
             elif digest == self.log.waits_for:
                 self.log.stop_waiting(verb == "approve")
-        self.news.notify()
+        self.changed.notify()
 
-    def notice(self, digest: str, status: str | None) -> None:
+    def proposal_ended(self, digest: str, status: str | None) -> None:
         """That proposal no longer waits. With no `status` it has been replaced."""
-        self._fates[digest] = status
+        self._proposal_endings[digest] = status
         if digest == self.log.waits_for:
             self.log.stop_waiting()
-            self.news.notify()
+            self.changed.notify()
 
     def shut_down(self) -> None:
-        if self.is_taken_over or (self.hold and self.log.waits_for and self.proposal.digest):
-            self.leave()
+        if self.is_taken_over or (self.lease and self.log.waits_for and self.proposal.digest):
+            self.hand_over()
         elif not self._is_cancelled:
             self.is_interrupted = True
             self._cancel()
@@ -100,23 +105,23 @@ class ServedRun:
             if not self.is_taken_over:  # whose Job has to go on, for its turn is stored already
                 self.job.cancel()
 
-    def leave(self) -> None:
+    def hand_over(self) -> None:
         """Stop here, and leave its proposal, its turn and its log as they are. Any thread may."""
-        self.is_left = True
+        self.is_handed_over = True
         if job := self.job:
             job.cancel()
-        self.news.notify()
+        self.changed.notify()
 
     async def save(self) -> None:
         """It never raises: the log is saved again later."""
-        if self.hold is None or self.is_left:
+        if self.lease is None or self.is_handed_over:
             return
         shown = set(self.log.shown)
         try:
-            if await self.hold.save():
-                self._on_record |= shown
+            if await self.lease.save():
+                self._stored_previews |= shown
             else:
-                self.leave()
+                self.hand_over()
         except Exception:
             log.exception("The log of %s was not saved.", self.run_id)
 
@@ -124,8 +129,8 @@ class ServedRun:
         return one_more_guard(self._committer.scene_id, self.run_id, self._guard)
 
     def _guard(self, commit: PendingCommit[Any]) -> None:
-        if self.hold and not self.hold.confirm(commit):
-            self.leave()
+        if self.lease and not self.lease.confirm(commit):
+            self.hand_over()
             raise Reject("Another process has taken this Run over.", kind="cancelled")
         self.proposal.mark(commit)
 
@@ -148,14 +153,16 @@ class ServedRun:
         life = life if life and life.facts.patch is preview._patch else None
         if life and self.job:
             so_far: RunResult[Any, Any] = RunResult(life.facts, ())
-            made = decided_by(so_far, (*self.job.runs, so_far))
-            self.log.draft = draft_of(made, is_turn=self.log.asked.session_id is not None)
+            flow_result = decided_by(so_far, (*self.job.runs, so_far))
+            self.log.provisional = provisional_turn(
+                flow_result, is_turn=self.log.asked.session_id is not None
+            )
         self._submitted.add(preview.digest)
         await self.proposal.submit(preview._patch)
         if not self._is_cancelled:
             await self._publish("preview", shown)
         if self._is_superseded:
-            self.obey(["supersede"])
+            self.apply_orders(["supersede"])
         try:
             return await self.answer_to(preview.digest)
         except Failure:
@@ -168,45 +175,45 @@ class ServedRun:
 
     async def answer_to(self, digest: str) -> bool:
         """Its owner's. A reviewer's raises, or a policy's audit would take it for the owner's."""
-        await self.news.until(lambda: self.log.waits_for != digest)
-        if digest in self._fates:
-            raise refusal_as(self._fates[digest])
+        await self.changed.until(lambda: self.log.waits_for != digest)
+        if digest in self._proposal_endings:
+            raise proposal_ended_error(self._proposal_endings[digest])
         if self._is_cancelled or digest not in self.log.answers:
             raise Stopped
         return self.log.answers[digest]
 
-    async def relay_message(self) -> None:
+    async def relay_deltas(self) -> None:
         """Pass the closing message on as it streams, until this is cancelled."""
         while True:
-            await self.news.until(lambda: self._handle and not self._handle.result.done())
+            await self.changed.until(lambda: self._handle and not self._handle.result.done())
             assert self._handle
             async for _ in self._handle.deltas():
-                self._catch_up()
+                self._log_new_deltas()
 
     async def conclude(self) -> None:
         """Leave no proposal waiting, and learn whether it was committed after all."""
         digests: set[str] | None = self._submitted
-        if self.is_left:  # only those that the next process cannot know of
-            digests = self._submitted - self._on_record
+        if self.is_handed_over:  # only those that the next process cannot know of
+            digests = self._submitted - self._stored_previews
         elif self.is_taken_over and self.proposal.digest is None:
             digests = None  # the last process may have submitted a Patch, and never shown it
         if self._is_concluded or digests == set():
             return
         self._is_concluded = True
         try:
-            self.landed = await self.proposal.withdraw(digests)
+            self.external_commit = await self.proposal.withdraw(digests)
         except Exception as error:
             log.exception("The proposal of %s was not withdrawn.", self.run_id)
-            if self.hold and isinstance(error, Failure) and error.kind in _OUTAGES:
-                self.leave()  # it is taken over once the store can tell what came of it
+            if self.lease and isinstance(error, Failure) and error.kind in _OUTAGES:
+                self.hand_over()  # it is taken over once the store can tell what came of it
 
-    def amended(self, turn: Turn) -> Turn:
+    def amended_turn(self, turn: Turn) -> Turn:
         """With what the Runs of this process could not know."""
-        draft, is_partial = self.log.draft, self.viewer.is_partial
+        provisional, is_partial = self.log.provisional, self.viewer.is_partial
         if self.is_taken_over:
-            turn = as_drafted(turn, draft, is_partial=is_partial)
-        if self.landed:
-            ending = as_it_landed(draft, self.landed, is_partial=is_partial)
+            turn = merge_provisional(turn, provisional, is_partial=is_partial)
+        if self.external_commit:
+            ending = committed_fields(provisional, self.external_commit, is_partial=is_partial)
             turn = turn.model_copy(update=ending | {"run_id": self.run_id})
         return turn
 
@@ -225,26 +232,26 @@ class ServedRun:
             await self.save()
         finally:
             self.is_saving = False
-            self.news.notify()
+            self.changed.notify()
 
     def _begin(self, handle: RunHandle[Any, Any]) -> None:
         self._handle, self._pieces_read, self._earlier_attempts = handle, 0, self._attempt
         self.is_accepted = True
-        self.news.notify()
+        self.changed.notify()
 
     def _add(self, name: str, data: Json) -> None:
-        self._catch_up()  # so that the events are in the order in which they happened
+        self._log_new_deltas()  # so that the events are in the order in which they happened
         self.log.add(name, data)
-        self.news.notify()
+        self.changed.notify()
 
-    def _catch_up(self) -> None:
+    def _log_new_deltas(self) -> None:
         pieces = self._handle._life.pieces[self._pieces_read :] if self._handle else []
         self._pieces_read += len(pieces)
         for text, kind, _, attempt in pieces:
             if kind == "message":
                 self._attempt = self._earlier_attempts + attempt
                 self.log.add("delta", {"text": text, "attempt": self._attempt})
-                self.news.notify()
+                self.changed.notify()
 
 
 class _Job(Job):
@@ -264,5 +271,5 @@ class _Job(Job):
 
     async def finish_turn(self, turn: Turn, save: Callable[[Turn], Awaitable[None]]) -> None:
         await self._served.conclude()
-        if not self._served.is_left:
-            await save(self._served.amended(turn))
+        if not self._served.is_handed_over:
+            await save(self._served.amended_turn(turn))

@@ -6,7 +6,7 @@ import anyio
 
 from sergent.policy import Principal
 from sergent.web.refusals import Quota
-from sergent.web.wire import Emit, EventStream
+from sergent.web.responses import Emit, EventStream
 
 
 class Streams:
@@ -21,13 +21,13 @@ class Streams:
         self, owner: Principal, produce: Callable[[Emit], Awaitable[None]], seconds: float
     ) -> EventStream:
         """A response that has taken a place, and gives it back however its sending ends."""
-        give_back = self._quota.take(owner)
+        release = self._quota.take(owner)
         lifetime = anyio.CancelScope(deadline=anyio.current_time() + seconds)
         self._open.add(lifetime)
 
         def on_end() -> None:
             self._open.discard(lifetime)
-            give_back()
+            release()
 
         return EventStream(produce, lifetime, on_end)
 

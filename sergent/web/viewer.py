@@ -28,12 +28,12 @@ from sergent.scene.paths import ABSENT, child, describe
 from sergent.scene.sealing import seal
 from sergent.scene.shapes import fork, shape_of
 from sergent.scene.source_scene import in_memory
+from sergent.web.error_messages import refusal_for, sentence_for
 from sergent.web.excerpts import excerpt, patch_with_rows
-from sergent.web.explain import refusal_for, sentence_for
-from sergent.web.feed import Step
-from sergent.web.hidden import touches_hidden
+from sergent.web.feed import FeedEntry
 from sergent.web.refusals import Refusal
-from sergent.web.wire import Json, log
+from sergent.web.responses import Json, log
+from sergent.web.visibility import touches_hidden
 from sergent_observability import RunError
 
 Visible = Callable[[Any, Principal], Any]
@@ -58,7 +58,7 @@ class Viewer:
     def is_partial(self) -> bool:
         return self._visible is not None
 
-    def made(self, commit: Commit) -> bool:
+    def is_author_of(self, commit: Commit) -> bool:
         return made_by(commit, self.principal)
 
     async def scene(self, snapshot: Snapshot[Any]) -> Json:
@@ -78,25 +78,25 @@ class Viewer:
         empty = json_form(excerpt(version_of(snapshot).value))
         return {"revision": snapshot.revision, "scene": empty, "partial": True}
 
-    def delta(self, step: Step) -> JsonPatch:
+    def delta(self, entry: FeedEntry) -> JsonPatch:
         audience = self.audience
-        if audience not in step.patches:
-            step.patches[audience] = self._patch(step.commit.changes, step.before, step.after)
-        return step.patches[audience]
+        if audience not in entry.patches:
+            entry.patches[audience] = self._patch(entry.commit.changes, entry.before, entry.after)
+        return entry.patches[audience]
 
     def _patch(self, changes: Changes, before: Any, after: Any) -> JsonPatch:
         if self._visible:
             return json_patch(self.part(before), self.part(after))
         return patch_with_rows(changes) if self._on_source else changes.json_patch()
 
-    def commit(self, step: Step) -> Json:
+    def commit(self, entry: FeedEntry) -> Json:
         """Of a commit that is wholly out of sight, only that its revision has passed."""
-        commit, patch, mine = step.commit, self.delta(step), self.made(step.commit)
-        told = {"revision": commit.revision, "patch": patch, "mine": mine}
+        commit, patch, mine = entry.commit, self.delta(entry), self.is_author_of(entry.commit)
+        payload = {"revision": commit.revision, "patch": patch, "mine": mine}
         if patch or mine or not self._visible:
             when = commit.committed_at.isoformat()
-            told |= {"writer": commit.writer, "committed_at": when, "undoes": commit.undoes}
-        return told | ({"run_id": commit.run_id} if mine else {})
+            payload |= {"writer": commit.writer, "committed_at": when, "undoes": commit.undoes}
+        return payload | ({"run_id": commit.run_id} if mine else {})
 
     def preview(self, preview: Preview[Any]) -> Json:
         return {
@@ -156,18 +156,18 @@ class Viewer:
         return self._with_conflicts(error, revision, conflicts)
 
     def _with_conflicts(self, error: RunError, revision: int, conflicts: list[Json]) -> Json:
-        told = self.error(error) | {"revision": revision, "conflicts": conflicts}
-        if conflicts and told["message"] == sentence_for(error, sees_all=not self._visible):
+        payload = self.error(error) | {"revision": revision, "conflicts": conflicts}
+        if conflicts and payload["message"] == sentence_for(error, sees_all=not self._visible):
             names = ", ".join(describe(tuple(each["path"])) for each in conflicts[:5])
-            told["message"] = f"Someone changed {names} meanwhile. Look and try again."
-        return told
+            payload["message"] = f"Someone changed {names} meanwhile. Look and try again."
+        return payload
 
     def refuse_hidden(self, scene: Any, changes: Sequence[steps.DiffStep]) -> None:
         """Of the same kind as for a row that is not there, so a client cannot tell them apart."""
         if self._visible and touches_hidden(scene, self.part(scene), changes):
             raise Reject("It changes something that visible= hides from this principal.")
 
-    def blinkered(self, run: PlanCapableRun[Any, Any]) -> PlanCapableRun[Any, Any]:
+    def restricted(self, run: PlanCapableRun[Any, Any]) -> PlanCapableRun[Any, Any]:
         """The model sees and changes no more than the principal, for it does as it is asked."""
         if self._visible is None:
             return run

@@ -5,7 +5,7 @@ import sys
 import anyio
 import pytest
 
-from sergent.distributed import RunQueue, identity
+from sergent.distributed import RunQueue, worker_lock
 from sergent_harness.cli import app
 from tests.stores.processes import kill, spawn
 from tests.stores.stored_scene import open_board
@@ -15,7 +15,7 @@ from tests.stores.traces import noted, wait_until
 def command(arguments, environment, output):
     os.environ.update(environment)
     if "IMPATIENT" in environment:
-        identity._PATIENCE = 0.05
+        worker_lock._WAIT_SECONDS = 0.05
     if "LIKE_WINDOWS" in environment:
         asyncio.SelectorEventLoop.add_signal_handler = asyncio.AbstractEventLoop.add_signal_handler
     with open(output, "w", buffering=1) as sys.stdout:

@@ -13,7 +13,7 @@ import pytest
 import sqlalchemy as sa
 
 import sergent as sg
-from sergent.distributed import RunQueue, identity, postgres
+from sergent.distributed import RunQueue, postgres, worker_lock
 from sergent.stores.store import database_of
 from tests.stores.processes import kill
 from tests.stores.traces import noted, wait_until
@@ -43,9 +43,9 @@ def url(request):
 
 @pytest.fixture
 def hold(open_store, url, monkeypatch):
-    monkeypatch.setattr(identity, "_RENEW_SECONDS", 0.01)
-    monkeypatch.setattr(identity, "_PATIENCE", 0.2)
-    return partial(identity.holding, database_of(open_store(url)), "a", "")
+    monkeypatch.setattr(worker_lock, "_RENEW_SECONDS", 0.01)
+    monkeypatch.setattr(worker_lock, "_WAIT_SECONDS", 0.2)
+    return partial(worker_lock.locked_worker_id, database_of(open_store(url)), "a", "")
 
 
 def start(cluster, *arguments):
@@ -176,6 +176,6 @@ def test_a_lost_lock_is_taken_again_once_nobody_else_has_it(hold, ask, postgres_
 
 def test_a_worker_that_cannot_reach_its_database_says_so_without_the_password(open_store, tmp_path):
     database = database_of(open_store(f"postgresql://ann:hunter2@/shop?host={tmp_path}"))
-    with pytest.raises(sg.Failure) as raised, identity.holding(database, "a", ""):
+    with pytest.raises(sg.Failure) as raised, worker_lock.locked_worker_id(database, "a", ""):
         pass
     assert (raised.value.kind, "hunter2" in str(raised.value)) == ("store_unavailable", False)

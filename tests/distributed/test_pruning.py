@@ -11,7 +11,7 @@ import pytest
 import sqlalchemy as sa
 
 import sergent as sg
-from sergent.distributed import RunQueue, identity, pruning
+from sergent.distributed import RunQueue, pruning, worker_lock
 from sergent.distributed.postgres import DBOS_SCHEMA
 from sergent.stores.store import database_of
 from sergent.testing import FunctionModel
@@ -190,16 +190,16 @@ def test_a_worker_goes_on_with_a_scene_that_was_deleted(store):
 
 
 def test_a_worker_stops_although_its_locks_server_hangs(postgres_store, monkeypatch):
-    hangs, ends, keep = threading.Event(), threading.Event(), identity._Lock.keep
+    hangs, ends, keep = threading.Event(), threading.Event(), worker_lock._Lock.keep
 
     def hanging(lock, done):
         hangs.set()
         assert ends.wait(60)
         keep(lock, done)
 
-    monkeypatch.setattr(identity._Lock, "keep", hanging)
-    monkeypatch.setattr(identity, "_PATIENCE", 0.01)
-    with identity.holding(database_of(postgres_store), "hung", ""):
+    monkeypatch.setattr(worker_lock._Lock, "keep", hanging)
+    monkeypatch.setattr(worker_lock, "_WAIT_SECONDS", 0.01)
+    with worker_lock.locked_worker_id(database_of(postgres_store), "hung", ""):
         assert hangs.wait(60)
     [keeper] = [each for each in threading.enumerate() if each.name == "sergent-lock"]
     ends.set()

@@ -27,7 +27,7 @@ def failing_audit(policy_store, sql_store, monkeypatch):
     @contextlib.contextmanager
     def in_memory():
         with monkeypatch.context() as patched:
-            patched.setattr(policy_store._books, "append", lambda entry: 1 / 0)
+            patched.setattr(policy_store._records, "append", lambda entry: 1 / 0)
             yield
 
     @contextlib.contextmanager
@@ -93,13 +93,13 @@ async def test_what_cannot_be_audited_is_not_committed(policy, bank, ann, failin
 async def test_nothing_else_is_decided_unaudited(policy, bank, ann, failing_audit):
     patch, run = await proposal(ann, bank, PAY), scripted([NOTE])
     with failing_audit():
-        for deed in (
+        for action in (
             lambda: ann.start(run, bank, "Go"),
             lambda: ann.approve(bank, patch),
             lambda: policy.set_grant(ann.principal, EVERYTHING, version=0),
         ):
             with pytest.raises(sg.Failure) as raised:
-                await deed()
+                await action()
             assert raised.value.kind == "audit_failed"
     assert run.model.requests == []
     assert await ann.needs_approval(patch)

@@ -11,7 +11,13 @@ import pytest
 import sergent as sg
 from sergent.flows import Citation
 from sergent.policy import Principal
-from sergent.session import FolderSessionStore, MemorySessionStore, Session, SqlSessionStore, line
+from sergent.session import (
+    FolderSessionStore,
+    MemorySessionStore,
+    Session,
+    SqlSessionStore,
+    turn_lock,
+)
 from sergent.testing import FunctionModel
 from tests.needs import ROOT
 from tests.policy.bank import NOTE, Email, Gated, Note, new_authority, prompt_of, run_on, scripted
@@ -144,7 +150,7 @@ async def test_a_failing_store_stops_a_turn_before_its_commit_and_hides_none_aft
     assert (reply.saved, len(reply.result.effects)) == (False, 1)
     assert [turn.outcome for turn in await session.history()] == ["unfinished"]
     store.saves_left = 2
-    with anyio.fail_after(line.LEASE_SECONDS / 2):  # it does not wait for its own lease
+    with anyio.fail_after(turn_lock.LEASE_SECONDS / 2):  # it does not wait for its own lease
         assert (await session.chat("Again")).saved
 
 
@@ -165,9 +171,9 @@ class Elsewhere:
 
 async def test_a_turn_waits_for_another_process_s_for_as_long_as_that_takes(monkeypatch):
     clock = SimpleNamespace(time=lambda: 0)
-    monkeypatch.setattr(line, "time", clock)
-    monkeypatch.setattr(line, "LEASE_SECONDS", 0.03)
-    monkeypatch.setattr(line, "_POLL_SECONDS", 0.001)
+    monkeypatch.setattr(turn_lock, "time", clock)
+    monkeypatch.setattr(turn_lock, "LEASE_SECONDS", 0.03)
+    monkeypatch.setattr(turn_lock, "_POLL_SECONDS", 0.001)
     store, model, run = MemorySessionStore(), Gated([NOTE]), scripted([NOTE])
     here, there = Elsewhere(store), Elsewhere(store)
     async with anyio.create_task_group() as group:

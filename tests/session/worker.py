@@ -5,7 +5,7 @@ import sys
 
 import anyio
 
-from sergent.session import FolderSessionStore, Session, SqlSessionStore, line
+from sergent.session import FolderSessionStore, Session, SqlSessionStore, turn_lock
 from sergent.testing import FunctionModel
 from tests.policy.bank import NOTE, new_authority, prompt_of, run_on
 
@@ -28,7 +28,7 @@ async def main(place, name, turns):
 
     prompts = []
     if name == "dies":
-        line.LEASE_SECONDS = 0.5
+        turn_lock.LEASE_SECONDS = 0.5
     run = run_on(FunctionModel(reply))
     session = Session(run, new_authority(), session_id="shared", store=store_at(place))
     print("ready", flush=True)

@@ -15,8 +15,8 @@ import sergent as sg
 from sergent.authority.shared import committer_of
 from sergent.authority.snapshot import version_of
 from sergent.distributed import RunQueue
-from sergent.distributed.held_rows import HeldRows
 from sergent.distributed.messages import SourceAnswer
+from sergent.distributed.recorded_rows import RecordedRows
 from sergent.policy import Grant, Policy, Principal
 from sergent.session import Session, SqlSessionStore
 from sergent.stores import SqlTables
@@ -182,7 +182,7 @@ def test_a_role_that_may_create_nothing_is_told_what_a_worker_needs(cluster, app
 
 def held_by(authority, *recorded, codec=None):
     snapshot, codec = authority.read(), codec or committer_of(authority).ledger.codec
-    return snapshot.scene, HeldRows("0", version_of(snapshot).value, codec, recorded)
+    return snapshot.scene, RecordedRows("0", version_of(snapshot).value, codec, recorded)
 
 
 def answer(held):

@@ -5,7 +5,7 @@ import sys
 
 from sergent.session import SqlSessionStore
 from sergent.stores import SqlStore
-from sergent.web import SceneApp, hold
+from sergent.web import SceneApp, lease
 from tests.web.cluster import desk_in
 from tests.web.desk import Parrot, by_header
 from tests.web.serving import served
@@ -19,7 +19,7 @@ class Stubborn(Parrot):
 
 
 async def main(url):
-    hold.LEASE_SECONDS = 1
+    lease.LEASE_SECONDS = 1
     store = SqlStore(url)
     sessions = SqlSessionStore(store)
     app = SceneApp(Stubborn().run(), desk_in(store), authenticate=by_header, sessions=sessions)

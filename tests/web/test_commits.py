@@ -109,7 +109,7 @@ async def test_a_failed_watch_ends_its_streams_and_the_next_one_works(serve, des
 
 
 async def test_an_idle_stream_has_a_heartbeat_and_an_end(serve, monkeypatch):
-    monkeypatch.setattr("sergent.web.wire.HEARTBEAT_SECONDS", 0.01)
+    monkeypatch.setattr("sergent.web.responses.HEARTBEAT_SECONDS", 0.01)
     ann, _ = await serve()
     async with ann.stream("GET", "/commits?after=0") as response:
         assert await anext(line async for line in response.aiter_lines() if line == ":")

@@ -19,8 +19,8 @@ from sergent.stores.schemas import web_runs
 from sergent.stores.store import database_of
 from sergent.stores.web_runs import SqlWebRuns
 from sergent.testing import finish
-from sergent.web import WebLimits, hold
-from sergent.web.keeper import Keeper
+from sergent.web import WebLimits, lease
+from sergent.web.local_runs import LocalRuns
 from tests.tables.conftest import app, postgres_app  # noqa: F401
 from tests.tables.shop import SCHEMA, open_shop
 from tests.web.cluster import (  # noqa: F401
@@ -224,7 +224,7 @@ async def test_on_a_source_a_proposal_commits_or_conflicts_after_a_shutdown(node
 
 
 async def test_a_live_process_keeps_a_run_past_its_first_lease(node, parrot, monkeypatch):
-    monkeypatch.setattr(hold, "LEASE_SECONDS", 0.2)
+    monkeypatch.setattr(lease, "LEASE_SECONDS", 0.2)
     renew, renewed, loop = SqlWebRuns.renew, anyio.Event(), asyncio.get_running_loop()
 
     def renew_for_long(table, holders, until):
@@ -258,7 +258,7 @@ async def test_a_process_that_was_only_stalled_does_nothing_once_it_is_taken_ove
     async def stalled(keeper):
         await anyio.sleep_forever()
 
-    monkeypatch.setattr(Keeper, "_keep", stalled)
+    monkeypatch.setattr(LocalRuns, "_sync_loop", stalled)
     a, b = await node(review=review, step=step), await node()
     gate = parrot.hold()
     path = f"/runs/{await a.ann.start(write('eggs'))}"

@@ -14,7 +14,7 @@ from sergent.stores.schemas import web_runs
 from sergent.stores.store import database_of
 from sergent.testing import finish
 from sergent.web import SceneApp
-from sergent.web.keeper import Keeper
+from sergent.web.local_runs import LocalRuns
 from tests.web.cluster import node, previewed, result_of, reviewer, text_of  # noqa: F401
 from tests.web.desk import SECRET, Count, Write, by_header, own_notes, plan, write
 from tests.web.serving import Client, refusal, served
@@ -123,26 +123,26 @@ async def test_the_owner_cannot_undo_a_reviewers_answer(node, reviewer):
 @pytest.fixture
 async def resume(monkeypatch):
     """Until this is set, no process looks in the store for answers of its own accord."""
-    resumed, keep = anyio.Event(), Keeper._keep
+    resumed, keep = anyio.Event(), LocalRuns._sync_loop
 
     async def keep_later(keeper):
         await resumed.wait()
         await keep(keeper)
 
-    monkeypatch.setattr(Keeper, "_keep", keep_later)
+    monkeypatch.setattr(LocalRuns, "_sync_loop", keep_later)
     return resumed
 
 
 @pytest.fixture
 async def ordered(monkeypatch):
     """It is set once an owner's order has been through the store."""
-    stored, order = anyio.Event(), Keeper.order
+    stored, order = anyio.Event(), LocalRuns.order
 
     async def order_and_tell(*arguments):
         await order(*arguments)
         stored.set()
 
-    monkeypatch.setattr(Keeper, "order", order_and_tell)
+    monkeypatch.setattr(LocalRuns, "order", order_and_tell)
     return stored
 
 

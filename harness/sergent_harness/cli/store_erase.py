@@ -77,12 +77,12 @@ def _commit(target: _Target, path: tuple[Any, ...], past_only: bool) -> int:
     import anyio
 
     from sergent.policy import Actor
-    from sergent.policy.grants import signature
+    from sergent.policy.grants import author_metadata
 
     authority, actor = target.authority, target.actor
     if isinstance(actor, Actor):
         return anyio.run(partial(actor.erase, authority, path, past_only=past_only))
-    metadata = signature(actor.principal) if actor and actor.principal else None
+    metadata = author_metadata(actor.principal) if actor and actor.principal else None
     return authority.erase(path, past_only=past_only, metadata=metadata)
 
 

@@ -8,7 +8,7 @@ import pytest
 import sergent as sg
 from sergent.policy import Grant, Policy
 from sergent.scene.diff import seal_changes
-from sergent.web.hidden import touches_hidden
+from sergent.web.visibility import touches_hidden
 from sergent_harness import InputError, RecordFile, read_runs, replay
 from tests.web.desk import SECRET, Shred, new_desk, own_notes, write
 from tests.web.serving import refusal

@@ -5,44 +5,51 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from sergent.flows.result import FlowResult
-from sergent.session.turns import Turn, completed
-from sergent.web.wire import Json
+from sergent.session.turns import Turn, completed_turn
+from sergent.web.responses import Json
 
 _FOUND_CHARS = 10_000  # as much as a session keeps
 
 
-class Landed(NamedTuple):
+class ExternalCommit(NamedTuple):
     """A commit of a Run's ID that the Run itself did not see through."""
 
     revision: int
     operations: tuple[Json, ...]
 
 
-def draft_of(made: FlowResult[Any, Any], *, is_turn: bool) -> Json:
+def provisional_turn(flow_result: FlowResult[Any, Any], *, is_turn: bool) -> Json:
     blank = Turn(id="", started_at=datetime.now(UTC), request="", outcome="unfinished")
-    turn = completed(blank, made, _FOUND_CHARS)
+    turn = completed_turn(blank, flow_result, _FOUND_CHARS)
     fields = turn.model_dump(exclude={"patch", "digest"}) | ({} if is_turn else {"found": ()})
-    draft: Json = json.loads(json.dumps(fields, default=str))
-    return draft
+    provisional: Json = json.loads(json.dumps(fields, default=str))
+    return provisional
 
 
-def as_it_landed(draft: Json | None, landed: Landed, *, is_partial: bool) -> Json:
+def committed_fields(
+    provisional: Json | None, external_commit: ExternalCommit, *, is_partial: bool
+) -> Json:
     """The fields of its turn. A reviewer may have left Operations out, or put others in."""
-    proposed = draft["operations"] if draft else []
-    is_whole = draft is not None and list(landed.operations) == proposed
+    proposed = provisional["operations"] if provisional else []
+    is_whole = provisional is not None and list(external_commit.operations) == proposed
     return {
         "outcome": "committed",
-        "revision": landed.revision,
+        "revision": external_commit.revision,
         # A reviewer's own Operations may name what is hidden.
-        "operations": tuple(op for op in landed.operations if op in proposed or not is_partial),
-        "message": draft["message"] if draft and is_whole else "",
-        "found": tuple(draft["found"]) if draft and is_whole else (),
+        "operations": tuple(
+            op for op in external_commit.operations if op in proposed or not is_partial
+        ),
+        "message": provisional["message"] if provisional and is_whole else "",
+        "found": tuple(provisional["found"]) if provisional and is_whole else (),
     }
 
 
-def as_drafted(turn: Turn, draft: Json | None, *, is_partial: bool) -> Turn:
+def merge_provisional(turn: Turn, provisional: Json | None, *, is_partial: bool) -> Turn:
     """The turn of a Run that was taken over, with what only its first process knew."""
-    first, is_committed = Turn.model_validate(draft) if draft else turn, turn.outcome == "committed"
+    first, is_committed = (
+        Turn.model_validate(provisional) if provisional else turn,
+        turn.outcome == "committed",
+    )
     known = {name: getattr(first, name) for name in ("run_id", "operations", "usage", "citations")}
     looked_up = tuple(each for each in first.found if each["call"] not in first.operations)
     known["found"] = first.found if is_committed else looked_up

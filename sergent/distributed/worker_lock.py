@@ -18,7 +18,7 @@ from sergent.errors import Failure
 from sergent.stores.database.database import Database
 from sergent.stores.database.engines import create_engine, gist, is_busy, sqlstate
 
-_PATIENCE = 2
+_WAIT_SECONDS = 2
 """Seconds for the database to notice that the last holder was killed."""
 _RENEW_SECONDS = 1
 _RENEW = "SET LOCAL idle_in_transaction_session_timeout = '30s'"
@@ -27,7 +27,7 @@ _LOCK_NOT_AVAILABLE = "55P03"
 
 
 @contextmanager
-def holding(database: Database, worker_id: str, remedy: str) -> Iterator[None]:
+def locked_worker_id(database: Database, worker_id: str, remedy: str) -> Iterator[None]:
     lock = _Lock(database, worker_id)
     with ExitStack() as ours:
         ours.callback(lock.close)
@@ -37,14 +37,14 @@ def holding(database: Database, worker_id: str, remedy: str) -> Iterator[None]:
             yield
             return
         done = threading.Event()
-        keeper = threading.Thread(target=lock.keep, args=[done], name="sergent-lock", daemon=True)
-        keeper.start()
+        renewer = threading.Thread(target=lock.keep, args=[done], name="sergent-lock", daemon=True)
+        renewer.start()
         ours.pop_all()  # the keeper closes it, whenever a server that has hung lets it
         try:
             yield
         finally:
             done.set()
-            keeper.join(_PATIENCE)
+            renewer.join(_WAIT_SECONDS)
 
 
 class _Lock:
@@ -52,7 +52,7 @@ class _Lock:
         digest = hashlib.sha256(worker_id.encode()).digest()[:7]
         if database.is_sqlite:
             url = database.url.set(database=f"{database.url.database}-worker-{digest.hex()}")
-            self._engine = create_engine(url, _PATIENCE, writes=False)
+            self._engine = create_engine(url, _WAIT_SECONDS, writes=False)
             self._statements = ["BEGIN EXCLUSIVE"]
         else:
             self._engine = create_engine(database.url, database.timeout, writes=False)
@@ -60,7 +60,7 @@ class _Lock:
             self._statements = [
                 "BEGIN ISOLATION LEVEL READ COMMITTED",
                 _RENEW,
-                f"SET LOCAL lock_timeout = '{_PATIENCE}s'",
+                f"SET LOCAL lock_timeout = '{_WAIT_SECONDS}s'",
                 "SELECT set_config(name, '0', true) FROM pg_settings"  # not in every version
                 " WHERE name IN ('statement_timeout', 'transaction_timeout')",
                 f"SELECT pg_advisory_xact_lock({int.from_bytes(digest)})",

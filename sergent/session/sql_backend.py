@@ -11,7 +11,7 @@ def _row(owner: str, session_id: str) -> sa.ColumnElement[bool]:
     return sa.and_(sessions.c.owner == owner, sessions.c.id == session_id)
 
 
-class SqlTexts:
+class SqlBackend:
     def __init__(self, store: SqlStore) -> None:
         self._database = database_of(store)
 

@@ -1,4 +1,4 @@
-"""`Hold`: one process's right to carry out a Run whose log is in the store.
+"""`RunLease`: one process's right to carry out a Run whose log is in the store.
 
 It is a lease. Every write names its holder, and so does the Run's commit. So a process that was
 only stalled can change nothing once another has taken over, whatever the clocks say.
@@ -23,7 +23,7 @@ def lease_end() -> float:
     return time.time() + LEASE_SECONDS
 
 
-class Hold:
+class RunLease:
     def __init__(self, table: SqlWebRuns, log: RunLog, max_finished: int) -> None:
         self.holder = random_id("hold")
         self._table, self._log = table, log

@@ -14,12 +14,12 @@ from sergent.policy import Actor
 from sergent.review import Proposal
 from sergent.run.configured import PlanCapableRun
 from sergent.transaction.opening import bind, checked_inputs, new_life, read_base
-from sergent.web.run_proposal import refusal_as
+from sergent.web.run_proposal import proposal_ended_error
 from sergent.web.served_run import ServedRun
 from sergent_observability import Progress
 
 
-class Resumption:
+class Takeover:
     """Without a proposal to go on with, the Run is cancelled, as at a shutdown."""
 
     def __init__(
@@ -33,18 +33,20 @@ class Resumption:
         log = served.log
         log.skip_unsaved_ids()
         served.is_taken_over = served.is_accepted = True
-        digest = log.last_shown
+        digest = log.latest_preview
         is_current = digest and (log.waits_for or digest in log.answers)
         self._proposal = proposal if proposal and is_current and proposal.digest == digest else None
         if self._proposal is None:
             served.is_interrupted = True
             log.stop_waiting()
-        served.obey(orders)  # first, since it may be the owner's approval that was committed
+        served.apply_orders(
+            orders
+        )  # first, since it may be the owner's approval that was committed
         if self._proposal:
             served.proposal.digest = self._proposal.digest
             owner_said_no = not (log.waits_for or log.answers.get(self._proposal.digest))
             if self._proposal.status != "waiting" and not owner_said_no:
-                served.notice(self._proposal.digest, self._proposal.status)
+                served.proposal_ended(self._proposal.digest, self._proposal.status)
 
     async def step(
         self, _: object, authority: SharedSceneAuthority[Any], request: str, **options: Any
@@ -60,12 +62,12 @@ class Resumption:
                 raise Stopped
             is_approved = await served.answer_to(self._proposal.digest)
             if self._proposal.patch is None:  # the last process had withdrawn it
-                raise refusal_as(self._proposal.status)
+                raise proposal_ended_error(self._proposal.status)
             facts.patch = self._run.load_patch(self._proposal.patch)
             if not is_approved:
                 if isinstance(actor, Actor):
                     await actor.decline(authority, facts.patch)
-                raise refusal_as("declined")
+                raise proposal_ended_error("declined")
 
         with flow() as whole:
             # An answer that came in time stands, however late the Run is taken over.
@@ -73,7 +75,7 @@ class Resumption:
             await life.drive(wait)
             result = life.result
             if facts.patch and not facts.error:
-                facts.patch._message = (served.log.draft or {}).get("message") or None
+                facts.patch._message = (served.log.provisional or {}).get("message") or None
                 result = await actor.commit_patch(
                     self._run, authority, facts.patch, approve=lambda _: True, observers=[self]
                 )

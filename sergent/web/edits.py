@@ -13,7 +13,7 @@ from sergent.authority.snapshot import Snapshot, Version, version_of
 from sergent.authority.source import call_hooks
 from sergent.errors import Conflict, HistoryExpired
 from sergent.ids import random_id
-from sergent.policy.grants import signature
+from sergent.policy.grants import author_metadata
 from sergent.proposals.context import Inputs
 from sergent.proposals.decoding import DecodeError
 from sergent.proposals.operation import Operation
@@ -21,10 +21,10 @@ from sergent.run.configured import PlanCapableRun
 from sergent.scene.changes import steps_of
 from sergent.scene.shapes import fork
 from sergent.scene.steps import inverse
-from sergent.web.explain import error_of
+from sergent.web.error_messages import error_of
 from sergent.web.refusals import Refusal, bad_request
+from sergent.web.responses import Json
 from sergent.web.viewer import Viewer
-from sergent.web.wire import Json
 
 
 async def snapshot_at(authority: SharedSceneAuthority[Any], revision: int | None) -> Snapshot[Any]:
@@ -54,7 +54,7 @@ def _rehearsed(rules: PlanRules, base: Version, plan: Plan, inputs: Inputs) -> R
     return rehearsal
 
 
-class ByHand:
+class Edits:
     def __init__(
         self,
         run: PlanCapableRun[Any, Any],
@@ -63,7 +63,7 @@ class ByHand:
     ) -> None:
         self._authority = authority
         self._on_source = committer_of(authority).source is not None
-        self._one_at_a_time = anyio.Lock()
+        self._edit_lock = anyio.Lock()
         # A Run's decoder and rehearsal, less what binds only the model's plans.
         self._rules = None
         if edits:
@@ -84,15 +84,15 @@ class ByHand:
             )
         try:
             plan = rules.decoder.decode({"operations": operations})
-        except DecodeError as misfit:
-            raise bad_request(f"{misfit.problem}.") from None
+        except DecodeError as error:
+            raise bad_request(f"{error.problem}.") from None
         # Edits that read the latest Scene at the same time would conflict with one another.
-        async with self._one_at_a_time:
+        async with self._edit_lock:
             # Asked first, because an edit that has been made may be refused if it is tried again.
             if run_id and (earlier := await revision_of(self._authority, run_id)):
                 return earlier
             seen = await snapshot_at(self._authority, base)
-            version, metadata = version_of(seen), signature(viewer.principal)
+            version, metadata = version_of(seen), author_metadata(viewer.principal)
             before = version.value
             inputs = Inputs(run_id or random_id("run"), "", datetime.now(UTC), metadata)
             rehearsal = await call_hooks(
@@ -109,7 +109,7 @@ class ByHand:
                 return before, rehearsal.after
 
             editing = viewer.actor._edit(self._authority, seen, None, run_id)
-            async with self._conflicts_told(viewer, scenes), editing as draft:
+            async with self._reporting_conflicts(viewer, scenes), editing as draft:
                 draft.scene = fork(rehearsal.after)
             return draft.revision
 
@@ -119,21 +119,21 @@ class ByHand:
         _check_exists(revision, await self._authority.aread())
 
         async def scenes() -> tuple[Any, Any]:
-            made = await self._authority.aread(revision=revision)
-            unmade = await self._authority.aread(revision=revision - 1)
-            return version_of(made).value, version_of(unmade).value
+            after = await self._authority.aread(revision=revision)
+            before = await self._authority.aread(revision=revision - 1)
+            return version_of(after).value, version_of(before).value
 
         if viewer.is_partial:
             [commit] = await self._authority.ahistory(after=revision - 1, limit=1)
-            if not viewer.made(commit):  # one's own commit may have put a row out of sight
+            if not viewer.is_author_of(commit):  # one's own commit may have put a row out of sight
                 after, before = await scenes()
                 viewer.refuse_hidden(before, steps_of(commit.changes))
                 viewer.refuse_hidden(after, inverse(steps_of(commit.changes)))
-        async with self._conflicts_told(viewer, scenes):
+        async with self._reporting_conflicts(viewer, scenes):
             return await viewer.actor.undo(self._authority, revision, run_id=run_id)
 
     @contextlib.asynccontextmanager
-    async def _conflicts_told(
+    async def _reporting_conflicts(
         self, viewer: Viewer, scenes: Callable[[], Awaitable[tuple[Any, Any]]]
     ) -> AsyncIterator[None]:
         try:
@@ -144,8 +144,8 @@ class ByHand:
             error, rows = error_of(conflict), conflict.conflicts
             if self._on_source:
                 head = version_of(await self._authority.aread())
-                told = viewer.source_conflict(error, rows, head.value, head.revision)
+                payload = viewer.source_conflict(error, rows, head.value, head.revision)
             else:
                 (base, proposed), current = await scenes(), await self._authority.aread()
-                told = await viewer.conflict(error, rows, base, current, proposed)
-            raise Refusal(409, **told) from None
+                payload = await viewer.conflict(error, rows, base, current, proposed)
+            raise Refusal(409, **payload) from None

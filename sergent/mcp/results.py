@@ -13,26 +13,28 @@ MAX_CHARS = 20_000
 _COMMIT_CHARS = 2000
 
 
-def said(text: str, **facts: Any) -> types.CallToolResult:
+def message_result(text: str, **fields: Any) -> types.CallToolResult:
     """Some clients show a model only the structured part, so that has the text too."""
-    structured = facts | {"message": text} if facts else None
+    structured = fields | {"message": text} if fields else None
     return types.CallToolResult(content=[_text(text)], structured_content=structured)
 
 
-def data(**facts: Any) -> types.CallToolResult:
-    return types.CallToolResult(content=[_text(json.dumps(facts))], structured_content=facts)
+def data_result(**fields: Any) -> types.CallToolResult:
+    return types.CallToolResult(content=[_text(json.dumps(fields))], structured_content=fields)
 
 
-def refused(text: str) -> types.CallToolResult:
+def error_result(text: str) -> types.CallToolResult:
     return types.CallToolResult(content=[_text(text)], is_error=True)
 
 
 def committed(revision: int) -> types.CallToolResult:
-    return said(f"Committed as revision {revision}.", status="committed", revision=revision)
+    return message_result(
+        f"Committed as revision {revision}.", status="committed", revision=revision
+    )
 
 
 def waiting(id: str) -> types.CallToolResult:
-    return said(
+    return message_result(
         f"Nothing has changed yet. The person could not be asked here, so it waits for their "
         f"approval as the proposal {id}. Tell them to run `sergent review`, with the --database, "
         "--folder or module that this server was started with. Do not make it again: "

@@ -12,7 +12,7 @@ import anyio
 
 from sergent.flows import Flow
 from sergent.models.slots import Slots
-from sergent.session.transcript import Lease, Shelf, Transcript
+from sergent.session.transcript import Lease, StoredSession, Transcript
 from sergent.session.turns import Turn
 from sergent.waiting import joined
 
@@ -21,17 +21,17 @@ _POLL_SECONDS = 0.1
 LOG = logging.getLogger("sergent.session")
 
 
-class _TakenError(Exception):
+class _LeaseHeldError(Exception):
     """Another process is taking a turn."""
 
 
-class Line:
+class TurnLock:
     """The turns of one session in this process, through however many `Session` objects."""
 
-    def __init__(self, shelf: Shelf) -> None:
+    def __init__(self, stored: StoredSession) -> None:
         self.slot = Slots(1)
-        self.running: Flow | None = None
-        self._shelf = shelf
+        self.current_flow: Flow | None = None
+        self._stored = stored
         self._last_turn: str | None = None
 
     async def begin(self, turn: Turn) -> Transcript:
@@ -44,17 +44,17 @@ class Line:
             # Our own last turn is over, even if the store failed before it could be told.
             ours = self._last_turn, turn.id
             if old.lease and old.lease.turn not in ours and old.lease.until > time.time():
-                raise _TakenError
-            return old.with_room_for(turn).but(lease=_lease_for(turn))
+                raise _LeaseHeldError
+            return old.with_started(turn).evolve(lease=_lease_for(turn))
 
         while True:
-            with suppress(_TakenError), anyio.CancelScope(shield=True):
-                before = await self._shelf.update(claim)
+            with suppress(_LeaseHeldError), anyio.CancelScope(shield=True):
+                before = await self._stored.update(claim)
                 self._last_turn = turn.id
                 earlier = takewhile(
-                    lambda each: each.id != turn.id, before.with_room_for(turn).turns
+                    lambda each: each.id != turn.id, before.with_started(turn).turns
                 )
-                return before.but(turns=tuple(earlier))
+                return before.evolve(turns=tuple(earlier))
             await anyio.sleep(_POLL_SECONDS)
 
     @asynccontextmanager
@@ -67,15 +67,15 @@ class Line:
 
     async def _renew(self, turn: Turn) -> None:
         def extend(old: Transcript) -> Transcript:
-            return old.but(lease=_lease_for(turn)) if old.is_leased_to(turn) else old
+            return old.evolve(lease=_lease_for(turn)) if old.is_leased_to(turn) else old
 
         while True:
             await anyio.sleep(LEASE_SECONDS / 3)
             try:
-                await self._shelf.update(extend, create=False)
+                await self._stored.update(extend, create=False)
             except Exception:
                 LOG.exception(
-                    "The lease on the session %s was not renewed.", self._shelf.session_id
+                    "The lease on the session %s was not renewed.", self._stored.session_id
                 )
 
 
@@ -83,10 +83,12 @@ def _lease_for(turn: Turn) -> Lease:
     return Lease(turn=turn.id, until=time.time() + LEASE_SECONDS)
 
 
-_LINES: WeakValueDictionary[object, Line] = WeakValueDictionary()
-_JOINING = threading.Lock()
+_TURN_LOCKS: WeakValueDictionary[object, TurnLock] = WeakValueDictionary()
+_REGISTRY_LOCK = threading.Lock()
 
 
-def line_of(shelf: Shelf) -> Line:
-    with _JOINING:
-        return _LINES.setdefault((id(shelf.store), shelf.session_id, shelf.owner), Line(shelf))
+def turn_lock_for(stored: StoredSession) -> TurnLock:
+    with _REGISTRY_LOCK:
+        return _TURN_LOCKS.setdefault(
+            (id(stored.store), stored.session_id, stored.owner), TurnLock(stored)
+        )

@@ -20,7 +20,7 @@ _CONSENT = "consent"
 _NO_FIELDS: dict[str, Any] = {"type": "object", "properties": {}}
 
 
-class AskAndComeBack(Exception):
+class InputRequired(Exception):
     """Ends the call with a question."""
 
     def __init__(self, result: types.InputRequiredResult) -> None:
@@ -48,8 +48,8 @@ class Person:
         return self._answers.get(subject)
 
     async def ask(self, subject: str, question: str) -> None:
-        """Have `answer_to` give an answer, or else raise `AskAndComeBack`."""
-        if len(question) > MAX_QUESTION_CHARS or not self._takes_forms():
+        """Have `answer_to` give an answer, or else raise `InputRequired`."""
+        if len(question) > MAX_QUESTION_CHARS or not self._supports_forms():
             self._answers[subject] = "cannot_ask"
         elif self._context.protocol_version in HANDSHAKE_PROTOCOL_VERSIONS:
             self._answers[subject] = await self._ask_now(question)
@@ -57,9 +57,9 @@ class Person:
             form = types.ElicitRequestFormParams(message=question, requested_schema=_NO_FIELDS)
             requests: Any = {_CONSENT: types.ElicitRequest(params=form)}
             result = types.InputRequiredResult(input_requests=requests, request_state=subject)
-            raise AskAndComeBack(result)
+            raise InputRequired(result)
 
-    def _takes_forms(self) -> bool:
+    def _supports_forms(self) -> bool:
         capabilities = self._context.session.client_capabilities
         modes = capabilities.elicitation if capabilities else None
         return modes is not None and (modes.form is not None or modes.url is None)

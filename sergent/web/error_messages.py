@@ -9,20 +9,20 @@ from collections.abc import Callable
 
 from sergent.errors import Failure, Reject
 from sergent.web.refusals import Refusal
-from sergent.web.wire import Json, log
+from sergent.web.responses import Json, log
 from sergent_observability import RunError
 
-_UNUSABLE = "The model's reply could not be used. Try again."
-_UNWILLING = "The model would not answer. Reword the request."
+_BAD_REPLY = "The model's reply could not be used. Try again."
+_MODEL_REFUSED = "The model would not answer. Reword the request."
 _FAILED = "The request failed on the server. Try again later."
-_LASTING = (
+_CONFIGURATION_ERRORS = (
     "missing_credentials",
     "invalid_credentials",
     "model_not_found",
     "out_of_credit",
     "no_route",
 )
-_SET_UP_WRONGLY = (
+_MISCONFIGURED = (
     "The server's model is not set up correctly, so trying again will not help. "
     "The server's log has the cause."
 )
@@ -44,11 +44,11 @@ _SENTENCES = {
     "history_expired": "That revision is older than the history that is kept.",
     "no_target": "Nothing in the Scene fits this request. Say what it is about.",
     "limit_exceeded": "The request, or the model's reply, is too large. Ask for less.",
-    "invalid_response": _UNUSABLE,
-    "schema_validation_failed": _UNUSABLE,
-    "truncated": _UNUSABLE,
-    "refusal": _UNWILLING,
-    "content_filter": _UNWILLING,
+    "invalid_response": _BAD_REPLY,
+    "schema_validation_failed": _BAD_REPLY,
+    "truncated": _BAD_REPLY,
+    "refusal": _MODEL_REFUSED,
+    "content_filter": _MODEL_REFUSED,
     "provider_unavailable": "The model cannot be reached. Try again later.",
     "commit_unknown": "It is not known whether the change was committed. Look at the history.",
 }
@@ -67,21 +67,21 @@ def error_of(failure: Failure) -> RunError:
     return RunError(failure.kind, failure.message, failure.metadata)
 
 
-def plainly(error: RunError) -> Json:
+def stock_error(error: RunError) -> Json:
     return {"kind": error.kind, "message": sentence_for(error, sees_all=False)}
 
 
-def refusal_for(raised: Exception, tell: Callable[[RunError], Json] = plainly) -> Refusal:
+def refusal_for(raised: Exception, describe: Callable[[RunError], Json] = stock_error) -> Refusal:
     if isinstance(raised, Refusal):
         return raised
     error = error_of(raised) if isinstance(raised, Failure) else RunError("internal_error", "")
     status = _STATUSES.get(error.kind, 422 if isinstance(raised, Reject) else 500)
     if status >= 500:
         log.error("A request failed.", exc_info=raised)
-    return Refusal(status, **tell(error))
+    return Refusal(status, **describe(error))
 
 
-def is_fault(error: RunError) -> bool:
+def is_server_fault(error: RunError) -> bool:
     """Whether it is the server's operator, more than the client, who has to know."""
     return error.kind not in _SENTENCES or error.kind in ("provider_unavailable", "commit_unknown")
 
@@ -95,4 +95,6 @@ def sentence_for(error: RunError, *, sees_all: bool) -> str:
             return f"The change no longer holds on the current Scene. {refusal['message']}"
     if error.metadata.get("limit") == "max_rows_read":
         return _TOO_MANY_ROWS
-    return _SENTENCES.get(error.kind, _SET_UP_WRONGLY if error.kind in _LASTING else _FAILED)
+    return _SENTENCES.get(
+        error.kind, _MISCONFIGURED if error.kind in _CONFIGURATION_ERRORS else _FAILED
+    )

@@ -16,7 +16,7 @@ def _key(*names: str | None) -> str:
     return derived_id("key", json.dumps(names))
 
 
-class SqlBooks:
+class SqlRecords:
     schema = POLICY
 
     def __init__(self, database: Database, connection: sa.Connection, *, locks: bool) -> None:
@@ -60,7 +60,7 @@ class SqlBooks:
         insert = self._database.insert(audit).on_conflict_do_nothing(index_elements=["id"])
         self._connection.execute(insert, row)
 
-    def about(self, digest: str) -> list[AuditEntry]:
+    def entries_about(self, digest: str) -> list[AuditEntry]:
         return self._entries(None, audit.c.digest == digest)
 
     def trail(self, tenant: str | None, after: int, limit: int) -> list[AuditEntry]:

@@ -15,12 +15,12 @@ Keys = Mapping[str, Mapping[str, int]]
 """What `new_key` has drawn, as a Run's metadata has it."""
 
 
-class HeldRows:
+class RecordedRows:
     """For one Run of a queued flow. Making it gives `base` what earlier attempts had fetched."""
 
     def __init__(self, name: str, base: object, codec: Codec, recorded: Sequence[Answer]) -> None:
         self._scene, self._codec = base, codec
-        self._held: dict[str, Fetched] = {}
+        self._recorded: dict[str, Fetched] = {}
         while (earlier := self._read(name, recorded)) is None:
             name += "'"  # the replies are lost with their rows, and the model is asked again
         self.name = name
@@ -29,27 +29,31 @@ class HeldRows:
         self.keys_now: Callable[[], Keys] = lambda: self.keys
         for each in earlier:
             for table, (rows, absent, answers) in each["tables"].items():
-                held = self._held.setdefault(table, Fetched({}, {}))
-                held.rows.update(rows | dict.fromkeys(absent, ABSENT))
-                held.answers.update(answers)
-        recall(self._scene, self._held)
+                recorded_table = self._recorded.setdefault(table, Fetched({}, {}))
+                recorded_table.rows.update(rows | dict.fromkeys(absent, ABSENT))
+                recorded_table.answers.update(answers)
+        recall(self._scene, self._recorded)
 
-    def news(self) -> str:
+    def dump_new_rows(self) -> str:
         """The keys drawn, and what has been fetched since the last reply."""
         now, tables = fetched_by(self._scene), {}
         for table, fetched in now.items():
-            held = self._held.get(table, Fetched({}, {}))
-            rows = {_bare(key): row for key, row in fetched.rows.items() if key not in held.rows}
+            recorded_table = self._recorded.get(table, Fetched({}, {}))
+            rows = {
+                _bare(key): row
+                for key, row in fetched.rows.items()
+                if key not in recorded_table.rows
+            }
             tables[table] = [
                 {key: row for key, row in rows.items() if row is not ABSENT},
                 [key for key, row in rows.items() if row is ABSENT],
                 {
-                    asked: said
-                    for asked, said in fetched.answers.items()
-                    if asked not in held.answers
+                    asked: message
+                    for asked, message in fetched.answers.items()
+                    if asked not in recorded_table.answers
                 },
             ]
-        self._held = now
+        self._recorded = now
         return self._codec.dumps({"tables": tables, "keys": self.keys_now()})
 
     def _read(self, name: str, recorded: Sequence[Answer]) -> list[Any] | None:
