@@ -9,7 +9,7 @@ from typing import TypeVar
 import sqlalchemy as sa
 from dbos import DBOSClient, WorkflowStatus
 
-import sergent.stores.forks as forks
+import sergent.stores.fork_safety as fork_safety
 from sergent.distributed.dbos_tables import prepared_url
 from sergent.distributed.messages import FORMAT, Answer, JsonSerializer, Order, Outcome, unpack
 from sergent.distributed.postgres import DBOS_SCHEMA, engine_for_dbos
@@ -41,12 +41,12 @@ class Backend:
         self._client: DBOSClient | None = None
         self._engine: sa.Engine | None = None
         self._connecting = threading.Lock()
-        forks.in_child(self, Backend._start_afresh)
+        fork_safety.in_child(self, Backend._start_afresh)
         if self.database.is_sqlite:
-            forks.before(self, Backend._close_unless_connecting)
+            fork_safety.before_fork(self, Backend._close_unless_connecting)
 
     def _start_afresh(self) -> None:
-        forks.keep_forever(self._client)  # its connections are the parent's
+        fork_safety.keep_forever(self._client)  # its connections are the parent's
         self._client, self._engine, self._connecting = None, None, threading.Lock()
 
     def _close_unless_connecting(self) -> None:
@@ -165,4 +165,4 @@ class Backend:
     def _call(self, work: Callable[[DBOSClient], T]) -> T:
         # In a workflow's context, DBOS would record the call as one of its steps.
         attempt = partial(contextvars.Context().run, work, self.connect())
-        return self.database.beside(attempt)
+        return self.database.call_library(attempt)

@@ -20,7 +20,7 @@ def prepared_url(database: Database) -> sa.URL:
         url = _sqlite_file(database)
         DBOS.migrate(url.render_as_string())
         return url
-    database.beside(partial(_migrate_postgres, database))
+    database.call_library(partial(_migrate_postgres, database))
     return database.url
 
 

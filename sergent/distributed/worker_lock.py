@@ -31,7 +31,7 @@ def locked_worker_id(database: Database, worker_id: str, remedy: str) -> Iterato
     lock = _Lock(database, worker_id)
     with ExitStack() as ours:
         ours.callback(lock.close)
-        if not database.persist(lock.take, idempotent=True):
+        if not database.with_retries(lock.take, idempotent=True):
             raise Failure(f"The worker {worker_id!r} is running. {remedy}", kind="worker_running")
         if database.is_sqlite:  # a file's lock cannot be lost
             yield

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Delivery", "Dispatcher", "Folder", "FolderScene", "SqlStore", "SqlTables"]
 
-_HOMES = {
+_MODULES = {
     "Delivery": "log.outbox",
     "Dispatcher": "dispatcher",
     "Folder": "folder.source",
@@ -25,9 +25,9 @@ _HOMES = {
 
 def __getattr__(name: str) -> object:
     # These need SQLAlchemy, and the codec beside them must not.
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     try:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
     except ModuleNotFoundError as error:
         raise ImportError(f"{name} needs {error.name}: pip install 'sergent[sql]'") from error

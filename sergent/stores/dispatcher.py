@@ -67,7 +67,7 @@ class Dispatcher:
         while row := await run_sync(self._outbox.claim, self._timeout):
             error = await self._attempt(row)
             with anyio.CancelScope(shield=True):
-                await run_sync(self._settle, row, error)
+                await run_sync(self._record_outcome, row, error)
             delivered += error is None
         return delivered
 
@@ -104,7 +104,7 @@ class Dispatcher:
             return f"{type(error).__name__}: {error}"
         return None
 
-    def _settle(self, row: Row, error: str | None) -> None:
+    def _record_outcome(self, row: Row, error: str | None) -> None:
         if error is None:
             self._outbox.remove(row)
         elif row.attempts < self._attempts:

@@ -13,14 +13,14 @@ from sergent.scene.validation import SceneType
 from sergent.stores.codec.codec import Codec
 from sergent.stores.database.database import Database
 from sergent.stores.log.catalog import delete_scene, scene_named
-from sergent.stores.log.defaults import DEFAULTS
-from sergent.stores.log.form import Form
+from sergent.stores.log.chosen_defaults import DEFAULTS
+from sergent.stores.log.inspection import scene_rows
 from sergent.stores.log.ledger import SqlLedger
 from sergent.stores.log.loading import Loader
+from sergent.stores.log.mapper import SceneMapper
 from sergent.stores.log.pruning import prune
 from sergent.stores.log.schema import SCHEMA
 from sergent.stores.log.source_log import ReadOnlyLog, SourceLog
-from sergent.stores.log.summaries import scene_rows
 from sergent.stores.proposals import SqlProposals
 from sergent.stores.schemas import FOLDERS, POLICY, PROPOSALS, QUEUE, SESSIONS, WEB_RUNS
 from sergent.times import check_time
@@ -96,11 +96,11 @@ class SqlStore:
 
     def _open(self, name: str, initial: Version, scene_type: SceneType) -> Ledger:
         codec = Codec(scene_type.annotation, *self._types, sample=initial.value)
-        form = Form(
+        mapper = SceneMapper(
             self._database, scene_type, codec, self._upgrades.get(scene_type.annotation, ())
         )
-        loader = Loader(self._database, form, name, initial, self.outbox)
-        return SqlLedger(self._database, form, loader, self._codec)
+        loader = Loader(self._database, mapper, name, initial, self.outbox)
+        return SqlLedger(self._database, mapper, loader, self._codec)
 
     def _proposals(self, scene_id: str) -> SqlProposals:
         return SqlProposals(self._database, scene_id)

@@ -35,8 +35,12 @@ class RunRow(NamedTuple):
 class SqlWebRuns:
     """They are kept beside the Scene's proposals. Any call may block."""
 
-    def __init__(self, beside: SqlProposals) -> None:
-        self._database, self._scene_id, self._proposals = beside._database, beside._scene_id, beside
+    def __init__(self, proposals_table: SqlProposals) -> None:
+        self._database, self._scene_id, self._proposals = (
+            proposals_table._database,
+            proposals_table._scene_id,
+            proposals_table,
+        )
         self._ours = _C.scene_id == self._scene_id
 
     def add(self, row: RunRow) -> bool:

@@ -15,7 +15,7 @@ import sqlalchemy as sa
 import sergent as sg
 from sergent.stores import Folder
 from sergent.stores.folder.source import own_store
-from sergent.stores.log.summaries import needs_migration
+from sergent.stores.log.inspection import needs_migration
 from sergent.stores.store import database_of
 from tests.stores.stored_scene import add, open_board, retitle
 from tests.stores.test_migration import RELEASED, load_released

@@ -18,7 +18,7 @@ from sergent.policy import Grant, Policy, Principal, SqlPolicyStore
 from sergent.review import Proposals
 from sergent.stores import Folder
 from sergent.stores.folder.source import own_store
-from sergent.stores.log.summaries import needs_migration
+from sergent.stores.log.inspection import needs_migration
 from sergent.stores.store import database_of
 from sergent_harness.cli import scenes
 from sergent_harness.cli.store_paths import path_of

@@ -13,9 +13,9 @@ from pydantic import BaseModel, Field
 
 import sergent as sg
 from sergent.stores import Folder, SqlTables
-from sergent.stores.log import checking, summaries
+from sergent.stores.log import checking, inspection
 from sergent.stores.log.checking import faults_in
-from sergent.stores.log.summaries import needs_migration
+from sergent.stores.log.inspection import needs_migration
 from sergent.stores.store import database_of
 from tests.stores.stored_scene import Card, open_board, retitle
 from tests.stores.test_migration import RELEASED, load_released
@@ -166,13 +166,13 @@ def test_new_fields_upgrades_erases_and_prunes_are_no_damage(
 def interrupt(monkeypatch, actions):
     """Another process acts in each look, when the Scene's row has been read and nothing else."""
     monkeypatch.setattr(checking, "_BATCH", 2)
-    start = summaries.Moment.__init__
+    start = inspection.Inspector.__init__
 
-    def interrupted(moment, *arguments):
-        start(moment, *arguments)
+    def interrupted(inspector, *arguments):
+        start(inspector, *arguments)
         next(actions, lambda: None)()
 
-    monkeypatch.setattr(summaries.Moment, "__init__", interrupted)
+    monkeypatch.setattr(inspection.Inspector, "__init__", interrupted)
 
 
 @pytest.mark.parametrize("action", ["commit", "prune", "erase", "delete"])

@@ -15,10 +15,10 @@ import pytest
 import sergent as sg
 from sergent.authority import snapshot
 from sergent.distributed import RunQueue
-from sergent.stores import SqlStore, forks
+from sergent.stores import SqlStore, fork_safety
 from sergent.stores.codec.codec import Codec
 from sergent.stores.database.prepared import Prepared
-from sergent.stores.log.form import Form
+from sergent.stores.log.mapper import SceneMapper
 from tests.stores.processes import forks as processes
 from tests.stores.stored_scene import Board, add, open_board, retitle
 
@@ -80,9 +80,9 @@ class Pause:
         return future
 
     def until_a_fork_waits(self):
-        wait = forks._gate.changed.wait
-        forks._gate.changed.wait = lambda *timeout: (self.release.set(), wait(*timeout))[1]
-        forks._PATIENCE = 30
+        wait = fork_safety._gate.changed.wait
+        fork_safety._gate.changed.wait = lambda *timeout: (self.release.set(), wait(*timeout))[1]
+        fork_safety._PATIENCE = 30
 
 
 def titles(store):
@@ -111,7 +111,9 @@ def in_a_read(url, place):
         pause.at(Prepared, "run")
         pause.until_a_fork_waits()
     else:
-        pause.at(*{"a load": (Form, "replay"), "a cached property": (snapshot, "fork")}[place])
+        pause.at(
+            *{"a load": (SceneMapper, "replay"), "a cached property": (snapshot, "fork")}[place]
+        )
     read = pause.during(lambda: authority.read().scene)
     child = fork(lambda: authority.read().scene and retitle(authority, "child", "c1"))
     assert succeeds(child)
@@ -142,7 +144,7 @@ def test_a_fork_in_a_background_snapshot(store, database_url):
 
 
 def with_a_waiting_guard(url, folder):
-    forks._PATIENCE = 0.05
+    fork_safety._PATIENCE = 0.05
     pause, store = Pause(), SqlStore(url, timeout=1000)
     authority = open_board(store, guards=[pause])
     commit = pause.during(retitle, authority, "parent")
@@ -172,7 +174,7 @@ def test_a_guard_that_waits_for_the_fork_costs_the_child_one_sqlite_file(
 
 
 def in_a_guard(url, child_returns):
-    forks._PATIENCE = 1000
+    fork_safety._PATIENCE = 1000
     parent = os.getpid()
 
     def guard(commit):

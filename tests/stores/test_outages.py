@@ -98,13 +98,13 @@ def setting(store, query):
 
 @pytest.mark.anyio
 async def test_no_database_call_is_made_on_the_event_loop(store, monkeypatch):
-    threads, persist = set(), Database.persist
+    threads, with_retries = set(), Database.with_retries
 
     def noting(*arguments, **options):
         threads.add(threading.get_ident())
-        return persist(*arguments, **options)
+        return with_retries(*arguments, **options)
 
-    monkeypatch.setattr(Database, "persist", noting)
+    monkeypatch.setattr(Database, "with_retries", noting)
     authority, run_id = open_board(store), sg.run_id_from("twice")
     for _ in range(2):
         async with anyio.create_task_group() as tasks:

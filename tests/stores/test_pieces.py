@@ -47,15 +47,15 @@ def unwrapped(text):
     return json.dumps(data), {}
 
 
-def leave_room(patch, room):
-    patch.setattr(codec, "ROOM", room)
-    patch.setattr(pieces, "ROOM", max(room, 1))
+def leave_room(patch, budget):
+    patch.setattr(codec, "ITEM_BUDGET", budget)
+    patch.setattr(pieces, "ITEM_BUDGET", max(budget, 1))
     patch.setattr(pieces, "PIECE", 50)
 
 
-@pytest.mark.parametrize("room", [0, 2, 9])
-def test_every_kind_of_value_is_written_as_dumps_writes_it(room, monkeypatch):
-    leave_room(monkeypatch, room)
+@pytest.mark.parametrize("budget", [0, 2, 9])
+def test_every_kind_of_value_is_written_as_dumps_writes_it(budget, monkeypatch):
+    leave_room(monkeypatch, budget)
     value = animals()
     assert written(value) == unwrapped(CODEC.dumps(value))
     assert anatomy(CODEC.loads("".join(CODEC.dump_pieces(value)))) == anatomy(value)
@@ -82,9 +82,9 @@ _values = st.recursive(
 
 @settings(max_examples=150, derandomize=True, deadline=None, database=None)
 @given(_values, st.integers(0, 6))
-def test_any_nesting_is_written_as_dumps_writes_it(value, room):
+def test_any_nesting_is_written_as_dumps_writes_it(value, budget):
     with pytest.MonkeyPatch.context() as patch:
-        leave_room(patch, room)
+        leave_room(patch, budget)
         assert written(value) == unwrapped(CODEC.dumps(value))
         assert anatomy(CODEC.loads("".join(CODEC.dump_pieces(value)))) == anatomy(value)
 
@@ -111,7 +111,7 @@ def test_a_large_value_is_encoded_a_little_at_a_time(kind, monkeypatch):
         return text
 
     monkeypatch.setattr(pieces, "to_text", to_text)
-    monkeypatch.setattr(pieces, "give_way", lambda: rests.append(None))
+    monkeypatch.setattr(pieces, "release_gil", lambda: rests.append(None))
     stream = CODEC.dump_pieces(value)
     first, made_so_far = next(stream), sum(sizes)
     found = [first, *stream]

@@ -10,7 +10,7 @@ from sergent_harness.cli.terminal import FAILED, say, say_json
 from sergent_harness.text import visible
 
 if TYPE_CHECKING:
-    from sergent.stores.log.summaries import Summary
+    from sergent.stores.log.inspection import Summary
 
 app = typer.Typer(no_args_is_help=True, help="List, check, export, prune, erase and delete Scenes.")
 

@@ -18,7 +18,7 @@ from sergent_harness.errors import InputError
 if TYPE_CHECKING:
     from sergent.scene.steps import DiffStep
     from sergent.stores.folder.planning import FileChange
-    from sergent.stores.log.summaries import Moment
+    from sergent.stores.log.inspection import Inspector
 
 _NOT_ASCII = re.compile(r"[^\x00-\x7e]")
 
@@ -87,24 +87,24 @@ def _history(stored: Stored, row: Any) -> Iterator[dict[str, Any]]:
     from sergent.scene.paths import ABSENT
     from sergent.scene.steps import Change
     from sergent.stores.codec.stand_ins import STAND_INS
-    from sergent.stores.folder.logged import load_plans
+    from sergent.stores.folder.commit_format import load_plans
     from sergent.stores.log.exporting import plain_commit
-    from sergent.stores.log.summaries import look_at
+    from sergent.stores.log.inspection import inspect_scene
     from sergent.stores.tables.images import load_rows
 
-    def fetch(moment: "Moment") -> tuple[Sequence[Any], Iterable[Iterable["DiffStep"]]]:
+    def fetch(inspector: "Inspector") -> tuple[Sequence[Any], Iterable[Iterable["DiffStep"]]]:
         """The commits, and their steps, which are worked out only after the look has ended."""
-        commits = moment.all_commits(moment.scene.first_revision, moment.scene.revision)
-        texts, kind = [commit.changes for commit in commits], moment.kind()
+        commits = inspector.all_commits(inspector.scene.first_revision, inspector.scene.revision)
+        texts, kind = [commit.changes for commit in commits], inspector.kind()
         if kind == "folder":
-            plans = load_plans(moment.scene.origin, texts, moment.connection)
+            plans = load_plans(inspector.scene.origin, texts, inspector.connection)
             return commits, (map(_step_of_file, plan().files) for plan in plans)
         return commits, map(STAND_INS.steps if kind == "scene" else steps_of_rows, texts)
 
     def steps_of_rows(text: str) -> list["DiffStep"]:
         return [Change((r.table,), r.before or ABSENT, r.after or ABSENT) for r in load_rows(text)]
 
-    return map(plain_commit, *look_at(stored.database, row, fetch))
+    return map(plain_commit, *inspect_scene(stored.database, row, fetch))
 
 
 def _step_of_file(change: "FileChange") -> "DiffStep":

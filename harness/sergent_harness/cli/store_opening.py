@@ -16,7 +16,7 @@ from sergent_harness.text import clipped
 if TYPE_CHECKING:
     from sergent.stores import SqlStore
     from sergent.stores.database.database import Database
-    from sergent.stores.log.summaries import Summary
+    from sergent.stores.log.inspection import Summary
 
 Name = Annotated[
     str | None,
@@ -32,7 +32,7 @@ class Stored:
         self.store, self.database, self._only_name = store, _to_look_at(store), only_name
 
     def rows(self) -> dict[str, Any]:
-        from sergent.stores.log.summaries import scene_rows
+        from sergent.stores.log.inspection import scene_rows
 
         return scene_rows(self.database)
 
@@ -44,12 +44,12 @@ class Stored:
         return rows[name]
 
     def summary(self, row: Any) -> "Summary":
-        from sergent.stores.log.summaries import Moment, look_at
+        from sergent.stores.log.inspection import Inspector, inspect_scene
 
-        return look_at(self.database, row, Moment.summary)
+        return inspect_scene(self.database, row, Inspector.summary)
 
     def summaries(self) -> list["Summary"]:
-        from sergent.stores.log.summaries import Deleted
+        from sergent.stores.log.inspection import Deleted
 
         found = []
         for row in self.rows().values():
@@ -59,7 +59,7 @@ class Stored:
 
     def confirm(self, what: str, question: str, *, yes: bool) -> None:
         """Say `what` will go, and end the command unless the answer is yes."""
-        from sergent.stores.log.summaries import needs_migration
+        from sergent.stores.log.inspection import needs_migration
 
         say(what)
         if needs_migration(self.database):
@@ -153,11 +153,11 @@ def reading_stored_text() -> Iterator[None]:
 
 
 def _store_of_folder(path: str) -> "SqlStore":
-    from sergent.stores.folder.home import HISTORY, check_home
     from sergent.stores.folder.source import own_store
+    from sergent.stores.folder.state_directory import HISTORY, check_state_directory
 
     source = scenes.folder_at(path)
-    check_home(source._tree)
+    check_state_directory(source._tree)
     if not os.path.isfile(source._tree.place(HISTORY)):
         raise InputError(f"{path} has no history: there is no {HISTORY} in it. Check the path.")
     return own_store(source)

@@ -25,14 +25,16 @@ def prune(
     yes: Yes = False,
 ) -> None:
     """Drop a Scene's older history. Others may write meanwhile."""
-    from sergent.stores.log.summaries import look_at, needs_migration
+    from sergent.stores.log.inspection import inspect_scene, needs_migration
     from sergent_harness.records.totals import counted
 
     limit = _revision_or_time(before)
     with store_opening.opened(database, folder) as stored, store_opening.reading_stored_text():
         scene = stored.summary(row := stored.row(name))
         if isinstance(limit, datetime):
-            first = look_at(stored.database, row, lambda moment: moment.revision_at(limit))
+            first = inspect_scene(
+                stored.database, row, lambda inspector: inspector.revision_at(limit)
+            )
             cause = f", made before {limit.isoformat(' ')}"
         elif limit > scene.latest:
             raise InputError(

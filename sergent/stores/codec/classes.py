@@ -12,11 +12,11 @@ from pydantic import BaseModel, RootModel
 from pyrsistent import CheckedPMap, CheckedPSet, CheckedPVector, PClass, PRecord
 from typing_extensions import is_typeddict
 
-import sergent.stores.forks as forks
+import sergent.stores.fork_safety as fork_safety
 from sergent.scene.hints import hints_of
 from sergent.scene.records import NamedTuple
 from sergent.scene.shapes import ATOMS, shape_of
-from sergent.stores.codec.leaves import Misfit
+from sergent.stores.codec.scalars import CodecError
 
 CHECKED = (CheckedPMap, CheckedPSet, CheckedPVector)
 _ROOTS = (BaseModel, RootModel, PClass, PRecord, *CHECKED)
@@ -52,23 +52,23 @@ class Classes:
         self._outline: set[str] = set()
         self._by_name: dict[str, type] = {}
         self._names: dict[type, str] = {}
-        self._namesakes: dict[str, set[str]] = {}
+        self._full_names: dict[str, set[str]] = {}
         for annotation in annotations:
             self._outline.add(repr(annotation))
-            self._reach(annotation)
+            self._collect(annotation)
         for cls in _classes_in([sample], {}):
-            self._reach(cls)
-        self._admit(self._found)
+            self._collect(cls)
+        self._register(self._found)
         self._declared = dict(self._by_name)
         self._new_lock()
-        forks.in_child(self, Classes._new_lock)
-        self._admit_subclasses()
+        fork_safety.in_child(self, Classes._new_lock)
+        self._register_subclasses()
         outline = re.sub(r" at 0x[0-9a-fA-F]+", "", "\n".join(sorted(self._outline)))
         self.layout = hashlib.sha256(outline.encode(errors="replace")).hexdigest()[:8]
         """A digest of the declared types. Data written under another one is validated on load."""
 
     def _new_lock(self) -> None:
-        self._admitting = threading.Lock()
+        self._lock = threading.Lock()
 
     @property
     def names(self) -> dict[type, str]:
@@ -77,49 +77,53 @@ class Classes:
 
     def name_of(self, cls: type) -> str:
         if cls not in self._names:
-            self._admit_subclasses()
+            self._register_subclasses()
         if cls in self._names:
             return self._names[cls]
         if not _is_named(cls):
-            raise Misfit(f"the class {full_name(cls)} cannot be stored. Use a model or a dataclass")
+            raise CodecError(
+                f"the class {full_name(cls)} cannot be stored. Use a model or a dataclass"
+            )
         if cls in self._found:
-            raise Misfit(f"other classes are called {full_name(cls)} too. Give each its own name")
-        raise Misfit(f"the store does not know the class {full_name(cls)}. {_REMEDY}")
+            raise CodecError(
+                f"other classes are called {full_name(cls)} too. Give each its own name"
+            )
+        raise CodecError(f"the store does not know the class {full_name(cls)}. {_REMEDY}")
 
     def exact_name(self, cls: type) -> str:
         """The full name, unless that means another class that the same function made."""
         name = self.name_of(cls)
         return full_name(cls) if self._by_name[full_name(cls)] is cls else name
 
-    def named(self, name: str, origin: str | None = None, *, same_layout: bool = True) -> Any:
-        """The class that was stored as `name`, by a program in which its full name was `origin`."""
-        if (origin or name) not in self._by_name:
-            self._admit_subclasses()
-        if name in self._by_name and full_name(self._by_name[name]) == origin:
+    def named(self, name: str, stored_as: str | None = None, *, same_layout: bool = True) -> Any:
+        """The class that was stored under `name`. Its writer knew it as `stored_as`."""
+        if (stored_as or name) not in self._by_name:
+            self._register_subclasses()
+        if name in self._by_name and full_name(self._by_name[name]) == stored_as:
             return self._by_name[name]  # of two with that full name, the one that was meant
-        if origin in self._by_name:
-            return self._by_name[origin]
+        if stored_as in self._by_name:
+            return self._by_name[stored_as]
         if same_layout and name in self._declared:  # so the writer declared it too
             return self._declared[name]
         if self.is_ambiguous(name):
-            choices = " or a ".join(sorted(self._namesakes[name]))
-            raise Misfit(
-                f"it is a {origin or name}, which could now be a {choices}. "
+            choices = " or a ".join(sorted(self._full_names[name]))
+            raise CodecError(
+                f"it is a {stored_as or name}, which could now be a {choices}. "
                 "Have an upgrade function put the right full name at record[type]"
             )
         if name not in self._by_name:
-            raise Misfit(f"it is a {name}, and no such class is declared. {_REMEDY}")
+            raise CodecError(f"it is a {name}, and no such class is declared. {_REMEDY}")
         return self._by_name[name]
 
     def is_ambiguous(self, name: str) -> bool:
-        return len(self._namesakes.get(name, ())) > 1
+        return len(self._full_names.get(name, ())) > 1
 
-    def _reach(self, annotation: Any) -> None:
+    def _collect(self, annotation: Any) -> None:
         if id(annotation) in self._seen:
             return
         self._seen[id(annotation)] = annotation
         for inner in self._inside(annotation):
-            self._reach(inner)
+            self._collect(inner)
 
     def _inside(self, annotation: Any) -> Iterable[Any]:
         origin = get_origin(annotation)
@@ -150,22 +154,22 @@ class Classes:
         self._outline.add(f"{cls.__name__} {hints!r}")
         return hints.values()
 
-    def _admit_subclasses(self) -> None:
+    def _register_subclasses(self) -> None:
         """They are looked for again on a miss, as one may be defined after the store opens."""
-        with self._admitting:
+        with self._lock:
             for cls in self._found:  # which grows as it is walked
                 for subclass in _subclasses(cls):
-                    self._reach(subclass)
-            self._admit(self._found)
+                    self._collect(subclass)
+            self._register(self._found)
 
-    def _admit(self, classes: Iterable[type]) -> None:
+    def _register(self, classes: Iterable[type]) -> None:
         """Name the classes that have no name yet. A name once given never changes."""
-        namesakes = defaultdict(list)
+        by_bare_name = defaultdict(list)
         for cls in classes:
             if cls not in self._names:
-                namesakes[cls.__name__].append(cls)
-        for bare, group in namesakes.items():
-            self._namesakes[bare] = self._namesakes.get(bare, set()).union(map(full_name, group))
+                by_bare_name[cls.__name__].append(cls)
+        for bare, group in by_bare_name.items():
+            self._full_names[bare] = self._full_names.get(bare, set()).union(map(full_name, group))
             for cls in group:
                 name = bare if len(group) == 1 and bare not in self._by_name else full_name(cls)
                 self._by_name.setdefault(full_name(cls), cls)

@@ -19,8 +19,8 @@ from sergent.stores.codec.classes import Classes
 from sergent.stores.codec.decoding import Decoder, PlainDecoder
 from sergent.stores.codec.encoding import Encoder
 from sergent.stores.codec.encoding import to_text as to_text
-from sergent.stores.codec.leaves import Misfit
-from sergent.stores.codec.pieces import ROOM, fragments, in_pieces
+from sergent.stores.codec.pieces import ITEM_BUDGET, fragments, in_pieces
+from sergent.stores.codec.scalars import CodecError
 
 _LARGE_TEXT = 256 * 1024
 _STEP_KEYS: dict[Any, str] = {
@@ -57,18 +57,18 @@ class Codec:
         """A text for `loads`, in pieces to be joined. It is made as they are asked for."""
         try:
             yield from in_pieces(self._fragments(value))
-        except Misfit:
+        except CodecError:
             self.dumps(value)  # which fails too, and knows the whole path
             raise
 
     def _fragments(self, value: object) -> Iterator[str]:
         encoder = self.encoder()
-        encoder.room = ROOM
+        encoder.budget = ITEM_BUDGET
         data = encoder.encode(value)
-        if encoder.put_off:
+        if encoder.deferred:
             yield '{"data":'
             yield from fragments(encoder, data)
-            yield f',"$classes":{to_text(encoder.origins)}}}'
+            yield f',"$classes":{to_text(encoder.full_names)}}}'
         else:
             yield _text(data, encoder)
 
@@ -125,8 +125,8 @@ class Codec:
                     steps.append(kind(path, *(tuple(map(tuple, decoder.decode(s))) for s in sides)))
                 else:
                     steps.append(kind(path, *map(decoder.hashable, sides)))
-        except Misfit as misfit:
-            raise _unreadable(misfit, path) from None
+        except CodecError as error:
+            raise _unreadable(error, path) from None
         return tuple(steps)
 
 
@@ -145,14 +145,16 @@ def _without_tuples(step: DiffStep, side: Any) -> Any:
 def _encode(encoder: Encoder, value: object, at: Path) -> Any:
     try:
         return encoder.encode(value, len(at))
-    except Misfit as misfit:
-        where = describe((*at, *misfit.path))
-        message = f"The value at {where} cannot be stored: {misfit.problem}."
+    except CodecError as error:
+        where = describe((*at, *error.path))
+        message = f"The value at {where} cannot be stored: {error.problem}."
         raise InvalidScene(message, metadata={"verification_issues": [message]}) from None
 
 
 def _text(data: Any, encoder: Encoder, *, wrap: bool = False) -> str:
-    return to_text({"$classes": encoder.origins, "data": data} if wrap or encoder.origins else data)
+    return to_text(
+        {"$classes": encoder.full_names, "data": data} if wrap or encoder.full_names else data
+    )
 
 
 def _data(text: str, decoder: Decoder, layout: str | None) -> Any:
@@ -166,12 +168,12 @@ def _data(text: str, decoder: Decoder, layout: str | None) -> Any:
 def _reading() -> Iterator[None]:
     try:
         yield
-    except Misfit as misfit:
-        raise _unreadable(misfit, ()) from None
+    except CodecError as error:
+        raise _unreadable(error, ()) from None
 
 
-def _unreadable(misfit: Misfit, at: Path) -> Failure:
-    return mismatch(f"At {describe((*at, *misfit.path))}: {misfit.problem}")
+def _unreadable(error: CodecError, at: Path) -> Failure:
+    return mismatch(f"At {describe((*at, *error.path))}: {error.problem}")
 
 
 def mismatch(problem: str) -> Failure:

@@ -16,7 +16,7 @@ from sergent.scene.shapes import shape_of
 from sergent.scene.table import Table
 from sergent.stores.codec.classes import Classes
 from sergent.stores.codec.encoding import FACTORIES
-from sergent.stores.codec.leaves import READERS, Misfit
+from sergent.stores.codec.scalars import READERS, CodecError
 
 _WRAPPERS: dict[str, Callable[[Any], Any]] = {
     "$tuple": tuple,
@@ -62,16 +62,16 @@ class Decoder:
     def invented_in(self, record: object) -> Collection[str]:
         return self._inventions.get(id(record), (None, ()))[1]
 
-    def begin(self, origins: Mapping[str, str], layout: str | None = None) -> None:
+    def begin(self, full_names: Mapping[str, str], layout: str | None = None) -> None:
         """Start on a text, given the full names of its classes and its writer's layout."""
-        self._origins = origins
+        self._full_names = full_names
         self._same_layout = layout in (None, self._classes.layout)
         self._named: dict[str, Any] = {}
 
     def _class(self, name: str) -> Any:
         if name not in self._named:
-            origin = self._origins.get(name)
-            self._named[name] = self._classes.named(name, origin, same_layout=self._same_layout)
+            full_name = self._full_names.get(name)
+            self._named[name] = self._classes.named(name, full_name, same_layout=self._same_layout)
         return self._named[name]
 
     def decode(self, data: Any) -> Any:
@@ -110,8 +110,8 @@ class Decoder:
                         if type(item) is dict or type(item) is list:
                             self._parts(part, enumerate(part))
                             break
-        except Misfit as misfit:
-            misfit.path = (key, *misfit.path)
+        except CodecError as error:
+            error.path = (key, *error.path)
             raise
         return holder
 
@@ -120,7 +120,7 @@ class Decoder:
             try:
                 return read(body)
             except (LookupError, ValueError, ImportError) as error:  # a time zone is missing, say
-                raise Misfit(f"this {tag[1:]} cannot be rebuilt here ({error})") from error
+                raise CodecError(f"this {tag[1:]} cannot be rebuilt here ({error})") from error
         if wrap := _WRAPPERS.get(tag):
             return wrap(self.decode(body))
         if gather := _SETS.get(tag):
@@ -136,15 +136,15 @@ class Decoder:
             name, parts = body
             factory = self._class(name[0]) if type(name) is list else FACTORIES.get(name)
             return defaultdict(factory, self.decode(parts))
-        raise Misfit(f"this version of Sergent does not know the tag {tag}")
+        raise CodecError(f"this version of Sergent does not know the tag {tag}")
 
     def _members(self, members: list[Any]) -> list[Any]:
         keys: list[Any] = []
         try:
             for member in members:
                 keys.append(self.hashable(member))
-        except Misfit as misfit:
-            misfit.path = (len(keys), *misfit.path)
+        except CodecError as error:
+            error.path = (len(keys), *error.path)
             raise
         return keys
 
@@ -181,7 +181,7 @@ class Decoder:
             parts |= {name: extra.pop(name) for name in fields.keys() & extra.keys()}
             unknown = [name for name in extra if name in refused or not shape.takes_attribute(name)]
             if unknown := [*parts.keys() - fields.keys(), *unknown]:
-                raise Misfit(f"{cls.__name__} has no such field any more", min(unknown))
+                raise CodecError(f"{cls.__name__} has no such field any more", min(unknown))
             for name in fields:
                 if name not in parts and name not in absent:
                     self._fill(cls, name, parts)
@@ -200,14 +200,14 @@ class Decoder:
             parts[name] = field.new_default(parts)
             self.filled_fields.add((cls, name))
         elif not field.optional:
-            raise Misfit(f"{cls.__name__} has gained this field, and it has no default", name)
+            raise CodecError(f"{cls.__name__} has gained this field, and it has no default", name)
 
     def _member(self, cls: Any, data: dict[str, Any]) -> Any:
         member = self._typed().decode(data["value"]) if "value" in data else data.get("member")
         try:
             return cls(member) if "value" in data or type(member) is int else cls[member]
         except (KeyError, ValueError):
-            raise Misfit(f"{cls.__name__} has no member {member} any more") from None
+            raise CodecError(f"{cls.__name__} has no member {member} any more") from None
 
 
 def may_vary(field: Field, default: object) -> bool:
@@ -225,9 +225,9 @@ class PlainDecoder(Decoder):
         self._builder = Decoder(classes)
         super().__init__(classes)
 
-    def begin(self, origins: Mapping[str, str], layout: str | None = None) -> None:
-        super().begin(origins, layout)
-        self._builder.begin(origins, layout)
+    def begin(self, full_names: Mapping[str, str], layout: str | None = None) -> None:
+        super().begin(full_names, layout)
+        self._builder.begin(full_names, layout)
 
     def hashable(self, data: Any) -> Any:
         return self._builder.hashable(data)
@@ -237,7 +237,7 @@ class PlainDecoder(Decoder):
 
     def _instance(self, data: dict[str, Any]) -> Any:
         name = data["$class"]
-        name = self._origins.get(name, name) if self._classes.is_ambiguous(name) else name
+        name = self._full_names.get(name, name) if self._classes.is_ambiguous(name) else name
         parts = {key: part for key, part in data.items() if key[:1] != "$"}
         extra = self.decode(data.get("$extra") or data.get("$attributes", {}))
         return {type: name, **self._parts(parts, parts.items()), **extra}

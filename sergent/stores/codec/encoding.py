@@ -27,7 +27,7 @@ from sergent.scene.equality import same
 from sergent.scene.shapes import Shape, is_numpy_scalar, shape_of
 from sergent.scene.table import Table
 from sergent.stores.codec.classes import CHECKED, Classes, is_named_tuple
-from sergent.stores.codec.leaves import WRITERS, Misfit, joins_in_json, write_numpy
+from sergent.stores.codec.scalars import WRITERS, CodecError, joins_in_json, write_numpy
 
 MAX_DEPTH = 128
 """Far enough below Python's own limit that what was written can be read from any stack."""
@@ -71,13 +71,13 @@ class Encoder:
     def __init__(self, classes: Classes, *, plain_records: bool = False) -> None:
         self._classes = classes
         self._plain_records = plain_records
-        self.origins: dict[str, str] = {}
+        self.full_names: dict[str, str] = {}
         """The full name of each of the user's classes that has been written under its bare one."""
         self._names: dict[type, str] = {}
         self._record_shapes: dict[type, Shape] = {}
-        self.room = sys.maxsize
+        self.budget = sys.maxsize
         """How many more items of collections to encode. See `pieces.py`."""
-        self.put_off: dict[str, tuple[Any, int]] = {}
+        self.deferred: dict[str, tuple[Any, int]] = {}
         """By its marker, each collection that there was no room for, and its depth."""
         self._markers = 0
 
@@ -90,10 +90,12 @@ class Encoder:
                 return self._record(value, known.parts(value), depth + 1)
         if cls in _AS_IS and _AS_IS[cls](value):
             return value
-        if leaf := WRITERS.get(cls):
-            return {leaf[0]: leaf[1](value)}
+        if scalar := WRITERS.get(cls):
+            return {scalar[0]: scalar[1](value)}
         if depth >= MAX_DEPTH:
-            raise Misfit(f"it is more than {MAX_DEPTH} levels deep. Flatten it, with IDs for links")
+            raise CodecError(
+                f"it is more than {MAX_DEPTH} levels deep. Flatten it, with IDs for links"
+            )
         depth += 1
         if cls is dict:
             if self._plain_records and type in value:
@@ -129,7 +131,7 @@ class Encoder:
             return {"$Secret": self.encode(value.get_secret_value(), depth)}
         if cls is AsStored:
             return {"$AsStored": self.encode(value.value, depth)}
-        raise Misfit(
+        raise CodecError(
             f"a {cls.__name__} has no exact JSON form. "
             "Keep its data in a model, a dataclass or built-in types"
         )
@@ -139,7 +141,7 @@ class Encoder:
             name, exact = self._classes.name_of(cls), self._classes.exact_name(cls)
             is_ours = cls.__module__.partition(".")[0] in ("sergent", "sergent_observability")
             if name != exact and not (self._plain_records or is_ours):
-                self.origins[name] = exact
+                self.full_names[name] = exact
             self._names[cls] = exact if self._plain_records else name
         return self._names[cls]
 
@@ -152,7 +154,7 @@ class Encoder:
         with suppress(Exception):  # only the class's own `_missing_` can make it again
             if same(member, cls(member.value)):
                 return {"value": self.encode(member.value, depth)}
-        raise Misfit(
+        raise CodecError(
             f"it is no member of {cls.__name__}, and {cls.__name__}(value) does not make it. "
             "Declare the member, or have _missing_ make it"
         )
@@ -162,26 +164,26 @@ class Encoder:
         if factory is None or factory in FACTORIES.values():
             return factory and factory.__name__
         if not isinstance(factory, type):
-            raise Misfit("its default_factory is a function. Use a class, such as list")
+            raise CodecError("its default_factory is a function. Use a class, such as list")
         return [self._name_of(factory)]
 
     def _items(self, items: Collection[Any], depth: int) -> Any:
-        if (size := len(items)) > self.room:
+        if (size := len(items)) > self.budget:
             return self._marker_for(items, depth)
-        self.room -= size
+        self.budget -= size
         return self.items(items, depth)
 
     def _mapping(self, parts: Mapping[Any, Any], depth: int) -> Any:
-        if (size := len(parts)) > self.room:
+        if (size := len(parts)) > self.budget:
             return self._marker_for(parts, depth)
-        self.room -= size
+        self.budget -= size
         if are_text(parts):
             return self.members(parts, depth)
         return {"$dict": self.pairs(parts, depth)}
 
     def _marker_for(self, collection: Collection[Any], depth: int) -> str:
         self._markers += 1
-        self.put_off[marker := f"{MARKER}{self._markers}"] = collection, depth
+        self.deferred[marker := f"{MARKER}{self._markers}"] = collection, depth
         return marker
 
     def items(self, items: Iterable[Any], depth: int) -> list[Any]:
@@ -190,8 +192,8 @@ class Encoder:
             for item in items:
                 is_plain = type(item) is str and item.isascii()
                 data.append(item if is_plain else self.encode(item, depth))
-        except Misfit as misfit:
-            misfit.path = (len(data), *misfit.path)
+        except CodecError as error:
+            error.path = (len(data), *error.path)
             raise
         return data
 
@@ -211,8 +213,8 @@ class Encoder:
                 cls = type(part)  # most parts are plain, so they save a call
                 is_plain = part.isascii() if cls is str else cls is int and part.bit_length() < 64
                 data[key] = part if is_plain else self.encode(part, depth)
-        except Misfit as misfit:
-            misfit.path = (key, *misfit.path)
+        except CodecError as error:
+            error.path = (key, *error.path)
             raise
         return data
 
@@ -253,6 +255,6 @@ class Encoder:
         for name in parts:
             is_attribute = name[:1] == "_" and shape.takes_attribute(name)
             if not (name in shape.fields or shape.takes_extra or is_attribute):
-                raise Misfit(f"{cls.__name__} has no such field", name)
+                raise CodecError(f"{cls.__name__} has no such field", name)
         self._split(cls, parts, data, depth)
         return data

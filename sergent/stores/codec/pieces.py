@@ -16,7 +16,7 @@ from sergent.stores.codec.encoding import MARKER, Encoder, are_text, to_text
 PIECE = 256 * 1024
 BATCH = 16 * 1024
 """Characters, which take about half a millisecond to make."""
-ROOM = 2048
+ITEM_BUDGET = 2048
 """The items of collections that are encoded in one go."""
 
 _MARKERS = re.compile(f'"({MARKER}[0-9]+)"')
@@ -40,12 +40,12 @@ def in_pieces(texts: Iterable[str]) -> Iterator[str]:
             yield from (whole[start : start + PIECE] for start in full)
             held, size, rested_at = [whole[last:]], size - last, rested_at - last
         if size - rested_at >= BATCH // 2:
-            give_way()
+            release_gil()
             rested_at = size
     yield "".join(held)
 
 
-def give_way() -> None:
+def release_gil() -> None:
     """A commit drops the GIL at each database call, and would wait 5 ms to get it back."""
     time.sleep(0)
 
@@ -56,7 +56,7 @@ def _filled_in(encoder: Encoder, text: str) -> Iterator[str]:
         return
     for index, part in enumerate(_MARKERS.split(text)):
         if index % 2:
-            yield from _collection(encoder, *encoder.put_off.pop(part))
+            yield from _collection(encoder, *encoder.deferred.pop(part))
         else:
             yield part
 
@@ -68,7 +68,7 @@ def _collection(encoder: Encoder, parts: Any, depth: int) -> Iterator[str]:
     rest, count, separator = iter(parts.items() if is_mapping else parts), 1, ""
     yield ends[0]
     while batch := list(islice(rest, count)):
-        encoder.room, size = ROOM, 0
+        encoder.budget, size = ITEM_BUDGET, 0
         if not is_mapping:
             text = to_text(encoder.items(batch, depth))
         elif text_keys:
@@ -84,9 +84,9 @@ def _collection(encoder: Encoder, parts: Any, depth: int) -> Iterator[str]:
 
 def _has_text_keys(mapping: Mapping[Any, Any]) -> bool:
     keys = iter(mapping)
-    while batch := list(islice(keys, ROOM)):
+    while batch := list(islice(keys, ITEM_BUDGET)):
         if not are_text(batch):
             return False
-        if len(batch) == ROOM:
-            give_way()
+        if len(batch) == ITEM_BUDGET:
+            release_gil()
     return True

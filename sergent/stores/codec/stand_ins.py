@@ -18,14 +18,14 @@ from sergent.scene.steps import DiffStep
 from sergent.stores.codec.codec import Codec, keeps_places, to_text
 from sergent.stores.codec.decoding import Decoder
 from sergent.stores.codec.encoding import Encoder
-from sergent.stores.codec.leaves import Misfit
+from sergent.stores.codec.scalars import CodecError
 
 SAME_KEYS = "it has keys or members that only their own class can tell apart"
 
 
 class ClassName(NamedTuple):
     name: str
-    origin: str | None
+    full_name: str | None
     """Its full name, if the text gave one."""
 
 
@@ -138,7 +138,7 @@ SHAPES[TaggedItems] = _TaggedItemsShape(TaggedItems, "sequence", frozen=True)
 class _Decoder(Decoder):
     def _class(self, name: str) -> Any:
         if name not in self._named:
-            self._named[name] = ClassName(name, self._origins.get(name))
+            self._named[name] = ClassName(name, self._full_names.get(name))
         return self._named[name]
 
     def _instance(self, data: dict[str, Any]) -> Any:
@@ -158,14 +158,14 @@ class _Decoder(Decoder):
             return _tagged(self.decode(body[1]), tag, self._class(body[0][0]))
         value = super()._tagged(tag, body)
         if tag in ("$dict", "$set", "$frozenset", "$PSet") and len(value) < len(body):
-            raise Misfit(SAME_KEYS)
+            raise CodecError(SAME_KEYS)
         return value
 
 
 class _Encoder(Encoder):
     def _written(self, cls: ClassName) -> str:
-        if cls.origin:
-            self.origins[cls.name] = cls.origin
+        if cls.full_name:
+            self.full_names[cls.name] = cls.full_name
         return cls.name
 
     def _record(self, record: Any, parts: Mapping[str, Any], depth: int) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 import sergent.stores.database.postgres as postgres
-import sergent.stores.forks as forks
+import sergent.stores.fork_safety as fork_safety
 from sergent.errors import Failure
 from sergent.stores.database.engines import (
     borrowed_engine,
@@ -24,7 +24,7 @@ from sergent.stores.database.engines import (
     is_denial,
     is_outage,
     prepare_to_write,
-    when_free,
+    retry_while_busy,
 )
 from sergent.stores.database.prepared import Prepared, wrapped
 from sergent.stores.database.scrubbing import empty_log, vacuum
@@ -129,7 +129,7 @@ class Database:
         self._ready: set[str] = set()
         self._reached = False
         self._start_afresh()
-        forks.in_child(self, Database._start_afresh)
+        fork_safety.in_child(self, Database._start_afresh)
 
     def _start_afresh(self) -> None:
         """All that belongs to one process. Even an engine holds locks."""
@@ -153,7 +153,7 @@ class Database:
         for thread in self._background:
             thread.join()
         for engine in () if self.is_borrowed else (self._readers, self._writers):
-            forks.held_off(engine.pool.dispose)
+            fork_safety.without_forking(engine.pool.dispose)
         self._ready.clear()
 
     def in_background(self, work: Callable[[], None]) -> None:
@@ -176,10 +176,10 @@ class Database:
         With `in_transaction`, PostgreSQL keeps a SET LOCAL for as long as `work` lasts.
         """
         if self.is_sqlite:
-            attempt = partial(forks.held_off, partial(self._read_sqlite, work))
+            attempt = partial(fork_safety.without_forking, partial(self._read_sqlite, work))
         else:
             attempt = partial(self._read_postgres, work, in_transaction)
-        return self.persist(attempt, idempotent=True)
+        return self.with_retries(attempt, idempotent=True)
 
     def write(
         self,
@@ -197,7 +197,9 @@ class Database:
             raise RuntimeError("This thread is in a transaction. A guard uses commit.transaction.")
         self._thread.writing = True
         try:
-            return self.persist(partial(self._write, work, foreign_keys), idempotent=idempotent)
+            return self.with_retries(
+                partial(self._write, work, foreign_keys), idempotent=idempotent
+            )
         finally:
             self._thread.writing = False
 
@@ -227,7 +229,7 @@ class Database:
                         restore()
 
         try:
-            return self.persist(partial(self._in_turn, connected), idempotent=True)
+            return self.with_retries(partial(self._with_file_lock, connected), idempotent=True)
         except sa.exc.OperationalError as error:  # an index may need the application's collation
             raise self.unavailable(error) from error
 
@@ -306,14 +308,14 @@ class Database:
 
     def _write(self, work: Callable[[sa.Connection], T], foreign_keys: bool) -> T:
         transact = partial(self._transact, work, foreign_keys)
-        return self._in_turn(transact) if self.is_sqlite else transact()
+        return self._with_file_lock(transact) if self.is_sqlite else transact()
 
-    def _in_turn(self, write: Callable[[], T]) -> T:
+    def _with_file_lock(self, write: Callable[[], T]) -> T:
         lock = self._file_lock
         if not lock.acquire(timeout=self.timeout):
             raise self.unavailable("another commit holds the file's lock")
         try:
-            return forks.held_off(write, writes=True)
+            return fork_safety.without_forking(write, writes=True)
         finally:
             lock.release()
 
@@ -326,7 +328,7 @@ class Database:
                 transaction = connection.begin()
                 refresh(connection, modified)
                 restore = prepare_to_write(connection, foreign_keys, borrowed=self.is_borrowed)
-                when_free(partial(_BEGIN.run, connection, {}), self.timeout)
+                retry_while_busy(partial(_BEGIN.run, connection, {}), self.timeout)
             else:
                 is_pooled = postgres.is_pooled(connection, self.timeout)
                 restore = postgres.stop_preparing(connection) if is_pooled else None
@@ -338,7 +340,7 @@ class Database:
             self._check_file()
             try:
                 if self.is_sqlite:  # without WAL it has to wait until no program is reading
-                    when_free(partial(_COMMIT.run, connection, {}), self.timeout)
+                    retry_while_busy(partial(_COMMIT.run, connection, {}), self.timeout)
                 if not (self.is_sqlite and self.is_borrowed):  # the WriterPool needs it too
                     transaction.commit()
             except sa.exc.DBAPIError as error:
@@ -353,17 +355,17 @@ class Database:
                     restore()
                 sa.Connection.close(connection)
             else:
-                forks.keep_forever(connection)
+                fork_safety.keep_forever(connection)
 
-    def beside(self, work: Callable[[], T]) -> T:
+    def call_library(self, work: Callable[[], T]) -> T:
         """Call a library that has its own connections to this database, with a read's care."""
 
         def checked() -> T:
             self._check_file()
             return work()
 
-        attempt = partial(forks.held_off, checked) if self.is_sqlite else work
-        return self.persist(attempt, idempotent=True)
+        attempt = partial(fork_safety.without_forking, checked) if self.is_sqlite else work
+        return self.with_retries(attempt, idempotent=True)
 
     def _check_file(self) -> int | None:
         if self._file is None:
@@ -373,7 +375,7 @@ class Database:
             raise self.unavailable("there is no such file")
         return modified
 
-    def persist(self, attempt: Callable[[], T], *, idempotent: bool) -> T:
+    def with_retries(self, attempt: Callable[[], T], *, idempotent: bool) -> T:
         """Call `attempt` until the server is back or time is up. An outage becomes a `Failure`."""
         deadline, pause, in_doubt, losses = None, 0.0, False, 0
         while True:

@@ -12,7 +12,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-import sergent.stores.forks as forks
+import sergent.stores.fork_safety as fork_safety
 from sergent.errors import Failure
 from sergent.stores.database.postgres import set_up
 from sergent.stores.database.prepared import OWN_POOL, execute
@@ -124,7 +124,7 @@ def prepare_to_write(
     return restore if borrowed else None
 
 
-def when_free(attempt: Callable[[], object], timeout: float) -> None:
+def retry_while_busy(attempt: Callable[[], object], timeout: float) -> None:
     """Ask for SQLite's write lock, often.
 
     Its own waiting slows to ten tries a second, at which busy processes starve the one that has
@@ -149,7 +149,7 @@ def _prepare_sqlite(timeout: float, connection: sqlite3.Connection, _: object) -
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA fullfsync = ON")
 
-    when_free(prepare, timeout)
+    retry_while_busy(prepare, timeout)
 
 
 def _connect_postgres(
@@ -157,10 +157,10 @@ def _connect_postgres(
 ) -> Any:
     def connect() -> Any:
         connection = dialect.connect(*arguments, **options)
-        forks.in_child(connection, _drop_socket)
+        fork_safety.in_child(connection, _drop_socket)
         return connection
 
-    connection = forks.held_off(connect)
+    connection = fork_safety.without_forking(connect)
     set_up(connection, record.info, timeout)
     return connection
 

@@ -4,7 +4,7 @@ from functools import partial
 
 import sqlalchemy as sa
 
-from sergent.stores.database.engines import when_free
+from sergent.stores.database.engines import retry_while_busy
 from sergent.stores.database.prepared import execute
 
 
@@ -14,7 +14,7 @@ def vacuum(timeout: float, connection: sa.Connection) -> None:
     [(limit,)], _ = execute(connection, "PRAGMA journal_size_limit")
     execute(connection, "PRAGMA journal_size_limit = 0")
     try:
-        when_free(partial(execute, connection, "VACUUM"), timeout)
+        retry_while_busy(partial(execute, connection, "VACUUM"), timeout)
     finally:
         if not connection.invalidated:
             execute(connection, f"PRAGMA journal_size_limit = {limit}")

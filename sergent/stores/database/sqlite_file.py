@@ -14,13 +14,13 @@ from urllib.parse import unquote, urlsplit
 
 import sqlalchemy as sa
 
-import sergent.stores.forks as forks
+import sergent.stores.fork_safety as fork_safety
 from sergent.errors import Failure
-from sergent.stores.database.engines import damaged, when_free
+from sergent.stores.database.engines import damaged, retry_while_busy
 
 _Inode = tuple[int, int] | str
 """A file that is missing goes by its path."""
-_spoiled: dict[_Inode, Callable[[], Failure]] = {}
+_unusable: dict[_Inode, Callable[[], Failure]] = {}
 
 
 class _Connection(sqlite3.Connection):
@@ -46,21 +46,21 @@ class SqliteFile:
         self._inodes: tuple[_Inode, _Inode] = self._path, self._log
         """Of the file and its log. Neither changes rightly while a connection is open."""
         self._lock = threading.RLock()
-        forks.in_child(self, SqliteFile._after_fork)
+        fork_safety.in_child(self, SqliteFile._after_fork)
 
     def watch(self, engine: sa.Engine, owner: object, timeout: float) -> None:
         """No idle connection crosses a fork, or is left for Python to close unseen."""
         sa.event.listen(engine, "connect", partial(self._opened, timeout))
-        forks.before(engine.pool, lambda pool: pool.dispose())
-        weakref.finalize(owner, forks.held_off, engine.pool.dispose)
+        fork_safety.before_fork(engine.pool, lambda pool: pool.dispose())
+        weakref.finalize(owner, fork_safety.without_forking, engine.pool.dispose)
 
     def _opened(self, timeout: float, connection: _Connection, _: object) -> None:
         # A read, which opens the log.
-        when_free(lambda: connection.execute("PRAGMA schema_version").fetchall(), timeout)
+        retry_while_busy(lambda: connection.execute("PRAGMA schema_version").fetchall(), timeout)
         with self._lock:
             if not self._open:
                 self._log = f"{os.path.realpath(self._path)}-wal"
-                self._inodes = _look(self._path)[0], _look(self._log)[0]
+                self._inodes = _stat(self._path)[0], _stat(self._log)[0]
             connection.file = self
             self._open.add(connection)
 
@@ -72,14 +72,14 @@ class SqliteFile:
     def check(self) -> int:
         """Raise unless the file is the one that was opened. It gives the time it was modified."""
         inode, modified = self._compare()
-        if _spoiled and (failure := _spoiled.get(self._inodes[0] if self._open else inode)):
+        if _unusable and (failure := _unusable.get(self._inodes[0] if self._open else inode)):
             raise failure()
         return modified
 
     def _compare(self) -> tuple[_Inode, int]:
         with self._lock:
-            inode, modified = _look(self._path)
-            log = _look(self._log)[0]
+            inode, modified = _stat(self._path)
+            log = _stat(self._log)[0]
             if self._inodes[1] == self._log:  # it had none, and the application may turn WAL on
                 self._inodes = self._inodes[0], log
             if (inode, log) != self._inodes:
@@ -89,10 +89,10 @@ class SqliteFile:
     def _abandon(self, failure: Callable[[], Failure]) -> None:
         """Closing would roll the parent's commit back, or copy a stale log over a restored file."""
         for connection in self._open:
-            _spoiled.setdefault(self._inodes[0], failure)
+            _unusable.setdefault(self._inodes[0], failure)
             if not connection.abandoned:
                 connection.abandoned = True
-                forks.keep_forever(connection)
+                fork_safety.keep_forever(connection)
 
     def _after_fork(self) -> None:
         self._lock = threading.RLock()
@@ -118,7 +118,7 @@ class BorrowedFile:
         self._inode: _Inode | None = None
 
     def check(self) -> int:
-        inode, modified = _look(self._path)
+        inode, modified = _stat(self._path)
         if self._inode not in (None, inode):
             raise damaged(f"{self._path} was replaced or deleted while it was open")
         self._inode = inode if modified else None
@@ -138,7 +138,7 @@ def refresh(connection: sa.Connection, modified: int | None) -> None:
         driver.modified = modified
 
 
-def _look(path: str) -> tuple[_Inode, int]:
+def _stat(path: str) -> tuple[_Inode, int]:
     try:
         found = os.stat(path)
     except OSError:

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from sergent.scene.text.aligning import Aligner
 from sergent.scene.text.words import lines_of
-from sergent.stores.folder.scene import stand_in
+from sergent.stores.folder.scene import placeholder
 
 MAX_BYTES = 16 << 20
 _BOM = "\ufeff"
 _BARE_LINE_FEED = re.compile(r"(?<!\r)\n")
 # In case a link or a pipe takes the file's place between a look at it and its opening.
-_CAREFULLY = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
+_NO_LINK_OR_PIPE = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 
 
 class File(NamedTuple):
@@ -62,12 +62,12 @@ def read_file(place: str) -> File | None:
         if not stat.S_ISREG(os.lstat(place).st_mode):
             return None
         with open(
-            place, "rb", opener=lambda path, flags: os.open(path, flags | _CAREFULLY)
+            place, "rb", opener=lambda path, flags: os.open(path, flags | _NO_LINK_OR_PIPE)
         ) as file:
             found = os.fstat(file.fileno())
             data = file.read() if found.st_size <= MAX_BYTES else None
     except PermissionError:
-        return File(stand_in("this user may not read it"))
+        return File(placeholder("this user may not read it"))
     except OSError as error:
         if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP):
             return None
@@ -79,9 +79,11 @@ def read_file(place: str) -> File | None:
 
 def _decoded(data: bytes | None, size: int) -> str:
     if data is None:
-        return stand_in(f"its {size:,} bytes are past the limit of {MAX_BYTES:,}")
+        return placeholder(f"its {size:,} bytes are past the limit of {MAX_BYTES:,}")
     try:
         text = data.decode()
     except UnicodeDecodeError:
-        return stand_in(f"its {size:,} bytes are not UTF-8 text")
-    return stand_in(f"its {size:,} bytes hold a NUL, which no text has") if "\0" in text else text
+        return placeholder(f"its {size:,} bytes are not UTF-8 text")
+    return (
+        placeholder(f"its {size:,} bytes hold a NUL, which no text has") if "\0" in text else text
+    )

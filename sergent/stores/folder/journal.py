@@ -19,7 +19,7 @@ from sergent.errors import Failure
 from sergent.stores.folder.files import File, read_file
 from sergent.stores.folder.planning import ChangedMeanwhile, Directory, DiskPlan
 from sergent.stores.folder.scene import parents_of
-from sergent.stores.folder.tree import HOME, Tree
+from sergent.stores.folder.tree import STATE_DIRECTORY, Tree
 
 FORMAT = "sergent.journal.v1"
 _logger = logging.getLogger("sergent.stores")
@@ -41,7 +41,7 @@ class Journal:
 
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
-        self.place = tree.place(f"{HOME}/journal")
+        self.place = tree.place(f"{STATE_DIRECTORY}/journal")
         self._plan = os.path.join(self.place, "plan.json")
 
     def is_pending(self) -> bool:
@@ -149,7 +149,7 @@ class Journal:
             else not (os.path.lexists(place) or any(os.path.isfile(p) for _, p in parents))
         )
         if not is_as_left:
-            self._keep(pending, old, path)
+            self._save_old_copy(pending, old, path)
         elif existed:
             for parent, parent_place in parents:
                 if not os.path.isdir(parent_place):
@@ -158,11 +158,11 @@ class Journal:
         else:
             os.replace(place, self._new(number))
 
-    def _keep(self, pending: Pending, old: str, path: str) -> None:
+    def _save_old_copy(self, pending: Pending, old: str, path: str) -> None:
         """The other writer saw the file only as the commit left it, so its old self is saved."""
         if os.path.exists(old):
             name = sha256(f"{pending.run_id}/{path}".encode(errors="replace")).hexdigest()[:16]
-            os.replace(old, kept := self._tree.place(f"{HOME}/kept-{name}"))
+            os.replace(old, kept := self._tree.place(f"{STATE_DIRECTORY}/kept-{name}"))
             _logger.warning(
                 "A commit was taken back, but %r has been changed since, and stays as it is. "
                 "What it held before the commit is in %s.",
@@ -196,17 +196,17 @@ def _write(place: str, file: File) -> None:
     with open(place, "xb") as opened:
         opened.write(file.saved.encode())
         opened.flush()
-        _give(place, file.mode, file.owner)
+        _set_permissions(place, file.mode, file.owner)
         os.fsync(opened.fileno())
 
 
 def _make(place: str, like: Directory | None) -> None:
     os.mkdir(place)
     if like:
-        _give(place, like[0], like[1:])
+        _set_permissions(place, like[0], like[1:])
 
 
-def _give(place: str, mode: int | None, owner: Sequence[int] | None) -> None:
+def _set_permissions(place: str, mode: int | None, owner: Sequence[int] | None) -> None:
     if owner and os.name == "posix":
         for user, group in (owner, (-1, owner[1])):  # only root may set the user
             with suppress(PermissionError):

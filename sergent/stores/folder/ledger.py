@@ -19,15 +19,15 @@ from sergent.scene.source_scene import source_scene, with_rows
 from sergent.scene.steps import DiffStep
 from sergent.scene.table import touched_rows
 from sergent.stores.database.database import Database, check_still_open
+from sergent.stores.folder.case_index import CaseIndex
+from sergent.stores.folder.commit_format import dump_plan, load_plans, without_files
+from sergent.stores.folder.erasing import erase_file
 from sergent.stores.folder.files import File
-from sergent.stores.folder.forgetting import erase_file
-from sergent.stores.folder.home import folder_lock, make_home
 from sergent.stores.folder.journal import Journal
-from sergent.stores.folder.logged import dump_plan, load_plans, without_files
-from sergent.stores.folder.namesakes import Namesakes
 from sergent.stores.folder.planning import ChangedMeanwhile, DiskPlan, FileChange, disk_plan
 from sergent.stores.folder.reader import FolderReader, on_disk
 from sergent.stores.folder.scene import FolderScene
+from sergent.stores.folder.state_directory import folder_lock, make_state_directory
 from sergent.stores.folder.tree import Tree
 from sergent.stores.log.details import entry_of
 from sergent.stores.log.opening import has_committed
@@ -51,8 +51,8 @@ class FolderLedger(SourceLedger):
         self._has_own_store = has_own_store
         self.url, self.codec = database.url, log.codec
         self._tree, self._database, self._log, self._scene_id = tree, database, log, scene_id
-        self._journal, self._namesakes = Journal(tree), Namesakes(tree)
-        self._readers = {"files": FolderReader(tree, self._namesakes)}
+        self._journal, self._case_index = Journal(tree), CaseIndex(tree)
+        self._readers = {"files": FolderReader(tree, self._case_index)}
         self._commit: _OpenCommit | None = None
 
     def head(self) -> Version:
@@ -95,7 +95,7 @@ class FolderLedger(SourceLedger):
         check_still_open(commit.transaction)
         rows = [row for row in touched_rows(head.value.files, after.files) if row[1] != row[2]]
         try:
-            with on_disk(self._tree), self._namesakes.writing([path for path, _, _ in rows]):
+            with on_disk(self._tree), self._case_index.writing([path for path, _, _ in rows]):
                 plan = disk_plan(self._tree, rows, commit.undone)
                 commit.logged = dump_plan(commit.transaction, self._origin, plan)
                 self._journal.apply(plan, self._origin, commit.run_id)
@@ -110,17 +110,17 @@ class FolderLedger(SourceLedger):
         self._database.ensure(FOLDERS)
         with ExitStack() as stack:
             with on_disk(self._tree):
-                make_home(self._tree)
+                make_state_directory(self._tree)
                 if not stack.enter_context(folder_lock(self._tree, self._database.timeout)):
                     raise self._database.unavailable("another commit holds the folder's lock")
-            self._settle()
+            self._resolve_journal()
             try:
                 written = self._write(run_id, decide, erases)
             except AlreadyCommitted as repeat:
                 return repeat.revision
             with suppress(OSError):  # the commit stands, and the next one clears up
                 self._journal.clear()
-        self._log.note(written)
+        self._log.mark_committed(written)
         return written.entry
 
     def recover(self, *, seconds: float) -> None:
@@ -128,7 +128,7 @@ class FolderLedger(SourceLedger):
         if self._journal.is_pending():
             with on_disk(self._tree), folder_lock(self._tree, seconds) as is_held:
                 if is_held:
-                    self._settle()
+                    self._resolve_journal()
 
     def _write(self, run_id: str, decide: Decide, erases: Erasure | None) -> Written:
         sent: Written | None = None
@@ -140,7 +140,7 @@ class FolderLedger(SourceLedger):
                 if erases is None:
                     return entry, commit.logged
                 is_found = value_at(head.value, erases.path) is not ABSENT
-            eraser = self._log.eraser(transaction, is_alone=self._has_own_store)
+            eraser = self._log.eraser(transaction, owns_database=self._has_own_store)
             erase_file(eraser, erases.path, is_found=is_found)
             return entry, without_files(commit.logged, keep=())
 
@@ -159,7 +159,7 @@ class FolderLedger(SourceLedger):
                 self._clear(take_back=True)
                 raise
             try:  # the COMMIT may have gone through, and only the log can say
-                stands = self._settle()
+                stands = self._resolve_journal()
             except Failure:
                 if isinstance(error, Failure):
                     error.metadata["run_id"] = run_id
@@ -172,7 +172,7 @@ class FolderLedger(SourceLedger):
         finally:
             self._commit = None
 
-    def _settle(self) -> bool:
+    def _resolve_journal(self) -> bool:
         """Clear the journal, and say whether it held a commit that stands."""
         with on_disk(self._tree):
             pending = self._journal.pending()

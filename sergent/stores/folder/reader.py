@@ -10,8 +10,8 @@ from sergent.scene.fetching import UNREAD
 from sergent.scene.pages import Touched
 from sergent.scene.query import Pair, Query, Range
 from sergent.scene.shapes import ABSENT
+from sergent.stores.folder.case_index import CaseIndex
 from sergent.stores.folder.files import read_file
-from sergent.stores.folder.namesakes import Namesakes
 from sergent.stores.folder.refusals import refusals
 from sergent.stores.folder.scene import why_not_text
 from sergent.stores.folder.tree import Tree
@@ -33,8 +33,8 @@ def on_disk(tree: Tree) -> Iterator[None]:
 
 
 class FolderReader:
-    def __init__(self, tree: Tree, namesakes: Namesakes) -> None:
-        self._tree, self._namesakes = tree, namesakes
+    def __init__(self, tree: Tree, case_index: CaseIndex) -> None:
+        self._tree, self._case_index = tree, case_index
 
     def get(self, key: Any) -> Any:
         with self._reading():
@@ -63,7 +63,7 @@ class FolderReader:
     def problem(self, rows: Sequence[Touched], scene: Any) -> str | None:
         with on_disk(self._tree):
             return next(
-                refusals(self._tree, self._namesakes, rows, is_whole=scene is not None), None
+                refusals(self._tree, self._case_index, rows, is_whole=scene is not None), None
             )
 
     def layout(self) -> None:

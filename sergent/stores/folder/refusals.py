@@ -8,9 +8,9 @@ from typing import Any
 
 from sergent.scene.pages import Touched
 from sergent.scene.shapes import ABSENT
+from sergent.stores.folder.case_index import CaseIndex
 from sergent.stores.folder.files import MAX_BYTES
-from sergent.stores.folder.ignoring import IGNORE_FILE
-from sergent.stores.folder.namesakes import Namesakes
+from sergent.stores.folder.gitignore import IGNORE_FILE
 from sergent.stores.folder.scene import MAX_PATH_BYTES, parents_of, why_not_text
 from sergent.stores.folder.tree import Tree, folded
 
@@ -19,7 +19,7 @@ _BAD_IN_NEW_NAME = re.compile(r"[\x00-\x1f\x7f\\]")
 
 
 def refusals(
-    tree: Tree, namesakes: Namesakes, rows: Sequence[Touched], *, is_whole: bool
+    tree: Tree, case_index: CaseIndex, rows: Sequence[Touched], *, is_whole: bool
 ) -> Iterator[str]:
     """Names are compared only once the plan `is_whole`, since it may yet make room for one."""
     for path, was, now in rows:
@@ -28,7 +28,7 @@ def refusals(
             yield f"{path!r} {why}."
     if is_whole:
         deleted = {path for path, _, now in rows if now is ABSENT}
-        yield from _clashes(tree, namesakes, [p for p, was, _ in rows if was is ABSENT], deleted)
+        yield from _clashes(tree, case_index, [p for p, was, _ in rows if was is ABSENT], deleted)
 
 
 def _for_path(tree: Tree, path: str, was: Any) -> str | None:
@@ -73,7 +73,7 @@ def _for_text(text: str) -> str | None:
 
 
 def _clashes(
-    tree: Tree, namesakes: Namesakes, created: Sequence[str], deleted: Collection[str]
+    tree: Tree, case_index: CaseIndex, created: Sequence[str], deleted: Collection[str]
 ) -> Iterator[str]:
     planned: dict[str, tuple[str, bool]] = {}
     for path in created:
@@ -83,18 +83,20 @@ def _clashes(
             if other != wanted:
                 yield _in_the_way(path, part, *other)
             elif not (part != path and tree.has_directory(part)):
-                for there in namesakes.of(part):
+                for there in case_index.matching(part):
                     # Another program's new file of just this name is a conflict, at the commit.
                     is_raced = there == path and os.path.isfile(tree.place(there))
-                    if not (is_raced or _goes(tree, there, deleted)):
+                    if not (is_raced or _is_deleted(tree, there, deleted)):
                         yield _in_the_way(path, part, there, os.path.isdir(tree.place(there)))
 
 
-def _goes(tree: Tree, path: str, deleted: Collection[str]) -> bool:
+def _is_deleted(tree: Tree, path: str, deleted: Collection[str]) -> bool:
     """Whether it is a file that is deleted, or a directory that has nothing but such files."""
     if not any(each.startswith(f"{path}/") for each in deleted):
         return path in deleted
-    return all(_goes(tree, f"{path}/{name}", deleted) for name in os.listdir(tree.place(path)))
+    return all(
+        _is_deleted(tree, f"{path}/{name}", deleted) for name in os.listdir(tree.place(path))
+    )
 
 
 def _in_the_way(path: str, part: str, other: str, is_directory: bool) -> str:

@@ -20,7 +20,7 @@ def parents_of(path: str) -> list[str]:
     return [path[:at] for at, character in enumerate(path) if character == "/"]
 
 
-def stand_in(what: str) -> str:
+def placeholder(what: str) -> str:
     """The value of a file that has no text to give. No text file has a NUL, so none equals it."""
     return f"\0({what})"
 

@@ -8,10 +8,14 @@ from sergent.authority.ledger import Store
 from sergent.authority.snapshot import Version
 from sergent.authority.source import Source, SourceLedger
 from sergent.ids import derived_id
-from sergent.stores.folder.home import HISTORY, check_home, make_home
 from sergent.stores.folder.ledger import FolderLedger
 from sergent.stores.folder.reader import on_disk
 from sergent.stores.folder.scene import FolderScene
+from sergent.stores.folder.state_directory import (
+    HISTORY,
+    check_state_directory,
+    make_state_directory,
+)
 from sergent.stores.folder.tree import Tree
 from sergent.stores.log.opening import FOLDER_BINDING
 from sergent.stores.store import SqlStore, database_of
@@ -44,12 +48,12 @@ class Folder(Source[FolderScene]):
     def _open(self, name: str | None, initial: Version, store: Store | None) -> SourceLedger:
         assert name is not None and isinstance(store, SqlStore)
         first, database = initial, database_of(store)
-        check_home(self._tree)
+        check_state_directory(self._tree)
         if is_own := store is self._own_store:  # which has one history, under any name
             name, first = _NAME, initial._replace(scene_id=derived_id("scene", _NAME))
             if not self._reads_only:
                 with on_disk(self._tree):
-                    make_home(self._tree)
+                    make_state_directory(self._tree)
         log = store._open_log(name, first, FolderScene, FOLDER_BINDING, reads_only=self._reads_only)
         ledger = FolderLedger(self._tree, database, log, initial.scene_id, has_own_store=is_own)
         ledger.recover(seconds=database.timeout)

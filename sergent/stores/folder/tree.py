@@ -6,13 +6,13 @@ import unicodedata
 from collections.abc import Iterator
 
 from sergent.stores.folder.files import File, read_file
-from sergent.stores.folder.ignoring import Rules, rules_at
+from sergent.stores.folder.gitignore import Rules, rules_at
 from sergent.stores.folder.scene import parents_of
 
-HOME = ".sergent"
+STATE_DIRECTORY = ".sergent"
 _MAX_DEPTH = 64
-_RESERVED = (".git", HOME)
-_NO_NAME = re.compile(r"\A\.{0,2}\Z|[\x00\n\ud800-\udfff]")
+_RESERVED = (".git", STATE_DIRECTORY)
+_INVALID_NAME = re.compile(r"\A\.{0,2}\Z|[\x00\n\ud800-\udfff]")
 
 
 def folded(name: str) -> str:
@@ -31,7 +31,7 @@ class Tree:
 
     def why_outside(self, path: object) -> str | None:
         """Why `path` is not a place in the folder's own part of the disk."""
-        if type(path) is not str or any(map(_NO_NAME.search, names := path.split("/"))):
+        if type(path) is not str or any(map(_INVALID_NAME.search, names := path.split("/"))):
             return 'is no path within the folder. Write it as in "notes/may.md"'
         if len(names) > _MAX_DEPTH:
             return f"is more than {_MAX_DEPTH} levels deep"
@@ -97,7 +97,7 @@ class Tree:
                     continue
                 is_hidden = (
                     path.count("/") >= _MAX_DEPTH
-                    or _NO_NAME.search(name)
+                    or _INVALID_NAME.search(name)
                     or folded(name) in _RESERVED
                 )
                 if is_hidden or rules.exclude(name, is_directory=is_directory):

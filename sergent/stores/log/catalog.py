@@ -5,7 +5,7 @@ import sqlalchemy as sa
 from sergent.errors import Reject
 from sergent.ids import derived_id
 from sergent.stores.database.database import Database
-from sergent.stores.log.defaults import drop_chosen_defaults
+from sergent.stores.log.chosen_defaults import drop_chosen_defaults
 from sergent.stores.log.schema import SCHEMA, commits, outbox, pieces, scenes, snapshots
 from sergent.stores.log.statements import Row
 from sergent.stores.schemas import file_versions, has_table, proposals, web_runs

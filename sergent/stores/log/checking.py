@@ -22,10 +22,10 @@ from sergent.stores.codec.stand_ins import SAME_KEYS, STAND_INS, TaggedItems, re
 from sergent.stores.database.database import Database
 from sergent.stores.log.details import entry_of
 from sergent.stores.log.file_versions import digest
+from sergent.stores.log.inspection import Deleted, Inspector, Kind, inspect_scene, scene_rows
 from sergent.stores.log.schema import SCHEMA, commits
 from sergent.stores.log.statements import Row
-from sergent.stores.log.stored import steps_in
-from sergent.stores.log.summaries import Deleted, Kind, Moment, look_at, scene_rows
+from sergent.stores.log.stored_scenes import steps_in
 from sergent.stores.schemas import file_versions, has_table
 
 _BATCH = 1000
@@ -66,43 +66,43 @@ def _missing_tables(connection: sa.Connection) -> list[str]:
 
 
 def _scene_faults(database: Database, scene: Row) -> Iterator[str]:
-    look = partial(look_at, database, scene)
-    yield from look(_faults_at_the_ends)
-    kind = look(Moment.kind)
+    inspect = partial(inspect_scene, database, scene)
+    yield from inspect(_faults_at_the_ends)
+    kind = inspect(Inspector.kind)
     paths: dict[str, str] = {}
     for after in range(scene.first_revision, scene.revision, _BATCH):
         through = min(after + _BATCH, scene.revision)
-        expected, rows, versions = look(partial(_batch, kind, after, through))
+        expected, rows, versions = inspect(partial(_batch, kind, after, through))
         yield from _gaps(expected, rows)
         for row in rows:
             yield from _commit_faults(kind, row, versions, paths)
-    for snapshot in look(Moment.snapshots):
-        if stretch := look(partial(_stretch, kind, snapshot)):
-            yield from _snapshot_faults(kind, *stretch)
+    for snapshot in inspect(Inspector.snapshots):
+        if segment := inspect(partial(_segment, kind, snapshot)):
+            yield from _snapshot_faults(kind, *segment)
     if kind == "folder":
-        for file in sorted({file for file, _ in look(_versions_kept)}):
-            yield from _version_faults(paths.get(file, file), look(partial(_versions_of, file)))
+        for file in sorted({file for file, _ in inspect(_versions_kept)}):
+            yield from _version_faults(paths.get(file, file), inspect(partial(_versions_of, file)))
 
 
-def _faults_at_the_ends(moment: Moment) -> list[str]:
-    scene, snapshots, faults = moment.scene, moment.snapshots(), []
+def _faults_at_the_ends(inspector: Inspector) -> list[str]:
+    scene, snapshots, faults = inspector.scene, inspector.snapshots(), []
     if not snapshots or snapshots[0].revision != scene.first_revision:
         faults.append(f"its history starts at revision {scene.first_revision} with no snapshot")
     if snapshots and snapshots[-1].upgrades != scene.upgrades:
         faults.append("the snapshot from its last upgrade is missing")
     last = sa.select(sa.func.max(commits.c.revision)).filter_by(scene=scene.id)
-    reached = max([moment.connection.scalar(last) or 0, *(each.revision for each in snapshots)])
+    reached = max([inspector.connection.scalar(last) or 0, *(each.revision for each in snapshots)])
     if reached > scene.revision:
         faults.append(f"its latest revision is {scene.revision}, but its history reaches {reached}")
     return faults
 
 
 def _batch(
-    kind: Kind, after: int, through: int, moment: Moment
+    kind: Kind, after: int, through: int, inspector: Inspector
 ) -> tuple[range, Sequence[Row], set[tuple[str, int]]]:
-    after = max(after, moment.scene.first_revision)
-    versions = _versions_kept(moment) if kind == "folder" else set()
-    return range(after + 1, through + 1), moment.commits(after, through), versions
+    after = max(after, inspector.scene.first_revision)
+    versions = _versions_kept(inspector) if kind == "folder" else set()
+    return range(after + 1, through + 1), inspector.commits(after, through), versions
 
 
 def _gaps(expected: range, rows: Sequence[Row]) -> Iterator[str]:
@@ -136,21 +136,21 @@ def _commit_faults(
             yield f"commit {row.revision} cannot be read ({_cause(error)})"
 
 
-def _stretch(
-    kind: Kind, snapshot: Row, moment: Moment
+def _segment(
+    kind: Kind, snapshot: Row, inspector: Inspector
 ) -> tuple[Row, str, Sequence[Row], str | None] | None:
     """A snapshot with its text, the commits up to the next, and the text that they must give."""
-    later = moment.snapshots(snapshot, limit=2)
+    later = inspector.snapshots(snapshot, limit=2)
     if not later or (later[0].revision, later[0].epoch) != (snapshot.revision, snapshot.epoch):
         return None  # it was pruned meanwhile
     start, end = later[0], next(iter(later[1:]), None)
-    through = end.revision if end else moment.scene.revision
-    rows = moment.commits(start.revision, through) if kind == "scene" else ()
+    through = end.revision if end else inspector.scene.revision
+    rows = inspector.commits(start.revision, through) if kind == "scene" else ()
     if len(rows) != through - start.revision:
         rows = ()
     # A snapshot that starts an epoch may have new fields, or have been through an upgrade.
-    text = moment.text_of(end) if end and rows and rows[-1].epoch == end.epoch else None
-    return start, moment.text_of(start), rows, text
+    text = inspector.text_of(end) if end and rows and rows[-1].epoch == end.epoch else None
+    return start, inspector.text_of(start), rows, text
 
 
 def _snapshot_faults(
@@ -207,16 +207,16 @@ def _class_name(value: object) -> str | None:
     return record.cls.name.rpartition(".")[2] if record else None
 
 
-def _versions_kept(moment: Moment) -> set[tuple[str, int]]:
-    if not has_table(moment.connection, file_versions):
+def _versions_kept(inspector: Inspector) -> set[tuple[str, int]]:
+    if not has_table(inspector.connection, file_versions):
         return set()
-    query = sa.select(*file_versions.c["file", "number"]).filter_by(origin=moment.scene.origin)
-    return {(file, number) for file, number in moment.connection.execute(query)}
+    query = sa.select(*file_versions.c["file", "number"]).filter_by(origin=inspector.scene.origin)
+    return {(file, number) for file, number in inspector.connection.execute(query)}
 
 
-def _versions_of(file: str, moment: Moment) -> Sequence[Row]:
-    query = sa.select(file_versions).filter_by(origin=moment.scene.origin, file=file)
-    return moment.connection.execute(query.order_by(file_versions.c.number)).all()
+def _versions_of(file: str, inspector: Inspector) -> Sequence[Row]:
+    query = sa.select(file_versions).filter_by(origin=inspector.scene.origin, file=file)
+    return inspector.connection.execute(query.order_by(file_versions.c.number)).all()
 
 
 def _version_faults(path: str, versions: Sequence[Row]) -> Iterator[str]:

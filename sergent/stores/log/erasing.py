@@ -19,7 +19,7 @@ from sergent.stores.schemas import has_table, proposals, web_runs
 _BATCH = 500
 
 
-def clue_to(key: object) -> str:
+def search_text_for(key: object) -> str:
     """A text that is in whatever holds `key`, if one is sure. It saves decoding the rest."""
     if type(key) is str and key.isascii():
         return to_text(key)[1:-1]
@@ -28,10 +28,15 @@ def clue_to(key: object) -> str:
 
 class Eraser:
     def __init__(
-        self, database: Database, transaction: sa.Connection, log: Log, *, is_alone: bool = False
+        self,
+        database: Database,
+        transaction: sa.Connection,
+        log: Log,
+        *,
+        owns_database: bool = False,
     ) -> None:
-        """`is_alone` says that all in the database is this Scene's, under whatever name."""
-        self._is_alone = is_alone
+        """`owns_database` says that all in the database is this Scene's, under whatever name."""
+        self._owns_database = owns_database
         self.transaction = transaction
         self.scene = log.scene(lock=True)  # which waits for any piece of a snapshot
         self._database, self._log = database, log
@@ -79,7 +84,7 @@ class Eraser:
         self._drop_web_runs({*run_ids, *ended})
 
     def _rows_in(self, table: sa.Table) -> sa.ColumnElement[bool]:
-        return sa.true() if self._is_alone else table.c.scene_id == self.scene.scene_id
+        return sa.true() if self._owns_database else table.c.scene_id == self.scene.scene_id
 
     def _end_proposals(self, paths: Sequence[Path], touched: Collection[int]) -> list[str]:
         if not has_table(self.transaction, proposals):

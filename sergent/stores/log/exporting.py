@@ -13,9 +13,9 @@ from sergent.stores.codec.stand_ins import STAND_INS, Record, record_in
 from sergent.stores.database.database import Database
 from sergent.stores.database.engines import damaged
 from sergent.stores.log.details import entry_of
+from sergent.stores.log.inspection import Inspector, inspect_scene
 from sergent.stores.log.statements import Row, expired
-from sergent.stores.log.stored import steps_in
-from sergent.stores.log.summaries import Moment, look_at
+from sergent.stores.log.stored_scenes import steps_in
 
 _MASK = "**********"
 _MOST_BITS = 2000
@@ -25,16 +25,16 @@ _MOST_BITS = 2000
 def plain_scene(database: Database, scene: Row, revision: int | None = None) -> Any:
     """The latest revision by default. An old one has the fields that it was stored with."""
 
-    def fetch(moment: Moment) -> tuple[str, Sequence[Row]]:
-        at = moment.scene.revision if revision is None else revision
-        if at < moment.scene.first_revision:
-            raise expired(at, moment.scene.first_revision)
-        earlier = [each for each in moment.snapshots() if each.revision <= at]
-        if not earlier or len(text := moment.text_of(earlier[-1])) != earlier[-1].size:
+    def fetch(inspector: Inspector) -> tuple[str, Sequence[Row]]:
+        at = inspector.scene.revision if revision is None else revision
+        if at < inspector.scene.first_revision:
+            raise expired(at, inspector.scene.first_revision)
+        earlier = [each for each in inspector.snapshots() if each.revision <= at]
+        if not earlier or len(text := inspector.text_of(earlier[-1])) != earlier[-1].size:
             raise damaged("The history lacks a snapshot")
-        return text, moment.all_commits(earlier[-1].revision, at)
+        return text, inspector.all_commits(earlier[-1].revision, at)
 
-    text, commits = look_at(database, scene, fetch)
+    text, commits = inspect_scene(database, scene, fetch)
     return plain(apply_changes(STAND_INS.loads(text), steps_in(commits)))
 
 
@@ -102,5 +102,5 @@ def _plain_record(record: Record) -> Any:
 def _plain_key(key: Any) -> str:
     if type(key) is tuple:
         return ",".join(map(_plain_key, key))
-    form = json_key(key) if type(key) is bytes else plain(key)
-    return form if type(form) is str else json.dumps(form, ensure_ascii=False)
+    mapper = json_key(key) if type(key) is bytes else plain(key)
+    return mapper if type(mapper) is str else json.dumps(mapper, ensure_ascii=False)

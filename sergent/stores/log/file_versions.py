@@ -17,7 +17,7 @@ from sergent.stores.schemas import file_versions as _table
 from sergent.stores.schemas import has_table
 
 FORMAT = 1
-"""Of a folder's commits, which `folder/logged.py` describes."""
+"""Of a folder's commits, which `folder/commit_format.py` describes."""
 _LONGEST_CHAIN = 250
 """So many splices at most lie between a version and the last whole one."""
 

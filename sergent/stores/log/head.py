@@ -3,15 +3,15 @@
 from typing import Any, NamedTuple
 
 from sergent.authority.snapshot import Version
-from sergent.stores.codec.unknown import (
+from sergent.stores.codec.unknown_fields import (
     Defaults,
-    Unknown,
+    UnknownFields,
 )
 from sergent.stores.database.database import Database
-from sergent.stores.log.form import Form
-from sergent.stores.log.hiding import HidingLog
+from sergent.stores.log.filtered_log import FilteredLog
+from sergent.stores.log.mapper import SceneMapper
 from sergent.stores.log.statements import ROW_COST, Log, Mark, Rewritten
-from sergent.stores.log.stored import Known
+from sergent.stores.log.stored_scenes import StoredVersion
 
 _SMALLEST_INTERVAL = 64 * 1024
 """However small a Scene is, a snapshot costs as much as several commits."""
@@ -32,15 +32,15 @@ class Head(NamedTuple):
     weight: int
     """Of the log since the last snapshot that this process knows."""
     defaults: Defaults
-    unknown: Unknown | None
+    unknown: UnknownFields | None
     """The stored fields that this program's classes lack."""
     stored: Any
     """If there are any such, the Scene with them, in stand-ins."""
     filled: bool = False
     """It has defaults for new fields, which the database must learn before they are changed."""
-    unnoted: bool = False
+    has_unrecorded_defaults: bool = False
     """Its classes have fields with defaults that other programs must first be told to keep."""
-    pressing: bool = False
+    must_store_now: bool = False
     """It differs from what other processes would load, so it must be stored before it is used."""
 
     @property
@@ -48,19 +48,19 @@ class Head(NamedTuple):
         return Mark(self.key, self.version.revision, self.stamp)
 
     @property
-    def has_news(self) -> bool:
+    def must_store_before_commit(self) -> bool:
         """Whether something has to be stored before a commit can be made on it."""
-        return self.filled or self.unnoted
+        return self.filled or self.has_unrecorded_defaults
 
     def log(self, database: Database) -> Log:
         return Log(database.read, self.mark, self.epoch)
 
-    def seen_in(self, log: Log, form: Form) -> Log:
+    def filtered(self, log: Log, mapper: SceneMapper) -> Log:
         """`log`, less what this program's classes have no place for."""
         if self.unknown is None:
             return log
-        known = Known(self.version.revision, self.epoch, self.stored, self.interval)
-        return HidingLog(log, self.unknown, known, self.upgraded_at, form.upgrades)
+        known = StoredVersion(self.version.revision, self.epoch, self.stored, self.interval)
+        return FilteredLog(log, self.unknown, known, self.upgraded_at, mapper.upgrades)
 
     def is_far_behind(self, revision: int) -> bool:
         """Whether the latest snapshot is a shorter way there than the log."""
@@ -73,21 +73,25 @@ class Head(NamedTuple):
         )
 
 
-def follow(log: Log, form: Form, head: Head, revision: int, epoch: int) -> Head | None:
+def follow(log: Log, mapper: SceneMapper, head: Head, revision: int, epoch: int) -> Head | None:
     """`head` moved on to a position, or `None` if it must be loaded afresh."""
     if epoch != head.epoch:
         return None
     if revision <= head.version.revision:
         return head
-    seen, decoder = head.seen_in(log, form), form.codec.decoder()
+    filtered_log, decoder = head.filtered(log, mapper), mapper.codec.decoder()
     try:
-        rows = seen.commits(head.version.revision, revision)
-        stored = seen.stored.at(revision, epoch) if isinstance(seen, HidingLog) else None
+        rows = filtered_log.commits(head.version.revision, revision)
+        stored = (
+            filtered_log.stored.at(revision, epoch)
+            if isinstance(filtered_log, FilteredLog)
+            else None
+        )
     except Rewritten:
         return None
-    value = form.replay(head.version.value, rows, decoder)
-    if any(row.layout != form.layout for row in rows):
-        form.check(value, head.version.value)
+    value = mapper.replay(head.version.value, rows, decoder)
+    if any(row.layout != mapper.layout for row in rows):
+        mapper.check(value, head.version.value)
     if decoder.invented:
         return None
     return head._replace(

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
-import sergent.stores.forks as forks
+import sergent.stores.fork_safety as fork_safety
 from sergent.authority.forgetting import reinsertion, without_row
 from sergent.authority.ledger import Decide, Entry, Erasure, Ledger
 from sergent.authority.snapshot import Version
@@ -18,12 +18,12 @@ from sergent.stores.codec.stand_ins import STAND_INS
 from sergent.stores.database.database import Database, check_still_open
 from sergent.stores.log.details import dump_details
 from sergent.stores.log.erasing import Eraser
-from sergent.stores.log.form import Form
+from sergent.stores.log.filtered_log import FilteredLog
 from sergent.stores.log.head import LARGE_SNAPSHOT, Head, follow
-from sergent.stores.log.hiding import HidingLog
+from sergent.stores.log.history import entries_between, value_at
 from sergent.stores.log.loading import Loader
+from sergent.stores.log.mapper import SceneMapper
 from sergent.stores.log.outbox import enqueue
-from sergent.stores.log.past import entries_between, value_at
 from sergent.stores.log.scene_erasing import erase_row
 from sergent.stores.log.schema import new_stamp
 from sergent.stores.log.statements import ROW_COST, Log, Rewritten, expired
@@ -32,7 +32,7 @@ T = TypeVar("T")
 _logger = logging.getLogger("sergent.stores")
 
 
-class _Detour(Exception):
+class _HeadNotReady(Exception):
     """Rolls the transaction back, for something that must be done outside it."""
 
 
@@ -50,46 +50,50 @@ class _Repeat(Exception):
 
 
 class SqlLedger:
-    def __init__(self, database: Database, form: Form, loader: Loader, effects: Codec) -> None:
+    def __init__(
+        self, database: Database, mapper: SceneMapper, loader: Loader, effects: Codec
+    ) -> None:
         self.url = database.url
-        self.codec = form.codec
+        self.codec = mapper.codec
         self._effects_codec = effects
         self._database = database
-        self._form = form
+        self._mapper = mapper
         self._loader = loader
         self._head: Head | None = None
         self._pruned_to = 0
         self._token = new_stamp()
         self._new_locks()
-        forks.in_child(self, SqlLedger._new_locks)
+        fork_safety.in_child(self, SqlLedger._new_locks)
 
     def _new_locks(self) -> None:
-        self._keeping = threading.Lock()
-        self._loading = threading.Lock()
+        self._head_lock = threading.Lock()
+        self._load_lock = threading.Lock()
 
     def head(self) -> Version:
         return self._version(self._latest())
 
     def oldest(self) -> int:
-        return max(self._known().first_revision, self._pruned_to)
+        return max(self._cached_head().first_revision, self._pruned_to)
 
     def at(self, revision: int) -> Version:
         def read(log: Log, head: Head) -> Version:
             if revision == head.version.revision:
                 return self._version(head)
-            value = value_at(log, self._form, head, revision)
+            value = value_at(log, self._mapper, head, revision)
             return self._version(head)._replace(value=value, revision=revision)
 
         return self._from_history(revision, revision, read)
 
     def entries(self, after: int, through: int) -> Sequence[Entry]:
         def read(log: Log, head: Head) -> Sequence[Entry]:
-            return entries_between(log, self._form, head, after, through) if after < through else []
+            return (
+                entries_between(log, self._mapper, head, after, through) if after < through else []
+            )
 
         return self._from_history(after, through, read)
 
     def find(self, run_id: str) -> int | None:
-        return self._log(self._known()).find(run_id)
+        return self._log(self._cached_head()).find(run_id)
 
     def check_base(self, base: Version) -> None:
         """What this ledger gave out precedes its head, which every statement checks."""
@@ -107,33 +111,37 @@ class SqlLedger:
 
         def attempt(connection: sa.Connection) -> _Sent:
             nonlocal sent
-            known, stamp = self._known(), new_stamp()
+            known, stamp = self._cached_head(), new_stamp()
             log = self._log(known).within(connection)
             claim = log.claim(run_id, stamp)
             if claim.earlier is not None:
                 # Asked here, so that an outage now still counts as one during the commit.
                 is_ours = sent and log.is_ours(claim, sent.head.mark)
                 raise _Repeat(claim.earlier, sent if is_ours else None)
-            head = follow(log, self._form, known, claim.revision, claim.epoch)
-            if head is None or head.has_news or head.version.revision != claim.revision:
-                raise _Detour
-            kept = self._keep(head, known)
+            head = follow(log, self._mapper, known, claim.revision, claim.epoch)
+            if (
+                head is None
+                or head.must_store_before_commit
+                or head.version.revision != claim.revision
+            ):
+                raise _HeadNotReady
+            kept = self._advance_head(head, known)
             if kept.stamp != head.stamp:  # another thread has seen more than the database holds
-                raise _Detour
+                raise _HeadNotReady
             entry, version = decide(kept.version, connection)
             check_still_open(connection)
             if erases:
                 changes, head = self._erase(connection, log, kept, erases)
             else:
                 changes = self.codec.dump_changes(entry.changes)
-                if isinstance(seen := kept.seen_in(log, self._form), HidingLog):
-                    changes, stored = seen.whole_commit(changes, entry.undoes)
+                if isinstance(filtered_log := kept.filtered(log, self._mapper), FilteredLog):
+                    changes, stored = filtered_log.whole_commit(changes, entry.undoes)
                     head = head._replace(stored=stored)
             log.add_commit(
                 revision=entry.revision,
                 run_id=run_id,
                 epoch=head.epoch,
-                layout=self._form.layout,
+                layout=self._mapper.layout,
                 stamp=stamp,
                 changes=changes,
                 details=dump_details(self.codec, entry),
@@ -145,7 +153,7 @@ class SqlLedger:
             sent = _Sent(entry, head, head.owes_snapshot(added))
             return sent
 
-        self._known()  # loading may write, so it cannot wait for the transaction
+        self._cached_head()  # loading may write, so it cannot wait for the transaction
         while True:
             try:
                 made = self._database.write(attempt, idempotent=True)
@@ -157,18 +165,20 @@ class SqlLedger:
                 break
             except Rewritten as pruned:  # which only an undo can meet, as it reads its commit
                 raise expired(pruned.first_revision - 1, pruned.first_revision) from None
-            except _Detour:
+            except _HeadNotReady:
                 known = self._latest()
                 if known.filled:
-                    loaded = known if known.unnoted else None  # else it has defaults to learn
-                    self._keep(self._loader.reshape(known.mark, loaded), known)
-                elif known.unnoted:
-                    self._keep(self._loader.note_defaults(known), known)
+                    loaded = (
+                        known if known.has_unrecorded_defaults else None
+                    )  # else it has defaults to learn
+                    self._advance_head(self._loader.reshape(known.mark, loaded), known)
+                elif known.has_unrecorded_defaults:
+                    self._advance_head(self._loader.record_defaults(known), known)
             except Failure as failure:
                 if failure.kind == "commit_unknown":
                     failure.metadata["run_id"] = run_id
                 raise
-        self._keep(made.head, None)
+        self._advance_head(made.head, None)
         if made.owes_snapshot:
             self._snapshot(made.head)
         return made.entry
@@ -178,7 +188,7 @@ class SqlLedger:
     ) -> tuple[str, Head]:
         """The changes that the erase is logged with, and `head` in the epoch that it starts."""
         scene, eraser = head.version.value, Eraser(self._database, transaction, log)
-        path = erase_row(eraser, log, self._form, scene, erases.path)
+        path = erase_row(eraser, log, self._mapper, scene, erases.path)
         head = head._replace(epoch=head.epoch + 1)
         if not erases.past_only:
             stored = head.unknown and without_row(head.stored, path)
@@ -189,28 +199,28 @@ class SqlLedger:
 
     def _snapshot(self, head: Head) -> None:
         def write() -> None:
-            with _only_logged(head):
+            with _logging_errors(head):
                 counted = self._loader.recount(head)
                 is_due = counted.weight >= counted.interval  # unless another has written one lately
-                self._reweigh(counted.interval, 0 if is_due else counted.weight)
+                self._add_weight(counted.interval, 0 if is_due else counted.weight)
                 if is_due:
                     self._loader.snapshot(head)
 
-        self._reweigh(head.interval, -head.weight)
+        self._add_weight(head.interval, -head.weight)
         if head.weight < LARGE_SNAPSHOT:
             write()
         else:
             self._database.in_background(write)
 
-    def _reweigh(self, interval: int, added: int) -> None:
-        with self._keeping:
+    def _add_weight(self, interval: int, added: int) -> None:
+        with self._head_lock:
             if head := self._head:
                 self._head = head._replace(interval=interval, weight=max(0, head.weight + added))
 
     def _log(self, head: Head) -> Log:
         return head.log(self._database)
 
-    def _known(self) -> Head:
+    def _cached_head(self) -> Head:
         return self._head or self._reload(None)
 
     def _latest(self) -> Head:
@@ -221,28 +231,28 @@ class SqlLedger:
         revision, epoch, self._pruned_to = log.position()
         if known.is_far_behind(revision):
             return self._reload(known)
-        head = follow(log, self._form, known, revision, epoch)
-        return self._reload(known) if head is None else self._keep(head, known)
+        head = follow(log, self._mapper, known, revision, epoch)
+        return self._reload(known) if head is None else self._advance_head(head, known)
 
     def _from_history(self, earliest: int, latest: int, read: Callable[[Log, Head], T]) -> T:
-        head = self._known()
+        head = self._cached_head()
         while earliest >= self.oldest():
             head = head if latest <= head.version.revision else self._latest()
             with suppress(Rewritten):
-                return read(head.seen_in(self._log(head), self._form), head)
+                return read(head.filtered(self._log(head), self._mapper), head)
             head = self._latest()
         raise expired(earliest, self.oldest())
 
     def _reload(self, stale: Head | None) -> Head:
-        with self._loading:  # many requests may arrive at once, and one load serves them all
+        with self._load_lock:  # many requests may arrive at once, and one load serves them all
             if self._head is stale:
-                return self._keep(self._loader.load(stale), stale)
+                return self._advance_head(self._loader.load(stale), stale)
         return self._latest()
 
-    def _keep(self, head: Head, since: Head | None) -> Head:
+    def _advance_head(self, head: Head, since: Head | None) -> Head:
         """The later of the one that is kept and `head`, which is known to follow from `since`."""
         while True:
-            with self._keeping:
+            with self._head_lock:
                 kept = self._head
                 if kept and (kept is head or _position(kept) >= _position(head)):
                     return kept
@@ -255,11 +265,11 @@ class SqlLedger:
 
 
 def _position(head: Head) -> tuple[int, int, bool]:
-    return head.version.revision, head.epoch, not head.has_news
+    return head.version.revision, head.epoch, not head.must_store_before_commit
 
 
 @contextmanager
-def _only_logged(head: Head) -> Iterator[None]:
+def _logging_errors(head: Head) -> Iterator[None]:
     """The commit stands already, so a snapshot that fails is only a longer tail to read."""
     try:
         yield

@@ -10,29 +10,29 @@ from sergent.errors import Failure
 from sergent.scene.collector import collector_paused
 from sergent.scene.steps import apply_changes
 from sergent.stores.codec.codec import to_text
-from sergent.stores.codec.completing import whole_scene
+from sergent.stores.codec.restoring_fields import whole_scene
 from sergent.stores.codec.stand_ins import STAND_INS
-from sergent.stores.codec.unknown import (
+from sergent.stores.codec.unknown_fields import (
+    find_unknown_fields,
     load_defaults,
-    unknown_fields,
     with_defaults_of,
 )
 from sergent.stores.database.database import Database
-from sergent.stores.log.form import Form
 from sergent.stores.log.head import LARGE_SNAPSHOT, Head, follow, interval_for, weight_of
+from sergent.stores.log.mapper import SceneMapper
 from sergent.stores.log.opening import SOURCE_LAYOUT, FirstSnapshot, mark_of, open_scene
 from sergent.stores.log.schema import new_stamp, scenes, snapshots
 from sergent.stores.log.snapshots import Header, put_snapshot, write_snapshot
 from sergent.stores.log.statements import Log, Mark, Rewritten, Row
-from sergent.stores.log.stored import steps_in
+from sergent.stores.log.stored_scenes import steps_in
 
 
 class Loader:
     def __init__(
-        self, database: Database, form: Form, name: str, initial: Version, outbox: bool
+        self, database: Database, mapper: SceneMapper, name: str, initial: Version, outbox: bool
     ) -> None:
         self._database = database
-        self._form = form
+        self._mapper = mapper
         self._name = name
         self._initial = initial
         self.outbox = outbox
@@ -42,9 +42,9 @@ class Loader:
         while True:
             scene = Log(self._database.read, known.mark).scene() if known else self._open()
             with suppress(Rewritten):
-                if scene.upgrades >= self._form.upgrades:
+                if scene.upgrades >= self._mapper.upgrades:
                     head = self._read(Log(self._database.read, mark_of(scene), scene.epoch), scene)
-                    if not head.pressing:
+                    if not head.must_store_now:
                         return head
                 return self.reshape(mark_of(scene))
 
@@ -57,12 +57,12 @@ class Loader:
         def write(transaction: sa.Connection) -> Head:
             log = Log(self._database.read, mark).within(transaction)
             scene = log.scene(lock=True)
-            head = loaded and follow(log, self._form, loaded, scene.revision, scene.epoch)
+            head = loaded and follow(log, self._mapper, loaded, scene.revision, scene.epoch)
             return self._reshape(transaction, head or self._read(log, scene))
 
         return self._database.write(write, idempotent=True)
 
-    def note_defaults(self, head: Head) -> Head:
+    def record_defaults(self, head: Head) -> Head:
         """Start an epoch with no new snapshot, as no stored record lacks a field of `head`."""
 
         def note(transaction: sa.Connection) -> Head:
@@ -75,7 +75,7 @@ class Loader:
             )
             transaction.execute(one.values(defaults=to_text(head.defaults)))
             transaction.execute(scenes.update().filter_by(id=head.key).values(epoch=head.epoch + 1))
-            return head._replace(epoch=head.epoch + 1, unnoted=False)
+            return head._replace(epoch=head.epoch + 1, has_unrecorded_defaults=False)
 
         return self._database.write(note, idempotent=True)
 
@@ -95,25 +95,25 @@ class Loader:
         write_snapshot(self._database, log, self._header(head), self._text(head))
 
     def _open(self) -> Row:
-        codec, initial = self._form.codec, self._initial
+        codec, initial = self._mapper.codec, self._initial
         first = FirstSnapshot(
-            self._form.layout,
-            self._form.upgrades,
+            self._mapper.layout,
+            self._mapper.upgrades,
             lambda: to_text(with_defaults_of(codec, {}, ())),
             lambda: codec.dump_pieces(initial.value),
         )
         return open_scene(self._database, self._name, initial, first, outbox=self.outbox)
 
     def _read(self, log: Log, scene: Row) -> Head:
-        form = self._form
-        if scene.upgrades > form.upgrades:
+        mapper = self._mapper
+        if scene.upgrades > mapper.upgrades:
             raise Failure(
                 f"The Scene {self._name!r} has been through {scene.upgrades} upgrade functions, "
-                f"and this program has {form.upgrades}. Run the newer program, and keep every "
+                f"and this program has {mapper.upgrades}. Run the newer program, and keep every "
                 "function in upgrades=.",
                 kind="scene_mismatch",
             )
-        upgrading = scene.upgrades < form.upgrades
+        upgrading = scene.upgrades < mapper.upgrades
         snapshot = log.snapshot_before(scene.revision, scene.epoch)
         if snapshot.layout == SOURCE_LAYOUT:
             raise Failure(
@@ -121,24 +121,26 @@ class Loader:
                 "Open it with that Source, or choose another name.",
                 kind="scene_mismatch",
             )
-        noted = {} if upgrading else load_defaults(snapshot.defaults)
-        unknown, stored = unknown_fields(form.codec, noted), None
-        decoder = form.codec.decoder(plain=upgrading)
+        recorded = {} if upgrading else load_defaults(snapshot.defaults)
+        unknown, stored = find_unknown_fields(mapper.codec, recorded), None
+        decoder = mapper.codec.decoder(plain=upgrading)
         with collector_paused(snapshot.size > LARGE_SNAPSHOT):
             rows = log.commits(snapshot.revision, scene.revision)
             if (scene.origin, scene.revision, scene.epoch) == self._as_first_written:
                 value = self._initial.value
             elif unknown:
                 stored = apply_changes(STAND_INS.loads(log.value_of(snapshot)), steps_in(rows))
-                value = form.load(snapshot, STAND_INS.dumps(unknown.visible(stored)), decoder)
+                value = mapper.load(snapshot, STAND_INS.dumps(unknown.visible(stored)), decoder)
             else:
-                value = form.load(snapshot, log.value_of(snapshot), decoder)
-                value = form.replay(value, rows, decoder)
+                value = mapper.load(snapshot, log.value_of(snapshot), decoder)
+                value = mapper.replay(value, rows, decoder)
         if upgrading:
-            value = form.from_plain(form.upgraded(value, scene.upgrades), form.codec.decoder())
-        if upgrading or any(row.layout != form.layout for row in (snapshot, *rows)):
-            form.check(value)
-        defaults = with_defaults_of(form.codec, noted, decoder.filled_fields)
+            value = mapper.from_plain(
+                mapper.upgraded(value, scene.upgrades), mapper.codec.decoder()
+            )
+        if upgrading or any(row.layout != mapper.layout for row in (snapshot, *rows)):
+            mapper.check(value)
+        defaults = with_defaults_of(mapper.codec, recorded, decoder.filled_fields)
         return Head(
             Version(value, scene.revision, scene.scene_id, scene.origin),
             key=scene.id,
@@ -152,8 +154,8 @@ class Loader:
             unknown=unknown,
             stored=stored,
             filled=decoder.filled,
-            unnoted=defaults != noted,
-            pressing=upgrading or decoder.invented,
+            has_unrecorded_defaults=defaults != recorded,
+            must_store_now=upgrading or decoder.invented,
         )
 
     @property
@@ -162,29 +164,33 @@ class Loader:
         return self._initial.origin, self._initial.revision, 0
 
     def _reshape(self, transaction: sa.Connection, head: Head) -> Head:
-        if not (head.filled or head.pressing):
+        if not (head.filled or head.must_store_now):
             return head
         stored = None
         if head.unknown:
-            visible = STAND_INS.loads(self._form.codec.dumps(head.version.value))
+            visible = STAND_INS.loads(self._mapper.codec.dumps(head.version.value))
             stored = whole_scene(head.unknown, visible, head.stored)
         head = head._replace(epoch=head.epoch + 1, stamp=new_stamp(), stored=stored)
         transaction.execute(
             scenes.update()
             .where(scenes.c.id == head.key)
-            .values(epoch=head.epoch, upgrades=self._form.upgrades, upgraded_at=head.upgraded_at)
+            .values(epoch=head.epoch, upgrades=self._mapper.upgrades, upgraded_at=head.upgraded_at)
             .values(stamp=head.stamp)
         )
         size = put_snapshot(transaction, self._header(head), self._text(head))
         return head._replace(
-            interval=interval_for(size), weight=0, filled=False, unnoted=False, pressing=False
+            interval=interval_for(size),
+            weight=0,
+            filled=False,
+            has_unrecorded_defaults=False,
+            must_store_now=False,
         )
 
     def _header(self, head: Head) -> Header:
-        form, place = self._form, (head.key, head.version.revision, head.epoch)
-        return Header(*place, form.upgrades, form.layout, head.stamp, to_text(head.defaults))
+        mapper, place = self._mapper, (head.key, head.version.revision, head.epoch)
+        return Header(*place, mapper.upgrades, mapper.layout, head.stamp, to_text(head.defaults))
 
     def _text(self, head: Head) -> Iterable[str]:
         if head.unknown:
             return STAND_INS.dump_pieces(head.stored)
-        return self._form.codec.dump_pieces(head.version.value)
+        return self._mapper.codec.dump_pieces(head.version.value)

@@ -18,7 +18,7 @@ from sergent.stores.log.opening import SOURCE_LAYOUT, mark_of
 from sergent.stores.log.schema import commits, outbox, scenes, snapshots
 from sergent.stores.log.snapshots import Header, drop_stray_pieces, write_snapshot
 from sergent.stores.log.statements import Log, Rewritten, Row
-from sergent.stores.log.stored import StoredScenes
+from sergent.stores.log.stored_scenes import StoredScenes
 
 _BATCH = 1000
 _PAUSE_SECONDS = 0.005
@@ -91,7 +91,7 @@ def _cut(database: Database, scene: Row, before: int | datetime) -> int:
             write_snapshot(database, log, header._replace(layout=_MIXED_LAYOUT), text)
 
     def move_start(transaction: sa.Connection) -> None:
-        log.within(transaction).hold(first, share=False)
+        log.within(transaction).lock_history(first, share=False)
         transaction.execute(scenes.update().filter_by(id=scene.id).values(first_revision=first))
 
     database.write(move_start, idempotent=True)

@@ -11,18 +11,18 @@ from sergent.scene.paths import ABSENT, Path, child, describe, value_at
 from sergent.scene.shapes import children, shape_of
 from sergent.scene.table import Table, held_key
 from sergent.stores.codec.stand_ins import STAND_INS, record_in
-from sergent.stores.log.defaults import drop_chosen_defaults
-from sergent.stores.log.erasing import Eraser, clue_to
-from sergent.stores.log.form import Form
+from sergent.stores.log.chosen_defaults import drop_chosen_defaults
+from sergent.stores.log.erasing import Eraser, search_text_for
+from sergent.stores.log.mapper import SceneMapper
 from sergent.stores.log.schema import scenes
 from sergent.stores.log.snapshots import Header, drop_stray_pieces, replace_snapshot
 from sergent.stores.log.statements import Log, Row
-from sergent.stores.log.stored import StoredScenes
+from sergent.stores.log.stored_scenes import StoredScenes
 
 
-def erase_row(eraser: Eraser, log: Log, form: Form, scene: Any, path: Path) -> Path:
+def erase_row(eraser: Eraser, log: Log, mapper: SceneMapper, scene: Any, path: Path) -> Path:
     """It starts a new epoch, so other processes load afresh. Returns the path in stand-ins."""
-    erasing = _Erasing(eraser, log, form, scene, _as_held(scene, path))
+    erasing = _Erasing(eraser, log, mapper, scene, _as_held(scene, path))
     erasing.erase()
     return erasing.stored_path
 
@@ -30,11 +30,13 @@ def erase_row(eraser: Eraser, log: Log, form: Form, scene: Any, path: Path) -> P
 class _Erasing:
     """A `forgetting.Past` of stand-ins, which keep what older and newer classes have stored."""
 
-    def __init__(self, eraser: Eraser, log: Log, form: Form, scene: Any, path: Path) -> None:
-        self._eraser, self._log, self._form = eraser, log, form
+    def __init__(
+        self, eraser: Eraser, log: Log, mapper: SceneMapper, scene: Any, path: Path
+    ) -> None:
+        self._eraser, self._log, self._mapper = eraser, log, mapper
         self._stored = StoredScenes(log)
         self._path, self._is_there = path, row_in(scene, path) is not ABSENT
-        self.stored_path: Path = STAND_INS.loads(form.codec.dumps(path))
+        self.stored_path: Path = STAND_INS.loads(mapper.codec.dumps(path))
         # Otherwise only the commit that removed its holder can say whether it is a row at all.
         self._may_search = value_at(scene, path[:-1]) is not ABSENT
         self._texts: dict[int, str] = {}
@@ -46,11 +48,11 @@ class _Erasing:
         for earlier, later in pairwise(snapshots):
             if earlier.epoch != later.epoch:
                 self._check_epoch(earlier, later, forgotten)
-        clues = [self._clue(stay.path) for stay in forgotten.stays]
+        search_texts = [self._search_text(stay.path) for stay in forgotten.stays]
         is_found = False
         for snapshot in snapshots:
             text = self._log.value_of(snapshot)
-            if any(clue in text for clue in clues):
+            if any(search_text in text for search_text in search_texts):
                 value = STAND_INS.loads(text)
                 if (kept := forgotten.scene(value, snapshot.revision)) is not value:
                     replace_snapshot(transaction, Header.of(snapshot), STAND_INS.dump_pieces(kept))
@@ -68,13 +70,13 @@ class _Erasing:
         paths = [self._path]
         for stay in forgotten.stays[1:]:
             with suppress(Failure):  # today's classes have no such key, so no proposal has
-                paths.append(self._form.codec.loads(STAND_INS.dumps(stay.path)))
+                paths.append(self._mapper.codec.loads(STAND_INS.dumps(stay.path)))
         self._eraser.finish(paths, changes, forgotten.touched, is_found=is_found)
         drop_chosen_defaults(transaction, scene.origin)
         transaction.execute(scenes.update().filter_by(id=scene.id).values(epoch=scene.epoch + 1))
 
     def commits_naming(self, path: Path) -> Iterator[tuple[int, Steps]]:
-        for revision, changes in self._eraser.commits_with(self._clue(path)):
+        for revision, changes in self._eraser.commits_with(self._search_text(path)):
             self._texts[revision] = changes
             yield revision, STAND_INS.steps(changes)
 
@@ -84,8 +86,8 @@ class _Erasing:
         [commit] = self._log.commits(revision - 1, revision)
         return self._stored.at(revision - 1, commit.epoch)
 
-    def _clue(self, path: Path) -> str:
-        return clue_to(path[-1]) if self._may_search else ""
+    def _search_text(self, path: Path) -> str:
+        return search_text_for(path[-1]) if self._may_search else ""
 
     def _check_epoch(self, earlier: Row, first: Row, forgotten: Forgotten) -> None:
         """New classes or an upgrade function may have put the row where it was not before."""
@@ -102,10 +104,10 @@ class _Erasing:
         if is_elsewhere:
             raise prune_first(self._path, "new classes have rearranged the Scene", first.revision)
         if is_upgrade and (kept := forgotten.scene(scene, first.revision)) is not scene:
-            codec = self._form.codec
+            codec = self._mapper.codec
             plain = codec.loads(STAND_INS.dumps(kept), codec.decoder(plain=True), earlier.layout)
             try:
-                self._form.upgraded(plain, earlier.upgrades)
+                self._mapper.upgraded(plain, earlier.upgrades)
             except Failure:
                 raise prune_first(
                     self._path, "an upgrade function needs it", first.revision

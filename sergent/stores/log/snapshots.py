@@ -53,11 +53,11 @@ def write_snapshot(database: Database, log: Log, header: Header, text: Iterable[
     count = 0
 
     def add_piece(piece: Columns, transaction: sa.Connection) -> None:
-        log.within(transaction).hold(header.revision, share=True)
+        log.within(transaction).lock_history(header.revision, share=True)
         _ADD_PIECE.run(transaction, piece)
 
     def finish(transaction: sa.Connection) -> None:
-        scene = log.within(transaction).hold(header.revision, share=False)
+        scene = log.within(transaction).lock_history(header.revision, share=False)
         if not count:
             _ADD_SNAPSHOT.run(transaction, row)
             return

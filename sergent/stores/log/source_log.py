@@ -84,8 +84,10 @@ class SourceLog:
             raise erased_for_good(revision)
         return row
 
-    def eraser(self, transaction: sa.Connection, *, is_alone: bool = False) -> Eraser:
-        return Eraser(self._database, transaction, self._log(transaction), is_alone=is_alone)
+    def eraser(self, transaction: sa.Connection, *, owns_database: bool = False) -> Eraser:
+        return Eraser(
+            self._database, transaction, self._log(transaction), owns_database=owns_database
+        )
 
     def add(
         self,
@@ -120,7 +122,7 @@ class SourceLog:
             enqueue(transaction, mark, self._effects_codec, entry)
         return Written(entry, mark)
 
-    def note(self, committed: Written) -> None:
+    def mark_committed(self, committed: Written) -> None:
         """From now on, a database that lacks this commit counts as damaged."""
         self._opened = self._open()._replace(mark=committed.mark)
 

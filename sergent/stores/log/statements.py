@@ -53,13 +53,13 @@ _LOCKED_SCENE = _SCENE.with_for_update()
 _SHARED_SCENE = _SCENE.with_for_update(read=True, key_share=True)
 _FIND = Prepared(sa.select(_earlier).where(_ours))
 # Every edit runs these two. Each is tried first in the cheaper form that serves who is up to date.
-_forms = (
+_conditions = (
     (scenes.c.id == _key) & (scenes.c.revision == _revision) & (scenes.c.stamp == _stamp),
     _ours,
 )
 _POSITION = [
     Prepared(sa.select(scenes.c.revision, scenes.c.epoch, scenes.c.first_revision).where(each))
-    for each in _forms
+    for each in _conditions
 ]
 _CLAIM = [
     Prepared(
@@ -68,7 +68,7 @@ _CLAIM = [
         .values(revision=scenes.c.revision + _one, stamp=sa.bindparam("next", type_=sa.BigInteger))
         .returning(scenes.c.revision - _one, scenes.c.epoch, scenes.c.has_outbox, _earlier)
     )
-    for each in _forms
+    for each in _conditions
 ]
 _CHANGES = (
     sa.select(
@@ -177,7 +177,7 @@ class Log:
     def scene(self, *, lock: bool = False) -> Row:
         return _present(self._first(_LOCKED_SCENE if lock else _SCENE))
 
-    def hold(self, revision: int, *, share: bool) -> Row:
+    def lock_history(self, revision: int, *, share: bool) -> Row:
         """Keep erases and prunes off until the transaction ends, if none has outdated `revision`.
 
         With `share`, commits go on meanwhile, where the database allows that.
@@ -220,7 +220,7 @@ class Log:
         if after >= through:
             return ()
         rows = self._all(_COMMITS if details else _CHANGES, at=after, through=through)
-        return rows if len(rows) == through - after else self._lacks(after)
+        return rows if len(rows) == through - after else self._raise_missing(after)
 
     def weight(self, after: int, through: int) -> int:
         return int(self._prepared(_WEIGHT, at=after, through=through)[0] or 0)
@@ -231,7 +231,7 @@ class Log:
 
     def snapshot_before(self, revision: int, epoch: int) -> Row:
         """The latest snapshot up to a revision and an epoch, without its value."""
-        return self._first(_SNAPSHOT_BEFORE, at=revision, of=epoch) or self._lacks(revision)
+        return self._first(_SNAPSHOT_BEFORE, at=revision, of=epoch) or self._raise_missing(revision)
 
     def snapshot_after(self, revision: int, upgrades: int) -> Row | None:
         return self._first(_SNAPSHOT_AFTER, at=revision, of=upgrades)
@@ -240,9 +240,9 @@ class Log:
         at = snapshot.revision
         rows = [*self._all(_PIECES, at=at, of=snapshot.pieces)] if snapshot.pieces else []
         text = "".join(row[0] for row in (*rows, *self._all(_VALUE, at=at, of=snapshot.epoch)))
-        return text if len(text) == snapshot.size else self._lacks(at)
+        return text if len(text) == snapshot.size else self._raise_missing(at)
 
-    def _lacks(self, revision: int) -> NoReturn:
+    def _raise_missing(self, revision: int) -> NoReturn:
         self._check(self.scene(), revision)
         raise damaged(_LACKS_ROWS)
 

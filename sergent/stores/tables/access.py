@@ -12,7 +12,7 @@ from sergent.stores.tables.binding import bind, mismatch, tables_now
 from sergent.stores.tables.bound_table import BoundTable, Image
 from sergent.stores.tables.declaration import Declaration
 from sergent.stores.tables.fields.sqlite_functions import add_functions
-from sergent.stores.tables.sql import Cursor, Migrated
+from sergent.stores.tables.sql import Cursor, TablesChanged
 from sergent.waiting import on_event_loop
 
 T = TypeVar("T")
@@ -36,7 +36,7 @@ class OpenCommit:
         self.logged = "[]"
 
 
-class Access:
+class TableAccess:
     def __init__(self, database: Database, declaration: Declaration) -> None:
         self.database, self.declaration = database, declaration
         self._tables: Tables | None = None
@@ -96,10 +96,10 @@ class Access:
         while True:
             try:
                 return attempt(tables)
-            except Migrated as migrated:
+            except TablesChanged as changed:
                 tables, failures = self.reopen(afresh=True), failures + 1
-                if failures > (_MOST_REOPENINGS if migrated.is_passing else 1):
-                    raise mismatch(f"The classes do not fit the database. {migrated}") from None
+                if failures > (_MOST_REOPENINGS if changed.is_transient else 1):
+                    raise mismatch(f"The classes do not fit the database. {changed}") from None
 
 
 def read(database: Database, on_begin: OnBegin, work: Callable[[Cursor], T]) -> T:

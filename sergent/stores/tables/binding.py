@@ -13,9 +13,9 @@ from sergent.scene.hints import bare_type
 from sergent.scene.shapes import shape_of
 from sergent.stores.tables import postgres_catalog, sqlite_catalog
 from sergent.stores.tables.bound_table import BoundTable
-from sergent.stores.tables.catalog import Listing, TableInfo, bare, matching_name
+from sergent.stores.tables.catalog import Listing, TableInfo, matching_name, normalized_name
 from sergent.stores.tables.declaration import Declaration, DeclaredTable
-from sergent.stores.tables.fields.base import BoundField, Unfit
+from sergent.stores.tables.fields.base import BoundField, ColumnError
 from sergent.stores.tables.fields.choosing import bound_field
 from sergent.stores.tables.fields.documents import DocumentField
 from sergent.stores.tables.sql import Cursor, Dialect, all_of
@@ -81,8 +81,8 @@ def tables_now(cursor: Cursor, declaration: Declaration) -> dict[str, TableInfo]
 
 def has_other_foreign_keys(cursor: Cursor, table: BoundTable) -> bool:
     """A quick look, which sees whether they may have changed since the opening."""
-    mark = _reader(table.dialect).foreign_keys_mark(cursor, table.info)
-    return bool(mark != table.info.foreign_keys_mark)
+    version = _reader(table.dialect).foreign_keys_version(cursor, table.info)
+    return bool(version != table.info.foreign_keys_version)
 
 
 def bind(
@@ -137,7 +137,7 @@ class _Binder:
         )
 
     def _is_among(self, names: Iterable[str]) -> bool:
-        return bare(self._table.name) in map(bare, names)
+        return normalized_name(self._table.name) in map(normalized_name, names)
 
     def _fields(self) -> dict[str, BoundField]:
         cls, info = self._table.row_class, self._info
@@ -169,9 +169,9 @@ class _Binder:
                 self._dialect,
                 holds_enum_values=as_values,
             )
-            field.follow(partial(self._examples_of, column))
-        except Unfit as unfit:
-            raise mismatch(f"{place} {unfit}") from None
+            field.learn_format(partial(self._examples_of, column))
+        except ColumnError as error:
+            raise mismatch(f"{place} {error}") from None
         return field
 
     def _examples_of(self, column: str) -> list[Any]:
@@ -211,8 +211,8 @@ class _Binder:
                 found.append((self._bound(f"scope={name!r}", name, type(value), column), value))
                 try:
                     found[-1][0].write(value)
-                except Unfit as unfit:
-                    raise mismatch(f"In the table {self._info.name}, {name} {unfit}") from None
+                except ColumnError as error:
+                    raise mismatch(f"In the table {self._info.name}, {name} {error}") from None
             elif not is_shared:
                 raise mismatch(
                     f"The table {self._info.name} has no column {name} for the scope. If every "

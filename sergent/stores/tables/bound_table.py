@@ -12,8 +12,8 @@ from sergent.scene.paths import ABSENT, describe
 from sergent.scene.query import no_such_field
 from sergent.scene.shapes import shape_of
 from sergent.stores.tables.catalog import Column, TableInfo
-from sergent.stores.tables.fields.base import BoundField, Incomparable, Unfit, comparable
-from sergent.stores.tables.sql import NOTHING, Dialect, Migrated, Sql, all_of
+from sergent.stores.tables.fields.base import BoundField, ColumnError, Incomparable, comparable
+from sergent.stores.tables.sql import NOTHING, Dialect, Sql, TablesChanged, all_of
 
 Image = Mapping[str, Any]
 """A row as the driver gives it, by column."""
@@ -65,9 +65,9 @@ class BoundTable:
             return NOTHING
         columns = ", ".join(field.compared for field in self.key)
         if len(self.key) == 1:
-            listed = ", ".join([self.dialect.mark] * len(rows))
+            listed = ", ".join([self.dialect.placeholder] * len(rows))
         else:  # as a plain list, SQLite would scan the table and PostgreSQL would nest each row
-            row = ", ".join(self.dialect.typed_mark(field.column) for field in self.key)
+            row = ", ".join(self.dialect.typed_placeholder(field.column) for field in self.key)
             listed = f"SELECT * FROM (VALUES {', '.join([f'({row})'] * len(rows))}) v"
         among = Sql(f"({columns}) IN ({listed})", [value for row in rows for value in row])
         return all_of([among, self.in_scope])
@@ -88,7 +88,7 @@ class BoundTable:
     def row_of(self, image: Image, key: Any) -> Any:
         try:
             parts = {n: self._read(f, f.read, image, (key,)) for n, f in self.fields.items()}
-        except Migrated:
+        except TablesChanged:
             if not self.is_reflected:
                 raise
             return self.past_row_of(image)
@@ -103,7 +103,7 @@ class BoundTable:
                 try:
                     parse = field.read if self.is_reflected else field.parse
                     parts[name] = None if raw is None else parse(raw)
-                except Unfit:
+                except ColumnError:
                     parts[name] = AsStored(raw) if self.is_reflected else raw
         return self._row(parts)
 
@@ -121,12 +121,12 @@ class BoundTable:
     ) -> Any:
         try:
             return read(image[field.column.name])
-        except Unfit as unfit:
+        except ColumnError as error:
             place = describe((self.field, *key))
-            raise Migrated(f"In {place}, the column {field.column.name} {unfit}") from None
+            raise TablesChanged(f"In {place}, the column {field.column.name} {error}") from None
 
     def to_write(self, key: Any, was: Any, now: Any) -> dict[str, Any]:
-        """The columns that take a row from `was` to `now`. Its `Unfit` is a whole sentence."""
+        """The columns that take a row from `was` to `now`. It raises `ColumnError`."""
         self._check_class(key, was, now)
         fixed = self.fixed_columns(key)
         values = dict(fixed) if was is ABSENT else {}
@@ -135,14 +135,18 @@ class BoundTable:
             try:
                 if column.name in fixed:
                     if value is not None and field.write(value) != fixed[column.name]:
-                        raise Unfit(_FIXED_BY_SCOPE if column.name in self.scope else _FIXED_BY_KEY)
+                        raise ColumnError(
+                            _FIXED_BY_SCOPE if column.name in self.scope else _FIXED_BY_KEY
+                        )
                 elif field.is_generated:
                     if value is not None:
-                        raise Unfit("is the database's own to fill. Leave it as it is, or None")
+                        raise ColumnError(
+                            "is the database's own to fill. Leave it as it is, or None"
+                        )
                 elif not (was is ABSENT and _is_left_to_default(field, now, value)):
                     values[column.name] = field.write(value)
-            except Unfit as unfit:
-                raise Unfit(f"{describe((self.field, key, field.name))} {unfit}.") from None
+            except ColumnError as error:
+                raise ColumnError(f"{describe((self.field, key, field.name))} {error}.") from None
         if was is ABSENT:
             self._check_required()
         return values
@@ -163,10 +167,10 @@ class BoundTable:
             try:
                 stored = field.write(part)
                 if values.setdefault(field.column.name, stored) != stored:
-                    raise Unfit(_FIXED_BY_SCOPE)
-            except Unfit as unfit:
-                raise Unfit(
-                    f"In the key of {describe((self.field, key))}, {field.name} {unfit}."
+                    raise ColumnError(_FIXED_BY_SCOPE)
+            except ColumnError as error:
+                raise ColumnError(
+                    f"In the key of {describe((self.field, key))}, {field.name} {error}."
                 ) from None
         return values
 
@@ -174,18 +178,20 @@ class BoundTable:
         """What has no column would be lost."""
         place, shape = describe((self.field, key)), shape_of(self.row_class)
         if type(now) is not self.row_class:
-            raise Unfit(f"{place} must be a {self.row_class.__name__} itself, and no subclass.")
+            raise ColumnError(
+                f"{place} must be a {self.row_class.__name__} itself, and no subclass."
+            )
         for name, part in shape.parts(now).items():
             # A declared field has a column, unless it is private, and so is never stored.
             if name not in shape.fields and (
                 was is ABSENT or not same(shape.part(was, name), part)
             ):
-                raise Unfit(f"{place} has no column for {name}.")
+                raise ColumnError(f"{place} has no column for {name}.")
 
     def _check_required(self) -> None:
         for column in self.hidden:
             if not (column.nullable or column.has_default):
-                raise Unfit(
+                raise ColumnError(
                     f"No row can be added to {self.field}, since {self.row_class.__name__} lacks "
                     f"the required column {column.name}."
                 )

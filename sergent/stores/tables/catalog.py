@@ -55,7 +55,7 @@ class TableInfo(NamedTuple):
     """Whether a unique index is partial or has an expression, so that only the database knows."""
     outgoing: tuple[ForeignKey, ...]
     incoming: tuple[ForeignKey, ...]
-    foreign_keys_mark: object
+    foreign_keys_version: object
     """It changes whenever the outgoing ones do, and is quick to read again."""
     may_lock: bool = False
     has_row_security: bool = False
@@ -84,9 +84,9 @@ def matching_name(wanted: str, names: Iterable[str]) -> str | None:
     listed = list(names)
     if wanted in listed:
         return wanted
-    alike = [name for name in listed if bare(name) == bare(wanted)]
+    alike = [name for name in listed if normalized_name(name) == normalized_name(wanted)]
     return alike[0] if len(alike) == 1 else None
 
 
-def bare(name: str) -> str:
+def normalized_name(name: str) -> str:
     return name.casefold().replace("_", "")

@@ -8,15 +8,17 @@ from sergent.scene.pages import Touched
 from sergent.scene.paths import ABSENT, describe
 from sergent.scene.source_pages import SourcePages
 from sergent.scene.source_scene import pages_in
-from sergent.stores.tables.access import Access, Tables
+from sergent.stores.tables.access import TableAccess, Tables
 from sergent.stores.tables.bound_table import BoundTable
 from sergent.stores.tables.catalog import ForeignKey
 from sergent.stores.tables.fetch import batches
-from sergent.stores.tables.fields.base import Unfit
+from sergent.stores.tables.fields.base import ColumnError
 from sergent.stores.tables.sql import EVERYTHING, Cursor, Sql, joined, negated
 
 
-def problem_with(access: Access, field: str, rows: Sequence[Touched], scene: Any) -> str | None:
+def problem_with(
+    access: TableAccess, field: str, rows: Sequence[Touched], scene: Any
+) -> str | None:
     table, commit = access.tables()[field], access.commit
     if rows and table.is_read_only:
         return f"{field} is shared, so it can only be read."
@@ -25,8 +27,8 @@ def problem_with(access: Access, field: str, rows: Sequence[Touched], scene: Any
             # An undo writes what the database held, even if that broke a declared length.
             if now is not ABSENT and not (commit and commit.restored is not None):
                 table.to_write(key, was, now)
-    except Unfit as unfit:
-        return str(unfit)
+    except ColumnError as error:
+        return str(error)
     if scene is None or not any(
         _changing(table, each.referred, rows) for each in table.info.incoming
     ):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from sergent.stores.tables.bound_table import BoundTable, Image
-from sergent.stores.tables.sql import Cursor, Migrated, Sql
+from sergent.stores.tables.sql import Cursor, Sql, TablesChanged
 
 _KEYS_AT_ONCE = 500
 
@@ -15,8 +15,10 @@ def select(
     run = cursor.locked_rows if lock else cursor.rows
     try:
         images = map(table.image_of, run(f"{table.select} WHERE {where.text}{tail}", where.values))
-    except Migrated as migrated:
-        raise Migrated(f"In {table.field}: {migrated}", is_passing=migrated.is_passing) from None
+    except TablesChanged as changed:
+        raise TablesChanged(
+            f"In {table.field}: {changed}", is_transient=changed.is_transient
+        ) from None
     return {table.key_of(image): image for image in images}
 
 

@@ -12,7 +12,7 @@ from sergent.scene.paths import ABSENT
 from sergent.stores.codec.codec import Codec
 from sergent.stores.database.database import check_format
 from sergent.stores.tables.bound_table import BoundTable, Image
-from sergent.stores.tables.sql import Migrated
+from sergent.stores.tables.sql import TablesChanged
 
 _FORMAT = 1
 _CODEC = Codec()
@@ -45,7 +45,7 @@ def located(row: LoggedRow, tables: Mapping[str, BoundTable]) -> tuple[BoundTabl
     table = next((each for each in tables.values() if each.info.name == row.table), None)
     try:
         return (table, table.key_of(row.before or row.after or {})) if table else None
-    except (KeyError, Migrated):
+    except (KeyError, TablesChanged):
         return None
 
 

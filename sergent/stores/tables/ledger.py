@@ -23,10 +23,10 @@ from sergent.stores.database.database import check_still_open
 from sergent.stores.log.details import entry_of
 from sergent.stores.log.source_log import AlreadyCommitted, SourceLog, Written
 from sergent.stores.log.statements import Row
-from sergent.stores.tables.access import Access, OpenCommit, Tables
+from sergent.stores.tables.access import OpenCommit, TableAccess, Tables
+from sergent.stores.tables.erasing import erase_images
 from sergent.stores.tables.fetch import hidden_columns
 from sergent.stores.tables.fields.sqlite_functions import add_functions
-from sergent.stores.tables.forgetting import erase_images
 from sergent.stores.tables.images import (
     cannot_undo,
     dump_rows,
@@ -35,7 +35,7 @@ from sergent.stores.tables.images import (
     past_row,
     undone_images,
 )
-from sergent.stores.tables.locks import lost_a_wait, take_turn, turn_statement
+from sergent.stores.tables.locks import acquire_table_locks, is_lock_failure, table_lock_statement
 from sergent.stores.tables.reader import TableReader
 from sergent.stores.tables.refusals import refusal_for
 from sergent.stores.tables.sql import Cursor
@@ -45,16 +45,16 @@ Rows = dict[tuple[str, Any], Any]
 """By their table's field and their key."""
 
 
-class _GaveWay(Exception):
+class _RowLocked(Exception):
     """The transaction is rolled back, since another holds a row that it needs."""
 
 
 class TablesLedger(SourceLedger):
-    def __init__(self, scene_type: type, access: Access, log: SourceLog) -> None:
+    def __init__(self, scene_type: type, access: TableAccess, log: SourceLog) -> None:
         self.url, self.codec = access.database.url, log.codec
         self._scene_type, self._access, self._log = scene_type, access, log
         self._readers = {t.field: TableReader(access, t.field) for t in access.declaration.tables}
-        self._turn: tuple[Tables, str] | None = None
+        self._lock_statement: tuple[Tables, str] | None = None
 
     def head(self) -> Version:
         return self._opened().head()._replace(value=self._scene())
@@ -137,7 +137,7 @@ class TablesLedger(SourceLedger):
                 if repeat.ours is None:
                     return repeat.revision
                 written = repeat.ours
-            except _GaveWay:
+            except _RowLocked:
                 if time.monotonic() > deadline:
                     raise database.unavailable("another transaction holds a lock") from None
                 time.sleep(random.uniform(0, 0.02))
@@ -146,7 +146,7 @@ class TablesLedger(SourceLedger):
                 if failure.kind == "commit_unknown":
                     failure.metadata["run_id"] = run_id
                 raise
-            self._log.note(written)
+            self._log.mark_committed(written)
             return written.entry
 
     def _commit(
@@ -175,8 +175,8 @@ class TablesLedger(SourceLedger):
             try:
                 sent = self._log.add(transaction, run_id, on_head, sent)
             except Exception as error:
-                if lost_a_wait(error):
-                    raise _GaveWay from None
+                if is_lock_failure(error):
+                    raise _RowLocked from None
                 raise
             is_committing = True
             return sent
@@ -194,9 +194,9 @@ class TablesLedger(SourceLedger):
             add_functions(transaction)
             cursor = Cursor(transaction)
         else:
-            if self._turn is None or self._turn[0] is not tables:
-                self._turn = tables, turn_statement(tables, database.timeout)
-            cursor = Cursor(transaction, take_turn(transaction, self._turn[1]))
+            if self._lock_statement is None or self._lock_statement[0] is not tables:
+                self._lock_statement = tables, table_lock_statement(tables, database.timeout)
+            cursor = Cursor(transaction, acquire_table_locks(transaction, self._lock_statement[1]))
         if on_begin:
             on_begin(transaction)
         return cursor

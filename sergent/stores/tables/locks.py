@@ -13,7 +13,7 @@ from sergent.stores.tables.access import Tables
 _LOCK_NOT_AVAILABLE, _DEADLOCK = "55P03", "40P01"
 
 
-def turn_statement(tables: Tables, timeout: float) -> str:
+def table_lock_statement(tables: Tables, timeout: float) -> str:
     """It waits for the turn, and then makes each wait for a row a tenth of `deadlock_timeout`."""
     locks = ", ".join(f"({number}, {is_shared})" for number, is_shared in sorted(_locks(tables)))
     return f"""SELECT set_config('lock_timeout', '{math.ceil(timeout * 1000)}', true),
@@ -23,7 +23,7 @@ def turn_statement(tables: Tables, timeout: float) -> str:
         FROM extract(epoch FROM current_setting('deadlock_timeout')::interval) seconds"""
 
 
-def take_turn(transaction: sa.Connection, statement: str) -> float:
+def acquire_table_locks(transaction: sa.Connection, statement: str) -> float:
     """Returns for how many seconds the commit may still wait for rows. See `Cursor`."""
     [(*_, deadlock_timeout)], _ = execute(transaction, statement)
     return float(deadlock_timeout) / 2
@@ -42,8 +42,8 @@ def _number(name: str) -> int:
     return int.from_bytes(hashlib.sha256(f"sergent {name}".encode()).digest()[:8]) >> 1
 
 
-def lost_a_wait(error: BaseException | None) -> bool:
+def is_lock_failure(error: BaseException | None) -> bool:
     """Whether an error, or its cause, is that another transaction holds a lock."""
     return error is not None and (
-        sqlstate(error) in (_LOCK_NOT_AVAILABLE, _DEADLOCK) or lost_a_wait(error.__cause__)
+        sqlstate(error) in (_LOCK_NOT_AVAILABLE, _DEADLOCK) or is_lock_failure(error.__cause__)
     )

@@ -77,13 +77,13 @@ def _needs(writes: Sequence[RowWrite]) -> dict[int, set[int]]:
 
 
 def _values(
-    write: RowWrite, table: str, columns: Iterable[str], called: Iterable[str]
+    write: RowWrite, table: str, columns: Iterable[str], names: Iterable[str]
 ) -> tuple[object, object]:
-    """What a row has in some columns before and after, as a value of `table`'s columns `called`.
+    """What a row has in some columns before and after, as a value of `table`'s columns `names`.
 
     A side is `None` if it has a NULL, and both are if nothing changes.
     """
-    pairs = list(zip(columns, called, strict=True))
+    pairs = list(zip(columns, names, strict=True))
     if write.now is not ABSENT and not any(column in write.values for column, _ in pairs):
         return None, None
     before = {**write.table.scope, **write.before} if write.before else {}

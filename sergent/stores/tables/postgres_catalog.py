@@ -33,11 +33,11 @@ _LISTING = """SELECT c.oid::bigint, n.nspname::text, c.relname::text, c.relkind:
     WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f')
         AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'
     ORDER BY c.relname"""
-_FOREIGN_KEYS_MARK = """SELECT string_agg(oid::text, ' ' ORDER BY oid) FROM pg_constraint
+_FOREIGN_KEYS_VERSION = """SELECT string_agg(oid::text, ' ' ORDER BY oid) FROM pg_constraint
     WHERE conrelid = {} AND contype = 'f'"""
 _TABLES = f"""SELECT c.oid::bigint, n.nspname::text, c.relname::text,
         has_any_column_privilege(c.oid, 'UPDATE'), c.relrowsecurity,
-        ({_FOREIGN_KEYS_MARK.format("c.oid")})
+        ({_FOREIGN_KEYS_VERSION.format("c.oid")})
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = ANY(%s::oid[])"""
 # A key that refers to a partition refers to rows of the whole table.
 _FOREIGN_KEYS = """SELECT conname::text, conrelid::bigint, conkey, confrelid::bigint, confkey,
@@ -123,7 +123,7 @@ def describe(cursor: Cursor, known: Listing, names: Iterable[str]) -> dict[str, 
             has_other_uniques=any(partial or not numbers for _, numbers, partial in uniques[oid]),
             outgoing=tuple(key for key in keys if key.child == sql[oid]),
             incoming=tuple(key for key in keys if key.parent == sql[oid]),
-            foreign_keys_mark=tables[oid][5],
+            foreign_keys_version=tables[oid][5],
             may_lock=tables[oid][3],
             has_row_security=tables[oid][4],
         )
@@ -131,9 +131,9 @@ def describe(cursor: Cursor, known: Listing, names: Iterable[str]) -> dict[str, 
     }
 
 
-def foreign_keys_mark(cursor: Cursor, table: TableInfo) -> object:
+def foreign_keys_version(cursor: Cursor, table: TableInfo) -> object:
     name = table.sql.replace("%%", "%")
-    return cursor.rows(_FOREIGN_KEYS_MARK.format("%s::regclass"), [name])[0][0]
+    return cursor.rows(_FOREIGN_KEYS_VERSION.format("%s::regclass"), [name])[0][0]
 
 
 def _column(facts: Sequence[Any]) -> Column:

@@ -7,7 +7,7 @@ from typing import Any
 from sergent.scene.pages import Touched
 from sergent.scene.paths import ABSENT
 from sergent.scene.query import Pair, Query
-from sergent.stores.tables.access import Access, Tables
+from sergent.stores.tables.access import TableAccess, Tables
 from sergent.stores.tables.bound_table import BoundTable, Image
 from sergent.stores.tables.checks import problem_with
 from sergent.stores.tables.fetch import batches, images_by_key, select
@@ -19,7 +19,7 @@ from sergent.stores.tables.sql import NOTHING, Cursor, Sql, all_of, negated
 class TableReader:
     """See `scene.fetching.Reader`. In a commit on PostgreSQL, each row that it gives is locked."""
 
-    def __init__(self, access: Access, field: str) -> None:
+    def __init__(self, access: TableAccess, field: str) -> None:
         self._access, self._field = access, field
 
     def get(self, key: Any) -> Any:

@@ -10,7 +10,7 @@ import pydantic
 from sergent.scene.markers import Generated
 from sergent.scene.table import Table
 from sergent.stores.tables.binding import Catalog, mismatch
-from sergent.stores.tables.catalog import Column, TableInfo, bare, matching_name
+from sergent.stores.tables.catalog import Column, TableInfo, matching_name, normalized_name
 from sergent.stores.tables.fields.kinds import natural_type
 from sergent.stores.tables.sql import Cursor
 
@@ -47,7 +47,13 @@ def reflected(
     for field, info in zip(tables, infos, strict=True):
         columns[field] = _field_names(info.columns)
         updated = on_update.get(matching_name(info.name, on_update) or "", ())
-        row = _row_class(field, info, columns[field], {*map(bare, scope)}, {*map(bare, updated)})
+        row = _row_class(
+            field,
+            info,
+            columns[field],
+            {*map(normalized_name, scope)},
+            {*map(normalized_name, updated)},
+        )
         parts = tuple(natural_type(info.columns[name]) for name in info.key)
         key = parts[0] if len(parts) == 1 else tuple[parts]  # type: ignore[valid-type]
         fields[field] = Table[key, row], ...  # type: ignore[valid-type]
@@ -59,9 +65,11 @@ def _row_class(
 ) -> type:
     def field(column: Column) -> tuple[Any, Any]:
         annotation = natural_type(column)
-        if column.is_computed or bare(column.name) in updated:
+        if column.is_computed or normalized_name(column.name) in updated:
             return Annotated[annotation | None, Generated], None
-        is_filled = column.has_default or column.name in info.key or bare(column.name) in scope
+        is_filled = (
+            column.has_default or column.name in info.key or normalized_name(column.name) in scope
+        )
         return (annotation | None, None) if column.nullable or is_filled else (annotation, ...)
 
     return _model(name, {own: field(info.columns[column]) for own, column in columns.items()})

@@ -14,8 +14,8 @@ from sergent.proposals.hooks import check_hook
 from sergent.scene.query import plain
 from sergent.stores.database.database import Database
 from sergent.stores.store import SqlStore, database_of
-from sergent.stores.tables.access import Access, read
-from sergent.stores.tables.catalog import bare
+from sergent.stores.tables.access import TableAccess, read
+from sergent.stores.tables.catalog import normalized_name
 from sergent.stores.tables.declaration import (
     Declaration,
     are_expressions,
@@ -95,7 +95,7 @@ class SqlTables(Source[S]):
             scope=_checked_scope(scope),
             on_update=_checked_on_update(on_update),
         )
-        found = read(_guest_in(store), _checked_on_begin(on_begin), look)
+        found = read(_existing_database(store), _checked_on_begin(on_begin), look)
         source: SqlTables[Any] = SqlTables(
             found.scene_type,
             tables=found.tables,
@@ -125,14 +125,17 @@ class SqlTables(Source[S]):
                 "and name=, or under a policy, Policy(store=SqlPolicyStore(store))."
             )
         scope = {
-            bare(column): str(plain(value)) for column, value in self._declaration.scope.items()
+            normalized_name(column): str(plain(value))
+            for column, value in self._declaration.scope.items()
         }
         binding = json.dumps({"source": "tables", "scope": scope}, sort_keys=True)
         log = store._open_log(name, initial, self.scene_type, binding, reads_only=self._reads_only)
-        return TablesLedger(self.scene_type, Access(_guest_in(store), self._declaration), log)
+        return TablesLedger(
+            self.scene_type, TableAccess(_existing_database(store), self._declaration), log
+        )
 
 
-def _guest_in(store: SqlStore) -> Database:
+def _existing_database(store: SqlStore) -> Database:
     if not isinstance(store, SqlStore):
         raise TypeError(f"Give a SqlStore, such as SqlStore(url), not {type(store).__name__}.")
     database = database_of(store)

@@ -15,7 +15,7 @@ from sergent.stores.database.prepared import execute
 from sergent.stores.tables.catalog import Column, ForeignKey
 
 _SQLITE_ERROR = 1
-_HURRY = "SET LOCAL lock_timeout = 1"
+_NO_WAIT = "SET LOCAL lock_timeout = 1"
 
 
 class Sql(NamedTuple):
@@ -44,13 +44,13 @@ class Dialect(NamedTuple):
     is_sqlite: bool
 
     @property
-    def mark(self) -> str:
+    def placeholder(self) -> str:
         """Where a value goes in a statement."""
         return "?" if self.is_sqlite else "%s"
 
-    def typed_mark(self, column: Column) -> str:
-        """As `mark`, where no column says what the value is. A UUID is sent as text."""
-        return f"{self.mark}::uuid" if column.family == "uuid" else self.mark
+    def typed_placeholder(self, column: Column) -> str:
+        """As `placeholder`, where no column says what the value is. A UUID is sent as text."""
+        return f"{self.placeholder}::uuid" if column.family == "uuid" else self.placeholder
 
     def quoted(self, name: str) -> str:
         text = name.replace('"', '""')
@@ -63,38 +63,38 @@ def joined(foreign: ForeignKey, dialect: Dialect) -> str:
     return " AND ".join(f"p.{dialect.quoted(a)} = t.{dialect.quoted(b)}" for a, b in pairs)
 
 
-class Migrated(Exception):
+class TablesChanged(Exception):
     """A table, or a value in it, is not as the classes expect. A migration may be the cause."""
 
-    def __init__(self, problem: str, *, is_passing: bool = False) -> None:
+    def __init__(self, problem: str, *, is_transient: bool = False) -> None:
         super().__init__(problem)
-        self.is_passing = is_passing
+        self.is_transient = is_transient
         """Whether the same statement may work on another connection."""
 
 
 class Cursor:
-    """With `patience`, it is a PostgreSQL commit's, and locks the rows that it reads.
+    """Runs statements. With `wait_seconds`, in a PostgreSQL commit, it locks the rows it reads.
 
     A transaction that waits for one of those rows looks for a deadlock once, `deadlock_timeout`
-    later, and is the victim if this one is waiting just then. So after `patience` seconds, which
+    later, and is the victim if this one is waiting just then. So after `wait_seconds`, which
     is well before that, this one waits for nothing any more.
     """
 
-    def __init__(self, connection: sa.Connection, patience: float | None = None) -> None:
+    def __init__(self, connection: sa.Connection, wait_seconds: float | None = None) -> None:
         self.connection = connection
-        self.locks = patience is not None
-        self._patient_until = None if patience is None else time.monotonic() + patience
-        self._is_hurried = False
+        self.locks = wait_seconds is not None
+        self._waits_until = None if wait_seconds is None else time.monotonic() + wait_seconds
+        self._is_no_wait = False
 
     def rows(self, text: str, values: Sequence[Any] = ()) -> list[Any]:
         return self.run(text, values)[0]
 
     def locked_rows(self, text: str, values: Sequence[Any]) -> list[Any]:
-        self._hurry_if_late()
-        return self.rows(f"{text} FOR UPDATE{' NOWAIT' * self._is_hurried}", values)
+        self._stop_waiting_if_late()
+        return self.rows(f"{text} FOR UPDATE{' NOWAIT' * self._is_no_wait}", values)
 
     def run(self, text: str, values: Sequence[Any] = ()) -> tuple[list[Any], int]:
-        self._hurry_if_late()
+        self._stop_waiting_if_late()
         try:
             return execute(self.connection, text, values)
         except sa.exc.DBAPIError as error:
@@ -103,23 +103,23 @@ class Cursor:
                 raise
             if state == "0A000":  # a prepared statement's columns have changed their type
                 self.connection.invalidate()
-                raise Migrated(gist(error), is_passing=True) from None
+                raise TablesChanged(gist(error), is_transient=True) from None
             if isinstance(error, sa.exc.DataError) and text.startswith("SELECT") and not state:
-                raise Migrated(f"A value has no form in Python ({gist(error)})") from None
+                raise TablesChanged(f"A value has no form in Python ({gist(error)})") from None
             is_unknown = getattr(error.orig, "sqlite_errorcode", None) == _SQLITE_ERROR
             if is_unknown or (state.startswith("42") and state != "42501"):
-                raise Migrated(gist(error)) from None
+                raise TablesChanged(gist(error)) from None
             raise
 
-    def take_back(self, savepoint: str) -> None:
+    def roll_back_to(self, savepoint: str) -> None:
         execute(self.connection, f"ROLLBACK TO {savepoint}")
-        if self._is_hurried:  # which may have been set since the savepoint
-            execute(self.connection, _HURRY)
+        if self._is_no_wait:  # which may have been set since the savepoint
+            execute(self.connection, _NO_WAIT)
 
-    def _hurry_if_late(self) -> None:
-        if self._patient_until is not None and time.monotonic() > self._patient_until:
-            self._patient_until, self._is_hurried = None, True
-            execute(self.connection, _HURRY)
+    def _stop_waiting_if_late(self) -> None:
+        if self._waits_until is not None and time.monotonic() > self._waits_until:
+            self._waits_until, self._is_no_wait = None, True
+            execute(self.connection, _NO_WAIT)
 
 
 def is_raised_by_trigger(error: sa.exc.DBAPIError) -> bool:

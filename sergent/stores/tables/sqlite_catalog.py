@@ -76,7 +76,7 @@ def describe(cursor: Cursor, known: Listing, names: Iterable[str]) -> dict[str, 
             *_uniques(cursor, name),
             outgoing=tuple(key for key in keys if key.child == _quoted(name)),
             incoming=tuple(key for key in keys if key.parent == _quoted(name)),
-            foreign_keys_mark=known.handles[name],
+            foreign_keys_version=known.handles[name],
             resolves_conflicts=bool(re.search(r"(?i)ON\s+CONFLICT", str(known.handles[name]))),
             never_reuses_keys="AUTOINCREMENT" in str(known.handles[name]).upper(),
             defers_keys="DEFERRED" in str(known.handles[name]).upper(),
@@ -85,7 +85,7 @@ def describe(cursor: Cursor, known: Listing, names: Iterable[str]) -> dict[str, 
     }
 
 
-def foreign_keys_mark(cursor: Cursor, table: TableInfo) -> object:
+def foreign_keys_version(cursor: Cursor, table: TableInfo) -> object:
     found = cursor.rows(
         "SELECT sql FROM sqlite_master WHERE type = 'table' AND name = ?", [table.name]
     )

@@ -15,12 +15,12 @@ from sergent.stores.tables.bound_table import BoundTable, Image
 from sergent.stores.tables.catalog import ForeignKey, matching_name
 from sergent.stores.tables.declaration import Declaration
 from sergent.stores.tables.fetch import hidden_columns, images_by_key
-from sergent.stores.tables.fields.base import Unfit, are_equal
+from sergent.stores.tables.fields.base import ColumnError, are_equal
 from sergent.stores.tables.fields.documents import array_literal
 from sergent.stores.tables.images import LoggedRow, cannot_undo
 from sergent.stores.tables.ordering import RowWrite, in_order
 from sergent.stores.tables.refusals import broken, is_foreign_key_error, refusal_for, refused
-from sergent.stores.tables.sql import Migrated, Sql, joined
+from sergent.stores.tables.sql import Sql, TablesChanged, joined
 
 
 class Writer:
@@ -64,7 +64,7 @@ class Writer:
                 return
         known = {field: table.info for field, table in self._commit.tables.items()}
         if tables_now(self._cursor, self._declaration) != known:
-            raise Migrated("The tables are being changed", is_passing=True)
+            raise TablesChanged("The tables are being changed", is_transient=True)
 
     def _planned(self, table: BoundTable, key: Any, was: Any, now: Any) -> RowWrite:
         before = {} if was is ABSENT else self._commit.images[table.field, key]
@@ -81,8 +81,8 @@ class Writer:
                     values[name] = field.overwrite(
                         before[name], child(was, field.name), values[name]
                     )
-                except Unfit as unfit:
-                    message = f"{describe((table.field, key, field.name))} {unfit}."
+                except ColumnError as error:
+                    message = f"{describe((table.field, key, field.name))} {error}."
                     raise Reject(message, metadata={"verification_issues": [message]}) from None
         return RowWrite(table, key, was, now, values, before)
 
@@ -131,7 +131,7 @@ class Writer:
             if "constraint" not in refusal.metadata:
                 raise
             refused_by = refusal
-            self._cursor.take_back("sergent_write")
+            self._cursor.roll_back_to("sergent_write")
         self._cursor.run("RELEASE sergent_write")
         return refused_by
 
@@ -203,20 +203,28 @@ def _place(write: RowWrite) -> str:
 
 
 def _statement(write: RowWrite) -> Sql:
-    table, quoted, mark = write.table, write.table.dialect.quoted, write.table.dialect.mark
+    table, quoted, placeholder = (
+        write.table,
+        write.table.dialect.quoted,
+        write.table.dialect.placeholder,
+    )
     target, values = f"{table.info.sql} AS t", list(_parameters(write))
     # Or a table's own ON CONFLICT REPLACE would delete another row. It overrules triggers too.
     strictly = " OR ABORT" * table.info.resolves_conflicts
     if write.was is ABSENT:
-        columns, marks = ", ".join(map(quoted, write.values)), ", ".join([mark] * len(values))
+        columns, placeholders = (
+            ", ".join(map(quoted, write.values)),
+            ", ".join([placeholder] * len(values)),
+        )
         overriding = "" if table.dialect.is_sqlite else " OVERRIDING SYSTEM VALUE"
         return Sql(
-            f"INSERT{strictly} INTO {target} ({columns}){overriding} VALUES ({marks})", values
+            f"INSERT{strictly} INTO {target} ({columns}){overriding} VALUES ({placeholders})",
+            values,
         )
     where = table.with_key(write.key)
     if write.now is ABSENT:
         return Sql(f"DELETE FROM {target} WHERE {where.text}", where.values)
-    settings = dict.fromkeys(write.values, mark) | dict(table.on_update)
+    settings = dict.fromkeys(write.values, placeholder) | dict(table.on_update)
     listed = ", ".join(f"{quoted(name)} = {value}" for name, value in settings.items())
     return Sql(
         f"UPDATE{strictly} {target} SET {listed} WHERE {where.text}", [*values, *where.values]
@@ -231,8 +239,11 @@ def _parameters(write: RowWrite) -> Iterable[Any]:
 
 def _dangling(write: RowWrite, foreign: ForeignKey, scope: Image) -> Sql:
     """Selects the row if what it refers to is not there."""
-    quoted, mark = write.table.dialect.quoted, write.table.dialect.mark
-    parent = [joined(foreign, write.table.dialect), *(f"p.{quoted(n)} = {mark}" for n in scope)]
+    quoted, placeholder = write.table.dialect.quoted, write.table.dialect.placeholder
+    parent = [
+        joined(foreign, write.table.dialect),
+        *(f"p.{quoted(n)} = {placeholder}" for n in scope),
+    ]
     present = " AND ".join(f"t.{quoted(name)} IS NOT NULL" for name in foreign.columns)
     where = write.table.with_key(write.key)
     return Sql(

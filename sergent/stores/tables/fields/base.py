@@ -14,7 +14,7 @@ from sergent.stores.tables.catalog import Column
 from sergent.stores.tables.sql import NOTHING, Dialect, Sql, all_of
 
 
-class Unfit(Exception):
+class ColumnError(Exception):
     """A type or a value that a column cannot hold. The text continues a sentence about it."""
 
 
@@ -44,10 +44,10 @@ class BoundField:
         self.sql = f"t.{dialect.quoted(column.name)}"
         self._as_is = declared.type if declared.type in (int, str, bool, float, bytes) else None
 
-    def follow(self, examples: Callable[[], list[Any]]) -> None:
+    def learn_format(self, examples: Callable[[], list[Any]]) -> None:
         """Where the column's type says too little, learn from what the application has written.
 
-        `examples` fetches a few values, none of them NULL. This may raise `Unfit`.
+        `examples` fetches a few values, none of them NULL. This may raise `ColumnError`.
         """
 
     # Reading
@@ -57,15 +57,15 @@ class BoundField:
         return self.sql if self.column.is_native else f"{self.sql}::text"
 
     def read(self, raw: Any) -> Any:
-        """Raises `Unfit`, which never quotes the value."""
+        """Raises `ColumnError`, which never quotes the value."""
         if type(raw) is self._as_is:
             return raw
         if raw is None:
             if self.declared.takes_none:
                 return None
-            raise Unfit(f"is NULL. Declare {self.name} with `| None`")
+            raise ColumnError(f"is NULL. Declare {self.name} with `| None`")
         if not isinstance(raw, self.raw_types):
-            raise Unfit(f"holds a value of type {type(raw).__name__}")
+            raise ColumnError(f"holds a value of type {type(raw).__name__}")
         return self.parse(raw)
 
     def read_key(self, raw: Any) -> Any:
@@ -77,7 +77,7 @@ class BoundField:
             value = self._parse(raw)
         except (ValueError, OverflowError) as error:
             found = error.errors()[0]["msg"] if isinstance(error, pydantic.ValidationError) else ""
-            raise Unfit(
+            raise ColumnError(
                 f"holds a value that {self.name} cannot take. {found}".rstrip(". ")
             ) from None
         return _enum_value(value) if self.declared.holds_enum_values else value
@@ -92,11 +92,11 @@ class BoundField:
     # Writing
 
     def write(self, value: Any) -> Any:
-        """The raw value for `value`. Raises `Unfit` if the column would not keep it."""
+        """The raw value for `value`. Raises `ColumnError` if the column would not keep it."""
         if type(value) is AsStored:
-            raise Unfit(f"cannot be {value.value!r}, which is no {self.column.declared}")
+            raise ColumnError(f"cannot be {value.value!r}, which is no {self.column.declared}")
         if value is None and not self.column.nullable:
-            raise Unfit("cannot be null")
+            raise ColumnError("cannot be null")
         return None if value is None else self._write(value)
 
     def _write(self, value: Any) -> Any:
@@ -150,7 +150,9 @@ class BoundField:
         raise TypeError(f"Contains looks in text, and {self.name} is {self.column.declared}.")
 
     def _compare(self, operator: str, parameter: Any, expression: str | None = None) -> Sql:
-        return Sql(f"{expression or self.compared} {operator} {self.dialect.mark}", [parameter])
+        return Sql(
+            f"{expression or self.compared} {operator} {self.dialect.placeholder}", [parameter]
+        )
 
     def _incomparable(self, value: Any) -> Incomparable:
         return Incomparable(f"{self.name} cannot be compared with {value!r}.")

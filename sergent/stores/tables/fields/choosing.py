@@ -6,14 +6,19 @@ from typing import Any
 from sergent.scene.hints import bare_type, markers_in, takes_none
 from sergent.scene.markers import is_generated
 from sergent.stores.tables.catalog import Column
-from sergent.stores.tables.fields.base import BoundField, Declared, Unfit
+from sergent.stores.tables.fields.base import BoundField, ColumnError, Declared
+from sergent.stores.tables.fields.datetimes import (
+    DateField,
+    DatetimeField,
+    IntervalField,
+    TimeField,
+)
 from sergent.stores.tables.fields.documents import DocumentField
 from sergent.stores.tables.fields.kinds import (
     Kind,
     kind_for,
     natural_type,
 )
-from sergent.stores.tables.fields.moments import DateField, DatetimeField, IntervalField, TimeField
 from sergent.stores.tables.fields.numbers import BoolField, FloatField, IntegerField, NumberField
 from sergent.stores.tables.fields.texts import BytesField, TextField, UuidField
 from sergent.stores.tables.sql import Dialect, Sql
@@ -31,7 +36,7 @@ class _AnyField(BoundField):
 
     def _write(self, value: Any) -> Any:
         if type(value) not in self.raw_types:
-            raise Unfit(f"cannot be a {type(value).__name__}")
+            raise ColumnError(f"cannot be a {type(value).__name__}")
         return self._like(value).write(value)
 
     def parameter(self, value: Any) -> Any:
@@ -61,12 +66,12 @@ _CLASSES: dict[Kind, type[BoundField]] = {
 def bound_field(
     name: str, annotation: Any, column: Column, dialect: Dialect, *, holds_enum_values: bool
 ) -> BoundField:
-    """Raises `Unfit` if the column cannot hold such values."""
+    """Raises `ColumnError` if the column cannot hold such values."""
     bare = bare_type(annotation)
     bare = natural_type(column) if bare is Any else bare
     if (kind := kind_for(bare, column, is_sqlite=dialect.is_sqlite)) is None:
         told = getattr(bare, "__name__", bare)
-        raise Unfit(f"is declared {told}, and its column {column.name} is {column.declared}")
+        raise ColumnError(f"is declared {told}, and its column {column.name} is {column.declared}")
     generated = any(map(is_generated, markers_in(annotation)))
     declared = Declared(name, bare, takes_none(annotation), generated, holds_enum_values)
     return _CLASSES[kind](declared, column, dialect)

@@ -10,7 +10,7 @@ from typing import Any
 
 from sergent.scene.as_stored import AsStored
 from sergent.scene.shapes import fork
-from sergent.stores.tables.fields.base import BoundField, Unfit, are_equal
+from sergent.stores.tables.fields.base import BoundField, ColumnError, are_equal
 from sergent.stores.tables.fields.texts import checked_text
 from sergent.stores.tables.sql import Sql
 
@@ -40,7 +40,7 @@ class DocumentField(BoundField):
             text = self._dump(value)
             if are_equal(value, self._parse(text)):
                 return checked_text(self, text)
-        raise Unfit("has no JSON form that reads back as the same value")
+        raise ColumnError("has no JSON form that reads back as the same value")
 
     def _dump(self, value: Any) -> str:
         return self._adapter.dump_json(fork(value), by_alias=True, round_trip=True).decode()
@@ -51,7 +51,7 @@ class DocumentField(BoundField):
             return raw
         kept, old = _load(str(stored)), _load(self._dump(was))
         if (lost := next(_unread_keys(kept, old), None)) is not None:
-            raise Unfit(
+            raise ColumnError(
                 f"holds the key {lost!r}, which its class lacks and this change might drop. "
                 'Declare it, or set extra="allow"'
             )

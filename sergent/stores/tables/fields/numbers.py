@@ -5,7 +5,7 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any, ClassVar
 
-from sergent.stores.tables.fields.base import BoundField, Unfit, unwrapped
+from sergent.stores.tables.fields.base import BoundField, ColumnError, unwrapped
 from sergent.stores.tables.fields.texts import checked_text
 from sergent.stores.tables.sql import NOTHING, Sql
 
@@ -27,12 +27,12 @@ class NumberField(BoundField):
         if isinstance(number, int) and column.family not in ("decimal", "float", "text"):
             limit = 1 << (column.bits - 1)
             if not -limit <= number < limit:
-                raise Unfit(f"is from {-limit:,} to {limit - 1:,}")
+                raise ColumnError(f"is from {-limit:,} to {limit - 1:,}")
             return int(number)
         exact = _exact(number)
         if not exact.is_finite():
             if column.family != "float" or (self.dialect.is_sqlite and exact.is_nan()):
-                raise Unfit("must be a finite number")
+                raise ColumnError("must be a finite number")
             return float(exact)
         self._check_digits(exact)
         if column.family == "text":
@@ -42,7 +42,7 @@ class NumberField(BoundField):
         if column.family != "float" and type(number) is not float and _is_integer(exact):
             return int(exact)
         if not math.isfinite(near := float(exact)) or _exact(near) != exact:
-            raise Unfit("is kept as a floating-point number, which has only 15 digits")
+            raise ColumnError("is kept as a floating-point number, which has only 15 digits")
         return near
 
     @property
@@ -54,14 +54,14 @@ class NumberField(BoundField):
         precision, scale = self.column.precision, self.column.scale or 0
         _, digits, exponent = exact.as_tuple()
         if abs(int(exponent)) > _LARGEST_EXPONENT:
-            raise Unfit("cannot have so many digits")
+            raise ColumnError("cannot have so many digits")
         if precision is None or not exact:
             return
         trailing_zeros = len(digits) - len(bytes(digits).rstrip(b"\0"))
         if -int(exponent) - trailing_zeros > scale:
-            raise Unfit(f"has at most {scale} decimal places. Round it")
+            raise ColumnError(f"has at most {scale} decimal places. Round it")
         if exact.adjusted() >= precision - scale:
-            raise Unfit(f"has at most {precision - scale} digits before the decimal point")
+            raise ColumnError(f"has at most {precision - scale} digits before the decimal point")
 
     @cached_property
     def compared(self) -> str:

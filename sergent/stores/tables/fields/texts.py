@@ -7,7 +7,7 @@ from typing import Any
 from uuid import UUID
 
 from sergent.scene import hints
-from sergent.stores.tables.fields.base import BoundField, Unfit, unwrapped
+from sergent.stores.tables.fields.base import BoundField, ColumnError, unwrapped
 from sergent.stores.tables.sql import NOTHING, Sql, all_of
 
 _LAST_WITH_CASE = 0x1FFFF
@@ -18,11 +18,13 @@ class TextField(BoundField):
 
     raw_types = (str,)
 
-    def follow(self, examples: Callable[[], list[Any]]) -> None:
+    def learn_format(self, examples: Callable[[], list[Any]]) -> None:
         members = getattr(self.declared.type, "__members__", {})
         names = members.keys() - {member.value for member in members.values()}
         if names and self.dialect.is_sqlite and names.intersection(examples()):
-            raise Unfit(f"is kept by its values, and {self.column.name} holds names. Use a Literal")
+            raise ColumnError(
+                f"is kept by its values, and {self.column.name} holds names. Use a Literal"
+            )
 
     @property
     def selected(self) -> str:
@@ -33,9 +35,9 @@ class TextField(BoundField):
     def _write(self, value: Any) -> Any:
         text, column = checked_text(self, self._as_text(unwrapped(value))), self.column
         if column.family == "enum" and text not in column.labels:
-            raise Unfit(f"is one of {', '.join(column.labels)}")
+            raise ColumnError(f"is one of {', '.join(column.labels)}")
         if column.family == "uuid" and not _is_uuid(text):
-            raise Unfit("is a UUID, in lower case and with its dashes")
+            raise ColumnError("is a UUID, in lower case and with its dashes")
         return text
 
     def _as_text(self, value: Any) -> str:
@@ -95,7 +97,7 @@ class UuidField(BoundField):
         is_bare = self.dialect.is_sqlite and self.column.declared.upper() == "UUID"
         return "" if is_bare or self.column.length == 32 else "-"
 
-    def follow(self, examples: Callable[[], list[Any]]) -> None:
+    def learn_format(self, examples: Callable[[], list[Any]]) -> None:
         found = [] if self.column.family == "uuid" else examples()
         spelt = [raw for raw in found if isinstance(raw, str | bytes)]
         if spelt:  # one with no letters does not show its case
@@ -104,7 +106,7 @@ class UuidField(BoundField):
     def read_key(self, raw: Any) -> Any:
         """Or the same UUID could be the key of two rows."""
         if self.write(value := self.read(raw)) != raw:
-            raise Unfit("holds UUIDs that are spelt in several ways. Declare the key as str")
+            raise ColumnError("holds UUIDs that are spelt in several ways. Declare the key as str")
         return value
 
     def _write(self, value: Any) -> Any:
@@ -122,7 +124,7 @@ class UuidField(BoundField):
         if type(self.parameter(value)) is bytes or self.column.family == "uuid":
             return super()._equals(value)
         spellings = [str(value), value.hex, str(value).upper(), value.hex.upper()]
-        return Sql(f"{self.sql} IN ({', '.join([self.dialect.mark] * 4)})", spellings)
+        return Sql(f"{self.sql} IN ({', '.join([self.dialect.placeholder] * 4)})", spellings)
 
 
 class BytesField(BoundField):
@@ -140,9 +142,9 @@ class BytesField(BoundField):
 def checked_text(field: BoundField, text: str) -> str:
     length = field.column.length
     if not _is_storable(field, text):
-        raise Unfit("cannot hold a NUL character or half of a surrogate pair")
+        raise ColumnError("cannot hold a NUL character or half of a surrogate pair")
     if length is not None and len(text) > length:
-        raise Unfit(f"is at most {length:,} characters long, and this has {len(text):,}")
+        raise ColumnError(f"is at most {length:,} characters long, and this has {len(text):,}")
     return str.__str__(text)
 
 

@@ -7,25 +7,31 @@ from contextlib import contextmanager, suppress
 from filelock import FileLock, Timeout
 
 from sergent.errors import Failure
-from sergent.stores.folder.tree import HOME, Tree
+from sergent.stores.folder.tree import STATE_DIRECTORY, Tree
 
-HISTORY = f"{HOME}/history.db"
+HISTORY = f"{STATE_DIRECTORY}/history.db"
 
 
-def check_home(tree: Tree) -> None:
+def check_state_directory(tree: Tree) -> None:
     """A folder may have come from a stranger, with links where Sergent is about to write."""
-    for place in map(tree.place, (HOME, HISTORY, f"{HOME}/journal", f"{HOME}/lock")):
+    for place in map(
+        tree.place,
+        (STATE_DIRECTORY, HISTORY, f"{STATE_DIRECTORY}/journal", f"{STATE_DIRECTORY}/lock"),
+    ):
         if os.path.islink(place):
             raise Failure(f"{place} is a link. Remove it, and try again.", kind="store_damaged")
 
 
-def make_home(tree: Tree) -> None:
+def make_state_directory(tree: Tree) -> None:
     """Only its owner may enter it, since history holds files that others may not read."""
-    check_home(tree)
-    if not os.path.isdir(journal := tree.place(f"{HOME}/journal")):
+    check_state_directory(tree)
+    if not os.path.isdir(journal := tree.place(f"{STATE_DIRECTORY}/journal")):
         with suppress(FileExistsError):
-            os.mkdir(tree.place(HOME), 0o700)
-        with suppress(FileExistsError), open(tree.place(f"{HOME}/.gitignore"), "x") as file:
+            os.mkdir(tree.place(STATE_DIRECTORY), 0o700)
+        with (
+            suppress(FileExistsError),
+            open(tree.place(f"{STATE_DIRECTORY}/.gitignore"), "x") as file,
+        ):
             file.write("*\n")
         os.makedirs(journal, exist_ok=True)
 
@@ -33,7 +39,7 @@ def make_home(tree: Tree) -> None:
 @contextmanager
 def folder_lock(tree: Tree, seconds: float) -> Iterator[bool]:
     """It gives whether the lock was had in time."""
-    lock = FileLock(tree.place(f"{HOME}/lock"))
+    lock = FileLock(tree.place(f"{STATE_DIRECTORY}/lock"))
     with suppress(Timeout):
         lock.acquire(seconds, poll_interval=0.002)
     try:

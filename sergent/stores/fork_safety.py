@@ -19,7 +19,7 @@ _before: _Hooks = weakref.WeakKeyDictionary()
 _in_child: _Hooks = weakref.WeakKeyDictionary()
 
 
-def before(owner: T, hook: Callable[[T], None]) -> None:
+def before_fork(owner: T, hook: Callable[[T], None]) -> None:
     """While `owner` lives, call `hook(owner)` when a fork has done its waiting."""
     with _gate.lock:
         _before[owner] = hook
@@ -30,22 +30,22 @@ def in_child(owner: T, hook: Callable[[T], None]) -> None:
     _in_child[owner] = hook
 
 
-def held_off(work: Callable[[], T], *, writes: bool = False) -> T:
+def without_forking(work: Callable[[], T], *, writes: bool = False) -> T:
     """Do `work`, which a fork must not cut in two."""
     gate, thread = _gate, threading.get_ident()
-    if thread in gate.inside or thread in gate.forks:
+    if thread in gate.inside or thread in gate.forking:
         return work()
     try:
         with gate.lock:
             # While a commit is under way reads go on, since its guard may be waiting for one.
-            while gate.forks and (writes or not any(gate.inside.values())):
+            while gate.forking and (writes or not any(gate.inside.values())):
                 gate.changed.wait()
             gate.inside[thread] = writes
         return work()
     finally:
         with gate.lock:
             gate.inside.pop(thread, None)
-            if gate.forks:
+            if gate.forking:
                 gate.changed.notify_all()
 
 
@@ -58,7 +58,7 @@ class _Gate:
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.changed = threading.Condition(self.lock)
-        self.forks: set[int] = set()
+        self.forking: set[int] = set()
         """The threads that are about to fork."""
         self.inside: dict[int, bool] = {}
         """The threads that hold a fork off, and whether each writes."""
@@ -74,14 +74,14 @@ _gate = _Gate()
 
 def _before_fork() -> None:
     _gate.lock.acquire()
-    _gate.forks.add(threading.get_ident())
+    _gate.forking.add(threading.get_ident())
     _gate.changed.wait_for(_gate.is_clear, _PATIENCE)
     for owner, hook in list(_before.items()):
         hook(owner)
 
 
 def _in_parent() -> None:
-    _gate.forks.discard(threading.get_ident())
+    _gate.forking.discard(threading.get_ident())
     _gate.changed.notify_all()
     _gate.lock.release()
 

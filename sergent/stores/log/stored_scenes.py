@@ -8,7 +8,7 @@ from sergent.stores.codec.stand_ins import STAND_INS
 from sergent.stores.log.statements import ROW_COST, Log, Row
 
 
-class Known(NamedTuple):
+class StoredVersion(NamedTuple):
     revision: int
     epoch: int
     value: Any
@@ -19,7 +19,7 @@ class Known(NamedTuple):
 class StoredScenes:
     """It starts from the last one that it gave where that is the shorter way."""
 
-    def __init__(self, log: Log, known: Known | None = None) -> None:
+    def __init__(self, log: Log, known: StoredVersion | None = None) -> None:
         self._log, self._known = log, known
 
     def at(self, revision: int, epoch: int) -> Any:
@@ -29,7 +29,7 @@ class StoredScenes:
         if not (known and is_near and known.epoch == epoch):
             snapshot = self._log.snapshot_before(revision, epoch)
             value = STAND_INS.loads(self._log.value_of(snapshot))
-            known = Known(snapshot.revision, epoch, value, snapshot.size)
+            known = StoredVersion(snapshot.revision, epoch, value, snapshot.size)
         rows = self._log.commits(*sorted((known.revision, revision)))
         steps = steps_in(rows)
         value = apply_changes(known.value, steps if revision > known.revision else inverse(steps))

@@ -8,13 +8,13 @@ from sergent.stores.folder.scene import parents_of
 from sergent.stores.folder.tree import Tree, folded
 
 
-class Namesakes:
+class CaseIndex:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self._listings: dict[str, tuple[int, dict[str, set[str]]]] = {}
         """By directory: when it was last changed, and its names by their folded form."""
 
-    def of(self, path: str) -> list[str]:
+    def matching(self, path: str) -> list[str]:
         """The paths that are there under the last name of `path`, in any case."""
         parent, slash, name = path.rpartition("/")
         if (changed_at := self._changed_at(parent)) is None:

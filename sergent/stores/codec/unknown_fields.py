@@ -26,12 +26,12 @@ Defaults = dict[str, dict[str, str | None]]
 
 
 def with_defaults_of(
-    codec: Codec, noted: Defaults, filled: Collection[tuple[type, str]]
+    codec: Codec, recorded: Defaults, filled: Collection[tuple[type, str]]
 ) -> Defaults:
-    """`noted`, and the fields of the codec's classes. Only a `filled` one's default is made."""
-    merged = dict(noted)
+    """`recorded`, and the fields of the codec's classes. Only a `filled` one's default is made."""
+    merged = dict(recorded)
     for cls, name in codec.classes.names.items():
-        old, fields = noted.get(name, {}), shape_of(cls).fields
+        old, fields = recorded.get(name, {}), shape_of(cls).fields
         ours = {key: old.get(key) for key, f in fields.items() if f.has_default or f.optional}
         ours |= {key: _constant(codec, fields[key]) for key in ours if (cls, key) in filled}
         if not ours.items() <= old.items():
@@ -52,25 +52,25 @@ def load_defaults(text: str | None) -> Defaults:
     return defaults
 
 
-def unknown_fields(codec: Codec, noted: Defaults) -> Unknown | None:
+def find_unknown_fields(codec: Codec, recorded: Defaults) -> UnknownFields | None:
     """A class that lacks one field and brings another may have renamed it, so it hides nothing."""
     unknown, by_index = {}, False
     for cls, name in codec.classes.names.items():
-        fields, old = shape_of(cls).fields, noted.get(name, {})
+        fields, old = shape_of(cls).fields, recorded.get(name, {})
         lacking = {key: text for key, text in old.items() if key not in fields}
         brings = any(key not in old for key, field in fields.items() if field.has_default)
         shifts = is_named_tuple(cls) and list(old)[len(old) - len(lacking) :] != list(lacking)
         if lacking and not (brings or shifts):
             unknown[name], by_index = lacking, by_index or is_named_tuple(cls)
-    return Unknown(unknown, noted, by_index) if unknown else None
+    return UnknownFields(unknown, recorded, by_index) if unknown else None
 
 
-class Unknown:
+class UnknownFields:
     """All values here are stand-ins. *Visible* ones lack the unknown fields."""
 
-    def __init__(self, fields: Defaults, noted: Defaults, by_index: bool) -> None:
+    def __init__(self, fields: Defaults, recorded: Defaults, by_index: bool) -> None:
         """`by_index` says that some are a named tuple's."""
-        self._fields, self.optional, self._by_index = fields, noted, by_index
+        self._fields, self.optional, self._by_index = fields, recorded, by_index
         self._names = {name for each in fields.values() for name in each}
 
     def fields_of(self, value: Any) -> dict[str, str | None]:

@@ -41,7 +41,7 @@ class Summary(NamedTuple):
     queued_effects: int
 
 
-class Moment:
+class Inspector:
     """One Scene's rows at one instant, so no commit, prune or erase is seen half done."""
 
     def __init__(self, connection: sa.Connection, scene: Row) -> None:
@@ -127,24 +127,24 @@ def scene_rows(database: Database) -> dict[str, Row]:
         raise damaged("The name of a Scene cannot be read") from None
 
 
-def look_at(database: Database, scene: Row, work: Callable[[Moment], T]) -> T:
+def inspect_scene(database: Database, scene: Row, work: Callable[[Inspector], T]) -> T:
     """`work` should only fetch: without WAL, SQLite's writers wait until it is done."""
     begin, end = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", "ROLLBACK"
     if database.is_sqlite:  # a borrowed connection may be in a transaction already
         begin, end = "SAVEPOINT looking", "RELEASE looking"
 
-    def look(connection: sa.Connection) -> T:
+    def in_one_read(connection: sa.Connection) -> T:
         connection.exec_driver_sql(begin)
         try:
             now = connection.execute(_SCENES.filter_by(id=scene.id, origin=scene.origin)).first()
             if now is None:
                 raise Deleted("The Scene was deleted meanwhile.", kind="not_found")
-            return work(Moment(connection, now))
+            return work(Inspector(connection, now))
         finally:
             if not connection.invalidated:
                 connection.exec_driver_sql(end)
 
-    return database.read(look)
+    return database.read(in_one_read)
 
 
 def needs_migration(database: Database) -> bool:

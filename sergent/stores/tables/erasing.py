@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from sergent.authority.forgetting import prune_first
 from sergent.scene.paths import Path
-from sergent.stores.log.erasing import Eraser, clue_to
+from sergent.stores.log.erasing import Eraser, search_text_for
 from sergent.stores.tables.access import Tables
 from sergent.stores.tables.images import LoggedRow, dump_rows, load_rows, located
 
@@ -27,7 +27,7 @@ def erase_images(eraser: Eraser, tables: Tables, path: Path, *, is_found: bool) 
 
     is_gone = cache(lambda name: not sa.inspect(eraser.transaction).has_table(name))
     changes, lost_until = {}, None
-    for revision, text in eraser.commits_with(clue_to(path[-1])):
+    for revision, text in eraser.commits_with(search_text_for(path[-1])):
         rows = load_rows(text)
         if revision > eraser.scene.first_revision and any(map(may_be_it, rows)):
             lost_until = revision

@@ -29,15 +29,15 @@ class Rules(NamedTuple):
     specs: tuple[tuple[str, PathSpec[Pattern]], ...] = ()
 
     def exclude(self, name: str, *, is_directory: bool) -> bool:
-        for way, spec in self.specs:
-            found = spec.check_file(f"{way}{name}/\0{'d' if is_directory else 'f'}").include
+        for prefix, spec in self.specs:
+            found = spec.check_file(f"{prefix}{name}/\0{'d' if is_directory else 'f'}").include
             if found is not None:
                 return found
         return False
 
     def below(self, name: str, place: str) -> "Rules":
         """The rules of the subdirectory `name`, which is at `place`."""
-        outer = Rules(tuple((f"{way}{name}/", spec) for way, spec in self.specs))
+        outer = Rules(tuple((f"{prefix}{name}/", spec) for prefix, spec in self.specs))
         return outer._with_those_at(Path(place))
 
     def _with_those_at(self, directory: Path) -> "Rules":

@@ -13,18 +13,23 @@ from sergent.errors import Conflict
 from sergent.scene.equality import same
 from sergent.scene.paths import ABSENT, Path, describe, value_at
 from sergent.scene.steps import Change, DiffStep, apply_changes, base_paths, inverse
-from sergent.stores.codec.completing import whole_steps
+from sergent.stores.codec.restoring_fields import whole_steps
 from sergent.stores.codec.stand_ins import STAND_INS
-from sergent.stores.codec.unknown import Unknown
+from sergent.stores.codec.unknown_fields import UnknownFields
 from sergent.stores.log.statements import Log, Row
-from sergent.stores.log.stored import Known, StoredScenes
+from sergent.stores.log.stored_scenes import StoredScenes, StoredVersion
 
 
-class HidingLog(Log):
+class FilteredLog(Log):
     """What predates the last upgrade function stays whole, since that function may need it."""
 
     def __init__(
-        self, log: Log, unknown: Unknown, known: Known, upgraded_at: int, upgrades: int
+        self,
+        log: Log,
+        unknown: UnknownFields,
+        known: StoredVersion,
+        upgraded_at: int,
+        upgrades: int,
     ) -> None:
         super().__init__(log.connected, log.mark, log.epoch)
         self._whole, self._unknown, self._known = log, unknown, known

@@ -8,13 +8,13 @@ import attrs
 from sergent.scene.paths import ABSENT, Path, child, value_at
 from sergent.scene.shapes import shape_of
 from sergent.scene.steps import Change, DiffStep, apply_changes, base_paths
+from sergent.stores.codec.record_matching import RecordMatcher, candidate, candidates_in
 from sergent.stores.codec.stand_ins import STAND_INS, NamedItems, record_in, with_record
-from sergent.stores.codec.twins import Twins, found, found_in
-from sergent.stores.codec.unknown import Unknown, mapped
+from sergent.stores.codec.unknown_fields import UnknownFields, mapped
 
 
 def whole_steps(
-    unknown: Unknown, steps: Sequence[DiffStep], before: Any, restored: Sequence[DiffStep]
+    unknown: UnknownFields, steps: Sequence[DiffStep], before: Any, restored: Sequence[DiffStep]
 ) -> list[DiffStep]:
     """Visible `steps` made whole, given the whole Scene `before` them.
 
@@ -30,25 +30,27 @@ def whole_steps(
     ]
     # A diff tells some moves as edits, as when two rows swap or a list shifts under an edited item.
     edited = _edited(unknown, whole, paths, before)
-    twins = _twins(unknown, whole, restored, edited)
-    if moved := [each for each in edited if twins.of(each.after, each.before) is not each.before]:
+    matcher = _matcher(unknown, whole, restored, edited)
+    if moved := [
+        each for each in edited if matcher.match_for(each.after, each.before) is not each.before
+    ]:
         whole = list(_with_replacements(whole, moved))
-        twins = _twins(unknown, whole, restored, ())
+        matcher = _matcher(unknown, whole, restored, ())
     return [
-        step._replace(after=_completed(unknown, step.after, step.before, twins))
+        step._replace(after=_completed(unknown, step.after, step.before, matcher))
         if type(step) is Change
         else step
         for step in whole
     ]
 
 
-def whole_scene(unknown: Unknown, visible: Any, stored: Any) -> Any:
+def whole_scene(unknown: UnknownFields, visible: Any, stored: Any) -> Any:
     """The Scene that is `stored`, with the defaults that this program has filled in."""
     return _completed(unknown, visible, stored, None)
 
 
 def _edited(
-    unknown: Unknown, steps: Sequence[DiffStep], paths: list[Path], before: Any
+    unknown: UnknownFields, steps: Sequence[DiffStep], paths: list[Path], before: Any
 ) -> list[Change]:
     """Each record of a collection that has unknown fields and is edited, as if it were replaced."""
     olds: dict[Path, Any] = {}
@@ -62,17 +64,23 @@ def _edited(
     return [Change(path, old, value_at(after, path)) for path, old in olds.items()]
 
 
-def _twins(
-    unknown: Unknown,
+def _matcher(
+    unknown: UnknownFields,
     steps: Sequence[DiffStep],
     restored: Sequence[DiffStep],
     edited: Sequence[Change],
-) -> Twins:
+) -> RecordMatcher:
     gone = ((each.path, each.before) for each in (*restored, *steps) if type(each) is Change)
     come = ((each.path, each.after) for each in steps if type(each) is Change)
-    return Twins(
-        [*(found(unknown, each.path, each.before) for each in edited), *found_in(unknown, gone)],
-        [*(found(unknown, each.path, each.after) for each in edited), *found_in(unknown, come)],
+    return RecordMatcher(
+        [
+            *(candidate(unknown, each.path, each.before) for each in edited),
+            *candidates_in(unknown, gone),
+        ],
+        [
+            *(candidate(unknown, each.path, each.after) for each in edited),
+            *candidates_in(unknown, come),
+        ],
     )
 
 
@@ -90,22 +98,22 @@ def _with_replacements(
             yield by_path[path]
 
 
-def _completed(unknown: Unknown, value: Any, old: Any, twins: Twins | None) -> Any:
+def _completed(unknown: UnknownFields, value: Any, old: Any, matcher: RecordMatcher | None) -> Any:
     """`old` was in its place. In a list that says nothing, unless no item can have moved."""
-    old = twins.of(value, old) if twins else old
+    old = matcher.match_for(value, old) if matcher else old
     is_list = shape_of(type(value)).kind == "sequence" and type(value) is not NamedItems
-    held = ABSENT if is_list and twins else old
-    value = mapped(value, lambda key, part: _completed(unknown, part, child(held, key), twins))
+    held = ABSENT if is_list and matcher else old
+    value = mapped(value, lambda key, part: _completed(unknown, part, child(held, key), matcher))
     if not ((record := record_in(value)) and (defaults := unknown.fields_of(value))):
         return value
-    twin = record_in(old)
-    twin = twin if twin and twin.cls.name == record.cls.name else None
+    match = record_in(old)
+    match = match if match and match.cls.name == record.cls.name else None
     parts = {name: part for name, part in record.parts.items() if name not in defaults}
     fields = [name for name in record.fields if name not in defaults]
     unset = [name for name in record.unset if name not in defaults]
     for name, text in defaults.items():
-        if twin and name in twin.parts:
-            parts[name], is_unset = twin.parts[name], name in twin.unset
+        if match and name in match.parts:
+            parts[name], is_unset = match.parts[name], name in match.unset
         elif text:
             parts[name], is_unset = STAND_INS.loads(text), True
         else:

@@ -74,21 +74,21 @@ class ChosenDefaults:
         return self._codec.loads(self._stored[key])
 
 
-class Mender:
+class DefaultsResolver:
     """Replaces the defaults that one decoder has invented with those that hold."""
 
     def __init__(self, decoder: Decoder, chosen: ChosenDefaults) -> None:
         self._decoder = decoder
         self._chosen = chosen
-        self._twins: dict[str, Any] = {}
+        self._matches: dict[str, Any] = {}
 
     def scene(self, value: Any, later: Any, last: Any) -> Any:
         """A Scene from before an upgrade function, given the next that is known and the last."""
         here, there = (self._by_content(self._filled_records(each)) for each in (value, later))
-        self._twins = {
-            content: twins[0]
-            for content, twins in there.items()
-            if len(twins) == len(here[content]) == 1
+        self._matches = {
+            content: matches[0]
+            for content, matches in there.items()
+            if len(matches) == len(here[content]) == 1
         }
         return self.value(value, later, ("upgraded",), last)
 
@@ -101,21 +101,21 @@ class Mender:
             for step in steps
             if type(step) is Change and step.before is ABSENT
         )
-        mended = []
+        resolved = []
         for number, step in enumerate(steps):
             place, now = (revision, number), value_at(after, step.path)
             if isinstance(step, SetEdit):
                 left = self.value(step.before, ABSENT, place)
                 step = SetEdit(step.path, left, self.value(step.after, now, place))
             elif type(step) is Change and step.after is ABSENT:
-                twins = arrived[self._content(step.before)]  # it may only have moved
-                later = twins.pop(0) if twins else ABSENT
+                matches = arrived[self._content(step.before)]  # it may only have moved
+                later = matches.pop(0) if matches else ABSENT
                 hint = self._restored(step, after, head)
                 step = step._replace(before=self.value(step.before, later, place, hint))
             elif isinstance(step, Change):
                 step = Change(step.path, self.value(step.before, now, place), now)
-            mended.append(step)
-        return tuple(mended)
+            resolved.append(step)
+        return tuple(resolved)
 
     def value(self, value: Any, later: Any, place: Path, hint: Any = ABSENT) -> Any:
         """`later` is the same thing at a later revision, if it lived on. What that lacks is chosen
@@ -126,9 +126,9 @@ class Mender:
         if shape.kind == "set" or (shape.kind == "sequence" and not shape.fields):
             return shape.build(value, self._items(list(value), later, place, hint))
         invented = self._decoder.invented_in(value)
-        if later is ABSENT and invented and (self._twins or hint is not ABSENT):
+        if later is ABSENT and invented and (self._matches or hint is not ABSENT):
             content = self._content(value)
-            later = self._twins.get(content, ABSENT)  # it may have moved to another container
+            later = self._matches.get(content, ABSENT)  # it may have moved to another container
             hint = hint if self._content(hint) == content else ABSENT
         parts = dict(children(value))
         renamed = self._by_content(
@@ -139,8 +139,8 @@ class Mender:
         for key, part in parts.items():
             name = list(shape.fields)[key] if shape.kind == "sequence" else key
             given, hinted = child(later, key), child(hint, key)
-            if given is ABSENT and renamed and (twins := renamed[self._content(part)]):
-                given = twins.pop(0)
+            if given is ABSENT and renamed and (matches := renamed[self._content(part)]):
+                given = matches.pop(0)
             if name not in invented:
                 parts[key] = self.value(part, given, (*place, name), hinted)
             elif given is not ABSENT and type(later) is type(value):
@@ -161,19 +161,19 @@ class Mender:
         has_indices = shape_of(type(later)).kind == "sequence" and len(later_items) >= len(items)
         unclaimed = set(range(len(later_items) if has_indices else 0)).difference(found)
         hints = self._by_content(_listed(hint) if later is ABSENT else ())
-        seen, mended = Counter[str](), []
-        for index, (item, content, twin) in enumerate(zip(items, contents, found, strict=True)):
-            twin = index if twin is None and index in unclaimed else twin
+        seen, resolved = Counter[str](), []
+        for index, (item, content, match) in enumerate(zip(items, contents, found, strict=True)):
+            match = index if match is None and index in unclaimed else match
             seen[content] += 1
-            mended.append(
+            resolved.append(
                 self.value(
                     item,
-                    ABSENT if twin is None else later_items[twin],
+                    ABSENT if match is None else later_items[match],
                     (*place, content, seen[content]),
                     hints[content].pop(0) if hints[content] else ABSENT,
                 )
             )
-        return mended
+        return resolved
 
     def _restored(self, removal: DiffStep, after: object, head: object) -> Any:
         """A removed row, if today's Scene has it again under the same key."""

@@ -7,62 +7,69 @@ from typing import Any, NamedTuple
 from sergent.scene.paths import Path
 from sergent.scene.shapes import children, shape_of
 from sergent.stores.codec.stand_ins import Record, record_in
-from sergent.stores.codec.unknown import Unknown
+from sergent.stores.codec.unknown_fields import UnknownFields
 
-_LOOKS = 5
+_SIGNATURES = 5
 
 
-class Found(NamedTuple):
+class Candidate(NamedTuple):
     value: Any
-    looks: tuple[Hashable, ...]
+    signatures: tuple[Hashable, ...]
     """The surest first: all its fields, then those with no default, each with its key and without,
     and then its key alone."""
 
 
-class Twins:
+class RecordMatcher:
     """Pairs the records that arrive with those that leave."""
 
-    def __init__(self, leaving: Collection[Found], arriving: Collection[Found]) -> None:
-        self._twins: dict[int, Any] = {}
+    def __init__(self, leaving: Collection[Candidate], arriving: Collection[Candidate]) -> None:
+        self._matches: dict[int, Any] = {}
         self._taken: set[int] = set()
-        for rank in range(_LOOKS):
+        for rank in range(_SIGNATURES):
             free: defaultdict[Hashable, deque[Any]] = defaultdict(deque)
-            for value, looks in leaving:
-                if looks[rank] and id(value) not in self._taken:
-                    free[looks[rank]].append(value)
-            for value, looks in arriving:
-                if id(value) not in self._twins and (alike := free[looks[rank]]):
-                    self._twins[id(value)] = twin = alike.popleft()
-                    self._taken.add(id(twin))
+            for value, signatures in leaving:
+                if signatures[rank] and id(value) not in self._taken:
+                    free[signatures[rank]].append(value)
+            for value, signatures in arriving:
+                if id(value) not in self._matches and (alike := free[signatures[rank]]):
+                    self._matches[id(value)] = match = alike.popleft()
+                    self._taken.add(id(match))
 
-    def of(self, arrival: Any, in_its_place: Any) -> Any:
+    def match_for(self, arrival: Any, in_its_place: Any) -> Any:
         """With no other twin it is an edit of what was in its place, unless that has moved."""
-        return self._twins.get(
+        return self._matches.get(
             id(arrival), None if id(in_its_place) in self._taken else in_its_place
         )
 
 
-def found(unknown: Unknown, path: Path, value: Any) -> Found:
+def candidate(unknown: UnknownFields, path: Path, value: Any) -> Candidate:
     """`value` is a record. An integer may be only an index, so it counts as no key."""
     record = record_in(unknown.visible(value))
     assert record
     key = (record.cls.name, path[-1]) if path and type(path[-1]) is not int else None
-    whole, required = _look(record, ()), _look(record, unknown.optional.get(record.cls.name, ()))
-    return Found(
+    whole, required = (
+        _signature(record, ()),
+        _signature(record, unknown.optional.get(record.cls.name, ())),
+    )
+    return Candidate(
         value, (key and (key, whole), whole, key and required and (key, required), required, key)
     )
 
 
-def found_in(unknown: Unknown, places: Iterable[tuple[Path, Any]]) -> Iterator[Found]:
+def candidates_in(
+    unknown: UnknownFields, places: Iterable[tuple[Path, Any]]
+) -> Iterator[Candidate]:
     """The records in some values, at any depth."""
     for path, value in places:
         if record_in(value):
-            yield found(unknown, path, value)
+            yield candidate(unknown, path, value)
         is_mapping = shape_of(type(value)).kind == "mapping"
         parts = children(value).items()
-        yield from found_in(unknown, (((key,) if is_mapping else (), part) for key, part in parts))
+        yield from candidates_in(
+            unknown, (((key,) if is_mapping else (), part) for key, part in parts)
+        )
 
 
-def _look(record: Record, ignored: Collection[str]) -> Hashable:
+def _signature(record: Record, ignored: Collection[str]) -> Hashable:
     parts = sorted((name, repr(part)) for name, part in record.parts.items() if name not in ignored)
     return (record.cls.name, *parts) if parts else None

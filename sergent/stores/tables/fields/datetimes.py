@@ -10,7 +10,7 @@ from typing import Any
 
 import pydantic
 
-from sergent.stores.tables.fields.base import BoundField, Unfit
+from sergent.stores.tables.fields.base import BoundField, ColumnError
 from sergent.stores.tables.fields.sqlite_functions import instant
 from sergent.stores.tables.sql import Sql, all_of
 
@@ -18,7 +18,7 @@ _ANY_DAY = date(2000, 1, 1)
 _INTERVAL = re.compile(r"P(-?\d+)M(-?\d+)DT(-?[\d.]+)S")
 
 
-class _MomentField(BoundField):
+class _TemporalField(BoundField):
     """On SQLite it is ISO text, in which one moment can be written in many ways."""
 
     _class: type
@@ -26,7 +26,7 @@ class _MomentField(BoundField):
     """What makes a whole moment of the column's text."""
     _example: str | None = None
 
-    def follow(self, examples: Callable[[], list[Any]]) -> None:
+    def learn_format(self, examples: Callable[[], list[Any]]) -> None:
         if self.dialect.is_sqlite:
             self._example = next((raw for raw in examples() if isinstance(raw, str)), None)
 
@@ -39,11 +39,11 @@ class _MomentField(BoundField):
             text = value.isoformat(timespec="microseconds" if pads else "auto")
             return text if "T" in (example or "") else text.replace("T", " ")
         if column.has_zone and value.tzinfo is None:
-            raise Unfit("needs a time zone")
+            raise ColumnError("needs a time zone")
         if value.tzinfo and not column.has_zone:
-            raise Unfit("has no time zone. Leave that out, or declare AwareDatetime for UTC")
+            raise ColumnError("has no time zone. Leave that out, or declare AwareDatetime for UTC")
         if column.scale is not None and value.microsecond % 10 ** (6 - column.scale):
-            raise Unfit(f"has at most {column.scale} decimal places in its seconds")
+            raise ColumnError(f"has at most {column.scale} decimal places in its seconds")
         return value
 
     @cached_property
@@ -70,7 +70,7 @@ class _MomentField(BoundField):
         return bound
 
 
-class DatetimeField(_MomentField):
+class DatetimeField(_TemporalField):
     raw_types = (datetime, str)
     _class = datetime
 
@@ -95,7 +95,7 @@ class DatetimeField(_MomentField):
         return parameter if self.dialect.is_sqlite or self.column.has_zone else _naive_utc(value)
 
 
-class DateField(_MomentField):
+class DateField(_TemporalField):
     raw_types = (date, str)
     _class = date
 
@@ -103,7 +103,7 @@ class DateField(_MomentField):
         return value.isoformat() if self.dialect.is_sqlite else value
 
 
-class TimeField(_MomentField):
+class TimeField(_TemporalField):
     raw_types = (time, str)
     _class = time
     _day = f"{_ANY_DAY} "

@@ -7,16 +7,16 @@ from typing import Any
 from sergent.authority.forgetting import Steps, forget
 from sergent.scene.paths import ABSENT, Path
 from sergent.scene.steps import Change
-from sergent.stores.folder.logged import without_files
+from sergent.stores.folder.commit_format import without_files
 from sergent.stores.log.erasing import Eraser
 from sergent.stores.log.file_versions import Versions, drop_unused_versions, load_commit
 
 
 def erase_file(eraser: Eraser, path: Path, *, is_found: bool) -> None:
-    past = _Past(eraser)
-    forgotten = forget(past, path)
+    history = _FileHistory(eraser)
+    forgotten = forget(history, path)
     changes = {
-        revision: without_files(past.texts[revision], keep={step.path[1] for step in steps})
+        revision: without_files(history.texts[revision], keep={step.path[1] for step in steps})
         for revision, steps in forgotten.steps.items()
     }
     paths = [stay.path for stay in forgotten.stays]
@@ -24,7 +24,7 @@ def erase_file(eraser: Eraser, path: Path, *, is_found: bool) -> None:
     drop_unused_versions(eraser.transaction, eraser.scene)
 
 
-class _Past:
+class _FileHistory:
     """A `forgetting.Past` in which each file is a digest of its text, which shows its moves."""
 
     def __init__(self, eraser: Eraser) -> None:

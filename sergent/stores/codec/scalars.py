@@ -17,7 +17,7 @@ import pydantic
 from pydantic_core import TzInfo
 
 
-class Misfit(Exception):
+class CodecError(Exception):
     """A value that cannot be stored, or stored data that fits no class. It gathers its path."""
 
     def __init__(self, problem: str, *path: object) -> None:
@@ -30,7 +30,9 @@ WRITERS: dict[type, tuple[str, Callable[[Any], Any]]] = {}
 READERS: dict[str, Callable[[Any], Any]] = {}
 
 
-def _leaf(cls: type, write: Callable[[Any], Any], read: Callable[[Any], Any] | None = None) -> None:
+def _register(
+    cls: type, write: Callable[[Any], Any], read: Callable[[Any], Any] | None = None
+) -> None:
     tag = f"${cls.__name__}"
     WRITERS[cls], READERS[tag] = (tag, write), read or cls
 
@@ -63,10 +65,10 @@ def _read_text(data: str | list[int]) -> str:
     return data if isinstance(data, str) else _text(data)
 
 
-def _write_moment(moment: datetime | time) -> dict[str, Any]:
-    data: dict[str, Any] = {"at": moment.replace(tzinfo=None).isoformat()}
-    zone = moment.tzinfo
-    if moment.fold:
+def _write_time(value: datetime | time) -> dict[str, Any]:
+    data: dict[str, Any] = {"at": value.replace(tzinfo=None).isoformat()}
+    zone = value.tzinfo
+    if value.fold:
         data["fold"] = 1
     if isinstance(zone, ZoneInfo) and zone.key:
         data["zone"] = zone.key
@@ -76,11 +78,11 @@ def _write_moment(moment: datetime | time) -> dict[str, Any]:
         if isinstance(zone, timezone) and zone.tzname(None) != timezone(offset).tzname(None):
             data["name"] = zone.tzname(None)
     elif zone is not None:
-        raise Misfit(f"its time zone is a {type(zone).__name__}. Use zoneinfo.ZoneInfo(name)")
+        raise CodecError(f"its time zone is a {type(zone).__name__}. Use zoneinfo.ZoneInfo(name)")
     return data
 
 
-def _read_moment(cls: type[datetime] | type[time], data: dict[str, Any]) -> datetime | time:
+def _read_time(cls: type[datetime] | type[time], data: dict[str, Any]) -> datetime | time:
     zone: tzinfo | None = None
     if "zone" in data:
         zone = ZoneInfo(data["zone"])
@@ -95,7 +97,7 @@ def _read_moment(cls: type[datetime] | type[time], data: dict[str, Any]) -> date
 
 def _write_pattern(pattern: re.Pattern[Any]) -> list[Any]:
     if not isinstance(pattern.pattern, str):
-        raise Misfit("it is a pattern of bytes. Keep the bytes instead")
+        raise CodecError("it is a pattern of bytes. Keep the bytes instead")
     return [_write_text(pattern.pattern), pattern.flags]
 
 
@@ -103,7 +105,7 @@ def write_numpy(scalar: Any) -> list[str]:
     data = [type(scalar).__name__, scalar.dtype.str, _base64(scalar.tobytes())]
     plain = type(scalar).__module__ == "numpy" and scalar.dtype.kind != "V"
     if not (plain and _read_numpy(data).tobytes() == scalar.tobytes()):
-        raise Misfit(f"a {data[0]} has no exact JSON form. Convert it with .item()")
+        raise CodecError(f"a {data[0]} has no exact JSON form. Convert it with .item()")
     return data
 
 
@@ -116,25 +118,25 @@ def _read_numpy(data: list[str]) -> Any:
 
 READERS["$numpy"] = _read_numpy
 # The first three are for the few values that plain JSON would change: NaN, say.
-_leaf(str, _write_text, _read_text)
-_leaf(int, hex, lambda data: int(data, 16))
-_leaf(float, repr)
-_leaf(complex, lambda z: [repr(z.real), repr(z.imag)], lambda data: complex(*map(float, data)))
-_leaf(bytes, _base64, base64.b64decode)
-_leaf(bytearray, _base64, lambda data: bytearray(base64.b64decode(data)))
-_leaf(range, lambda span: [span.start, span.stop, span.step], lambda data: range(*data))
-_leaf(datetime, _write_moment, lambda data: _read_moment(datetime, data))
-_leaf(time, _write_moment, lambda data: _read_moment(time, data))
-_leaf(date, date.isoformat, date.fromisoformat)
-_leaf(timedelta, lambda d: [d.days, d.seconds, d.microseconds], lambda data: timedelta(*data))
-_leaf(re.Pattern, _write_pattern, lambda data: re.compile(_read_text(data[0]), data[1]))
-_leaf(pydantic.ByteSize, int)
-_leaf(
+_register(str, _write_text, _read_text)
+_register(int, hex, lambda data: int(data, 16))
+_register(float, repr)
+_register(complex, lambda z: [repr(z.real), repr(z.imag)], lambda data: complex(*map(float, data)))
+_register(bytes, _base64, base64.b64decode)
+_register(bytearray, _base64, lambda data: bytearray(base64.b64decode(data)))
+_register(range, lambda span: [span.start, span.stop, span.step], lambda data: range(*data))
+_register(datetime, _write_time, lambda data: _read_time(datetime, data))
+_register(time, _write_time, lambda data: _read_time(time, data))
+_register(date, date.isoformat, date.fromisoformat)
+_register(timedelta, lambda d: [d.days, d.seconds, d.microseconds], lambda data: timedelta(*data))
+_register(re.Pattern, _write_pattern, lambda data: re.compile(_read_text(data[0]), data[1]))
+_register(pydantic.ByteSize, int)
+_register(
     pydantic.SecretStr,
     lambda secret: _write_text(secret.get_secret_value()),
     lambda data: pydantic.SecretStr(_read_text(data)),
 )
-_leaf(
+_register(
     pydantic.SecretBytes,
     lambda secret: _base64(secret.get_secret_value()),
     lambda data: pydantic.SecretBytes(base64.b64decode(data)),
@@ -147,4 +149,4 @@ for _cls in (
     *(pydantic.AnyUrl, pydantic.AnyHttpUrl, pydantic.HttpUrl, pydantic.FileUrl, pydantic.FtpUrl),
     *(pydantic.AnyWebsocketUrl, pydantic.WebsocketUrl),
 ):
-    _leaf(_cls, str)
+    _register(_cls, str)

@@ -16,21 +16,23 @@ from sergent.scene.shapes import shape_of
 from sergent.scene.steps import Change, DiffStep, apply_changes, inverse
 from sergent.stores.codec.codec import keeps_places
 from sergent.stores.codec.decoding import Decoder
-from sergent.stores.log.defaults import Mender
+from sergent.stores.log.chosen_defaults import DefaultsResolver
 from sergent.stores.log.details import entry_of
-from sergent.stores.log.form import Form
 from sergent.stores.log.head import Head
+from sergent.stores.log.mapper import SceneMapper
 from sergent.stores.log.statements import ROW_COST, Log, Row
 
 
-def value_at(log: Log, form: Form, head: Head, revision: int) -> Any:
-    past = _Past(log, form, head)
-    return past.chosen.agreed(partial(past.value_at, revision))
+def value_at(log: Log, mapper: SceneMapper, head: Head, revision: int) -> Any:
+    history = _History(log, mapper, head)
+    return history.chosen.agreed(partial(history.value_at, revision))
 
 
-def entries_between(log: Log, form: Form, head: Head, after: int, through: int) -> list[Entry]:
-    past = _Past(log, form, head)
-    return past.chosen.agreed(partial(past.entries_between, after, through))
+def entries_between(
+    log: Log, mapper: SceneMapper, head: Head, after: int, through: int
+) -> list[Entry]:
+    history = _History(log, mapper, head)
+    return history.chosen.agreed(partial(history.entries_between, after, through))
 
 
 class _Plain(NamedTuple):
@@ -41,10 +43,10 @@ class _Plain(NamedTuple):
     upgrades: int
 
 
-class _Past:
-    def __init__(self, log: Log, form: Form, head: Head) -> None:
-        self._log, self._form, self._head = log, form, head
-        self.chosen = form.chosen_defaults(head.version)
+class _History:
+    def __init__(self, log: Log, mapper: SceneMapper, head: Head) -> None:
+        self._log, self._mapper, self._head = log, mapper, head
+        self.chosen = mapper.chosen_defaults(head.version)
 
     def value_at(self, revision: int) -> Any:
         if revision < self._head.upgraded_at:
@@ -53,7 +55,7 @@ class _Past:
         value, start = self._start_for(revision)
         rows = self._log.commits(revision, start)
         steps = self._steps_of(rows, lambda: value)
-        value = self._form.applied(value, inverse([step for each in steps for step in each]))
+        value = self._mapper.applied(value, inverse([step for each in steps for step in each]))
         pairs = zip(rows, steps, strict=True)
         if any(_removes_key(each, value) for row, each in pairs if not keeps_places(row.changes)):
             with suppress(Failure):  # an older snapshot may not fit today's classes
@@ -64,15 +66,15 @@ class _Past:
         rows = self._log.commits(after, through, details=True)
         old = max(0, self._head.upgraded_at - after)
         steps = self._steps_of(rows[old:], partial(self.value_at, through))
-        entries = map(partial(entry_of, self._form.codec), rows[old:], steps)
+        entries = map(partial(entry_of, self._mapper.codec), rows[old:], steps)
         return [*self._upgraded_entries(rows[:old]), *entries]
 
     def _start_for(self, revision: int) -> tuple[Any, int]:
         """What to rewind from: the head, or a snapshot where that is less work."""
-        version, decoder = self._head.version, self._form.codec.decoder()
-        snapshot = self._log.snapshot_after(revision, self._form.upgrades)
+        version, decoder = self._head.version, self._mapper.codec.decoder()
+        snapshot = self._log.snapshot_after(revision, self._mapper.upgrades)
         if snapshot and (version.revision - snapshot.revision) * ROW_COST > snapshot.size:
-            value = self._form.load(snapshot, self._log.value_of(snapshot), decoder)
+            value = self._mapper.load(snapshot, self._log.value_of(snapshot), decoder)
             if not decoder.invented:
                 return value, snapshot.revision
         return version.value, version.revision
@@ -82,11 +84,13 @@ class _Past:
         found, value = [], paths.ABSENT
         to_undo: list[DiffStep] = []
         for row in reversed(rows):
-            steps = self._form.steps(row, decoder := self._form.codec.decoder())
+            steps = self._mapper.steps(row, decoder := self._mapper.codec.decoder())
             if decoder.invented:
                 value = apply_changes(last() if value is paths.ABSENT else value, to_undo)
                 today, to_undo = self._head.version.value, []
-                steps = Mender(decoder, self.chosen).steps(steps, row.revision, value, today)
+                steps = DefaultsResolver(decoder, self.chosen).steps(
+                    steps, row.revision, value, today
+                )
             to_undo += inverse(steps)
             found.append(steps)
         return found[::-1]
@@ -94,17 +98,17 @@ class _Past:
     def _replayed(self, revision: int, otherwise: Any) -> Any:
         """Forwards from a snapshot, since the log of 0.1.0 does not say where a removed key was."""
         snapshot = self._log.snapshot_before(revision, self._head.epoch)
-        value = self._replay(snapshot, revision, decoder := self._form.codec.decoder())
+        value = self._replay(snapshot, revision, decoder := self._mapper.codec.decoder())
         return otherwise if decoder.invented else value
 
     def _plain_at(self, revision: int, epoch: int) -> tuple[Row, Any, Decoder]:
         snapshot = self._log.snapshot_before(revision, epoch)
-        decoder = self._form.codec.decoder(plain=True)
+        decoder = self._mapper.codec.decoder(plain=True)
         return snapshot, self._replay(snapshot, revision, decoder), decoder
 
     def _replay(self, snapshot: Row, revision: int, decoder: Decoder) -> Any:
-        value = self._form.load(snapshot, self._log.value_of(snapshot), decoder)
-        return self._form.replay(value, self._log.commits(snapshot.revision, revision), decoder)
+        value = self._mapper.load(snapshot, self._log.value_of(snapshot), decoder)
+        return self._mapper.replay(value, self._log.commits(snapshot.revision, revision), decoder)
 
     def _plain_commits(
         self, rows: Sequence[Row]
@@ -115,29 +119,33 @@ class _Past:
             snapshot, value, decoder = self._plain_at(of_epoch[0].revision - 1, epoch)
             before = _Plain(of_epoch[0].revision - 1, value, snapshot.upgrades)
             for row in of_epoch:
-                steps = self._form.steps(row, decoder)
+                steps = self._mapper.steps(row, decoder)
                 after = _Plain(row.revision, apply_changes(before.value, steps), before.upgrades)
                 yield row, before, after, steps
                 before = after
 
     def _converter(self, first: int) -> Callable[[_Plain], Any]:
         """From a plain Scene, at revision `first` or later, to today's classes."""
-        landmarks = cache(partial(self._landmarks, first))
+        checkpoints = cache(partial(self._checkpoints, first))
 
         def later_than(revision: int) -> tuple[Any, Any]:
-            found = landmarks()
+            found = checkpoints()
             return found[bisect_left(found, revision, key=itemgetter(0))][1], found[-1][1]
 
         return lambda plain: self._converted(plain, partial(later_than, plain.revision))
 
     def _converted(self, plain: _Plain, later: Callable[[], tuple[Any, Any]]) -> Any:
         """`later` gives the next landmark and the last, if defaults have to be taken from them."""
-        decoder = self._form.codec.decoder()
-        value, unknown = self._form.upgraded(plain.value, plain.upgrades), self._head.unknown
-        value = self._form.from_plain(unknown.visible(value) if unknown else value, decoder)
-        return Mender(decoder, self.chosen).scene(value, *later()) if decoder.invented else value
+        decoder = self._mapper.codec.decoder()
+        value, unknown = self._mapper.upgraded(plain.value, plain.upgrades), self._head.unknown
+        value = self._mapper.from_plain(unknown.visible(value) if unknown else value, decoder)
+        return (
+            DefaultsResolver(decoder, self.chosen).scene(value, *later())
+            if decoder.invented
+            else value
+        )
 
-    def _landmarks(self, first: int) -> list[tuple[int, Any]]:
+    def _checkpoints(self, first: int) -> list[tuple[int, Any]]:
         """Today's Scene by revision: at the upgrade, and around each commit that displaces rows.
 
         Between two of them every row stays in its place, so it can be followed through its edits.
@@ -166,7 +174,7 @@ class _Past:
                 value if before is last else convert(before), convert(after)
             )
             last = after
-            yield entry_of(self._form.codec, row, steps)
+            yield entry_of(self._mapper.codec, row, steps)
 
 
 def _displaces_row(step: DiffStep, scene: object) -> bool:

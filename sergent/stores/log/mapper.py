@@ -12,13 +12,13 @@ from sergent.scene.validation import SceneType
 from sergent.stores.codec.codec import Codec, mismatch
 from sergent.stores.codec.decoding import Decoder, PlainDecoder
 from sergent.stores.database.database import Database
-from sergent.stores.log.defaults import ChosenDefaults
+from sergent.stores.log.chosen_defaults import ChosenDefaults
 from sergent.stores.log.statements import Row
 
 Upgrade = Callable[[Any], Any]
 
 
-class Form:
+class SceneMapper:
     def __init__(
         self, database: Database, scene_type: SceneType, codec: Codec, upgrades: Sequence[Upgrade]
     ) -> None:
