@@ -63,13 +63,13 @@ def _only(data: Mapping[str, Any], *keys: str) -> Json:
     return {key: data[key] for key in keys if key in data}
 
 
-def _hidden(value: object) -> str | None:
+def _redacted(value: object) -> str | None:
     return None if value is None else REDACTED
 
 
-def _captured(captured: Json | None, hide: Callable[[Any], object] = _hidden) -> Json | None:
+def _captured(captured: Json | None, redactor: Callable[[Any], object] = _redacted) -> Json | None:
     return captured and _only(captured, "value_type", "status") | {
-        "value": None if captured["value"] is None else hide(captured["value"]),
+        "value": None if captured["value"] is None else redactor(captured["value"]),
         "error": _error(captured["error"]),
     }
 
@@ -84,7 +84,7 @@ def _step(step: Json) -> Json:
 
 
 def _evidence(evidence: Json) -> Json:
-    kept: Json = {key: _hidden(value) for key, value in evidence.items()}
+    kept: Json = {key: _redacted(value) for key, value in evidence.items()}
     kept |= _only(evidence, "flow", "dry_run", "patch_validation", "commit_kind")
     if "calls" in evidence:
         kept["calls"] = [_call(each) for each in evidence["calls"]]
@@ -116,7 +116,7 @@ def _call(call: Json) -> Json:
         if call["error"]
         else _operation(call["call"]),
         "error": _error(call["error"]),
-        "text": _hidden(call["text"]),
+        "text": _redacted(call["text"]),
     }
 
 
@@ -133,7 +133,7 @@ def _model_call(call: Json) -> Json:
         "proposal_schema": {"name": call["proposal_schema"]["name"], "json_schema": {}},
         "payloads": {
             "request": _captured(payloads["request"], _request),
-            "raw_response": _hidden(payloads["raw_response"]),
+            "raw_response": _redacted(payloads["raw_response"]),
             "parsed_json": None if payloads["parsed_json"] is None else {},
             "parsed_proposal": _captured(payloads["parsed_proposal"]),
         },
@@ -171,9 +171,9 @@ def _error_metadata(kind: str, metadata: Any) -> Json:
         kept |= _only(metadata, "retryable")
     if re.fullmatch(r"op_[0-9a-f]{32}", str(metadata.get("operation_id"))):
         kept |= _only(metadata, "index", "call", "operation_id")
-    for key, hide in _METADATA_HIDDEN.get(kind, {}).items():
+    for key, redactor in _METADATA_REDACTORS.get(kind, {}).items():
         with suppress(KeyError, TypeError, AttributeError):  # absent, or not the engine's
-            kept[key] = hide(metadata[key])
+            kept[key] = redactor(metadata[key])
     return kept
 
 
@@ -183,7 +183,7 @@ def _frames(traceback: str) -> str:
     return "".join([*_FRAME.findall(stack[0] if stack else ""), REDACTED])
 
 
-_METADATA_HIDDEN: dict[str, dict[str, Callable[[Any], object]]] = {
+_METADATA_REDACTORS: dict[str, dict[str, Callable[[Any], object]]] = {
     "internal_error": {
         "cause_chain": lambda causes: [
             {"exception_type": cause["exception_type"], "message": REDACTED} for cause in causes

@@ -190,8 +190,8 @@ class TracingObserver:
             start_time=_nanoseconds(timing["started_at"]),
         )
         if error and error["kind"] != "cancelled":
-            told = error["message"] if self._full else error["kind"]
-            span.set_status(trace.StatusCode.ERROR, _encodable(told))
+            description = error["message"] if self._full else error["kind"]
+            span.set_status(trace.StatusCode.ERROR, _encodable(description))
         span.end(_nanoseconds(timing["finished_at"]))
         return trace.set_span_in_context(span)
 

@@ -42,7 +42,7 @@ else:
             "evals.cases",
             "evals.runner",
         )
-        for home in lightest_first if name in __all__ else ():
-            if found := getattr(import_module(f"{__name__}.{home}"), name, None):
+        for module in lightest_first if name in __all__ else ():
+            if found := getattr(import_module(f"{__name__}.{module}"), name, None):
                 return found
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -17,44 +17,44 @@ from sergent_observability.redaction import Json
 
 _CONTEXT, _WIDTH = 30, 160
 
-Parting = tuple[str, Any, Any]
+Mismatch = tuple[str, Any, Any]
 """A place, what was wanted there and what was found. Either value may be `ABSENT`."""
 
 
-def partings(wanted: Any, found: Any, path: Path = ()) -> Iterator[Parting]:
+def mismatches(wanted: Any, found: Any, path: Path = ()) -> Iterator[Mismatch]:
     if isinstance(wanted, dict) and isinstance(found, dict):
         for key in wanted | found:
-            yield from partings(wanted.get(key, ABSENT), found.get(key, ABSENT), (*path, key))
+            yield from mismatches(wanted.get(key, ABSENT), found.get(key, ABSENT), (*path, key))
     elif isinstance(wanted, list) and isinstance(found, list):
         for index in range(max(len(wanted), len(found))):
             one, other = (side[index] if index < len(side) else ABSENT for side in (wanted, found))
-            yield from partings(one, other, (*path, index))
+            yield from mismatches(one, other, (*path, index))
     elif not same(wanted, found):
         yield describe(path) if path else "", wanted, found
 
 
-def partings_in_changes(
+def mismatches_in_changes(
     wanted: Sequence[Json],
     changes: Changes,
     narrowed: Callable[[list[Json]], Sequence[Json]] = list,
-) -> Iterator[Parting]:
+) -> Iterator[Mismatch]:
     """There are none if `wanted` is the same difference as 0.1.0 would have listed it."""
     spliced = [change["path"] for change in wanted if is_spliced(change)]
 
     def listed(made: Changes) -> Sequence[Json]:
         return narrowed(made._json(lambda scene, path: json_path(path) in spliced))
 
-    found = list(_partings_by_path(wanted, listed(changes)))
-    if found and any(_partings_by_path(wanted, listed(changes_by_position(changes)))):
+    found = list(_mismatches_by_path(wanted, listed(changes)))
+    if found and any(_mismatches_by_path(wanted, listed(changes_by_position(changes)))):
         yield from found
 
 
-def _partings_by_path(wanted: Sequence[Json], found: Sequence[Json]) -> Iterator[Parting]:
+def _mismatches_by_path(wanted: Sequence[Json], found: Sequence[Json]) -> Iterator[Mismatch]:
     sides = _by_path(wanted), _by_path(found)
     for path in sides[0] | sides[1]:
         one, other = (side.get(path, []) for side in sides)
         if len(one) == len(other) == 1:
-            for place, *values in partings(one[0], other[0]):
+            for place, *values in mismatches(one[0], other[0]):
                 which, _, inner = place.partition("/")
                 where = "/".join(filter(None, [describe(path), inner]))
                 yield where + (" (before)" if which == "before" else ""), values[0], values[1]

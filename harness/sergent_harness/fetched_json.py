@@ -18,14 +18,14 @@ from sergent.scene.paths import ABSENT, Path
 from sergent.scene.shapes import fork, shape_of
 from sergent.scene.source_scene import fetched_by, offline_scene, pages_in, with_rows
 from sergent_harness.errors import InputError, at
-from sergent_harness.records.shapes import Asked
+from sergent_harness.records.schema import SourceAnswers
 from sergent_harness.scene_json import scene_to_json
-from sergent_harness.scene_reader import Misfit, read
+from sergent_harness.scene_reader import InvalidData, read
 
 _BYTES = "$base64"
 
 
-def rows_at_hand(scene: object) -> dict[str, dict[Any, Any]]:
+def fetched_rows(scene: object) -> dict[str, dict[Any, Any]]:
     """By Table, with nothing fetched for it. It is empty unless the Scene came from a Source."""
     pages = pages_in(scene)
     seen = {name: {**each.rows, **pages[name].written} for name, each in fetched_by(scene).items()}
@@ -53,37 +53,41 @@ def fetched_to_json(scene: object) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def fetched_from_json(
-    scene_type: Any, data: object, asked: Mapping[str, Asked], source: object, lacking: list[str]
+    scene_type: Any,
+    data: object,
+    asked: Mapping[str, SourceAnswers],
+    source: object,
+    not_recorded: list[str],
 ) -> Any:
-    """A Scene that adds to `lacking` whatever it is asked for and was not given."""
+    """A Scene that adds to `not_recorded` whatever it is asked for and was not given."""
     known, written = {}, {}
     try:
         tables = _object(data, ())
         for name in shape_of(scene_type).fields or [""]:
             key_type, row_type = _types(scene_type, name)
-            told, rows = asked.get(name, Asked()), {}
-            for text in told.missing:
+            given_answers, rows = asked.get(name, SourceAnswers()), {}
+            for text in given_answers.missing:
                 is_quoted = key_type is not str and text.startswith('"')
-                with contextlib.suppress(Misfit):  # it was asked for what could be no key
+                with contextlib.suppress(InvalidData):  # it was asked for what could be no key
                     rows[_key(Any if is_quoted else key_type, text, ())] = ABSENT
             for text, row in _object(tables.get(name, {}), (name,)).items():
                 key = _key(key_type, text, (name, text))
                 rows[key] = _row(row_type, row, (name, text))
-            for key in _keys(key_type, told.written, name):
+            for key in _keys(key_type, given_answers.written, name):
                 written[name, key] = rows.get(key, ABSENT)
             answers = {
                 question: _keys(key_type, found, name) if isinstance(found, list) else found
-                for question, found in told.answers.items()
+                for question, found in given_answers.answers.items()
             }
             known[name] = Fetched(rows, answers)
-    except Misfit as error:
+    except InvalidData as error:
         name = getattr(scene_type, "__name__", scene_type)
         raise InputError(f"{source} is not a valid {name}, {str(error).rstrip('.')}.") from None
-    return with_rows(offline_scene(scene_type, known, lacking), written)
+    return with_rows(offline_scene(scene_type, known, not_recorded), written)
 
 
-def note_on(lacking: Iterable[str], holder: str) -> str:
-    listed = list(dict.fromkeys(lacking))
+def note_on(not_recorded: Iterable[str], holder: str) -> str:
+    listed = list(dict.fromkeys(not_recorded))
     more = f" and {len(listed) - 5:,} more" if listed[5:] else ""
     return (
         f"It asked for what {holder} does not hold: {', '.join(listed[:5])}{more}. "
@@ -96,7 +100,7 @@ def _types(scene_type: Any, name: str) -> tuple[Any, Any]:
     field = shape_of(scene_type).fields.get(name)
     table = field and _bare(field.annotation)
     if hints.class_of(table) is not Table:
-        raise Misfit(at([name], "it came from a Source, whose Scene has only sg.Tables"))
+        raise InvalidData(at([name], "it came from a Source, whose Scene has only sg.Tables"))
     key_type, row_type = get_args(table) or (Any, Any)
     return _bare(key_type), _bare(row_type)
 
@@ -125,16 +129,16 @@ def _missing_text(key_type: Any, key: object) -> str:
 
 def _key(key_type: Any, text: str, path: Path) -> Any:
     if key_type is not Any and not (key_type is bytes or get_origin(key_type) is tuple):
-        with contextlib.suppress(Misfit):
+        with contextlib.suppress(InvalidData):
             return read(key_type, text, path)
     try:
         data = json.loads(text)
     except ValueError:
-        raise Misfit(at(path, f"{text!r} is no key of this Table")) from None
+        raise InvalidData(at(path, f"{text!r} is no key of this Table")) from None
     if not isinstance(data, list):
         return _value(key_type, data, path)
     if len(parts := get_args(key_type)) != len(data):
-        raise Misfit(at(path, f"its key must have {len(parts) or 1} parts"))
+        raise InvalidData(at(path, f"its key must have {len(parts) or 1} parts"))
     return tuple(_value(_bare(kind), part, path) for kind, part in zip(parts, data, strict=True))
 
 
@@ -171,7 +175,7 @@ def _row(row_type: Any, data: object, path: Path) -> Any:
         elif field.excluded:
             parts[name] = None
         elif not (field.optional or field.private):
-            raise Misfit(at((*path, name), "Field required"))
+            raise InvalidData(at((*path, name), "Field required"))
     return shape.create(parts, {})
 
 
@@ -187,10 +191,10 @@ def _value(annotation: Any, data: Any, path: Path) -> Any:
     try:
         return base64.b64decode(data[_BYTES], validate=True)
     except (TypeError, ValueError):
-        raise Misfit(at(path, "Input should be base64")) from None
+        raise InvalidData(at(path, "Input should be base64")) from None
 
 
 def _object(data: object, path: Path) -> dict[str, Any]:
     if not isinstance(data, dict):
-        raise Misfit(at(path, "Input should be an object"))
+        raise InvalidData(at(path, "Input should be an object"))
     return data

@@ -55,15 +55,15 @@ def replace_file(path: Path, text: str, *, expected: bytes | None = None) -> Non
         raise InputError(f"{path} is not an ordinary file. Name one.")
     try:
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".sergent-") as scratch:
-            draft = Path(scratch, "draft")
-            with draft.open("wb") as file:
+            temporary = Path(scratch, "new")
+            with temporary.open("wb") as file:
                 file.write(text.encode(errors="backslashreplace"))  # in JSON, that is the escape
                 file.flush()
                 os.fsync(file.fileno())
-            _inherit_permissions(draft, target)
+            _inherit_permissions(temporary, target)
             if expected is not None and not (target.exists() and target.read_bytes() == expected):
                 raise ChangedMeanwhile(path)
-            draft.replace(target)
+            temporary.replace(target)
     except OSError as error:
         raise InputError(
             f"{path} cannot be written, and is unchanged: {error.strerror}."
@@ -72,11 +72,11 @@ def replace_file(path: Path, text: str, *, expected: bytes | None = None) -> Non
         sync_folder(target.parent)
 
 
-def _inherit_permissions(draft: Path, target: Path) -> None:
+def _inherit_permissions(temporary: Path, target: Path) -> None:
     if not target.exists():
-        draft.chmod(0o600)
+        temporary.chmod(0o600)
         return
     old = target.stat()
     with contextlib.suppress(PermissionError, AttributeError):  # not ours to give away, or Windows
-        os.chown(draft, old.st_uid, old.st_gid)
-    draft.chmod(stat.S_IMODE(old.st_mode))
+        os.chown(temporary, old.st_uid, old.st_gid)
+    temporary.chmod(stat.S_IMODE(old.st_mode))

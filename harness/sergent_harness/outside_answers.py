@@ -12,19 +12,19 @@ from sergent.errors import Failure
 from sergent.proposals.decoding import DecodeError, decoder_for
 from sergent.proposals.operation import wire_form
 from sergent.transaction.host import Host
-from sergent_harness.records.shapes import Call, Record
+from sergent_harness.records.schema import Call, Record
+from sergent_harness.strict_model import StrictModel
 from sergent_harness.text import as_json, clipped
-from sergent_harness.written import Written
 
 NO_ANSWER = "no_recorded_answer"
 
 
-class Cited(Written):
+class Cited(StrictModel):
     source: str
     quote: str = ""
 
 
-class Answer(Written):
+class Answer(StrictModel):
     """What an outside lookup gave: a `value` with any `citations`, or else a `refusal`."""
 
     lookup: dict[str, Any]

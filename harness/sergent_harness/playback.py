@@ -14,14 +14,14 @@ from sergent.models import CallListener, ModelError, ModelReply, ModelRequest
 from sergent.policy.narrowing import offering
 from sergent.run.configured import AnyRun
 from sergent_harness.errors import InputError
-from sergent_harness.records.shapes import Record, TypedTarget
-from sergent_harness.written import Written
+from sergent_harness.records.schema import Record, TypedTarget
+from sergent_harness.strict_model import StrictModel
 
-MODELS_ANSWERS = ("refusal", "content_filter", "truncated", "invalid_response", "limit_exceeded")
+CAUSED_BY_REQUEST = ("refusal", "content_filter", "truncated", "invalid_response", "limit_exceeded")
 """The failures of a model call that are about its request. Any other kind is an outage."""
 
 
-class FailedReply(Written):
+class FailedReply(StrictModel):
     """A model call that ended in an error of this kind."""
 
     error: str

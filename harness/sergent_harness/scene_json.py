@@ -8,7 +8,7 @@ from sergent.scene.json_form import form_of_fork, json_key
 from sergent.scene.shapes import children, shape_of
 from sergent.scene.validation import SceneType
 from sergent_harness.errors import InputError
-from sergent_harness.scene_reader import Misfit, is_misread, read
+from sergent_harness.scene_reader import InvalidData, is_misread, read
 
 
 def scene_to_json(scene: Any) -> Any:
@@ -36,7 +36,7 @@ def scene_from_json(scene_type: Any, data: object, source: object) -> Any:
     try:
         scene = read(scene_type, data, ())
         SceneType(scene_type).validate(scene)
-    except (Misfit, InvalidScene, RecursionError) as error:
+    except (InvalidData, InvalidScene, RecursionError) as error:
         name = getattr(scene_type, "__name__", scene_type)
         raise InputError(f"{source} is not a valid {name}, {str(error).rstrip('.')}.") from None
     return scene

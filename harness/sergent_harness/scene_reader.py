@@ -39,7 +39,7 @@ _MAKERS: dict[Any, Callable[[Any], Any]] = {
 }
 
 
-class Misfit(Exception):
+class InvalidData(Exception):
     pass
 
 
@@ -66,7 +66,7 @@ def read(annotation: Any, data: Any, path: Path) -> Any:
                     raise
         return _take_apart(annotation, data, path)
     except ValidationError as error:
-        raise Misfit(first_problem(error, path)) from None
+        raise InvalidData(first_problem(error, path)) from None
     except (
         TypeError,
         ValueError,
@@ -74,7 +74,7 @@ def read(annotation: Any, data: Any, path: Path) -> Any:
         OverflowError,
         pyrsistent.InvariantException,
     ) as error:
-        raise Misfit(at(path, error.args[0] if error.args else error)) from None
+        raise InvalidData(at(path, error.args[0] if error.args else error)) from None
 
 
 def spellings(name: str, field: Field) -> list[Path]:
@@ -133,13 +133,13 @@ def _best_fit(members: tuple[Any, ...], data: object, path: Path) -> Any:
     plain = [each for each, it in kinds if it.adapter and not (it.foreign or it.misread)]
     together = typing.Union[*plain] if plain else None
     choices = dict.fromkeys(together if member in plain else member for member in members)
-    misfits = []
+    problems = []
     for choice in sorted(choices, key=lambda each: (each is types.NoneType, -keys_held(each))):
         try:
             return read(choice, data, path)
-        except Misfit as misfit:
-            misfits.append(misfit)
-    raise misfits[0]
+        except InvalidData as problem:
+            problems.append(problem)
+    raise problems[0]
 
 
 def _record(annotation: Any, data: Any, path: Path) -> Any:
@@ -191,7 +191,7 @@ def _bounded(value: Any, bound: int | None, path: Path) -> Any:
     if bound is None or not isinstance(value, deque | pyrsistent.PDeque):
         return value
     if len(value) > bound:
-        raise Misfit(at(path, f"It has {len(value)} items, and holds {bound}. Remove some"))
+        raise InvalidData(at(path, f"It has {len(value)} items, and holds {bound}. Remove some"))
     return (deque if isinstance(value, deque) else pyrsistent.pdeque)(value, bound)
 
 
@@ -205,7 +205,7 @@ def _checked(cls: Any, data: Any, path: Path) -> Any:
         choices = [each for each in fields[name].as_declared if isinstance(each, type)]
         records = [each for each in choices if shape_of(each).kind == "record"]
         if records and not any(issubclass(each, pyrsistent.CheckedType) for each in choices):
-            with contextlib.suppress(Misfit):  # the field's factory may know better
+            with contextlib.suppress(InvalidData):  # the field's factory may know better
                 given[name] = _best_fit(tuple(records), part, (*path, name))
     return cls.create(given, ignore_extra=True)
 

@@ -28,7 +28,9 @@ class WrittenOrder:
         self._ended: defaultdict[_Key, asyncio.Event] = defaultdict(asyncio.Event)
 
     @asynccontextmanager
-    async def turn(self, call: Mapping[str, Any], config: RunnableConfig) -> AsyncIterator[None]:
+    async def in_order(
+        self, call: Mapping[str, Any], config: RunnableConfig
+    ) -> AsyncIterator[None]:
         *earlier, own = self._up_to(call, _messages(config))
         self._arrived[own].set()
         try:
@@ -63,11 +65,11 @@ class WrittenOrder:
     def _place_of(self, call: Mapping[str, Any], calls: Mapping[_Key, ToolCall]) -> _Key | None:
         """By its ID if that is enough, since middleware may have changed the rest."""
 
-        def misfit(key: _Key) -> tuple[bool, bool]:
+        def mismatch(key: _Key) -> tuple[bool, bool]:
             differs = any(calls[key].get(part) != call.get(part) for part in ("name", "args"))
             return differs, self._arrived[key].is_set()
 
-        return min((key for key in calls if key[1] == call.get("id")), key=misfit, default=None)
+        return min((key for key in calls if key[1] == call.get("id")), key=mismatch, default=None)
 
 
 def _messages(config: RunnableConfig) -> Sequence[object]:

@@ -15,7 +15,7 @@ from sergent.integrations._pydantic_ai_request import (
     settings_for,
 )
 from sergent.models.client import ModelError
-from sergent.models.concessions import unfenced
+from sergent.models.fallbacks import unfenced
 from sergent.models.partial_reply import PartialReply
 from sergent.models.request import ModelRequest
 
@@ -26,24 +26,24 @@ class Exchange:
         self.response: ai.ModelResponse | None = None
         """The latest attempt's, if it came to an end."""
         self._request = request
-        self._mode, *self._lesser_modes = output_modes(model)
+        self._mode, *self._fallback_modes = output_modes(model)
 
-    async def attempt(self, draft: PartialReply) -> None:
+    async def attempt(self, reply: PartialReply) -> None:
         self.response = None
         try:
-            self.response = await self._ask(draft)
+            self.response = await self._ask(reply)
         except ModelError:
             raise
         except Exception as error:  # a provider's SDK may raise anything
-            draft.unbilled = did_no_work(error)
-            if isinstance(error, ModelSchemaTooComplexError) and self._lesser_modes:
-                self._mode, draft.amended = self._lesser_modes.pop(0), True
+            reply.unbilled = did_no_work(error)
+            if isinstance(error, ModelSchemaTooComplexError) and self._fallback_modes:
+                self._mode, reply.amended = self._fallback_modes.pop(0), True
             raise translated(error, keys_of(self.model)) from None
-        _note_usage(self.response, draft)
-        draft.settle(self._text_of(self.response))
-        check_ending(self.response, draft)
+        _note_usage(self.response, reply)
+        reply.set_final_text(self._text_of(self.response))
+        check_ending(self.response, reply)
 
-    async def _ask(self, draft: PartialReply) -> ai.ModelResponse:
+    async def _ask(self, reply: PartialReply) -> ai.ModelResponse:
         messages = [message_for(message) for message in self._request.messages]
         settings = settings_for(self._request, self.model)
         parameters = parameters_for(self._request, self._mode)
@@ -51,14 +51,14 @@ class Exchange:
             async with model_request_stream(
                 self.model, messages, model_settings=settings, model_request_parameters=parameters
             ) as stream:
-                await self._follow(stream, draft)
+                await self._follow(stream, reply)
                 return stream.get()
         except NotImplementedError:  # a model that cannot stream
             return await model_request(
                 self.model, messages, model_settings=settings, model_request_parameters=parameters
             )
 
-    async def _follow(self, stream: StreamedResponse, draft: PartialReply) -> None:
+    async def _follow(self, stream: StreamedResponse, reply: PartialReply) -> None:
         reply_parts = set()
         async for event in stream:
             match event:
@@ -66,15 +66,15 @@ class Exchange:
                     ai.PartStartEvent(part=ai.ThinkingPart(content=thought))
                     | ai.PartDeltaEvent(delta=ai.ThinkingPartDelta(content_delta=thought))
                 ):
-                    draft.add_reasoning(thought)
+                    reply.add_reasoning(thought)
                 case ai.PartStartEvent(part=part) if self._holds_reply(part):
                     reply_parts.add(event.index)
-                    draft.add(_text_in(part))
+                    reply.add(_text_in(part))
                 case ai.PartDeltaEvent(
                     delta=ai.TextPartDelta(content_delta=piece)
                     | ai.ToolCallPartDelta(args_delta=str(piece))
                 ) if event.index in reply_parts:
-                    draft.add(piece)
+                    reply.add(piece)
             await anyio.lowlevel.checkpoint_if_cancelled()  # buffered events never wait
 
     def _holds_reply(self, part: ai.ModelResponsePart) -> bool:
@@ -97,12 +97,12 @@ def _text_in(part: ai.ModelResponsePart) -> str:
     return part.content if isinstance(part, ai.TextPart) else ""
 
 
-def _note_usage(response: ai.ModelResponse, draft: PartialReply) -> None:
-    draft.model, draft.request_id = response.model_name, response.provider_response_id
+def _note_usage(response: ai.ModelResponse, reply: PartialReply) -> None:
+    reply.model, reply.request_id = response.model_name, response.provider_response_id
     usage = response.usage
     # Zero is pydantic-ai's "not reported", and a stream that broke off has only early counts.
     if usage.input_tokens and response.state == "complete":
-        draft.count(
+        reply.set_tokens(
             input=usage.input_tokens,
             output=usage.output_tokens,
             cache_read=usage.cache_read_tokens or None,

@@ -10,12 +10,12 @@ from sergent.models.failures import failure, is_unbilled, reported, truncated, u
 from sergent.models.partial_reply import PartialReply
 
 # pydantic-ai knows how many providers word these two, which their status does not tell.
-_KINDS_ABOVE_STATUS: dict[type[Exception], str] = {
+_KINDS_OVERRIDING_STATUS: dict[type[Exception], str] = {
     errors.ModelQuotaExceededError: "out_of_credit",
     errors.ModelContextWindowExceededError: "limit_exceeded",
 }
 _KINDS: dict[type[Exception], str] = {
-    **_KINDS_ABOVE_STATUS,
+    **_KINDS_OVERRIDING_STATUS,
     errors.ModelAuthenticationError: "invalid_credentials",
     errors.ModelNotFoundError: "model_not_found",
     errors.ModelRateLimitError: "rate_limited",
@@ -43,7 +43,7 @@ def translated(error: BaseException, keys: Iterable[str]) -> ModelError:
 
 def _classified(error: BaseException) -> ModelError:
     kind = next((kind for cls, kind in _KINDS.items() if isinstance(error, cls)), "provider_error")
-    if isinstance(error, errors.ModelHTTPError) and kind not in _KINDS_ABOVE_STATUS.values():
+    if isinstance(error, errors.ModelHTTPError) and kind not in _KINDS_OVERRIDING_STATUS.values():
         ours = reported(error.body, error.status_code, error.headers)
         if ours.kind != "provider_error":
             return ours
@@ -64,15 +64,15 @@ def did_no_work(error: BaseException) -> bool:
     return isinstance(error, errors.ModelConnectionError) and error.phase in ("pool", "connect")
 
 
-def check_ending(response: ModelResponse, draft: PartialReply) -> None:
+def check_ending(response: ModelResponse, reply: PartialReply) -> None:
     details = response.provider_details or {}
     reason, own_word = response.finish_reason, details.get("finish_reason")
     if "refusal" in details or own_word == "refusal":
-        raise failure("refusal", details.get("refusal") or draft.text)
+        raise failure("refusal", details.get("refusal") or reply.text)
     if reason == "content_filter":
         raise failure("content_filter", own_word)
     if reason == "length":
-        raise truncated(draft.request, context_full=own_word == "model_context_window_exceeded")
+        raise truncated(reply.request, context_full=own_word == "model_context_window_exceeded")
     if reason == "error":  # such as a reply that left its schema, which the next may not
         raise failure("invalid_response", f"it stopped with {own_word or 'an error'}")
     if own_word and reason is None:

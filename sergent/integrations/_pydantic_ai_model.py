@@ -12,7 +12,7 @@ from pydantic_ai.models import Model, infer_model
 from pydantic_ai.providers import infer_provider_class
 
 from sergent.integrations._pydantic_ai_exchange import Exchange
-from sergent.models.adapter import Adapter, Call
+from sergent.models.adapter import Adapter, PreparedCall
 from sergent.models.client import ModelError
 from sergent.models.partial_reply import PartialReply
 from sergent.models.prices import Price, cost_at, listed_cost, price_table
@@ -38,26 +38,28 @@ class PydanticAIModel(Adapter):
         max_concurrent_calls: int = 64,
     ) -> None:
         super().__init__(_checked_name(model), retry, max_concurrent_calls)
-        self._ready = model if isinstance(model, Model) else None
+        self._given_model = model if isinstance(model, Model) else None
         self._prices = price_table(prices)
 
     @property
     def endpoint(self) -> str:
         """The base URL of a `Model`. A name's is not known until a call, and is ""."""
-        return (self._ready and self._ready.base_url) or ""
+        return (self._given_model and self._given_model.base_url) or ""
 
-    async def _prepare(self, request: ModelRequest) -> Call:
-        if self._ready is None and not request.ambient_keys:
+    async def _prepare(self, request: ModelRequest) -> PreparedCall:
+        if self._given_model is None and not request.ambient_keys:
             raise ModelError(
                 "missing_credentials",
                 f"{self.name} may not take a key from the environment here. "
                 "Give PydanticAIModel a Model whose provider has the key, in place of a name.",
             )
-        model = self._ready or await anyio.to_thread.run_sync(self._build, abandon_on_cancel=True)
+        model = self._given_model or await anyio.to_thread.run_sync(
+            self._build, abandon_on_cancel=True
+        )
         exchange = Exchange(model, request)
-        return Call(
+        return PreparedCall(
             attempt=partial(self._send, exchange),
-            cost=lambda draft: self._cost(exchange.response, draft),
+            cost=lambda reply: self._cost(exchange.response, reply),
             sdk_version=pydantic_ai.__version__,
         )
 
@@ -68,23 +70,23 @@ class PydanticAIModel(Adapter):
         except UserError as error:
             raise ModelError("missing_credentials", f"{self.name}: {error}") from None
 
-    async def _send(self, exchange: Exchange, draft: PartialReply) -> None:
+    async def _send(self, exchange: Exchange, reply: PartialReply) -> None:
         # Leaving a Model closes its connections, and a ready one's may be in use by an Agent.
-        async with nullcontext() if self._ready else exchange.model:
-            await exchange.attempt(draft)
+        async with nullcontext() if self._given_model else exchange.model:
+            await exchange.attempt(reply)
 
-    def _cost(self, response: ModelResponse | None, draft: PartialReply) -> Decimal | None:
+    def _cost(self, response: ModelResponse | None, reply: PartialReply) -> Decimal | None:
         """Not `response.cost()`, which gives a new model the price of one with a similar name."""
-        if response is None or draft.tokens is None:
+        if response is None or reply.tokens is None:
             return None
         asked, answered = self._model.partition(":")[2], response.model_name or ""
         for name in (self.name, self._model, asked, answered):
             if name in self._prices:
-                return cost_at(self._prices[name], draft.tokens)
+                return cost_at(self._prices[name], reply.tokens)
         if response.usage.cost is not None:  # a gateway said what it charged
             return response.usage.cost
         listed = partial(
-            listed_cost, answered, draft.tokens, url=response.provider_url or "", context={}
+            listed_cost, answered, reply.tokens, url=response.provider_url or "", context={}
         )
         cost = listed(provider=None)
         return cost if cost is not None else listed(provider=response.provider_name)

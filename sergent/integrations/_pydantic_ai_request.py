@@ -59,12 +59,12 @@ def settings_for(request: ModelRequest, model: Model) -> ai.ModelSettings:
     settings: dict[str, Any] = {"max_tokens": given.max_output_tokens}
     if given.thinking_effort is not None:
         settings["thinking"] = False if given.thinking_effort == "none" else given.thinking_effort
-    wishes: dict[str, Any] = {"timeout": given.timeout_seconds, "max_retries": 0}
+    preferred: dict[str, Any] = {"timeout": given.timeout_seconds, "max_retries": 0}
     headers = [(member.settings or {}).get("extra_headers", {}) for member in members]
     # A Model has one pool for all event loops, where a connection kept open would break the next.
     if all(own == headers[0] for own in headers):  # ours replace every member's own
-        wishes["extra_headers"] = {"Connection": "close", **headers[0]}
-    for name, value in wishes.items():
+        preferred["extra_headers"] = {"Connection": "close", **headers[0]}
+    for name, value in preferred.items():
         if not any(name in member.unsupported_settings for member in members):  # or it warns
             settings[name] = value
     if "extra_headers" in extra:

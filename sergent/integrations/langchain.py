@@ -44,7 +44,7 @@ class _Tool(BaseTool):
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         is_call = isinstance(input, dict) and input.get("type") == "tool_call"
-        async with self._order.turn(input if is_call else {}, ensure_config(config)):
+        async with self._order.in_order(input if is_call else {}, ensure_config(config)):
             return await super().ainvoke(input, config, **kwargs)
 
     async def _arun(self, /, **operands: Any) -> str:

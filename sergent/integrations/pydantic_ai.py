@@ -52,7 +52,7 @@ class _Toolset(AbstractToolset[Any]):
                     sequential=True,  # a call may need the one that was written before it
                 ),
                 max_retries=ctx.max_retries,
-                args_validator=_Unjudged(),
+                args_validator=_NoValidation(),
             )
             for name, tool in self._tools.items()
         }
@@ -70,7 +70,7 @@ class _Toolset(AbstractToolset[Any]):
         return step.text
 
 
-class _Unjudged:
+class _NoValidation:
     """Lets all arguments through. pydantic-ai's hooks expect a dict, so other text goes in one."""
 
     def validate_python(self, input: Any, **_: Any) -> Any:

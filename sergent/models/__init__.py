@@ -38,7 +38,7 @@ __all__ = [
     "VertexModel",
 ]
 
-_HOMES = {
+_MODULE_OF = {
     "Account": "accounts",
     "AnthropicModel": "anthropic_messages",
     "Assignment": "routing",
@@ -74,9 +74,9 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        if name not in _HOMES:
+        if name not in _MODULE_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
 
     def __dir__():
         return __all__

@@ -22,7 +22,7 @@ _URL_PASSWORD = re.compile(r"(?<=://)[^/\s]+@")
 
 
 @attrs.frozen(kw_only=True)
-class Call:
+class PreparedCall:
     """A request that is ready to send, as many times as it takes."""
 
     attempt: Callable[[PartialReply], Awaitable[None]]
@@ -57,7 +57,7 @@ class Adapter(ABC):
         return f"{type(self).__name__}({self._model!r})"
 
     @abstractmethod
-    async def _prepare(self, request: ModelRequest) -> Call:
+    async def _prepare(self, request: ModelRequest) -> PreparedCall:
         """Do what comes before the first attempt and is not timed, such as loading the SDK."""
 
     async def complete(self, request: ModelRequest, listener: CallListener, /) -> ModelReply:
@@ -68,51 +68,51 @@ class Adapter(ABC):
             raise
         attempts = itertools.count(1)
         while True:
-            draft = PartialReply(request, listener)
+            reply = PartialReply(request, listener)
             async with self._slots.held():
                 listener.attempt_started()
-                outcome = await self._attempt(call, draft)
+                outcome = await self._attempt(call, reply)
             if isinstance(outcome, ModelReply):
                 return outcome
-            wait = 0 if draft.amended else wait_before_retry(self._retry, outcome, next(attempts))
+            wait = 0 if reply.amended else wait_before_retry(self._retry, outcome, next(attempts))
             if wait is None:
                 raise outcome
             listener.attempt_failed(outcome)
             await anyio.sleep(wait)
 
-    async def _attempt(self, call: Call, draft: PartialReply) -> ModelReply | ModelError:
+    async def _attempt(self, call: PreparedCall, reply: PartialReply) -> ModelReply | ModelError:
         """A failure is returned, not raised, so that no SDK exception with a key is its cause."""
-        seconds = draft.request.settings.timeout_seconds
+        seconds = reply.request.settings.timeout_seconds
         try:
             with anyio.move_on_after(seconds):
-                await call.attempt(draft)
-                return self._reply(call, draft)
+                await call.attempt(reply)
+                return self._finished_reply(call, reply)
             raise failure("timeout", f"no complete reply in {seconds:g} s")
         except ModelError as error:
             return ModelError(
                 error.kind,
-                _fit_to_show(f"{self.name}: {error.message}", call.secret),
-                retryable=error.retryable or draft.amended,
+                _sanitized(f"{self.name}: {error.message}", call.secret),
+                retryable=error.retryable or reply.amended,
                 retry_after=error.retry_after,
-                reply=self._reply(call, draft),
+                reply=self._finished_reply(call, reply),
             )
 
-    def _reply(self, call: Call, draft: PartialReply) -> ModelReply:
+    def _finished_reply(self, call: PreparedCall, reply: PartialReply) -> ModelReply:
         return ModelReply(
-            text=draft.text,
+            text=reply.text,
             identity=ModelIdentity(
                 provider=self._provider,
-                model=str(draft.model or self._model),
+                model=str(reply.model or self._model),
                 sdk_package=self._sdk_package,
                 sdk_version=call.sdk_version,
             ),
-            tokens=Tokens(input=0, output=0) if draft.unbilled else draft.tokens,
-            cost=Decimal(0) if draft.unbilled else call.cost(draft),
-            request_id=draft.request_id,
+            tokens=Tokens(input=0, output=0) if reply.unbilled else reply.tokens,
+            cost=Decimal(0) if reply.unbilled else call.cost(reply),
+            request_id=reply.request_id,
         )
 
 
-def _fit_to_show(message: str, secret: str | None) -> str:
+def _sanitized(message: str, secret: str | None) -> str:
     """One short printable line with no key in it: servers echo headers and send whole pages."""
     if secret:
         # A placeholder such as "x" is hidden where it stands alone, not inside other words.

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from sergent.models import claude_quirks, concessions, lowering
+from sergent.models import claude_quirks, fallbacks, lowering
 from sergent.models.failures import failure, truncated
 from sergent.models.partial_reply import PartialReply
 from sergent.models.request import Message, ModelRequest
@@ -22,19 +22,19 @@ def _leave_unconstrained(parameters: Json, instruction: str) -> None:
 class AnthropicModel(SdkAdapter["AsyncAnthropic"]):
     """`anthropic/<model>`. It reads `ANTHROPIC_API_KEY` and `ANTHROPIC_BASE_URL` by default."""
 
-    _provider = _sdk_package = _seller = "anthropic"
+    _provider = _sdk_package = _price_provider = "anthropic"
     _client_class = "AsyncAnthropic"
     _client_options: ClassVar[Json] = {"open_telemetry": False}  # its span would repeat our tokens
     _key_variable = "ANTHROPIC_API_KEY"
     _url_variable = "ANTHROPIC_BASE_URL"
     _default_url: ClassVar[str | None] = "https://api.anthropic.com"
-    _concessions = (concessions.no_schema(_leave_unconstrained),)
+    _fallbacks = (fallbacks.no_schema(_leave_unconstrained),)
 
     def _resource(self, client: "AsyncAnthropic") -> Any:
         return client.messages
 
-    def _reader(self, draft: PartialReply) -> Reader:
-        return _MessageReader(draft)
+    def _reader(self, reply: PartialReply) -> Reader:
+        return _MessageReader(reply)
 
     def _restored(self, text: str, request: ModelRequest) -> str:
         if claude_quirks.is_after_5_5(self._model):
@@ -85,8 +85,8 @@ def _blocks(message: Message) -> list[Json]:
 
 
 class _MessageReader:
-    def __init__(self, draft: PartialReply) -> None:
-        self._draft = draft
+    def __init__(self, reply: PartialReply) -> None:
+        self._reply = reply
         self._usage: Json = {}
         self._stop: Json = {}
         self._ended = False
@@ -94,7 +94,7 @@ class _MessageReader:
     def event(self, event: Json) -> None:
         match event:
             case {"type": "message_start", "message": message}:
-                self._draft.note(message)
+                self._reply.note_metadata(message)
                 self._usage = message.get("usage") or {}
             case {"content_block": part} | {"type": "content_block_delta", "delta": part}:
                 self._content(part)
@@ -106,7 +106,7 @@ class _MessageReader:
     def whole(self, body: Json) -> bool:
         if body.get("type") != "message":
             return False
-        self._draft.note(body)
+        self._reply.note_metadata(body)
         for part in body["content"]:
             self._content(part)
         self._stopped(body, body.get("usage"))
@@ -116,20 +116,20 @@ class _MessageReader:
     def _content(self, part: Json) -> None:
         match part.get("type"):
             case "text" | "text_delta":
-                self._draft.add(part["text"])
+                self._reply.add(part["text"])
             case "thinking" | "thinking_delta":
-                self._draft.add_reasoning(part.get("thinking"))
+                self._reply.add_reasoning(part.get("thinking"))
 
     def _stopped(self, stop: Json, totals: Json | None) -> None:
         self._stop = stop
         if not totals:  # the count of output tokens that opens a stream is not the final one
             return
         usage = self._usage | {key: n for key, n in totals.items() if n is not None}
-        self._draft.note(usage)
+        self._reply.note_metadata(usage)
         fresh = usage.get("input_tokens")
         read = usage.get("cache_read_input_tokens")
         written = usage.get("cache_creation_input_tokens")
-        self._draft.count(
+        self._reply.set_tokens(
             input=None if fresh is None else fresh + (read or 0) + (written or 0),
             output=usage.get("output_tokens"),
             cache_read=read,
@@ -143,12 +143,12 @@ class _MessageReader:
             raise failure("incomplete_stream")
         if reason == "refusal":
             details = self._stop.get("stop_details") or {}
-            said = details.get("explanation") or self._draft.text
+            said = details.get("explanation") or self._reply.text
             raise failure("refusal", ": ".join(filter(None, [details.get("category"), said])))
         if reason == "max_tokens":
-            raise truncated(self._draft.request)
+            raise truncated(self._reply.request)
         if reason == "model_context_window_exceeded":
-            raise truncated(self._draft.request, context_full=True)
+            raise truncated(self._reply.request, context_full=True)
         if reason == "schema_enforcement_failed":
             raise failure("invalid_response", reason)
         if reason != "end_turn":

@@ -10,7 +10,7 @@ class AzureOpenAIModel(CloudAdapter, OpenAIModel):
     For Microsoft Entra ID, give a function that returns a token as `api_key`.
     """
 
-    _provider = _seller = "azure"
+    _provider = _price_provider = "azure"
     _key_variable = "AZURE_OPENAI_API_KEY"
     _url_variable = "AZURE_OPENAI_ENDPOINT"
     _path = "/openai/v1"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from sergent.models.adapter import Call
+from sergent.models.adapter import PreparedCall
 from sergent.models.anthropic_messages import AnthropicModel
 from sergent.models.chat_completions import OpenAICompatibleModel
 from sergent.models.client import ModelError
@@ -32,7 +32,7 @@ def _no_region() -> ModelError:
 
 class _Bedrock(CloudAdapter):
     _provider = "bedrock"
-    _seller = "aws"
+    _price_provider = "aws"
     _key_variable = "AWS_BEARER_TOKEN_BEDROCK"
     _url_variable = "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"
     _credentials: Any = None
@@ -42,7 +42,7 @@ class _Bedrock(CloudAdapter):
         regional = region and f"https://bedrock-runtime.{region}.amazonaws.com"
         return from_environment(self._url_variable) or regional
 
-    async def _prepare(self, request: ModelRequest) -> Call:
+    async def _prepare(self, request: ModelRequest) -> PreparedCall:
         if not self.endpoint:
             raise _no_region()
         return await super()._prepare(request)

@@ -14,10 +14,10 @@ from pyrsistent import thaw
 
 from sergent.models import CallListener, ModelClient, ModelError, ModelIdentity, ModelReply, Tokens
 from sergent.models.adapter import unbilled
+from sergent.models.cache_storage import FolderStorage, MemoryStorage
 from sergent.models.names import as_client
 from sergent.models.request import ModelRequest
 from sergent.models.routing import Route
-from sergent.models.shelves import FolderShelf, MemoryShelf
 from sergent.times import check_time
 
 # The key and the entry are a stored format. A change to either needs a new version.
@@ -45,9 +45,9 @@ class CachingModel:
             raise ValueError(f"max_entries must be at least 1, not {max_entries!r}.")
         self._model = as_client(model)
         self._on_miss = on_miss
-        self._shelf: MemoryShelf | FolderShelf = MemoryShelf(max_entries)
+        self._storage: MemoryStorage | FolderStorage = MemoryStorage(max_entries)
         if folder is not None:
-            self._shelf = FolderShelf(Path(folder).expanduser().absolute(), _is_entry)
+            self._storage = FolderStorage(Path(folder).expanduser().absolute(), _is_entry)
 
     @property
     def name(self) -> str:
@@ -66,7 +66,7 @@ class CachingModel:
     async def complete(self, request: ModelRequest, listener: CallListener, /) -> ModelReply:
         model = self._current()  # once, so that the key names the model that answers
         key = _key(model, request)
-        reply = _decode(await self._shelf.get(key))
+        reply = _decode(await self._storage.get(key))
         if reply is not None:
             if len(reply.text) <= request.max_reply_bytes:  # the Run refuses a longer one
                 listener.delta(reply.text)
@@ -81,13 +81,13 @@ class CachingModel:
             )
         reply = await model.complete(request, listener)
         if _is_json_object(reply.text):  # anything else would fail every later Run too
-            await self._shelf.put(key, _encode(reply))
+            await self._storage.put(key, _encode(reply))
         return reply
 
     async def prune(self, *, before: datetime) -> int:
         """Remove the replies that were stored before then, of any model, and tell how many."""
         check_time("before", before)
-        return await self._shelf.prune(before)
+        return await self._storage.prune(before)
 
 
 def _endpoint_of(model: ModelClient) -> str:

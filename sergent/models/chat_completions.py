@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from sergent.models import concessions, lowering
+from sergent.models import fallbacks, lowering
 from sergent.models.chat_reader import CompletionReader
 from sergent.models.endpoints import from_environment
 from sergent.models.partial_reply import PartialReply
@@ -45,11 +45,11 @@ class OpenAICompatibleModel(SdkAdapter["AsyncOpenAI"]):
     _default_url: ClassVar[str | None] = None
     _hosted = False
     _takes_bounds: ClassVar[bool] = True
-    _concessions = (
-        concessions.Concession("max_completion_tokens", _rename_the_cap),
-        concessions.Concession("stream_options", _drop_stream_options),
-        concessions.no_bounds(lambda sent: sent.get("response_format", {}).get("json_schema")),
-        concessions.no_schema(_leave_unconstrained),
+    _fallbacks = (
+        fallbacks.Fallback("max_completion_tokens", _rename_the_cap),
+        fallbacks.Fallback("stream_options", _drop_stream_options),
+        fallbacks.no_bounds(lambda sent: sent.get("response_format", {}).get("json_schema")),
+        fallbacks.no_schema(_leave_unconstrained),
     )
 
     def _key_from_environment(self) -> str | None:
@@ -60,8 +60,8 @@ class OpenAICompatibleModel(SdkAdapter["AsyncOpenAI"]):
     def _resource(self, client: "AsyncOpenAI") -> Any:
         return client.chat.completions
 
-    def _reader(self, draft: PartialReply) -> Reader:
-        return CompletionReader(draft)
+    def _reader(self, reply: PartialReply) -> Reader:
+        return CompletionReader(reply)
 
     def _parameters(self, request: ModelRequest) -> Json:
         schema = lowering.for_grammar(request)

@@ -8,7 +8,7 @@ class GeminiModel(OpenAICompatibleModel):
     """`gemini/<model>`. It reads `GEMINI_API_KEY`, or else `GOOGLE_API_KEY`, by default."""
 
     _provider = "gemini"
-    _seller = "google"
+    _price_provider = "google"
     _hosted = True
     _key_variable = "GEMINI_API_KEY"
     _url_variable = "GOOGLE_GEMINI_BASE_URL"

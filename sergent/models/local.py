@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import anyio.to_thread
 from pyrsistent import thaw
 
-from sergent.models.adapter import Adapter, Call
+from sergent.models.adapter import Adapter, PreparedCall
 from sergent.models.client import ModelError
 from sergent.models.failures import failure, truncated
 from sergent.models.partial_reply import PartialReply
@@ -115,33 +115,33 @@ class LocalModel(Adapter):
                 which = mistralrs.Which.Plain(model_id=str(folder))
                 self._runner = mistralrs.Runner(which=which, token_source="none")
 
-    async def _prepare(self, request: ModelRequest) -> Call:
+    async def _prepare(self, request: ModelRequest) -> PreparedCall:
         if any(message.images for message in request.messages):
             raise ModelError(
                 "provider_error", f"{self.name} reads text only. Use another provider for images."
             )
         if self._runner is None:
             await _in_thread(self.load)
-        return Call(
+        return PreparedCall(
             attempt=self._generate, cost=lambda _: Decimal(0), sdk_version=version("mistralrs")
         )
 
-    async def _generate(self, draft: PartialReply) -> None:
+    async def _generate(self, reply: PartialReply) -> None:
         finish = None
         with _engine_errors("the embedded engine refused the request"):
-            chunks = await _in_thread(partial(self._start, draft.request))
+            chunks = await _in_thread(partial(self._start, reply.request))
             try:
                 while chunk := await _in_thread(partial(next, chunks, None)):
                     choice = chunk.choices[0]
-                    draft.add_reasoning(choice.delta.reasoning_content)
-                    draft.add(choice.delta.content)
+                    reply.add_reasoning(choice.delta.reasoning_content)
+                    reply.add(choice.delta.content)
                     finish = choice.finish_reason
                     if usage := chunk.usage:
-                        draft.count(input=usage.prompt_tokens, output=usage.completion_tokens)
+                        reply.set_tokens(input=usage.prompt_tokens, output=usage.completion_tokens)
             finally:
                 del chunks  # generation stops when its stream is dropped; a traceback would keep it
         if finish == "length":
-            raise truncated(draft.request)
+            raise truncated(reply.request)
         if finish != "stop":
             raise failure("provider_error", f"it ended with {finish!r}")
 

@@ -7,7 +7,7 @@ from pyrsistent import thaw
 
 from sergent.models import lowering
 from sergent.models.client import ModelError
-from sergent.models.ollama_api import OllamaChat, Unfit
+from sergent.models.ollama_api import OllamaChat, WouldDropInput
 from sergent.models.ollama_replies import ChatReader, explained, read_lines
 from sergent.models.partial_reply import PartialReply
 from sergent.models.request import Message, ModelRequest, ModelSettings
@@ -57,17 +57,17 @@ class OllamaModel(SdkAdapter["AsyncOpenAI"]):
     def _resource(self, client: "AsyncOpenAI") -> OllamaChat:
         return OllamaChat(client)
 
-    def _reader(self, draft: PartialReply) -> Reader:
-        return ChatReader(draft, _from_settings(draft.request.settings)["options"]["num_predict"])
+    def _reader(self, reply: PartialReply) -> Reader:
+        return ChatReader(reply, _from_settings(reply.request.settings)["options"]["num_predict"])
 
     async def _read(self, response: Any, reader: Reader) -> None:
         await read_lines(response, reader)
 
-    async def _send(self, client: Any, parameters: Json, draft: PartialReply) -> None:
+    async def _send(self, client: Any, parameters: Json, reply: PartialReply) -> None:
         try:
-            await super()._send(client, parameters, draft)
-        except Unfit:
-            draft.unbilled = True
+            await super()._send(client, parameters, reply)
+        except WouldDropInput:
+            reply.unbilled = True
             raise
         except ModelError as error:
             raise explained(error) from None

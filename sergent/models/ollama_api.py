@@ -10,10 +10,10 @@ from sergent.models.sdk_adapter import Json
 
 _OLDEST = (0, 12, 6)  # the first release that obeys `truncate` and `shift`
 _UNVERSIONED = (0, 0, 0)  # a build from source
-_NOT_PASSED_ON = (403, 404, 405, 501)  # how a proxy refuses a path
+_REFUSED_BY_PROXY = (403, 404, 405, 501)  # how a proxy refuses a path
 
 
-class Unfit(ModelError):
+class WouldDropInput(ModelError):
     """The server would leave out part of the prompt and answer all the same, so it is not asked."""
 
     def __init__(self, message: str) -> None:
@@ -53,7 +53,7 @@ class OllamaChat:
         said = await self._ask(self._client.get, "version")
         numbers = tuple(int(n) for n in re.findall(r"\d+", str(said.get("version")))[:3])
         if _UNVERSIONED < numbers < _OLDEST:
-            raise Unfit(
+            raise WouldDropInput(
                 f"Ollama {said['version']} cuts a long prompt without saying so. "
                 f"Upgrade it to {'.'.join(map(str, _OLDEST))} or later."
             )
@@ -61,7 +61,7 @@ class OllamaChat:
     async def _check_vision(self, model: str) -> None:
         said = await self._ask(self._client.post, "show", body={"model": model})
         if "vision" not in said.get("capabilities", ["vision"]):
-            raise Unfit("This model reads text only. Use one with vision for images.")
+            raise WouldDropInput("This model reads text only. Use one with vision for images.")
 
     async def _ask(self, send: Any, path: str, **arguments: object) -> Json:
         """What the server says, or nothing if the way to it is open only to chat."""
@@ -70,7 +70,7 @@ class OllamaChat:
         try:
             said = await send(f"{self._api}/{path}", cast_to=object, **arguments)
         except APIStatusError as error:
-            if error.status_code in _NOT_PASSED_ON:
+            if error.status_code in _REFUSED_BY_PROXY:
                 return {}
             raise
         return said if isinstance(said, dict) else {}

@@ -74,8 +74,8 @@ def _read_line(line: bytes, reader: Reader) -> None:
 
 
 class ChatReader:
-    def __init__(self, draft: PartialReply, most_tokens: int | None) -> None:
-        self._draft = draft
+    def __init__(self, reply: PartialReply, most_tokens: int | None) -> None:
+        self._reply = reply
         self._most_tokens = most_tokens or -1  # Ollama's own value for no cap
         self._last: Json | None = None
 
@@ -83,13 +83,13 @@ class ChatReader:
         if event.get("error"):
             # With no status, it is the model's process that failed after the reply began.
             raise reported(event, event.get("status", 500))
-        self._draft.note(event)
+        self._reply.note_metadata(event)
         message = event.get("message") or {}
-        self._draft.add_reasoning(message.get("thinking"))
-        self._draft.add(message.get("content"))
+        self._reply.add_reasoning(message.get("thinking"))
+        self._reply.add(message.get("content"))
         if event.get("done"):
             self._last = event
-            self._draft.count(
+            self._reply.set_tokens(
                 input=event.get("prompt_eval_count"),
                 output=event.get("eval_count"),
                 cache_read=event.get("prompt_eval_cached_count"),
@@ -109,6 +109,6 @@ class ChatReader:
                 "truncated", f"The reply was cut off: Ollama's context window is full. {_MORE_ROOM}"
             )
         if reason == "length":
-            raise truncated(self._draft.request)
+            raise truncated(self._reply.request)
         if reason != "stop":
             raise failure("provider_error", f"it stopped with {reason}")

@@ -4,7 +4,7 @@ import hashlib
 import re
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from sergent.models import concessions, lowering
+from sergent.models import fallbacks, lowering
 from sergent.models.failures import failure, reported, truncated
 from sergent.models.partial_reply import PartialReply
 from sergent.models.request import Message, ModelRequest
@@ -31,23 +31,23 @@ def _leave_unconstrained(parameters: Json, instruction: str) -> None:
 class OpenAIModel(SdkAdapter["AsyncOpenAI"]):
     """`openai/<model>`. It reads `OPENAI_API_KEY` and `OPENAI_BASE_URL` by default."""
 
-    _provider = _sdk_package = _seller = "openai"
+    _provider = _sdk_package = _price_provider = "openai"
     _client_class = "AsyncOpenAI"
     _key_variable = "OPENAI_API_KEY"
     _url_variable = "OPENAI_BASE_URL"
     _default_url: ClassVar[str | None] = "https://api.openai.com/v1"
     _takes_bounds: ClassVar[bool] = True
-    _concessions = (
-        concessions.Concession("prompt_cache_(breakpoint|options)", _drop_breakpoints),
-        concessions.no_bounds(lambda parameters: parameters.get("text", {}).get("format")),
-        concessions.no_schema(_leave_unconstrained),
+    _fallbacks = (
+        fallbacks.Fallback("prompt_cache_(breakpoint|options)", _drop_breakpoints),
+        fallbacks.no_bounds(lambda parameters: parameters.get("text", {}).get("format")),
+        fallbacks.no_schema(_leave_unconstrained),
     )
 
     def _resource(self, client: "AsyncOpenAI") -> Any:
         return client.responses
 
-    def _reader(self, draft: PartialReply) -> Reader:
-        return _ResponseReader(draft)
+    def _reader(self, reply: PartialReply) -> Reader:
+        return _ResponseReader(reply)
 
     def _parameters(self, request: ModelRequest) -> Json:
         schema = lowering.for_openai(request)
@@ -100,7 +100,7 @@ def _content(message: Message, *, marked: bool) -> str | list[Json]:
     return [*images, {"type": "input_text", "text": message.content, **mark}]
 
 
-def count_tokens(draft: PartialReply, usage: Json | None, read_as: str, written_as: str) -> None:
+def count_tokens(reply: PartialReply, usage: Json | None, read_as: str, written_as: str) -> None:
     """OpenAI's two APIs report the same counts under two pairs of names."""
     if not usage:
         return
@@ -110,7 +110,7 @@ def count_tokens(draft: PartialReply, usage: Json | None, read_as: str, written_
     if isinstance(read, int) and isinstance(total, int) and total - read > (written or 0):
         # Gemini bills its thinking as output, but counts it only in the total.
         written, reasoning = total - read, reasoning or total - read - (written or 0)
-    draft.count(
+    reply.set_tokens(
         input=read,
         output=written,
         cache_read=cache.get("cached_tokens", usage.get("prompt_cache_hit_tokens")),  # DeepSeek's
@@ -120,8 +120,8 @@ def count_tokens(draft: PartialReply, usage: Json | None, read_as: str, written_
 
 
 class _ResponseReader:
-    def __init__(self, draft: PartialReply) -> None:
-        self._draft = draft
+    def __init__(self, reply: PartialReply) -> None:
+        self._reply = reply
         self._commentary: set[str] = set()
         self._final: Json | None = None
 
@@ -130,13 +130,13 @@ class _ResponseReader:
             case "response.output_item.added" if event["item"].get("phase") == "commentary":
                 self._commentary.add(event["item"]["id"])
             case "response.output_text.delta" if event.get("item_id") not in self._commentary:
-                self._draft.add(event["delta"])
+                self._reply.add(event["delta"])
             case (
                 "response.output_text.delta"
                 | "response.reasoning_summary_text.delta"
                 | "response.reasoning_text.delta"
             ):
-                self._draft.add_reasoning(event["delta"])
+                self._reply.add_reasoning(event["delta"])
             case "response.completed" | "response.incomplete" | "response.failed":
                 self._final = event["response"]
             case "error":
@@ -147,25 +147,27 @@ class _ResponseReader:
         return body.get("object") == "response"
 
     def finish(self) -> None:
-        final, draft = self._final, self._draft
+        final, reply = self._final, self._reply
         if final is None:
             raise failure("incomplete_stream")
-        draft.note(final)
-        count_tokens(draft, final.get("usage"), "input_tokens", "output_tokens")
+        reply.note_metadata(final)
+        count_tokens(reply, final.get("usage"), "input_tokens", "output_tokens")
         parts = [
             part
             for item in final.get("output") or ()
             if item["type"] == "message" and item.get("phase") != "commentary"
             for part in item["content"]
         ]
-        draft.settle("".join(part.get("text") or part.get("refusal") or "" for part in parts))
+        reply.set_final_text(
+            "".join(part.get("text") or part.get("refusal") or "" for part in parts)
+        )
         if any(part["type"] == "refusal" for part in parts):
-            raise failure("refusal", draft.text)
+            raise failure("refusal", reply.text)
         if final.get("error"):
             raise reported(final)
         reason = (final.get("incomplete_details") or {}).get("reason")
         if reason == "max_output_tokens":
-            raise truncated(draft.request)
+            raise truncated(reply.request)
         if reason == "content_filter":
             raise failure("content_filter")
         if final.get("status") != "completed":

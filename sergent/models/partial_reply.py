@@ -33,7 +33,7 @@ class PartialReply:
         self._keep(text)
         self._listener.delta(text)
 
-    def settle(self, text: str) -> None:
+    def set_final_text(self, text: str) -> None:
         """Take the provider's final copy of the whole text in place of the pieces."""
         if not self._parts:
             self.add(text)
@@ -56,14 +56,14 @@ class PartialReply:
         if text and isinstance(text, str):
             self._listener.delta(text, "reasoning")
 
-    def note(self, fields: Mapping[str, Any]) -> None:
+    def note_metadata(self, fields: Mapping[str, Any]) -> None:
         """Keep what a response, or its usage, says about who answered and at what rate."""
         self.model = fields.get("model") or self.model
         for key in ("service_tier", "speed"):
             if isinstance(fields.get(key), str):
                 self.price_context[key] = fields[key]
 
-    def count(self, **counts: Any) -> None:
+    def set_tokens(self, **counts: Any) -> None:
         """Keep the final token counts, given by the names in `Tokens`, if there are any."""
         known = {name: n for name, n in counts.items() if type(n) is int and n >= 0}
         if "input" in known and "output" in known:

@@ -67,7 +67,7 @@ class Router:
             for (purpose, tier), model in self._assigned.items():
                 if isinstance(model, str) and model.startswith(f"{name}/"):
                     raise ValueError(
-                        f"The account {name!r} is assigned to {_spelt(purpose, tier)}. "
+                        f"The account {name!r} is assigned to {_describe_route(purpose, tier)}. "
                         "Assign another model there, or unassign it, first."
                     )
             del self._accounts[name]
@@ -117,7 +117,9 @@ class Router:
                     return self._assignment(self._assigned[key], *key)
         advice = "Assign one with router.assign('account/model')."
         raise unbilled(
-            ModelError("no_route", f"No model is assigned to {_spelt(purpose, tier)}. {advice}")
+            ModelError(
+                "no_route", f"No model is assigned to {_describe_route(purpose, tier)}. {advice}"
+            )
         )
 
     def route(self, *, purpose: str | None = None, tier: str | None = None) -> ModelClient:
@@ -187,5 +189,5 @@ class AccountModel(Route):
             raise unbilled(ModelError("no_route", str(error))) from None
 
 
-def _spelt(purpose: str | None, tier: str | None) -> str:
+def _describe_route(purpose: str | None, tier: str | None) -> str:
     return f"purpose={purpose!r}, tier={tier!r}"

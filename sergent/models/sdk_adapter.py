@@ -16,11 +16,11 @@ import anyio.lowlevel
 import anyio.to_thread
 from pyrsistent import thaw
 
-from sergent.models.adapter import Adapter, Call
+from sergent.models.adapter import Adapter, PreparedCall
 from sergent.models.client import ModelError
-from sergent.models.concessions import Concession, Memory, Negotiation, unfenced
 from sergent.models.endpoints import ApiKey, checked_url, from_environment, required, usable_key
 from sergent.models.failures import failure, is_unbilled, reported, unreachable
+from sergent.models.fallbacks import Fallback, KnownFallbacks, Negotiation, unfenced
 from sergent.models.partial_reply import PartialReply
 from sergent.models.pools import pool_for, tls_context
 from sergent.models.prices import Price, cost_at, listed_cost, price_table
@@ -57,9 +57,9 @@ class SdkAdapter(Adapter, Generic[SdkClient]):
     """Where the API is under the base URL."""
     _hosted: ClassVar[bool] = True
     """A hosted provider needs a key."""
-    _seller: ClassVar[str | None] = None
+    _price_provider: ClassVar[str | None] = None
     """Whose public prices apply, by its name in genai-prices. Without one, the URL decides."""
-    _concessions: ClassVar[Sequence[Concession]] = ()
+    _fallbacks: ClassVar[Sequence[Fallback]] = ()
     """What to change in a request that the server refuses, the mildest first."""
 
     def __init__(
@@ -82,10 +82,10 @@ class SdkAdapter(Adapter, Generic[SdkClient]):
             raise TypeError(f"api_key must be a str or a function, not {type(api_key).__name__}.")
         self._api_key = api_key
         self._base_url = None if base_url is None else checked_url(base_url, "base_url")
-        self._ready = None if client is None else self._adopt(client)
+        self._given_client = None if client is None else self._adopt(client)
         self._prices = price_table(prices)
         self._sdk: Any = None
-        self._memory = Memory()
+        self._known_fallbacks = KnownFallbacks()
 
     @abstractmethod
     def _parameters(self, request: ModelRequest) -> Json: ...
@@ -95,7 +95,7 @@ class SdkAdapter(Adapter, Generic[SdkClient]):
         """The part of the SDK's client that has `create`."""
 
     @abstractmethod
-    def _reader(self, draft: PartialReply) -> Reader: ...
+    def _reader(self, reply: PartialReply) -> Reader: ...
 
     def _restored(self, text: str, request: ModelRequest) -> str:
         """A reply that the provider held to the schema it was sent, in the request's own schema."""
@@ -116,8 +116,8 @@ class SdkAdapter(Adapter, Generic[SdkClient]):
     @property
     def endpoint(self) -> str:
         """The base URL that a call would go to now, or "" if none is set."""
-        if self._ready is not None:
-            return str(self._ready.base_url).rstrip("/")
+        if self._given_client is not None:
+            return str(self._given_client.base_url).rstrip("/")
         url = self._base_url or self._url_from_environment() or self._default_url or ""
         return url and url.rstrip("/").removesuffix(self._path) + self._path
 
@@ -125,8 +125,10 @@ class SdkAdapter(Adapter, Generic[SdkClient]):
         return from_environment(self._url_variable)
 
     def _key(self, *, ambient: bool) -> str | None:
-        if self._ready is not None:
-            return getattr(self._ready, "api_key", None) or getattr(self._ready, "auth_token", None)
+        if self._given_client is not None:
+            return getattr(self._given_client, "api_key", None) or getattr(
+                self._given_client, "auth_token", None
+            )
         if self._api_key is not None:
             return usable_key(self._api_key)
         if ambient:
@@ -146,7 +148,7 @@ class SdkAdapter(Adapter, Generic[SdkClient]):
     def _key_from_environment(self) -> str | None:
         return required(self._key_variable, f"your API key, to use {self.name}")
 
-    async def _prepare(self, request: ModelRequest) -> Call:
+    async def _prepare(self, request: ModelRequest) -> PreparedCall:
         url = self.endpoint or required(self._url_variable, f"the URL that serves {self.name}")
         try:
             checked_url(url, self._url_variable)
@@ -155,11 +157,11 @@ class SdkAdapter(Adapter, Generic[SdkClient]):
         key = await self._find_key(request)
         if self._sdk is None:
             await anyio.to_thread.run_sync(self._import_sdk, abandon_on_cancel=True)
-        client = self._ready or self._client(key, url, await pool_for(self._sdk))
+        client = self._given_client or self._client(key, url, await pool_for(self._sdk))
         parameters = self._parameters(request)
-        terms = Negotiation(self._concessions, self._memory, url, request, parameters)
-        return Call(
-            attempt=partial(self._offer, client, terms),
+        negotiation = Negotiation(self._fallbacks, self._known_fallbacks, url, request, parameters)
+        return PreparedCall(
+            attempt=partial(self._send_with_fallbacks, client, negotiation),
             cost=partial(self._cost, url),
             sdk_version=self._sdk.__version__,
             secret=key,
@@ -188,34 +190,38 @@ class SdkAdapter(Adapter, Generic[SdkClient]):
             client.organization = client.project = client.admin_api_key = None
         return client
 
-    async def _offer(self, client: Any, terms: Negotiation, draft: PartialReply) -> None:
-        parameters, request = terms.parameters, draft.request
+    async def _send_with_fallbacks(
+        self, client: Any, negotiation: Negotiation, reply: PartialReply
+    ) -> None:
+        parameters, request = negotiation.parameters, reply.request
         # The SDKs would let a nested `extra` replace a whole parameter, the schema included.
         extra = {k: _merged(parameters.get(k), v) for k, v in thaw(request.settings.extra).items()}
         try:
-            await self._send(client, {**parameters, "extra_body": extra}, draft)
+            await self._send(client, {**parameters, "extra_body": extra}, reply)
         except ModelError as error:
-            draft.amended = not draft.text and terms.concede(error)
+            reply.amended = not reply.text and negotiation.fall_back(error)
             raise
-        terms.remember()
-        text = draft.text
-        draft.settle(self._restored(text, request) if terms.constrained else unfenced(text))
+        negotiation.remember()
+        text = reply.text
+        reply.set_final_text(
+            self._restored(text, request) if negotiation.constrained else unfenced(text)
+        )
 
-    async def _send(self, client: Any, parameters: Json, draft: PartialReply) -> None:
+    async def _send(self, client: Any, parameters: Json, reply: PartialReply) -> None:
         import httpx2
 
         sdk, response = self._sdk, None
         create = self._resource(client).with_streaming_response.create
-        seconds = draft.request.settings.timeout_seconds
+        seconds = reply.request.settings.timeout_seconds
         try:
             async with create(**parameters, stream=True, timeout=seconds) as response:
-                draft.request_id = _request_id(response.headers)
-                await self._read(response, self._reader(draft))
+                reply.request_id = _request_id(response.headers)
+                await self._read(response, self._reader(reply))
         except sdk.APIStatusError as error:
             status, headers = error.status_code, error.response.headers
-            draft.request_id = _request_id(headers)
+            reply.request_id = _request_id(headers)
             found = reported(error.body, status, headers)
-            draft.unbilled = is_unbilled(status) and found.kind != "invalid_response"
+            reply.unbilled = is_unbilled(status) and found.kind != "invalid_response"
             raise found from None
         except sdk.APITimeoutError:
             raise failure("timeout") from None
@@ -223,13 +229,13 @@ class SdkAdapter(Adapter, Generic[SdkClient]):
             cause = error.__cause__ or error
             if response is not None:
                 raise failure("incomplete_stream", _described(cause)) from None
-            draft.unbilled = isinstance(cause, httpx2.ConnectError)
+            reply.unbilled = isinstance(cause, httpx2.ConnectError)
             raise unreachable(client.base_url, _described(cause)) from None
         except sdk.APIError as error:
             raise reported(error.body or error.message) from None
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
-            draft.unbilled = response is None
-            problem = "the request cannot be sent" if draft.unbilled else "its answer is malformed"
+            reply.unbilled = response is None
+            problem = "the request cannot be sent" if reply.unbilled else "its answer is malformed"
             raise failure("provider_error", f"{problem}: {_described(error)}") from None
 
     async def _read(self, response: Any, reader: Reader) -> None:
@@ -244,16 +250,20 @@ class SdkAdapter(Adapter, Generic[SdkClient]):
             _read_whole(await response.text(), reader)
         reader.finish()
 
-    def _cost(self, url: str, draft: PartialReply) -> Decimal | None:
-        if draft.tokens is None:
+    def _cost(self, url: str, reply: PartialReply) -> Decimal | None:
+        if reply.tokens is None:
             return None
-        models = dict.fromkeys([self._model, str(draft.model or self._model)])
+        models = dict.fromkeys([self._model, str(reply.model or self._model)])
         for name in (self.name, *models):
             if name in self._prices:
-                return cost_at(self._prices[name], draft.tokens)
+                return cost_at(self._prices[name], reply.tokens)
         for model in models:
             cost = listed_cost(
-                model, draft.tokens, provider=self._seller, url=url, context=draft.price_context
+                model,
+                reply.tokens,
+                provider=self._price_provider,
+                url=url,
+                context=reply.price_context,
             )
             if cost is not None:
                 return cost

@@ -12,7 +12,7 @@ class Slots:
         if not isinstance(limit, int) or limit < 1:
             raise ValueError(f"max_concurrent_calls is a whole number from 1, not {limit!r}.")
         self._limit = limit
-        self._line: list[Signal] = []
+        self._queue: list[Signal] = []
         self._lock = threading.Lock()
 
     def held(self) -> "_Ticket":
@@ -26,21 +26,21 @@ class _Ticket(Signal):
         self._slots = slots
 
     async def __aenter__(self) -> None:
-        line, limit = self._slots._line, self._slots._limit
+        queue, limit = self._slots._queue, self._slots._limit
         with self._slots._lock:
-            line.append(self)
-            if len(line) <= limit:
+            queue.append(self)
+            if len(queue) <= limit:
                 return
         try:
-            await self.until(lambda: self in line[:limit])
+            await self.until(lambda: self in queue[:limit])
         except BaseException:
             await self.__aexit__()
             raise
 
     async def __aexit__(self, *_: object) -> None:
-        line, limit = self._slots._line, self._slots._limit
+        queue, limit = self._slots._queue, self._slots._limit
         with self._slots._lock:
-            line.remove(self)
-            admitted = line[limit - 1 : limit]
+            queue.remove(self)
+            admitted = queue[limit - 1 : limit]
         for waiting in admitted:
             waiting.notify()

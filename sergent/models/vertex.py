@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from sergent.models.adapter import Call
+from sergent.models.adapter import PreparedCall
 from sergent.models.anthropic_messages import AnthropicModel
 from sergent.models.chat_completions import OpenAICompatibleModel
 from sergent.models.client import ModelError
@@ -32,7 +32,7 @@ def _parts(url: str) -> re.Match[str]:
 
 class _Vertex(CloudAdapter):
     _provider = "vertex"
-    _seller = "google"
+    _price_provider = "google"
     _url_variable = "GOOGLE_VERTEX_BASE_URL"
     _credentials: Any = None
 
@@ -43,7 +43,7 @@ class _Vertex(CloudAdapter):
         root = from_environment(self._url_variable) or f"https://{host}.googleapis.com"
         return project and f"{root.rstrip('/')}/v1/projects/{project}/locations/{location}"
 
-    async def _prepare(self, request: ModelRequest) -> Call:
+    async def _prepare(self, request: ModelRequest) -> PreparedCall:
         _parts(self.endpoint)
         return await super()._prepare(request)
 

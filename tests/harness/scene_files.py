@@ -45,7 +45,7 @@ class Editor:
         """The file afterwards: text if it was given as text, and otherwise data."""
         self._put(content)
         file = SceneFile(self.path, scene_type)
-        with file.following():
+        with file.tracking_identity():
             result = sg.run_blocking(run_of(scene_type, change), file.scene, "Change it")
         assert result.error is None, result.error.message
         file.save(result.scene)

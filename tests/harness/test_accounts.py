@@ -20,7 +20,7 @@ from sergent.session import MemorySessionStore, Session
 from sergent.testing import FunctionModel
 from sergent_harness import RecordFile, find_run, read_runs, replay
 from sergent_harness.cli import run as run_command
-from sergent_harness.records import account
+from sergent_harness.records import describe
 from sergent_observability import TracingObserver
 from tests.harness import app, shop
 from tests.needs import ROOT
@@ -83,7 +83,7 @@ def test_a_run_commits_only_if_its_file_is_written(sergent, scene, flags, answer
     command = "run", RUN, "--scene", scene, "c1 to done", "--record", "records", "--json", *flags
     told = json.loads(sergent(*command, input=answer, code=code).stdout)
     [run] = read_runs("records")
-    assert (account.ending(run), run.committed) == (outcome, told["written"])
+    assert (describe.ending(run), run.committed) == (outcome, told["written"])
     assert (told["status"], told["error"]) == ("success", None)
     assert replay(app.run, run).divergence is None
 
@@ -99,7 +99,7 @@ def test_nor_does_it_if_the_file_changes_or_cannot_be_written(sergent, scene, mo
 
     monkeypatch.setattr("sergent_harness.scene_file.file.replace_file", refuse)
     sergent(*command, "--yes", code=2)
-    assert [account.ending(run) for run in read_runs("records")] == [
+    assert [describe.ending(run) for run in read_runs("records")] == [
         "merge_conflict",
         "unwritable",
     ]
@@ -108,7 +108,7 @@ def test_nor_does_it_if_the_file_changes_or_cannot_be_written(sergent, scene, mo
 def test_nor_if_there_is_nothing_to_write(sergent, scene):
     sergent("run", RUN, "--scene", scene, "c1 to todo", "--record", "records")
     [run] = read_runs("records")
-    assert (account.ending(run), run.committed) == ("unchanged", False)
+    assert (describe.ending(run), run.committed) == ("unchanged", False)
 
 
 def test_the_deadline_is_not_the_persons(sergent, scene, monkeypatch):
@@ -154,8 +154,8 @@ def test_a_repeat_has_not_committed(sergent, listed, capture):
     rows = sergent("runs", "records").stdout.split("\n")[1:3]
     assert [row.split()[3] for row in rows] == ["committed", "repeated"]
     repeat = list(read_runs("records"))[1]
-    assert "had committed revision 1" in account.facts(repeat)["Scene"]
-    assert account.changes_title(repeat, "Changes") == "Changes (of the earlier commit)"
+    assert "had committed revision 1" in describe.facts(repeat)["Scene"]
+    assert describe.changes_title(repeat, "Changes") == "Changes (of the earlier commit)"
     valid_lines(records.path)
 
 
@@ -256,7 +256,7 @@ def test_the_runs_of_one_conversation_or_flow_share_a_group(tmp_path):
     with RecordFile(tmp_path) as records:
         anyio.run(main, records)
         shop.ask(records, *shop.research(), using=shop.researching)
-    groups = [account.group(run) for run in read_runs(records.path)]
+    groups = [describe.group(run) for run in read_runs(records.path)]
     assert [groups.index(each) for each in groups] == [0, 1, 0, 3, 3, 5, 5, 7, 8, 8, 8]
     assert (groups[0].kind, groups[3].kind, groups[7]) == ("conversation", "flow", None)
     assert "private" not in records.path.read_text()

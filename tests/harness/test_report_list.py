@@ -11,7 +11,7 @@ from sergent.lifecycle.blocking import block_on
 from sergent.session import Session
 from sergent.testing import ScriptedModel
 from sergent_harness import RecordFile, read_runs
-from sergent_harness.report.words import _what_differs
+from sergent_harness.report.search_words import _what_differs
 from tests.harness import app, report_page, shop
 from tests.harness.report_page import PHONE, fits_a_phone, requests
 

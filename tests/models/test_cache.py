@@ -244,7 +244,7 @@ def test_pruning_needs_a_time_zone_and_makes_no_folder(place, tmp_path):
 
 WRITER = """
 import asyncio, pathlib, sys
-from sergent.models.shelves import FolderShelf
+from sergent.models.cache_storage import FolderStorage
 
 async def main(shelf, letter):
     print(flush=True)
@@ -254,7 +254,7 @@ async def main(shelf, letter):
         found = await shelf.get("key")
         assert found == found[:1] * 200_000 != b""
 
-asyncio.run(main(FolderShelf(pathlib.Path(sys.argv[1]), bool), sys.argv[2].encode()))
+asyncio.run(main(FolderStorage(pathlib.Path(sys.argv[1]), bool), sys.argv[2].encode()))
 """
 
 

@@ -9,7 +9,7 @@ from sergent.policy import Grant, Policy, Principal
 from sergent.session import MemorySessionStore
 from sergent.testing import FunctionModel, finish
 from sergent_harness import RecordFile, read_runs, replay
-from sergent_harness.records.account import ending
+from sergent_harness.records.describe import ending
 from tests.web.desk import Stamp, Write, new_desk, own_notes, plan, write
 from tests.web.test_ag_ui import converse, of_type, run_input
 from tests.web.test_conversations import in_rounds, outcomes, post

@@ -71,7 +71,7 @@ def _print_json(evaluation: "Evaluation", spending: options.Spending) -> None:
 def _print_table(evaluation: "Evaluation", spending: options.Spending) -> None:
     from rich.table import Column, Table
 
-    from sergent_harness.records.totals import counted, dollars, so_far, token_count
+    from sergent_harness.records.totals import counted, dollars, token_count, total_text
 
     figures = Column("Tokens", justify="right"), Column("Cost", justify="right")
     table = Table(Column("Case", overflow="fold"), "Result", *figures, box=None, pad_edge=False)
@@ -89,7 +89,7 @@ def _print_table(evaluation: "Evaluation", spending: options.Spending) -> None:
     passed = sum(verdict.passed for verdict in verdicts)
     say(f"\n{passed} of {len(verdicts)} passed ({evaluation.pass_rate:.0%}).")
     spent, known = spending.usage, spending.known.cost
-    cost = so_far(dollars(known), known, spent.cost is None)
+    cost = total_text(dollars(known), known, spent.cost is None)
     say(f"{counted(spent.calls, 'call')}, {spent.cached_calls} cached. Spent: {cost}")
 
 
@@ -105,7 +105,7 @@ def case(
 ) -> None:
     """Keep a recorded Run as an eval case that expects what the Run did."""
     from sergent_harness.evals.cases import add_case
-    from sergent_harness.evals.drawing import remarks_on
+    from sergent_harness.evals.from_record import remarks_on
     from sergent_harness.files import ChangedMeanwhile
 
     recorded = options.load_recorded(file, run_id)

@@ -39,7 +39,7 @@ def replay(
     run = options.load_run_or_toolkit(run_name)
     scene = scene_file and SceneFile(scene_file, run.scene_type).scene
     chosen = [options.load_recorded(file, run_id)] if run_id else read_runs(file, on_problem=warn)
-    told, counts = [], dict.fromkeys(_COLOURS, 0)
+    replays, counts = [], dict.fromkeys(_COLOURS, 0)
     for recorded in chosen:
         try:
             with options.user_prints_to_stderr():
@@ -54,7 +54,7 @@ def replay(
         counts[verdict] += 1
         if as_json:
             found = {"differences": list(map(_json, differences)), "notes": notes}
-            told.append({"run_id": recorded.run_id, "verdict": verdict} | found)
+            replays.append({"run_id": recorded.run_id, "verdict": verdict} | found)
             continue
         say(recorded.run_id, " ", plain(verdict, f"bold {_COLOURS[verdict]}"))
         for index, difference in enumerate(differences):
@@ -62,7 +62,7 @@ def replay(
         for note in notes:
             say(plain(f"  {note}", "dim"))
     if as_json:
-        say_json({"replays": told, "totals": counts})
+        say_json({"replays": replays, "totals": counts})
     elif not run_id:
         say(", ".join(f"{number:,} {verdict}" for verdict, number in counts.items()))
     raise typer.Exit(FAILED if counts["diverged"] else 0 if counts["same"] else BAD_INPUT)

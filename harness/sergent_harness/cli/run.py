@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from sergent import Preview, RunResult
     from sergent_harness.scene_file import SceneFile
 
-_KINDS = {DECLINED: "declined", CHANGED_MEANWHILE: "merge_conflict"}
+_ERROR_KINDS = {DECLINED: "declined", CHANGED_MEANWHILE: "merge_conflict"}
 """By exit code, the error with which a Run ends if its file is not written."""
 
 
@@ -53,7 +53,7 @@ def run(
     configured = options.load_run(run_name, model)
     file, spending = SceneFile(scene, configured.scene_type), options.Spending()
     with options.recording(record) as observers:
-        with options.user_prints_to_stderr(), file.following():
+        with options.user_prints_to_stderr(), file.tracking_identity():
             given = {"target": target, "timeout": timeout, "observers": [*observers, spending]}
             paused = PausedRun(configured, file.scene, request, commit=not dry_run, **given)
         result = paused.so_far
@@ -61,8 +61,12 @@ def run(
         try:
             # Taken now, so that its status and error are the model's doing and not the person's.
             report = _json(result) if as_json else {}
-            code, written, told = _conclude(result, file, scene, yes, dry_run, as_json)
-            unwritten = Failure(told, kind=_KINDS[code]) if code in _KINDS else NothingToCommit()
+            code, written, message = _conclude(result, file, scene, yes, dry_run, as_json)
+            unwritten = (
+                Failure(message, kind=_ERROR_KINDS[code])
+                if code in _ERROR_KINDS
+                else NothingToCommit()
+            )
             refusal = None if written else unwritten
         except InputError as error:
             refusal = Failure(str(error), kind="unwritable")
@@ -73,11 +77,11 @@ def run(
     for trouble in ended.observer_errors:
         warn(trouble.message)
     if as_json:
-        say_json(report | {"usage": spending.as_json(), "written": written, "message": told})
+        say_json(report | {"usage": spending.as_json(), "written": written, "message": message})
     elif code in (FAILED, CHANGED_MEANWHILE):
-        fail(told, code)
+        fail(message, code)
     else:
-        say(told)
+        say(message)
     raise typer.Exit(code)
 
 
@@ -114,8 +118,8 @@ def _conclude(
         if file.write(text):
             return 0, True, f"Wrote {scene}."
     except ChangedMeanwhile:
-        told = f"{scene} changed meanwhile, and is left as it is. Run the command again."
-        return CHANGED_MEANWHILE, False, told
+        message = f"{scene} changed meanwhile, and is left as it is. Run the command again."
+        return CHANGED_MEANWHILE, False, message
     return 0, False, f"{scene} is unchanged: it does not hold those fields."
 
 

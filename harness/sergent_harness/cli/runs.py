@@ -46,7 +46,7 @@ def runs(
         for run in selected:
             totals.add(run)
             if not totals_only:
-                yield run._moment, row_of(run)
+                yield run._sort_time, row_of(run)
 
     if as_json:
         _print_json(_in_time_order(listed()), totals, selection)
@@ -87,7 +87,7 @@ def _print_json(rows: Iterable[str], totals: "Totals", selection: only.Selection
 
 def _text_rows() -> Callable[["RecordedRun"], str]:
     """In fixed columns, since a table that measures its rows would have to hold them all."""
-    from sergent_harness.records import account
+    from sergent_harness.records import describe
     from sergent_harness.records.totals import duration
 
     screen = console()
@@ -95,15 +95,15 @@ def _text_rows() -> Callable[["RecordedRun"], str]:
     room = max(screen.width - 90, 24) if screen.is_terminal else 80
 
     def row_of(run: "RecordedRun") -> str:
-        ending = visible(account.ending(run), one_line=True).ljust(_ENDING_WIDTH)
+        ending = visible(describe.ending(run), one_line=True).ljust(_ENDING_WIDTH)
         return _ROW.format(
             visible(run.run_id[:12], one_line=True),
-            account.started(run),
+            describe.started(run),
             typer.style(ending, fg=STATUS_COLOURS[run.status]) if coloured else ending,
             duration(run.duration_ms),
-            account.tokens(run).replace("at least ", ">="),
-            account.cost(run).replace("at least ", ">="),
-            clipped(visible(account.headline(run)[: room + 1], one_line=True), room),
+            describe.tokens(run).replace("at least ", ">="),
+            describe.cost(run).replace("at least ", ">="),
+            clipped(visible(describe.headline(run)[: room + 1], one_line=True), room),
         )
 
     return row_of

@@ -25,7 +25,7 @@ class RunStatus(StrEnum):
     unfinished = "unfinished"
 
 
-def _moment(text: str) -> datetime:
+def _parse_time(text: str) -> datetime:
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
@@ -46,11 +46,11 @@ Request = Annotated[
 ]
 Since = Annotated[
     datetime | None,
-    typer.Option(parser=_moment, metavar="TIME", help="Only Runs started then or later (UTC)."),
+    typer.Option(parser=_parse_time, metavar="TIME", help="Only Runs started then or later (UTC)."),
 ]
 Until = Annotated[
     datetime | None,
-    typer.Option(parser=_moment, metavar="TIME", help="Only Runs started before then (UTC)."),
+    typer.Option(parser=_parse_time, metavar="TIME", help="Only Runs started before then (UTC)."),
 ]
 
 

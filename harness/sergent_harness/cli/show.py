@@ -20,7 +20,7 @@ from sergent_harness.text import as_json as json_text
 from sergent_harness.text import visible
 
 if TYPE_CHECKING:
-    from sergent_harness.records.call_account import CallGroup
+    from sergent_harness.records.describe_calls import CallGroup
     from sergent_harness.records.recorded import RecordedRun
 
 
@@ -56,42 +56,42 @@ def _event_entry(event: dict[str, Any]) -> str:
 
 
 def _print_exchanges(run: "RecordedRun", prompts: bool) -> None:
-    from sergent_harness.records import account
+    from sergent_harness.records import describe
 
-    for title, step in account.titled_steps(run):
+    for title, step in describe.titled_steps(run):
         if (call := step.model_call) and not run.redacted:
             for turn in call.request.messages if prompts else ():
                 section(f"Prompt for {title}: {turn.role}", turn.content)
-            undecoded = account.is_undecoded(step)
+            undecoded = describe.is_undecoded(step)
             if call.payloads.raw_response is not None and (prompts or undecoded):
                 section(f"Reply for {title}", call.payloads.raw_response)
 
 
 def _print_outcome(run: "RecordedRun") -> None:
-    from sergent_harness.records import account
+    from sergent_harness.records import describe
     from sergent_harness.records.totals import duration
 
-    say(plain(f"{run.status}: {account.ending(run)}", f"bold {STATUS_COLOURS[run.status]}"))
-    for name, value in account.facts(run).items():
+    say(plain(f"{run.status}: {describe.ending(run)}", f"bold {STATUS_COLOURS[run.status]}"))
+    for name, value in describe.facts(run).items():
         say(plain(f"{name:<9}", "dim"), value)
     if run.redacted:
-        say(plain(account.REDACTED_NOTE, "dim"))
+        say(plain(describe.REDACTED_NOTE, "dim"))
     elif run.request:
         section("Request", run.request)
     if error := run.error:
-        details = (f"{key}: {value}" for key, value in account.error_details(run))
+        details = (f"{key}: {value}" for key, value in describe.error_details(run))
         section("Error", plain(error.message, "red"), *details)
     steps = [
         f"{title:<15}{step.status:<10}{duration(step.timing.duration_ms):>8}  "
-        f"{account.remark(step)}".rstrip()
-        for title, step in account.titled_steps(run)
+        f"{describe.remark(step)}".rstrip()
+        for title, step in describe.titled_steps(run)
     ]
     section("Steps", *steps)
 
 
 def _print_work(run: "RecordedRun") -> None:
-    from sergent_harness.records.account import changes_title, closing_message, plans
-    from sergent_harness.records.call_account import call_groups
+    from sergent_harness.records.describe import changes_title, closing_message, plans
+    from sergent_harness.records.describe_calls import call_groups
 
     if run.intent is not None and not run.redacted:
         section("Intent", json_text(run.intent))

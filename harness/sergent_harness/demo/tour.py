@@ -71,13 +71,13 @@ async def _edit_during_a_run(board: Authority) -> int:
     plan: Sequence[sg.Operation[Board]] = [MoveCard(card=key, to="done") for key in open_cards[-1:]]
 
     async def think(_: object) -> Sequence[sg.Operation[Board]]:
-        await asyncio.to_thread(_add_by_hand, board)
+        await asyncio.to_thread(_add_as_a_person, board)
         return plan or [AddCard(title="Celebrate", column="done")]
 
     return (await _run(FunctionModel(think), board, "Finish something.")).revision
 
 
-def _add_by_hand(board: Authority) -> None:
+def _add_as_a_person(board: Authority) -> None:
     with board.edit() as draft:
         draft.scene.cards[f"card_{uuid4().hex}"] = Card(title="Added by hand")
     say(plain(f"\n  (meanwhile a person adds a card: revision {draft.revision})", "yellow"))

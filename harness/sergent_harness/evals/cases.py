@@ -10,49 +10,49 @@ from pydantic import AwareDatetime, Field, ValidationError, field_validator, mod
 
 from sergent.ids import ID_PATTERN
 from sergent_harness.errors import InputError, first_problem
-from sergent_harness.evals.drawing import check_drawable, drawn_from
 from sergent_harness.evals.effects import ExpectedEffect
 from sergent_harness.evals.formats import FORMATS, need_of
+from sergent_harness.evals.from_record import case_fields_from, check_convertible
 from sergent_harness.files import parse_document, read_bytes, read_json, replace_file
 from sergent_harness.jsonc.splice import Part, kept_parts, new_part, splice
 from sergent_harness.outside_answers import Answer
 from sergent_harness.playback import FailedReply
 from sergent_harness.records.recorded import RecordedRun
-from sergent_harness.records.shapes import Asked, ChangeShape, EarlierTurn, Metadata
-from sergent_harness.replaying.reach import asked_of_source, base_scene
-from sergent_harness.written import Written
+from sergent_harness.records.schema import EarlierMessage, Metadata, RecordedChange, SourceAnswers
+from sergent_harness.replaying.replayability import base_scene, source_answers
+from sergent_harness.strict_model import StrictModel
 
 _NO_CASES = f'{{\n  "format": "{FORMATS[0]}",\n  "cases": []\n}}\n'.encode()
 
 
-class Expectation(Written):
+class Expectation(StrictModel):
     status: Literal["success", "failure"] | None = None
     """By default `failure` if there is an `error`, and otherwise `success`."""
     error: str | None = None
     operations: list[dict[str, Any]] | None = None
-    changes: list[ChangeShape] | None = None
+    changes: list[RecordedChange] | None = None
     effects: list[ExpectedEffect] | None = None
     text: str | None = None
     max_tokens: Annotated[int, Field(ge=0)] | None = None
     max_cost: Annotated[Decimal, Field(ge=0)] | None = None
 
 
-class _Asked(Asked, extra="forbid"):
+class _StrictSourceAnswers(SourceAnswers, extra="forbid"):
     pass
 
 
-class Case(Written):
+class Case(StrictModel):
     """A request on a Scene, and what should come of it."""
 
     name: Annotated[str, Field(min_length=1)]
     request: str
     scene: Any = None
     scene_file: Path | None = None
-    fetched: dict[str, _Asked] | None = None
+    fetched: dict[str, _StrictSourceAnswers] | None = None
     """Given this, the Scene is some rows of a Source, and this is what else each Table knows."""
     target: Any = None
     target_type: str = "json"
-    messages: tuple[EarlierTurn, ...] = ()
+    messages: tuple[EarlierMessage, ...] = ()
     now: AwareDatetime | None = None
     zone: str | None = None
     run_id: Annotated[str, Field(pattern=f"^{ID_PATTERN.pattern}$")] | None = None
@@ -133,14 +133,16 @@ def add_case(
     with_replies: bool = False,
 ) -> Case:
     """Add a case that expects what `recorded` did to the file, which need not exist yet."""
-    check_drawable(recorded, with_replies)
+    check_convertible(recorded, with_replies)
     file = Path(path)
     scene = base_scene(recorded) if scene_file is None else read_json(Path(scene_file))
     case = {"name": name or recorded.run_id, "request": recorded.request, "scene": scene}
-    if scene_file is None and (asked := asked_of_source(recorded)) is not None:
-        told = {name: t.model_dump(mode="json", exclude_defaults=True) for name, t in asked.items()}
-        case["fetched"] = told
-    case |= drawn_from(recorded, with_replies)
+    if scene_file is None and (asked := source_answers(recorded)) is not None:
+        dumped = {
+            name: t.model_dump(mode="json", exclude_defaults=True) for name, t in asked.items()
+        }
+        case["fetched"] = dumped
+    case |= case_fields_from(recorded, with_replies)
     old = read_bytes(file) if file.exists() else None
     document = parse_document(_NO_CASES if old is None else old, file)
     _cases(document.data, file)

@@ -8,14 +8,14 @@ from pydantic import model_validator
 
 from sergent import ABSENT, Effect
 from sergent.scene.json_form import json_form
-from sergent_harness.differences import Parting, partings
-from sergent_harness.written import Written
+from sergent_harness.differences import Mismatch, mismatches
+from sergent_harness.strict_model import StrictModel
 from sergent_observability.redaction import Json
 
 _ANY = {"$any": True}
 
 
-class ExpectedEffect(Written):
+class ExpectedEffect(StrictModel):
     """It has no `id`, which tells only where in the plan the effect was emitted."""
 
     type: str | None = None
@@ -30,19 +30,19 @@ class ExpectedEffect(Written):
         return written
 
 
-def partings_in_effects(
+def mismatches_in_effects(
     expected: Sequence[ExpectedEffect], effects: Sequence[Effect]
-) -> Iterator[Parting]:
+) -> Iterator[Mismatch]:
     wanted = [
         each.model_dump(exclude_unset=True, exclude=None if each.type else {"type"})
         for each in expected
     ]
     named = chain(wanted, repeat(["data"]))
-    found = list(map(_as_far_as_named, effects, named))
-    return partings(_filled_in(wanted, found), found)
+    found = list(map(_only_named_keys, effects, named))
+    return mismatches(_filled_in(wanted, found), found)
 
 
-def _as_far_as_named(effect: Effect, named: Iterable[str]) -> Json:
+def _only_named_keys(effect: Effect, named: Iterable[str]) -> Json:
     whole = {"type": type(effect.data).__name__, "data": json_form(effect.data)}
     return {key: whole[key] for key in named}
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from sergent import RunResult, Usage
 from sergent.scene.json_form import json_form
-from sergent_harness.differences import Parting, contrast, partings, partings_in_changes
+from sergent_harness.differences import Mismatch, contrast, mismatches, mismatches_in_changes
 from sergent_harness.evals.cases import Expectation
-from sergent_harness.evals.effects import partings_in_effects
+from sergent_harness.evals.effects import mismatches_in_effects
 from sergent_harness.text import as_json, clipped
 from sergent_observability.redaction import Json
 
@@ -31,15 +31,16 @@ def problems_with(
         return
     if expect.operations is not None:
         plan = () if result.terminal_metadata.get("gave_up") else result.proposed
-        steps = _as_far_as_named(expect.operations, list(map(dict, plan)))
-        yield from _told("operations", partings(expect.operations, steps))
+        steps = _only_named_keys(expect.operations, list(map(dict, plan)))
+        yield from _described("operations", mismatches(expect.operations, steps))
     if expect.changes is not None:
         wanted = [change.as_json() for change in expect.changes]
-        yield from _told(
-            "changes", partings_in_changes(wanted, result.changes, partial(_made, wanted))
+        yield from _described(
+            "changes",
+            mismatches_in_changes(wanted, result.changes, partial(_without_unasked_before, wanted)),
         )
     if expect.effects is not None:
-        yield from _told("effects", partings_in_effects(expect.effects, result.effects))
+        yield from _described("effects", mismatches_in_effects(expect.effects, result.effects))
     if expect.text is not None:
         ending = error.message if error else result.terminal_message or ""
         said = list(dict.fromkeys([ending, *_texts(json_form(result.intent))]))
@@ -60,12 +61,12 @@ _NO_ANSWER = {
 }
 
 
-def _told(aspect: str, found: Iterator[Parting]) -> Iterator[str]:
+def _described(aspect: str, found: Iterator[Mismatch]) -> Iterator[str]:
     for place, *values in islice(found, _PER_ASPECT):
         yield "{} at {}: expected {}, found {}".format(aspect, place, *contrast(*values))
 
 
-def _as_far_as_named(wanted: list[Json], steps: list[Json]) -> list[Json]:
+def _only_named_keys(wanted: list[Json], steps: list[Json]) -> list[Json]:
     """An operand that the case leaves out may be anything."""
     narrowed = [
         {key: step[key] for key in named if key in step}
@@ -74,7 +75,7 @@ def _as_far_as_named(wanted: list[Json], steps: list[Json]) -> list[Json]:
     return narrowed + steps[len(narrowed) :]
 
 
-def _made(wanted: list[Json], changes: list[Json]) -> list[Json]:
+def _without_unasked_before(wanted: list[Json], changes: list[Json]) -> list[Json]:
     """A case may leave out `before`."""
     with_before = {json.dumps(change["path"]) for change in wanted if "before" in change}
     return [

@@ -21,8 +21,8 @@ from sergent_harness.evals.judge import problems_with
 from sergent_harness.fetched_json import fetched_from_json, note_on
 from sergent_harness.files import read_json
 from sergent_harness.outside_answers import answering
-from sergent_harness.playback import MODELS_ANSWERS, Playback, in_zone, load_target, withholding
-from sergent_harness.records.shapes import TypedTarget
+from sergent_harness.playback import CAUSED_BY_REQUEST, Playback, in_zone, load_target, withholding
+from sergent_harness.records.schema import TypedTarget
 from sergent_harness.scene_json import scene_from_json
 
 
@@ -85,7 +85,9 @@ async def aevaluate(
         raise ValueError(f"concurrency= is at least 1, not {concurrency!r}.")
     # Every case is read before any is paid for.
     listed = [(case, list[str]()) for case in cases]
-    prepared = [(case, _arguments(run, case, lacking), lacking) for case, lacking in listed]
+    prepared = [
+        (case, _arguments(run, case, not_recorded), not_recorded) for case, not_recorded in listed
+    ]
     if not prepared:
         raise InputError("There are no cases to evaluate.")
     run = with_models(
@@ -96,7 +98,7 @@ async def aevaluate(
     verdicts: dict[int, Verdict] = {}
 
     async def work() -> None:
-        for index, (case, arguments, lacking) in waiting:
+        for index, (case, arguments, not_recorded) in waiting:
             playback = [] if case.replies is None else [Playback(run.model.name, case.replies)]
             calls, offered = _Calls(), withholding(run, case.withheld)
             host = offered._host
@@ -108,8 +110,8 @@ async def aevaluate(
             result = await sg.invoke_run(metered, **arguments, task_group=tasks)
             usage, unanswered = calls.usage, calls.unanswered
             problems = tuple(problems_with(result, usage, case.expect, unanswered=unanswered))
-            if problems and lacking:
-                problems += (note_on(lacking, "the case"),)
+            if problems and not_recorded:
+                problems += (note_on(not_recorded, "the case"),)
             verdicts[index] = Verdict(case, result, usage, problems)
 
     async with anyio.create_task_group() as tasks:
@@ -118,7 +120,7 @@ async def aevaluate(
     return Evaluation(tuple(verdicts[index] for index in range(len(prepared))))
 
 
-def _arguments(run: AnyRun, case: Case, lacking: list[str]) -> dict[str, Any]:
+def _arguments(run: AnyRun, case: Case, not_recorded: list[str]) -> dict[str, Any]:
     offered = wire_names(getattr(run, "operations", ()))
     if case.withheld and not set(case.withheld) < offered:
         raise InputError(
@@ -131,7 +133,7 @@ def _arguments(run: AnyRun, case: Case, lacking: list[str]) -> dict[str, Any]:
     if case.fetched is None:
         scene = scene_from_json(run.scene_type, data, source)
     else:
-        scene = fetched_from_json(run.scene_type, data, case.fetched, source, lacking)
+        scene = fetched_from_json(run.scene_type, data, case.fetched, source, not_recorded)
     return {
         "scene": scene,
         "request": case.request,
@@ -165,7 +167,7 @@ class _Meter:
             reply, answered = await self._model.complete(request, listener), True
             return reply
         except ModelError as error:
-            reply, answered = error.reply, error.kind in MODELS_ANSWERS
+            reply, answered = error.reply, error.kind in CAUSED_BY_REQUEST
             raise
         finally:
             self._calls.usage += usage_of(reply and attrs.evolve(reply, cached=False))

@@ -122,8 +122,12 @@ class _Writer:
                 gap = [f"{last.inner},{last.trail}", before]
             else:  # after the comma, a comment would seem to be about the next item
                 gap = [f"{last.inner}{last.trail},", before]
-            twin = like.parts.get(key) if like and keyed else None
-            example = twin if twin and twin.data else examples.get(type(part.content))
+            counterpart = like.parts.get(key) if like and keyed else None
+            example = (
+                counterpart
+                if counterpart and counterpart.data
+                else examples.get(type(part.content))
+            )
             pieces += [
                 self._gap([*gap, margins.lead], indent),
                 self._label(key, place, near) if keyed else "",

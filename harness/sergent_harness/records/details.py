@@ -13,7 +13,7 @@ from sergent.scene.equality import same
 from sergent.scene.fingerprint import fingerprint
 from sergent.scene.json_form import json_form
 from sergent.scene.shapes import shape_of
-from sergent_harness.fetched_json import fetched_to_json, rows_at_hand
+from sergent_harness.fetched_json import fetched_rows, fetched_to_json
 from sergent_harness.scene_json import scene_to_json
 from sergent_observability.flow_path import FLOW_PATH
 from sergent_observability.redaction import Capture, Json
@@ -41,8 +41,8 @@ def _known_part(result: RunResult[Any, Any]) -> Json | None:
     if has_tokens and usage.cost is not None:
         return None
     spent = result._spent
-    is_news = spent.cost or (not has_tokens and (spent.input_tokens or spent.output_tokens))
-    return known_json(spent) if is_news else None
+    adds_something = spent.cost or (not has_tokens and (spent.input_tokens or spent.output_tokens))
+    return known_json(spent) if adds_something else None
 
 
 def known_json(spent: Usage) -> Json:
@@ -76,7 +76,7 @@ def content_of(
         "zone": getattr(result.now.tzinfo, "key", None),
         "metadata": json_form(result.metadata),
         **work_of(result),
-        **_beyond_the_steps(result),
+        **_optional_details(result),
     }
 
 
@@ -85,39 +85,39 @@ def _base(base: Snapshot[Any], scene_reference: Callable[[Snapshot[Any]], str] |
         return {"scene": None, "fingerprint": None, "reference": str(scene_reference(base))}
     version = version_of(base)
     scene = version.value if version.fetches else base.scene
-    told: Json = {"fingerprint": fingerprint_of(scene), "reference": None}
+    details: Json = {"fingerprint": fingerprint_of(scene), "reference": None}
     if version.fetches:
-        data, told["fetched"] = fetched_to_json(scene)
+        data, details["fetched"] = fetched_to_json(scene)
     else:
         data = scene_to_json(scene)
     # As text, since a line sorts its keys and hooks see the order of a Scene's.
-    return told | {"scene": json.dumps(data, separators=(",", ":"))}
+    return details | {"scene": json.dumps(data, separators=(",", ":"))}
 
 
 def fingerprint_of(scene: object) -> str:
     """Of a Source's Scene it covers the rows at hand, so that it fetches none."""
-    return fingerprint(rows_at_hand(scene) or scene)
+    return fingerprint(fetched_rows(scene) or scene)
 
 
-def _beyond_the_steps(result: RunResult[Any, Any]) -> Json:
+def _optional_details(result: RunResult[Any, Any]) -> Json:
     """What only some Runs have. A key is left out if there is nothing to say."""
-    facts, told = result._facts, dict[str, Any]()
+    facts, details = result._facts, dict[str, Any]()
     if not facts.model_name and facts.journal is not None and result.intent is not None:
-        told["intent"] = json_form(result.intent)  # it has resumed the Patch of a Run
+        details["intent"] = json_form(result.intent)  # it has resumed the Patch of a Run
     if facts.looked_up:
-        told["looked_up"] = [_lookup(call) for call in facts.looked_up]
+        details["looked_up"] = [_lookup(call) for call in facts.looked_up]
     committed = list(facts.committed.entry.operations) if facts.committed else []
     if committed and committed != list(result.proposed):  # after a rebase function, or in a repeat
-        told["committed_operations"] = committed
+        details["committed_operations"] = committed
     if facts.authority_problems:
-        told["authority_problems"] = list(dict.fromkeys(facts.authority_problems))
+        details["authority_problems"] = list(dict.fromkeys(facts.authority_problems))
     if any(names := effect_types(result)):
-        told["effect_types"] = names
+        details["effect_types"] = names
     if facts.withheld:
-        told["withheld"] = sorted(facts.withheld)
+        details["withheld"] = sorted(facts.withheld)
     if facts.partly_hidden:
-        told["partial_view"] = True
-    return told
+        details["partial_view"] = True
+    return details
 
 
 def effect_types(result: RunResult[Any, Any]) -> list[str | None]:

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from sergent_harness.records.recorded import RecordedRun
-from sergent_harness.records.shapes import Line
+from sergent_harness.records.schema import Line
 
 
 class Event(NamedTuple):

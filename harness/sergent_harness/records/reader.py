@@ -15,7 +15,7 @@ from sergent_harness.errors import InputError, first_problem
 from sergent_harness.records.details import DETAILS_EVENT
 from sergent_harness.records.events import Events
 from sergent_harness.records.recorded import RecordedRun
-from sergent_harness.records.shapes import Details, End, Line, Record
+from sergent_harness.records.schema import Details, End, Line, Record
 from sergent_observability import SCHEMA_VERSION
 
 PathLike = str | os.PathLike[str]
@@ -83,14 +83,14 @@ def run_in(
                 raise InputError(
                     f"{run_id!r} fits both {found.run_id} and {run.run_id}. Give more of the ID."
                 )
-            found = max(run, found or run, key=_how_telling)
+            found = max(run, found or run, key=_relevance)
     if found is None:
         raise InputError(f"{path} has no Run {run_id}. `sergent runs` lists those that it has.")
     return found
 
 
-def _how_telling(run: RecordedRun) -> tuple[bool, bool, datetime]:
-    return run.usage.calls > 0, not run._record.is_repeat, run._moment
+def _relevance(run: RecordedRun) -> tuple[bool, bool, datetime]:
+    return run.usage.calls > 0, not run._record.is_repeat, run._sort_time
 
 
 def record_files(paths: Iterable[PathLike]) -> list[Path]:
@@ -128,8 +128,8 @@ def _runs(path: Path, on_problem: OnProblem, events: Events | None) -> Iterator[
             run_id, source = body.run_record.run_id, line.payload["run_record"]
             if others := started.pop(run_id, [])[:-1]:
                 started[run_id] = others
-            told = details.pop(run_id, None)
-            yield RecordedRun(body.run_record, told, source, f"{path}:{number}")
+            own_details = details.pop(run_id, None)
+            yield RecordedRun(body.run_record, own_details, source, f"{path}:{number}")
         elif (line.activity, line.event) == ("sergent_activity", "run.start") and line.run_id:
             started.setdefault(line.run_id, []).append(entry)
         elif events and line.activity in ("app_activity", "user_activity"):

@@ -10,7 +10,7 @@ import attrs
 from sergent import RunError, RunRecord, Usage
 from sergent.models.usage import known_total
 from sergent_harness.records.details import is_lookup_round, known_json
-from sergent_harness.records.shapes import Content, Details, ModelCall, Record, Work
+from sergent_harness.records.schema import Content, Details, ModelCall, Record, Work
 from sergent_harness.text import as_json
 from sergent_observability.record import canonical_json, timestamp
 from sergent_observability.redaction import REDACTED, Json
@@ -137,7 +137,7 @@ class RecordedRun:
         return attrs.evolve(by_call, cost=self.usage.cost or Decimal(0))
 
     @property
-    def _moment(self) -> datetime:
+    def _sort_time(self) -> datetime:
         """What Runs are put in order by."""
         return self.started_at or _LONG_AGO
 

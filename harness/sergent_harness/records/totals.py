@@ -36,11 +36,11 @@ class Totals:
         return self.statuses.total()
 
     def cost_text(self) -> str:
-        return so_far(dollars(self.cost), self.cost, self.without_cost)
+        return total_text(dollars(self.cost), self.cost, self.without_cost)
 
     def tokens_text(self) -> str:
         text = f"{self.input_tokens:,} in, {self.output_tokens:,} out"
-        return so_far(text, self.input_tokens + self.output_tokens, self.without_tokens)
+        return total_text(text, self.input_tokens + self.output_tokens, self.without_tokens)
 
     def as_json(self) -> Json:
         tokens = {"input_tokens": self.input_tokens, "output_tokens": self.output_tokens}
@@ -58,7 +58,7 @@ class Totals:
         }
 
 
-def so_far(text: str, amount: Decimal | int | None, unknown_parts: int) -> str:
+def total_text(text: str, amount: Decimal | int | None, unknown_parts: int) -> str:
     """`text` gives `amount`, which is the sum of the known parts."""
     return text if not unknown_parts else f"at least {text}" if amount else UNKNOWN
 

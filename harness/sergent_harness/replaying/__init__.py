@@ -14,7 +14,12 @@ from sergent_harness.errors import InputError
 from sergent_harness.fetched_json import fetched_from_json, note_on
 from sergent_harness.playback import in_zone, load_target
 from sergent_harness.records.recorded import RecordedRun
-from sergent_harness.replaying.reach import asked_of_source, base_scene, check_replayable, notes_on
+from sergent_harness.replaying.replayability import (
+    base_scene,
+    check_replayable,
+    notes_on,
+    source_answers,
+)
 from sergent_harness.replaying.runs import replay_run
 from sergent_harness.replaying.transactions import replay_plan, replay_transaction
 from sergent_harness.scene_json import scene_from_json
@@ -78,39 +83,39 @@ async def areplay(
 ) -> Replay:
     """`replay`, for async code."""
     check_replayable(recorded)
-    record, run = recorded._record, _fitted_to(recorded, run)
-    lacking: list[str] = []
+    record, run = recorded._record, _run_or_toolkit_for(recorded, run)
+    not_recorded: list[str] = []
     if scene is None:
-        scene = _recorded_scene(run.scene_type, recorded, lacking)
+        scene = _recorded_scene(run.scene_type, recorded, not_recorded)
     base = sg.Snapshot(scene, revision=record.scene.revision_before, scene_id=recorded.scene_id)
-    given, notes = _given(run, recorded), [*notes_on(recorded, base.scene)]
+    given, notes = _start_arguments(run, recorded), [*notes_on(recorded, base.scene)]
     if not isinstance(run, sg.Toolkit):
-        again = await replay_run(run, recorded, base, given)
+        rerun = await replay_run(run, recorded, base, given)
     elif record.rounds:
-        again = await replay_transaction(run, recorded, base, given)
+        rerun = await replay_transaction(run, recorded, base, given)
     else:
-        again = await replay_plan(run, recorded, base, given)
+        rerun = await replay_plan(run, recorded, base, given)
     if recorded._content and recorded._content.partial_view:
         ignore_prompts = True
     differences, counts = [], Counter[str]()
-    for aspect, parting in again.found:
+    for aspect, mismatch in rerun.found:
         counts[aspect] += 1
         if counts[aspect] <= _PER_ASPECT and not (ignore_prompts and aspect.endswith("prompt")):
-            differences.append(Difference(aspect, *parting))
-    notes += again.notes
-    if lacking:
-        notes.append(note_on(lacking, "the record"))
-    return Replay(again.result, tuple(differences), tuple(notes))
+            differences.append(Difference(aspect, *mismatch))
+    notes += rerun.notes
+    if not_recorded:
+        notes.append(note_on(not_recorded, "the record"))
+    return Replay(rerun.result, tuple(differences), tuple(notes))
 
 
-def _recorded_scene(scene_type: Any, recorded: RecordedRun, lacking: list[str]) -> Any:
+def _recorded_scene(scene_type: Any, recorded: RecordedRun, not_recorded: list[str]) -> Any:
     data, source = base_scene(recorded), f"The base Scene of {recorded.run_id}"
-    if (asked := asked_of_source(recorded)) is None:
+    if (asked := source_answers(recorded)) is None:
         return scene_from_json(scene_type, data, source)
-    return fetched_from_json(scene_type, data, asked, source, lacking)
+    return fetched_from_json(scene_type, data, asked, source, not_recorded)
 
 
-def _fitted_to(recorded: RecordedRun, run: object) -> AnyRun | sg.Toolkit[Any]:
+def _run_or_toolkit_for(recorded: RecordedRun, run: object) -> AnyRun | sg.Toolkit[Any]:
     """A Run for what a model did, and a Toolkit for the rest."""
     if not isinstance(run, sg.PlanCapableRun | sg.IntentOnlyRun | sg.Toolkit):
         raise TypeError(f"replay takes a configured Run or a Toolkit, not {type(run).__name__}.")
@@ -125,7 +130,7 @@ def _fitted_to(recorded: RecordedRun, run: object) -> AnyRun | sg.Toolkit[Any]:
     raise InputError(f"{recorded.run_id} {why}.")
 
 
-def _given(run: AnyRun | sg.Toolkit[Any], recorded: RecordedRun) -> dict[str, Any]:
+def _start_arguments(run: AnyRun | sg.Toolkit[Any], recorded: RecordedRun) -> dict[str, Any]:
     """The keywords that every way to start takes."""
     given = {"request": recorded.request, "run_id": recorded.run_id, "now": recorded.started_at}
     if (content := recorded._content) is None:

@@ -4,21 +4,21 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import sergent as sg
-from sergent_harness.differences import Parting, partings, partings_in_changes
+from sergent_harness.differences import Mismatch, mismatches, mismatches_in_changes
 from sergent_harness.records.details import effect_types, work_of
 from sergent_harness.records.recorded import RecordedRun
-from sergent_harness.records.shapes import Record
-from sergent_harness.replaying.reach import was_rehearsed
+from sergent_harness.records.schema import Record
+from sergent_harness.replaying.replayability import was_rehearsed
 
-Found = Iterator[tuple[str, Parting]]
+Mismatches = Iterator[tuple[str, Mismatch]]
 """Where the two sides part, each with its aspect."""
 
 
-class Again(NamedTuple):
+class Rerun(NamedTuple):
     """What came of running it again."""
 
     result: sg.RunResult[Any, Any]
-    found: Iterable[tuple[str, Parting]]
+    found: Iterable[tuple[str, Mismatch]]
     notes: Sequence[str] = ()
 
 
@@ -26,18 +26,18 @@ def record_of(result: sg.RunResult[Any, Any]) -> Record:
     return Record.model_validate(result.run_record.to_dict())
 
 
-def compare(aspect: str, old: object, new: object) -> Found:
+def compare(aspect: str, old: object, new: object) -> Mismatches:
     """What one side never reached is `None`. It is told once, as a difference in the outcome."""
     if old is not None and new is not None:
-        yield from ((aspect, parting) for parting in partings(old, new))
+        yield from ((aspect, mismatch) for mismatch in mismatches(old, new))
 
 
-def compare_targets(old: Record, new: Record) -> Found:
+def compare_targets(old: Record, new: Record) -> Mismatches:
     targets = (record.evidence("process_input").selected_target for record in (old, new))
     return compare("target", *targets)
 
 
-def compare_ends(recorded: RecordedRun, result: sg.RunResult[Any, Any], new: Record) -> Found:
+def compare_ends(recorded: RecordedRun, result: sg.RunResult[Any, Any], new: Record) -> Mismatches:
     """The plan, the outcome, and what the dry run changed and emitted."""
     old = recorded._record
     yield from compare("operations", _operations(old), _operations(new))
@@ -47,8 +47,8 @@ def compare_ends(recorded: RecordedRun, result: sg.RunResult[Any, Any], new: Rec
     was, today = recorded._content and recorded._content.rehearsed, work_of(result)["rehearsed"]
     if was and today and result.patch:
         changes = [change.as_json() for change in was.changes]
-        for parting in partings_in_changes(changes, result.patch.preview.changes):
-            yield "changes", parting
+        for mismatch in mismatches_in_changes(changes, result.patch.preview.changes):
+            yield "changes", mismatch
         yield from compare("effects", list(was.effects), today["effects"])
         if recorded._content and (types := recorded._content.effect_types):
             yield from compare("effects", list(types), effect_types(result))

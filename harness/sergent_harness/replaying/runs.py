@@ -13,22 +13,26 @@ from sergent.run.configured import AnyRun, with_models
 from sergent_harness.outside_answers import NO_ANSWER, answering, recorded_answers
 from sergent_harness.playback import Playback, recorded_replies, withholding
 from sergent_harness.records.recorded import RecordedRun
-from sergent_harness.records.shapes import Record, Step
+from sergent_harness.records.schema import Record, RecordedStep
 from sergent_harness.replaying.comparing import (
-    Again,
-    Found,
+    Mismatches,
+    Rerun,
     compare,
     compare_ends,
     compare_targets,
     outcome,
     record_of,
 )
-from sergent_harness.replaying.reach import check_choices_known, was_interrupted, was_rehearsed
+from sergent_harness.replaying.replayability import (
+    check_choices_known,
+    was_interrupted,
+    was_rehearsed,
+)
 
 
 async def replay_run(
     run: AnyRun, recorded: RecordedRun, base: sg.Snapshot[Any], given: dict[str, Any]
-) -> Again:
+) -> Rerun:
     check_choices_known(recorded, run)
     old, content, notes = recorded._record, recorded._content, []
     if isinstance(run, sg.PlanCapableRun) and content and (withheld := content.withheld):
@@ -54,7 +58,7 @@ async def replay_run(
             "again. It is compared up to there."
         )
 
-    def found() -> Found:
+    def found() -> Mismatches:
         yield from compare_targets(old, new)
         yield from _compare_lookups(run, recorded, result)
         yield from _compare_steps(old, new, cut_short)
@@ -65,7 +69,7 @@ async def replay_run(
         elif len(new.steps) < len(old.steps):
             yield from compare("outcome", f"reached {old.steps[-1].name}", outcome(new))
 
-    return Again(result, found(), notes)
+    return Rerun(result, found(), notes)
 
 
 def _failed_in_a_fetch(old: Record, new: Record) -> bool:
@@ -75,7 +79,9 @@ def _failed_in_a_fetch(old: Record, new: Record) -> bool:
     return error is not None and error.kind == NO_ANSWER and at_the_same_call
 
 
-def _compare_lookups(run: AnyRun, recorded: RecordedRun, result: sg.RunResult[Any, Any]) -> Found:
+def _compare_lookups(
+    run: AnyRun, recorded: RecordedRun, result: sg.RunResult[Any, Any]
+) -> Mismatches:
     """The rounds of `with_lookups` are not run again, but what they found in the Scene is asked."""
     rounds, facts = run._lookup_rounds, result._facts
     if not (rounds and recorded._content and facts.base):
@@ -91,26 +97,26 @@ def _compare_lookups(run: AnyRun, recorded: RecordedRun, result: sg.RunResult[An
             yield "answer", (f"lookup {number} ({call.name})", call.text, text)
 
 
-def _compare_steps(old: Record, new: Record, cut_short: bool) -> Found:
+def _compare_steps(old: Record, new: Record, cut_short: bool) -> Mismatches:
     yield from compare("intent prompt", _prompt(old.step("intent")), _prompt(new.step("intent")))
     yield from compare("intent", _intent(old), _intent(new))
     plans = ([step for step in r.steps if step.name == "execution_plan"] for r in (old, new))
-    told_otherwise = False
+    answers_differ = False
     for number, (was, now) in enumerate(zip(*plans, strict=False), 1):
         if number == 1:
             yield from compare("plan prompt", _prompt(was), _prompt(now))
-        elif not told_otherwise:  # or it only repeats the answers that differ
+        elif not answers_differ:  # or it only repeats the answers that differ
             yield from compare("plan prompt", _added(number, was), _added(number, now))
         calls = now.calls[: len(was.calls)] if cut_short and was is old.steps[-1] else now.calls
-        told_otherwise = False
+        answers_differ = False
         for place, pair in enumerate(zip_longest(was.calls, calls), 1):
             before, today = (call.text if call else sg.ABSENT for call in pair)
             if before != today:
-                told_otherwise, name = True, (pair[0] or pair[1]).name
+                answers_differ, name = True, (pair[0] or pair[1]).name
                 yield "answer", (f"round {number}, call {place} ({name})", before, today)
 
 
-def _prompt(step: Step | None) -> dict[str, object] | None:
+def _prompt(step: RecordedStep | None) -> dict[str, object] | None:
     if step is None or (call := step.model_call) is None:
         return None
     return {
@@ -120,7 +126,7 @@ def _prompt(step: Step | None) -> dict[str, object] | None:
     }
 
 
-def _added(number: int, step: Step) -> object:
+def _added(number: int, step: RecordedStep) -> object:
     """A later round has the schema and the settings of the first."""
     prompt = _prompt(step)
     return prompt and {f"round {number}": {"messages": prompt["messages"]}}

@@ -17,45 +17,45 @@ from sergent.authority.stepwise import rehearsal_of
 from sergent.proposals.context import Inputs
 from sergent.proposals.decoding import DecodeError
 from sergent.transaction.reading import decoded_call
-from sergent_harness.differences import Parting
+from sergent_harness.differences import Mismatch
 from sergent_harness.errors import InputError
 from sergent_harness.outside_answers import answering, recorded_answers
 from sergent_harness.records.recorded import RecordedRun
-from sergent_harness.records.shapes import Call
+from sergent_harness.records.schema import Call
 from sergent_harness.replaying.comparing import (
-    Again,
+    Rerun,
     compare,
     compare_ends,
     compare_targets,
     outcome,
     record_of,
 )
-from sergent_harness.replaying.reach import was_interrupted
+from sergent_harness.replaying.replayability import was_interrupted
 
 _DROPPED = "Dropped."
 
 
 async def replay_plan(
     kit: sg.Toolkit[Any], recorded: RecordedRun, base: sg.Snapshot[Any], given: dict[str, Any]
-) -> Again:
-    plan, misfits = [], list[tuple[str, Parting]]()
+) -> Rerun:
+    plan, problems = [], list[tuple[str, Mismatch]]()
     for index, wire in enumerate(recorded._proposed):
         written = Call(call=wire)
         call = decoded_call(kit, written.name, written.operands)
         plan.append(call.request)
         if not call.is_planned:
             why = call.error.message if call.error else f"{written.name} is now a lookup."
-            misfits.append(("operations", (str(index), wire, why)))
-    apply = partial(sg.apply_blocking, kit.evolve(observers=[]), base, [] if misfits else plan)
+            problems.append(("operations", (str(index), wire, why)))
+    apply = partial(sg.apply_blocking, kit.evolve(observers=[]), base, [] if problems else plan)
     result = await anyio.to_thread.run_sync(partial(apply, **given))
     new = record_of(result)
-    ends = misfits or compare_ends(recorded, result, new)
-    return Again(result, chain(compare_targets(recorded._record, new), ends))
+    ends = problems or compare_ends(recorded, result, new)
+    return Rerun(result, chain(compare_targets(recorded._record, new), ends))
 
 
 async def replay_transaction(
     kit: sg.Toolkit[Any], recorded: RecordedRun, base: sg.Snapshot[Any], given: dict[str, Any]
-) -> Again:
+) -> Rerun:
     old, error, ended = recorded._record, recorded.error, _Ended()
     # The size of arguments is bounded only where they come as text, as here they all do.
     limits = attrs.evolve(kit.limits, max_reply_bytes=sys.maxsize)
@@ -64,7 +64,7 @@ async def replay_transaction(
     if any(call.action == "resumed" for call in old.calls):
         given = {"patch": _empty_patch(kit, recorded, base, given)}
     reached_commit = not error or old.step("patch") is not None
-    answers: list[tuple[str, Parting]] = []
+    answers: list[tuple[str, Mismatch]] = []
     try:
         async with sg.begin(kit, base, **given) as tx:
             await _call_again(tx, old.calls, answers)
@@ -79,7 +79,7 @@ async def replay_transaction(
     if reached_commit:
         found += compare_ends(recorded, ended.result, new)
     elif old.calls and old.calls[-1].action == "failed" and _ran_code(old.calls[-1]):
-        return Again(ended.result, [*found, *compare("outcome", outcome(old), outcome(new))])
+        return Rerun(ended.result, [*found, *compare("outcome", outcome(old), outcome(new))])
     elif ended.result.status == "failure":
         found += compare("outcome", "every call answered", outcome(new))
     if error and not (reached_commit or was_interrupted(recorded)):
@@ -87,7 +87,7 @@ async def replay_transaction(
             f"The Transaction ended with {error.kind} where a replay cannot follow it, such as "
             "in an outside lookup. It is compared up to there."
         )
-    return Again(ended.result, found, notes)
+    return Rerun(ended.result, found, notes)
 
 
 class _Ended:
@@ -121,7 +121,7 @@ def _empty_patch(
 
 
 async def _call_again(
-    tx: sg.Transaction[Any], calls: list[Call], found: list[tuple[str, Parting]]
+    tx: sg.Transaction[Any], calls: list[Call], found: list[tuple[str, Mismatch]]
 ) -> None:
     """Add to `found` each answer that differs. A fault is raised, once its call is noted."""
     planned: dict[int | None, sg.Step] = {}
@@ -164,7 +164,7 @@ async def _answer(
     if step.ok and call.place is not None:
         planned[call.place] = step
     # Which misfit is named first depends on the order of the keys, and a record sorts them.
-    still_misfit = (
+    still_undecodable = (
         call.error and step.error and call.error.kind == step.error.kind == DecodeError.kind
     )
-    return call.text if still_misfit else step.text
+    return call.text if still_undecodable else step.text

@@ -9,7 +9,7 @@ from itertools import count, pairwise
 from typing import Any
 
 from sergent_harness.records.events import Event
-from sergent_harness.records.totals import UNKNOWN, counted, dollars, duration, so_far
+from sergent_harness.records.totals import UNKNOWN, counted, dollars, duration, total_text
 from sergent_harness.report.markup import Markup, tag
 from sergent_harness.report.periods import DAY, HOUR, MINUTE, WEEK, Period, Periods
 from sergent_harness.text import clipped
@@ -27,7 +27,7 @@ def chart(periods: Periods, loose_events: Iterable[Event]) -> Markup | None:
     if not numbered:
         return None
     shown = list(numbered.values())
-    starts = [_moment(periods.start_of(number), periods.width) for number in numbered]
+    starts = [_time_label(periods.start_of(number), periods.width) for number in numbered]
     names = [clipped(", ".join(events[number]), 60) for number in numbered]
 
     def panel(title: str, text: Callable[[Any], str], **series: Sequence[Any]) -> Markup:
@@ -106,11 +106,11 @@ def _row(periods: Periods, number: int, period: Period, events: str) -> Markup:
         f"{period.failures:,}{share}",
         duration(period.percentile(50)),
         duration(period.percentile(95)),
-        so_far(dollars(period.cost), period.cost, period.without_cost),
+        total_text(dollars(period.cost), period.cost, period.without_cost),
     )
     return tag(
         "tr",
-        tag("th", tag("button", _moment(start, periods.width)), scope="row"),
+        tag("th", tag("button", _time_label(start, periods.width)), scope="row"),
         *(tag("td", figure) for figure in figures),
         tag("td", events, dir="auto"),
         data_from=int(start.timestamp() * 1000),
@@ -151,7 +151,7 @@ def _tick(moment: datetime, step: int) -> str:
     return f"{moment:%H:%M}" if step >= MINUTE else f"{moment:%H:%M:%S}"
 
 
-def _moment(moment: datetime, width: int) -> str:
+def _time_label(moment: datetime, width: int) -> str:
     clock = "" if width >= DAY else " %H:%M" if width >= MINUTE else " %H:%M:%S"
     return moment.strftime(f"%Y-%m-%d{clock}")
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from sergent_harness.records.recorded import RecordedRun
-from sergent_harness.records.shapes import Record
+from sergent_harness.records.schema import Record
 
 
 class Latest:
@@ -22,9 +22,9 @@ class Latest:
     def add(self, run: RecordedRun) -> None:
         self._seen += 1
         if len(self._heap) < self._limit:
-            heapq.heappush(self._heap, (run._moment, self._seen, _packed(run)))
-        elif run._moment >= self._heap[0][0]:
-            heapq.heapreplace(self._heap, (run._moment, self._seen, _packed(run)))
+            heapq.heappush(self._heap, (run._sort_time, self._seen, _packed(run)))
+        elif run._sort_time >= self._heap[0][0]:
+            heapq.heapreplace(self._heap, (run._sort_time, self._seen, _packed(run)))
 
     def __iter__(self) -> Iterator[RecordedRun]:
         """Oldest first."""

@@ -6,19 +6,19 @@ import math
 import zlib
 from collections.abc import Iterable
 
-from sergent_harness.records import account
+from sergent_harness.records import describe
 from sergent_harness.records.events import Events
 from sergent_harness.records.recorded import RecordedRun
+from sergent_harness.report.deduplication import Deduplicator
 from sergent_harness.report.markup import Markup, joined, tag
-from sergent_harness.report.pieces import Pieces
 from sergent_harness.report.run_section import run_section
-from sergent_harness.report.words import changed_path, run_words
+from sergent_harness.report.search_words import changed_path, run_words
 from sergent_harness.text import clipped, visible
 
 
 def listing(runs: Iterable[RecordedRun], events: Events) -> Markup:
     """The rows are plain, one to a line, so that grep finds them. The rest is compressed."""
-    rows, pieces, packer, packed = [], Pieces(), zlib.compressobj(9), bytearray()
+    rows, pieces, packer, packed = [], Deduplicator(), zlib.compressobj(9), bytearray()
     for run in runs:
         own = events.of(run)
         rows.append(_row(run))
@@ -33,14 +33,14 @@ def listing(runs: Iterable[RecordedRun], events: Events) -> Markup:
 
 
 def _row(run: RecordedRun) -> str:
-    usage, spent, group = run.usage, run._spent, account.group(run)
+    usage, spent, group = run.usage, run._spent, describe.group(run)
     paths = map(changed_path, run.changes or ())
     return _compact(
         [
             visible(run.run_id),
             run.status,
-            visible(account.ending(run)),
-            visible(clipped(account.headline(run), 200)),
+            visible(describe.ending(run)),
+            visible(clipped(describe.headline(run), 200)),
             run.started_at and math.floor(run.started_at.timestamp() * 1000),
             run.duration_ms,
             (spent.input_tokens or 0) + (spent.output_tokens or 0),

@@ -36,7 +36,7 @@ def joined(*children: object) -> Markup:
     )
 
 
-def said(name: str, text: str) -> Markup:
+def user_text(name: str, text: str) -> Markup:
     """An element of a user's or a model's text, which reads in its own direction.
 
     Each quoted string does too, or two Hebrew values in a line of JSON would change places.

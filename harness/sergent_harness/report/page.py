@@ -13,7 +13,7 @@ from sergent_harness.records.totals import Totals, counted
 from sergent_harness.report.chart import chart
 from sergent_harness.report.latest import Latest
 from sergent_harness.report.listing import listing
-from sergent_harness.report.markup import Markup, said, tag
+from sergent_harness.report.markup import Markup, tag, user_text
 from sergent_harness.report.periods import Periods
 from sergent_harness.report.run_section import event_list
 
@@ -45,9 +45,9 @@ def render(runs: Iterable[RecordedRun], origin: Origin, limit: int) -> tuple[str
     main = tag(
         "main",
         tag("h1", "Sergent Runs"),
-        said("p.muted", ", ".join(origin.files)),
+        user_text("p.muted", ", ".join(origin.files)),
         *_caveats(origin.filters, redacted, totals.runs),
-        _glance(totals),
+        _summary_cards(totals),
         _problems(origin.problems),
         chart(periods, origin.events.loose),
         _other_events(origin.events.without_a_run),
@@ -80,19 +80,19 @@ def _head(script: str) -> Markup:
 def _caveats(filters: Sequence[str], redacted: int, runs: int) -> Iterator[Markup]:
     """What a reader who was only sent the page could not know."""
     if filters:
-        named = (part for each in filters for part in (" ", said("code", each)))
+        named = (part for each in filters for part in (" ", user_text("code", each)))
         lead = "Every figure here is only of the Runs that match"
         yield tag("p.note", tag("b", "Filtered. "), lead, *named, id="filtered")
     if redacted:
         share = "these Runs" if redacted == runs else f"{redacted:,} of {runs:,} Runs"
-        told = (
+        note = (
             f"Requests, prompts and changes were not recorded for {share}. "
             'RecordFile(..., capture="full") keeps them.'
         )
-        yield tag("p.note", tag("b", "Redacted. "), told, id="redacted")
+        yield tag("p.note", tag("b", "Redacted. "), note, id="redacted")
 
 
-def _glance(totals: Totals) -> Markup:
+def _summary_cards(totals: Totals) -> Markup:
     def card(label: str, figure: str, *more: object) -> Markup:
         return tag("div.card", tag("h2", label), tag("strong", figure), *more, id=label.lower())
 
@@ -103,7 +103,7 @@ def _glance(totals: Totals) -> Markup:
     shares = tag("div.shares", *(tag(f"i.{status}", style=f"flex:{n}") for status, n in present))
     legend = tag("p.legend", *(tag(f"span.{status}", f"{n:,} {status} ") for status, n in present))
     kinds = [
-        tag("li", said("code", kind), tag("span", f"{n:,}"))
+        tag("li", user_text("code", kind), tag("span", f"{n:,}"))
         for kind, n in totals.errors.most_common()
     ]
     calls = tag("p.muted", counted(totals.calls, "model call"))

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC
 
-from sergent_harness.records import account
-from sergent_harness.records.call_account import CallGroup, call_groups
+from sergent_harness.records import describe
+from sergent_harness.records.describe_calls import CallGroup, call_groups
 from sergent_harness.records.events import Event
 from sergent_harness.records.recorded import RecordedRun
-from sergent_harness.records.shapes import Step
+from sergent_harness.records.schema import RecordedStep
 from sergent_harness.records.totals import duration
-from sergent_harness.report.markup import Markup, joined, path, said, tag
+from sergent_harness.report.markup import Markup, joined, path, tag, user_text
 from sergent_harness.text import as_json
 from sergent_observability.redaction import Json
 
@@ -23,9 +23,9 @@ def event_list(events: Iterable[Event]) -> Markup:
         tag(
             "li",
             tag("span.muted", f"{event.at.astimezone(UTC):%Y-%m-%d %H:%M:%S} {event.who} "),
-            said("b", event.name),
+            user_text("b", event.name),
             " ",
-            None if event.payload in (None, {}) else said("code", as_json(event.payload)),
+            None if event.payload in (None, {}) else user_text("code", as_json(event.payload)),
         )
         for event in events
     )
@@ -33,38 +33,40 @@ def event_list(events: Iterable[Event]) -> Markup:
 
 
 def _parts(run: RecordedRun, events: Sequence[Event]) -> Iterator[Markup]:
-    steps = list(account.titled_steps(run))
+    steps = list(describe.titled_steps(run))
     if error := run.error:
         where = f" in {steps[-1][0]}" if steps else ""
-        message = None if run.redacted else said("p", error.message)
+        message = None if run.redacted else user_text("p", error.message)
         title = tag("h3", tag("bdi", error.kind), where)
-        yield tag("div.reason", title, message, _list(account.error_details(run)))
+        yield tag("div.reason", title, message, _list(describe.error_details(run)))
     if run.status == "unfinished":
         yield tag("p.muted", "The file has no end for this Run.")
     if run.redacted:
-        yield tag("p.muted", account.REDACTED_NOTE)
+        yield tag("p.muted", describe.REDACTED_NOTE)
     elif run.request:
-        yield _part("Request", said("pre", run.request))
+        yield _part("Request", user_text("pre", run.request))
     if steps:
         yield _part("Timeline", tag("div.timeline", *(_bar(run, *step) for step in steps)))
     if run.intent is not None and not run.redacted:
-        yield _part("Intent", said("pre", as_json(run.intent)))
+        yield _part("Intent", user_text("pre", as_json(run.intent)))
     yield from map(_calls, call_groups(run))
-    if closing := account.closing_message(run):
-        yield _part("Message", said("pre", closing))
-    for heading, operations in account.plans(run):
-        items = (tag("li", said("code", as_json(operation))) for operation in operations)
+    if closing := describe.closing_message(run):
+        yield _part("Message", user_text("pre", closing))
+    for heading, operations in describe.plans(run):
+        items = (tag("li", user_text("code", as_json(operation))) for operation in operations)
         yield _part(heading, tag("ol.proposal", *items))
     if run.changes:
-        yield _part(account.changes_title(run, "Changes"), *map(_change, run.changes))
+        yield _part(describe.changes_title(run, "Changes"), *map(_change, run.changes))
     if run.effects:
-        yield _part(account.changes_title(run, "Effects"), said("pre", as_json(run.effects, 2)))
+        yield _part(
+            describe.changes_title(run, "Effects"), user_text("pre", as_json(run.effects, 2))
+        )
     if events:
         yield _part("Events", event_list(events))
     if run._record.model_calls and not run.redacted:
         exchanges = (_exchange(title, step) for title, step in steps if step.model_call)
         yield _part("Prompts and replies", *exchanges)
-    yield _part("Facts", _list(account.facts(run).items()))
+    yield _part("Facts", _list(describe.facts(run).items()))
 
 
 def _part(title: str, *children: Markup) -> Markup:
@@ -73,7 +75,8 @@ def _part(title: str, *children: Markup) -> Markup:
 
 def _list(pairs: Iterable[tuple[str, str]]) -> Markup:
     return tag(
-        "dl", *(part for name, text in pairs for part in (said("dt", name), said("dd", text)))
+        "dl",
+        *(part for name, text in pairs for part in (user_text("dt", name), user_text("dd", text))),
     )
 
 
@@ -81,17 +84,17 @@ def _calls(group: CallGroup) -> Markup:
     items = (
         tag(
             "li",
-            said("code", line.asked),
+            user_text("code", line.asked),
             tag("b.failure" if line.refused else "b.muted", line.marks) if line.marks else None,
-            said("pre", line.answer) if line.answer else None,
+            user_text("pre", line.answer) if line.answer else None,
         )
         for line in group.lines
     )
-    remarks = (said("p.muted", remark) for remark in group.remarks)
+    remarks = (user_text("p.muted", remark) for remark in group.remarks)
     return _part(group.title, tag("ol.calls", *items), *remarks)
 
 
-def _bar(run: RecordedRun, title: str, step: Step) -> Markup:
+def _bar(run: RecordedRun, title: str, step: RecordedStep) -> Markup:
     whole, timing, offset = max(run.duration_ms or 0, 1), step.timing, 0.0
     if timing.started_at and run.started_at:
         offset = (timing.started_at - run.started_at).total_seconds() * 1000
@@ -103,28 +106,28 @@ def _bar(run: RecordedRun, title: str, step: Step) -> Markup:
         tag("code", title),
         tag("span.track", tag(f"i.{colour}", style=f"margin-left:{left}%;width:{width}%")),
         tag("span", duration(timing.duration_ms)),
-        tag("span.muted", account.remark(step)),
+        tag("span.muted", describe.remark(step)),
     )
 
 
 def _change(change: Json) -> Markup:
-    if lines := account.changed_lines(change):
-        shown = (said({"-": "del", "+": "ins"}.get(line[0], "samp"), line) for line in lines)
+    if lines := describe.changed_lines(change):
+        shown = (user_text({"-": "del", "+": "ins"}.get(line[0], "samp"), line) for line in lines)
         return tag("div.change", path(change["path"]), *shown)
     sides = (
-        said(element, f"{sign} {as_json(change[side])}")
+        user_text(element, f"{sign} {as_json(change[side])}")
         for side, element, sign in (("before", "del", "-"), ("after", "ins", "+"))
         if side in change
     )
     return tag("div.change", path(change["path"]), *sides)
 
 
-def _exchange(title: str, step: Step) -> Markup:
+def _exchange(title: str, step: RecordedStep) -> Markup:
     assert step.model_call
     turns = [(turn.role, turn.content) for turn in step.model_call.request.messages]
     if (reply := step.model_call.payloads.raw_response) is not None:
         turns.append(("reply", reply))
-    shown = (part for role, text in turns for part in (tag("h4", role), said("pre", text)))
+    shown = (part for role, text in turns for part in (tag("h4", role), user_text("pre", text)))
     # A reply that could not be decoded is the evidence, so it is not folded away.
-    state = {"open": ""} if account.is_undecoded(step) else {}
+    state = {"open": ""} if describe.is_undecoded(step) else {}
     return tag("details.call", tag("summary", title), *shown, **state)

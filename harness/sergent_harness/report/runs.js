@@ -9,7 +9,7 @@ const runs = JSON.parse(document.querySelector("#rows").textContent).map((row, p
 // A repeat, a retry or a resumed Transaction gives one ID several records.
 const runsById = groupBy(runs, (run) => run.id);
 
-// See pieces.py. Each part is a text, or a bundle: a list of the numbers of other parts.
+// See deduplication.py. Each part is a text, or a bundle: a list of the numbers of other parts.
 const parts = [];
 const unpacked = unpack(document.querySelector("#bodies").textContent);
 

@@ -1,4 +1,4 @@
-// Whether a Run has every word of a search. It is found by its row, and by what words.py chose.
+// Whether a Run has every word of a search. It is found by its row, and by what search_words.py chose.
 
 // Upper case, as only that makes "ß" and "ss" alike, and without accents or the optional
 // vowel marks of Hebrew and Arabic. In other scripts a mark makes another letter.

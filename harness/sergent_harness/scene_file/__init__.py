@@ -1,7 +1,7 @@
 """A Scene that lives in a JSON file, whose text changes only where the Scene does.
 
-To save, both Scenes are turned into trees (`outline`). Each new value is matched to an old one
-(`matching`), by identity where the rehearsal kept it (`trail`). The old values are found in the
+To save, both Scenes are turned into trees (`tree_of`). Each new value is matched to an old one
+(`matching`), by identity where the rehearsal kept it (`tracker`). The old values are found in the
 text (`placing`), the new content is put together (`drafting`) and spliced in, and the result must
 read back as the new Scene (`read_back`).
 """

@@ -14,13 +14,13 @@ from sergent.scene.sealing import seal
 from sergent_harness.errors import InputError
 from sergent_harness.files import parse_document, parse_json, read_bytes, replace_file
 from sergent_harness.jsonc.splice import splice
-from sergent_harness.scene_file.drafting import Draft
 from sergent_harness.scene_file.errors import Unwritable
+from sergent_harness.scene_file.identity import IdentityTracker
 from sergent_harness.scene_file.matching import Matching
-from sergent_harness.scene_file.outline import Forms, outline
-from sergent_harness.scene_file.placing import Places
+from sergent_harness.scene_file.new_content import ContentBuilder
+from sergent_harness.scene_file.places import Places
 from sergent_harness.scene_file.read_back import losses
-from sergent_harness.scene_file.trail import Trail
+from sergent_harness.scene_file.tree import ValueIds, tree_of
 from sergent_harness.scene_json import scene_from_json
 
 
@@ -30,23 +30,23 @@ class SceneFile:
         self._content = read_bytes(path)
         self._document = parse_document(self._content, path)
         self.scene = scene_from_json(scene_type, self._document.data, path)
-        self._base, self._trail = seal(self.scene), Trail(self.scene)
-        self._rehearsals: list[tuple[Trail, object]] = []
+        self._base, self._tracker = seal(self.scene), IdentityTracker(self.scene)
+        self._rehearsals: list[tuple[IdentityTracker, object]] = []
         self.left_out: list[ScenePath] = []
         """The changed private attributes, which no file holds, as of the last `text_for`."""
 
     @contextlib.contextmanager
-    def following(self) -> Iterator[None]:
+    def tracking_identity(self) -> Iterator[None]:
         """Around a Run on `scene`: learn from its rehearsal which row became which."""
 
         def on_start(fork: object) -> Callable[[object], None]:
-            trail = Trail(fork)
-            stop_watching = trail.watch_copies()
+            tracker = IdentityTracker(fork)
+            stop_watching = tracker.watch_copies()
             cleanup.callback(stop_watching)  # for when an Operation raises
 
             def on_end(after: object) -> None:
                 stop_watching()
-                self._rehearsals.append((trail, after))
+                self._rehearsals.append((tracker, after))
 
             return on_end
 
@@ -78,13 +78,13 @@ class SceneFile:
         sealed = seal(scene)
         # A hook may have started Runs of its own, on other Scenes.
         ours = [each for each in self._rehearsals if not any(losses(sealed, each[1]))]
-        trail, objects = ours[-1] if ours else (self._trail, scene)
-        forms: Forms = {}
-        old, new = outline(self._base, forms), outline(sealed, forms)
+        tracker, objects = ours[-1] if ours else (self._tracker, scene)
+        value_ids: ValueIds = {}
+        old, new = tree_of(self._base, value_ids), tree_of(sealed, value_ids)
         places = Places(self._document.root)
-        origins = trail.origins(objects)
+        origins = tracker.origins(objects)
         matching = Matching(old, new, origins, places, rehearsed=bool(ours))
-        text = splice(self._document, Draft(matching, places).part(new))
+        text = splice(self._document, ContentBuilder(matching, places).part(new))
         origins = {node.path: source.path for node, source in matching.sources.items()}
         self._check_reads_back(sealed, text, origins)
         return text
@@ -100,7 +100,7 @@ class SceneFile:
             return not same(before, value_at(scene, field))
 
         @cache
-        def unsteady() -> set[ScenePath]:
+        def unrepeatable() -> set[ScenePath]:
             """Defaults, such as the time, that no two readings agree on."""
             again = scene_from_json(self._scene_type, data, source)
             return {loss.path for loss in losses(read, again)}
@@ -111,7 +111,7 @@ class SceneFile:
                 continue
             if derived and derived[-1].startswith("_"):
                 self.left_out.append(derived)
-            elif path not in unsteady() or (path[:-1] in origins and was_changed(path)):
+            elif path not in unrepeatable() or (path[:-1] in origins and was_changed(path)):
                 raise InputError(
                     f"{source} would not read back the same at {describe(path)}. {remedy}"
                 )

@@ -14,8 +14,8 @@ from typing import Any
 
 from sergent.scene.paths import Path, describe
 from sergent_harness.scene_file.errors import Unwritable
-from sergent_harness.scene_file.outline import Node
-from sergent_harness.scene_file.placing import Places
+from sergent_harness.scene_file.places import Places
+from sergent_harness.scene_file.tree import Node
 
 
 class Matching:
@@ -47,7 +47,7 @@ class Matching:
         self._descend(new, self._match_rest)
 
     def _pair(self, new: Node, old: Node) -> None:
-        if _sort(new) == _sort(old):
+        if _type_of(new) == _type_of(old):
             self.sources[new] = old
             self.taken.add(old)
 
@@ -66,7 +66,7 @@ class Matching:
                 yield part, was
 
     def _match_parts(self, new: Node, old: Node) -> None:
-        if new.form == old.form and new.kind != "set":
+        if new.value_id == old.value_id and new.kind != "set":
             for part, was in self._in_place(new, old):
                 self._pair(part, was)
         elif new.is_keyed or (len(new.parts) == len(old.parts) == 1 and not self._rehearsed):
@@ -76,14 +76,14 @@ class Matching:
 
     def _match_keys(self, new: Node, old: Node) -> None:
         for part, was in self._in_place(new, old):
-            if part.form == was.form:
+            if part.value_id == was.value_id:
                 self._pair(part, was)
         named = self._by_name(*self._free(new, old))
         for part, was in self._in_place(new, old):
-            if named.get(part, was) is was and self._carries_on(part, was, new):
+            if named.get(part, was) is was and self._continues_row(part, was, new):
                 self._pair(part, was)
 
-    def _carries_on(self, new: Node, old: Node, holder: Node) -> bool:
+    def _continues_row(self, new: Node, old: Node, holder: Node) -> bool:
         """Whether what is under the same key is the same row, and not another in its place."""
         if not (new.is_keyed and self._rehearsed):
             return True
@@ -95,9 +95,9 @@ class Matching:
         is_field = holder.kind == new.kind == "record"
         if is_field and self._texts(new) != self._texts(old):
             return False
-        written = (node for node in old.walk() if _is_telling(node) and self._places.of(node))
-        kept = {(node.key, node.form) for node in written if node.data}
-        return any((node.key, node.form) in kept for node in new.walk())
+        written = (node for node in old.walk() if _is_distinctive(node) and self._places.of(node))
+        kept = {(node.key, node.value_id) for node in written if node.data}
+        return any((node.key, node.value_id) in kept for node in new.walk())
 
     def _match_items(self, new: Node, old: Node) -> None:
         news, olds = self._free(new, old)
@@ -109,8 +109,10 @@ class Matching:
                 self._pair(part, was)
         # Rows with no name may have traded values, so being equal counts only if none has moved.
         news, olds = self._free(new, old)
-        here, there = Counter(map(_whole, news)), Counter(map(_whole, olds))
-        equal = [each for each in news if here[_whole(each)] == there[_whole(each)]]
+        here, there = Counter(map(_typed_value_id, news)), Counter(map(_typed_value_id, olds))
+        equal = [
+            each for each in news if here[_typed_value_id(each)] == there[_typed_value_id(each)]
+        ]
         self._match_equal(new, old, equal, olds)
         sources = (self.sources.get(part) for part in new.parts.values())
         order = [was.key for was in sources if was and was.parent is old]
@@ -123,17 +125,17 @@ class Matching:
         these, those = list(new.parts.values()), list(old.parts.values())
         for step in (1, -1):
             for part, was in zip(these[::step], those[::step], strict=False):
-                if part.form != was.form and len(these) != len(those):
+                if part.value_id != was.value_id and len(these) != len(those):
                     break
                 free = part not in self.sources and was not in self.taken
-                if free and part.form == was.form and part in wanted:
+                if free and part.value_id == was.value_id and part in wanted:
                     self._pair(part, was)
         equals: dict[Any, deque[Node]] = defaultdict(deque)
         for was in olds:
             if was not in self.taken:
-                equals[_whole(was)].append(was)
+                equals[_typed_value_id(was)].append(was)
         for part in news:
-            if part not in self.sources and (left := equals[_whole(part)]):
+            if part not in self.sources and (left := equals[_typed_value_id(part)]):
                 self._pair(part, left.popleft())
 
     def _match_across(self, old: Node, new: Node) -> Iterator[Node]:
@@ -149,7 +151,7 @@ class Matching:
                 continue  # an item that equals a member's value is more likely a coincidence
             if holder and holder.is_keyed:  # its key may say that it is another row
                 rival = holder.parts.get(part.key)
-                doubtful = rival and rival not in self.taken and part.form != was.form
+                doubtful = rival and rival not in self.taken and part.value_id != was.value_id
             else:
                 doubtful = holder is was.parent  # the list's own rules have passed it over
             if not doubtful:
@@ -162,8 +164,8 @@ class Matching:
             pairs = list(self._in_place(new, old))
         else:
             self._match_equal(new, old, *self._free(new, old))
-            news = _runs(new, self.sources.get)
-            olds = _runs(old, lambda was: was if was in self.taken else None)
+            news = _unmatched_by_anchor(new, self.sources.get)
+            olds = _unmatched_by_anchor(old, lambda was: was if was in self.taken else None)
             pairs = [
                 pair
                 for above, run in news.items()
@@ -184,7 +186,7 @@ class Matching:
         for side, rows in enumerate((news, olds)):
             for row in rows:
                 for key, field in self._fields(row).items():
-                    holders[_sort(row), key, field.form][side].append(row)
+                    holders[_type_of(row), key, field.value_id][side].append(row)
         shared: dict[tuple[Node, Node], list[Any]] = defaultdict(list)
         for (_, key, _), (here, there) in holders.items():
             if len(here) == len(there) == 1:
@@ -208,20 +210,20 @@ class Matching:
         return {
             key
             for key, field in old.parts.items()
-            if _is_telling(field)
+            if _is_distinctive(field)
             and self._places.of(field)
             and key in new.parts
-            and new.parts[key].form == field.form
+            and new.parts[key].value_id == field.value_id
         }
 
     def _id(self, row: Node) -> int | None:
         found = self._fields(row).get("id")
-        return found.form if found else None
+        return found.value_id if found else None
 
     def _texts(self, row: Node) -> frozenset[Any] | None:
         """All the text that sets it apart from the rows beside it."""
         fields = self._fields(row).items()
-        return frozenset((k, v.form) for k, v in fields if k != "id" and _is_text(v)) or None
+        return frozenset((k, v.value_id) for k, v in fields if k != "id" and _is_text(v)) or None
 
     def _differ_in_id(self, new: Node, old: Node) -> bool:
         ids = {self._id(new), self._id(old)}
@@ -244,15 +246,17 @@ class Matching:
         for row, labelled in news.items():
             holder = row.parent and self.sources.get(row.parent)
             kinds[labelled].update(_kinds(row, holder))
-            values.update((key, part.form) for key, part in row.parts.items())
-            values.update(_but_for_one_field(row))
+            values.update((key, part.value_id) for key, part in row.parts.items())
+            values.update(_near_match_keys(row))
             was = holder.parts.get(row.key) if holder and holder.is_keyed else None
             if was and not self._differ_in_id(row, was):
                 replaced.update(was.walk())
         for row, labelled in olds.items():
             own = set(_kinds(row, row.parent))
-            names = [(k, v.form) for k, v in self._fields(row).items() if k == "id" or _is_text(v)]
-            shares = not values.isdisjoint([*names, *_but_for_one_field(row)])
+            names = [
+                (k, v.value_id) for k, v in self._fields(row).items() if k == "id" or _is_text(v)
+            ]
+            shares = not values.isdisjoint([*names, *_near_match_keys(row)])
             alike = own & kinds[False] or (own & kinds[True] and (shares or not labelled))
             converted = not values.isdisjoint(self._texts(row) or ())  # perhaps to another class
             if (alike or converted or row in replaced) and (keys := self._places.undeclared(row)):
@@ -264,33 +268,33 @@ class Matching:
                 )
 
 
-def _sort(node: Node) -> Any:
+def _type_of(node: Node) -> Any:
     return type(node.value) if node.kind == "record" else node.kind
 
 
-def _whole(node: Node) -> Any:
-    return _sort(node), node.form
+def _typed_value_id(node: Node) -> Any:
+    return _type_of(node), node.value_id
 
 
 def _kinds(row: Node, holder: Node | None) -> list[Any]:
     """Two rows that share none of these cannot be the same one."""
     beside = [holder] if holder and holder.kind != "record" else []
-    return [(_sort(row), key) for key in row.parts] + beside
+    return [(_type_of(row), key) for key in row.parts] + beside
 
 
-def _but_for_one_field(row: Node) -> list[Any]:
+def _near_match_keys(row: Node) -> list[Any]:
     """Keys that two rows share if they differ in one field at most, and have something else."""
-    hashes = {key: hash((key, part.form)) for key, part in row.parts.items()}
-    telling = {key for key, part in row.parts.items() if _is_telling(part) and part.data}
+    hashes = {key: hash((key, part.value_id)) for key, part in row.parts.items()}
+    distinctive = {key for key, part in row.parts.items() if _is_distinctive(part) and part.data}
     total = sum(hashes.values())
     return [
-        (_sort(row), key, total - own)
+        (_type_of(row), key, total - own)
         for key, own in hashes.items()
-        if len(telling) > (key in telling)
+        if len(distinctive) > (key in distinctive)
     ]
 
 
-def _is_telling(node: Node) -> bool:
+def _is_distinctive(node: Node) -> bool:
     return node.kind == "leaf" and node.data not in (None, "") and not isinstance(node.data, bool)
 
 
@@ -300,14 +304,16 @@ def _is_text(node: Node) -> bool:
 
 def _can_move(node: Node) -> bool:
     in_record = node.parent and node.parent.kind == "record"
-    return node.is_keyed or (not in_record and (_is_telling(node) or bool(node.parts)))
+    return node.is_keyed or (not in_record and (_is_distinctive(node) or bool(node.parts)))
 
 
 def _distinct_fields(holder: Node) -> dict[Node, dict[Any, Node]]:
     rows = [row for row in holder.parts.values() if row.is_keyed]
-    counts = Counter((key, part.form) for row in rows for key, part in row.parts.items())
+    counts = Counter((key, part.value_id) for row in rows for key, part in row.parts.items())
     return {
-        row: {k: v for k, v in row.parts.items() if counts[k, v.form] == 1 and _is_telling(v)}
+        row: {
+            k: v for k, v in row.parts.items() if counts[k, v.value_id] == 1 and _is_distinctive(v)
+        }
         for row in rows
     }
 
@@ -317,7 +323,7 @@ def _unique_equals(news: Iterable[Node], olds: Iterable[Node]) -> dict[Node, Nod
     groups: dict[Any, tuple[list[Node], list[Node]]] = defaultdict(lambda: ([], []))
     for side, nodes in enumerate((news, olds)):
         for node in nodes:
-            groups[_whole(node)][side].append(node)
+            groups[_typed_value_id(node)][side].append(node)
     return {here[0]: there[0] for here, there in groups.values() if len(here) == len(there) == 1}
 
 
@@ -325,14 +331,16 @@ def _successors(news: list[Node], olds: list[Node]) -> Iterable[tuple[Node, Node
     """Of two runs of items in one place, those that are likely to be edits of each other."""
     if len(news) == len(olds):
         return zip(news, olds, strict=True)
-    alike = {key: was for was in reversed(olds) for key in _but_for_one_field(was)}
+    alike = {key: was for was in reversed(olds) for key in _near_match_keys(was)}
     pairs = {
-        alike[key]: part for part in news[::-1] for key in _but_for_one_field(part) if key in alike
+        alike[key]: part for part in news[::-1] for key in _near_match_keys(part) if key in alike
     }
     return {part: was for was, part in pairs.items()}.items()
 
 
-def _runs(holder: Node, anchor: Callable[[Node], Node | None]) -> dict[Node | None, list[Node]]:
+def _unmatched_by_anchor(
+    holder: Node, anchor: Callable[[Node], Node | None]
+) -> dict[Node | None, list[Node]]:
     """The unmatched items, by the old item that they follow."""
     runs, above = defaultdict(list), None
     for part in holder.parts.values():

@@ -1,7 +1,7 @@
 // The columns and their cards, with a pending proposal drawn over them.
 
 import { button, byId, element, redraw } from "./dom.js";
-import { COLUMNS, sameCard } from "./story.js";
+import { COLUMNS, sameCard } from "./wording.js";
 
 const ORDER = Object.keys(COLUMNS);
 const CARD_TYPE = "application/x-sergent-card";

@@ -3,8 +3,8 @@
 import { get, post } from "./api.js";
 import { byId, element, words } from "./dom.js";
 import { dismissIfAbout, showProblem, waitFor } from "./notice.js";
-import { pause, update } from "./steady.js";
-import { COLUMNS, quoted, reasons } from "./story.js";
+import { pause, update } from "./click_guard.js";
+import { COLUMNS, quoted, reasons } from "./wording.js";
 
 const dialog = byId("editor");
 const form = dialog.querySelector("form");

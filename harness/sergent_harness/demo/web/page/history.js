@@ -3,9 +3,9 @@
 import { RETRY_MS, post } from "./api.js";
 import { button, byId, element, redraw } from "./dom.js";
 import { attempt } from "./notice.js";
-import { PAGE, entryOf, readPast } from "./past.js";
-import { update } from "./steady.js";
-import { happened } from "./story.js";
+import { PAGE, entryOf, readCommits } from "./commits.js";
+import { update } from "./click_guard.js";
+import { happened } from "./wording.js";
 
 const WRITERS = { run: "Model", patch: "Model", edit: "By hand", erase: "Erased" };
 
@@ -29,7 +29,7 @@ export function followHistory(before, board, commit) {
 async function reload(board) {
   if (reloading !== board) return;
   const after = Math.min(loaded?.after ?? Infinity, Math.max(0, board.revision - PAGE));
-  const past = await readPast(after, board.revision).catch(() => null);
+  const past = await readCommits(after, board.revision).catch(() => null);
   if (reloading !== board) return;
   if (!past) return setTimeout(reload, RETRY_MS, board);
   entries = [...entries.filter(({ revision }) => revision > board.revision), ...past.entries];
@@ -41,7 +41,7 @@ async function reload(board) {
 async function showOlder() {
   const from = loaded;
   room += PAGE;
-  const past = await readPast(Math.max(0, from.after - PAGE), from.after);
+  const past = await readCommits(Math.max(0, from.after - PAGE), from.after);
   if (loaded !== from) return;
   entries.push(...past.entries);
   loaded = { after: past.after, isPruned: past.isPruned };

@@ -5,10 +5,10 @@ import { drawBoard } from "./board.js";
 import { byId } from "./dom.js";
 import { openEditor } from "./editor.js";
 import { followHistory } from "./history.js";
-import { listen } from "./news.js";
+import { listen } from "./subscription.js";
 import { attempt } from "./notice.js";
 import { followRuns, startAsking } from "./runs.js";
-import { update } from "./steady.js";
+import { update } from "./click_guard.js";
 
 let live = null; // {scene, revision, epoch}
 let proposal = [];

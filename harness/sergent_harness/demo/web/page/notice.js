@@ -1,8 +1,8 @@
 // Tells the person that what they did is slow, or has failed.
 
 import { byId, words } from "./dom.js";
-import { update } from "./steady.js";
-import { reasons } from "./story.js";
+import { update } from "./click_guard.js";
+import { reasons } from "./wording.js";
 
 const SLOW_MS = 2000;
 
@@ -13,8 +13,8 @@ const slowRequests = new Set();
 const dismiss = () => update(() => (byId("notice").hidden = true));
 byId("dismiss").onclick = dismiss;
 
-export function dismissIfAbout(settled) {
-  if (subject !== settled) return;
+export function dismissIfAbout(resolved) {
+  if (subject !== resolved) return;
   subject = null;
   dismiss();
 }

@@ -1,7 +1,7 @@
 // One request as it is shown: its stages, its proposal, the buttons and the outcome.
 
 import { button, element, words } from "./dom.js";
-import { proposed, quoted, reasons } from "./story.js";
+import { proposed, quoted, reasons } from "./wording.js";
 
 const STEPS = ["Read", "Plan", "Check", "Rehearse", "Review", "Commit"];
 const STEP_OF = { plan_call: 1, execution_plan: 2, patch: 2, dry_run: 3, review: 4, commit: 5 };

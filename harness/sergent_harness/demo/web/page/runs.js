@@ -2,13 +2,13 @@
 
 import { get, post } from "./api.js";
 import { byId, redraw } from "./dom.js";
-import { refresh } from "./news.js";
+import { refresh } from "./subscription.js";
 import { attempt, dismissIfAbout } from "./notice.js";
-import { sceneAt } from "./past.js";
+import { sceneAt } from "./commits.js";
 import { patched } from "./patch.js";
 import { runItem } from "./run.js";
-import { update } from "./steady.js";
-import { differences } from "./story.js";
+import { update } from "./click_guard.js";
+import { differences } from "./wording.js";
 
 const REMEMBERED = "sergent-runs";
 const FORGOTTEN = "The server no longer knows it. Whatever was committed is in the history.";

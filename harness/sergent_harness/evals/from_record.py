@@ -6,12 +6,12 @@ from typing import Any
 
 from sergent_harness.errors import InputError
 from sergent_harness.outside_answers import recorded_answers
-from sergent_harness.playback import MODELS_ANSWERS, recorded_replies
+from sergent_harness.playback import CAUSED_BY_REQUEST, recorded_replies
 from sergent_harness.records.recorded import RecordedRun
-from sergent_harness.replaying.reach import check_replayable, was_interrupted, was_rehearsed
+from sergent_harness.replaying.replayability import check_replayable, was_interrupted, was_rehearsed
 
 
-def check_drawable(recorded: RecordedRun, with_replies: bool) -> None:
+def check_convertible(recorded: RecordedRun, with_replies: bool) -> None:
     check_replayable(recorded)
     if not recorded._record.has_model:
         raise InputError(
@@ -37,9 +37,9 @@ def check_drawable(recorded: RecordedRun, with_replies: bool) -> None:
         )
 
 
-def drawn_from(recorded: RecordedRun, with_replies: bool) -> dict[str, Any]:
+def case_fields_from(recorded: RecordedRun, with_replies: bool) -> dict[str, Any]:
     """All of a case but its name, request and Scene."""
-    case = _circumstances(recorded)
+    case = _run_inputs(recorded)
     if with_replies:
         case["replies"] = _replies(recorded)
     if answers := recorded_answers(recorded._record):
@@ -73,7 +73,7 @@ def _replies(recorded: RecordedRun) -> object:
     ]
 
 
-def _circumstances(recorded: RecordedRun) -> dict[str, Any]:
+def _run_inputs(recorded: RecordedRun) -> dict[str, Any]:
     content = recorded._content
     now = content.now if content else recorded.started_at
     given: dict[str, Any] = {"run_id": recorded.run_id, "now": now and now.isoformat()}
@@ -129,7 +129,7 @@ def _end_is_unknown(recorded: RecordedRun, with_replies: bool) -> bool:
     failed = [
         reply for _, reply in recorded_replies(recorded._record) if not isinstance(reply, str)
     ]
-    had_outage = any(reply.error not in MODELS_ANSWERS for reply in failed)
+    had_outage = any(reply.error not in CAUSED_BY_REQUEST for reply in failed)
     return _was_cut_short(recorded) or (had_outage and not with_replies)
 
 

@@ -23,7 +23,7 @@ _COPIERS: list[Any] = [
 _COPYING_CODE = {function.__code__ for function in _COPIERS}
 
 
-class Trail:
+class IdentityTracker:
     def __init__(self, scene: object) -> None:
         self._starts: dict[int, Path | None] = {}
         self._originals: dict[int, int] = {}
@@ -60,12 +60,12 @@ class Trail:
         A copy stands for its original if that has gone, and has left no other copy.
         """
         found = [(path, id(value)) for path, value in _containers(scene, ())]
-        heirs = Counter(self._originals.get(key, key) for _, key in found)
+        survivors = Counter(self._originals.get(key, key) for _, key in found)
         origins = {}
         for path, key in found:
             original = self._originals.get(key, key)
             start = self._starts.get(original)
-            if start is not None and (original == key or heirs[original] == 1):
+            if start is not None and (original == key or survivors[original] == 1):
                 origins[path] = start
         return origins
 

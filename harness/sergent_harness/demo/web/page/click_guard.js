@@ -7,7 +7,7 @@
 
 import { byId } from "./dom.js";
 
-const SETTLE_MS = 500;
+const DIMMED_MS = 500;
 const LONGEST_PRESS_MS = 1000;
 
 const timers = new WeakMap();
@@ -17,24 +17,24 @@ let postponed = null; // while a button is held down, the changes that wait for 
 let pressTimer;
 
 // It stays in the way, for a phone gives a tap that hits nothing to the nearest button.
-function unsettle(button) {
+function dim(button) {
   button.ariaDisabled = "true";
   clearTimeout(timers.get(button));
-  timers.set(button, setTimeout(settle, SETTLE_MS, button));
+  timers.set(button, setTimeout(undim, DIMMED_MS, button));
 }
 
-function settle(button) {
+function undim(button) {
   button.ariaDisabled = null;
   pausedForKeys.delete(button);
 }
 
 export function pause(button) {
-  unsettle(button);
+  dim(button);
   if (!button.ariaHasPopup) pausedForKeys.add(button); // to open the dialog does no harm
 }
 
 // Where each button is, and what it says. A click that closes the dialog also uncovers them all.
-function sights() {
+function appearances() {
   const isCovered = usesPointer && byId("editor").open;
   return new Map(
     [...document.querySelectorAll("button")].map((button) => {
@@ -46,7 +46,7 @@ function sights() {
 
 export function update(change) {
   if (postponed) return void postponed.push(change);
-  const before = sights();
+  const before = appearances();
   const focused = document.activeElement;
   const byKeyboard = focused.matches(":focus-visible");
   change();
@@ -55,8 +55,8 @@ export function update(change) {
     const places = [focused.id, ...(focused.dataset.fallback?.split(" ") ?? [])].map(byId);
     places.find((place) => place?.checkVisibility())?.focus({ preventScroll: !byKeyboard });
   }
-  for (const [button, sight] of sights()) {
-    if (before.get(button) !== sight) unsettle(button);
+  for (const [button, appearance] of appearances()) {
+    if (before.get(button) !== appearance) dim(button);
   }
   const now = document.activeElement;
   if (now !== focused && now.matches("button")) pause(now);

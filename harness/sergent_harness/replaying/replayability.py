@@ -10,7 +10,7 @@ from sergent_harness.errors import InputError
 from sergent_harness.files import parse_json
 from sergent_harness.records.details import fingerprint_of
 from sergent_harness.records.recorded import RecordedRun
-from sergent_harness.records.shapes import Asked
+from sergent_harness.records.schema import SourceAnswers
 
 _STORE_FAILURES = (
     *("store_unavailable", "store_denied", "store_damaged", "store_format"),
@@ -60,7 +60,7 @@ def _obstacle(recorded: RecordedRun) -> str | None:
         return _SAW_A_PART
     ended = f"ended with {error.kind}" if error else "ended"
     source_failed = error and error.kind in _STORE_FAILURES and not was_rehearsed(recorded)
-    if source_failed and asked_of_source(recorded) is not None:
+    if source_failed and source_answers(recorded) is not None:
         return f"{ended} while it read its Source, so the record lacks what it asked for. {_AGAIN}"
     if record.has_model and not planned and content and ASKED in content.metadata:
         return (
@@ -92,7 +92,7 @@ def base_scene(recorded: RecordedRun) -> Any:
     return parse_json(base.scene.encode(), recorded.place)
 
 
-def asked_of_source(recorded: RecordedRun) -> dict[str, Asked] | None:
+def source_answers(recorded: RecordedRun) -> dict[str, SourceAnswers] | None:
     """It is `None` unless the base Scene is only the rows that were fetched from a Source."""
     return recorded._content.base.fetched if recorded._content else None
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from sergent_harness.records.recorded import RecordedRun
-from sergent_harness.records.shapes import Call, Step
+from sergent_harness.records.schema import Call, RecordedStep
 from sergent_harness.records.totals import counted
 from sergent_harness.text import as_json
 
@@ -47,7 +47,7 @@ def _lines(run: RecordedRun, calls: Sequence[Call]) -> list[CallLine]:
     return lines
 
 
-def _remarks(step: Step, following: Step | None) -> Iterator[str]:
+def _remarks(step: RecordedStep, following: RecordedStep | None) -> Iterator[str]:
     if step.input and step.input.status != "captured":
         yield "The calls could not be recorded."
         return
@@ -62,12 +62,12 @@ def _remarks(step: Step, following: Step | None) -> Iterator[str]:
         yield f"The model tried to finish, and was sent back. {_objection(made, following)}".strip()
 
 
-def _objection(made: Sequence[Call], following: Step) -> str:
+def _objection(made: Sequence[Call], following: RecordedStep) -> str:
     """What the checks said. Only the next prompt holds it, on the line after the last answer."""
     turns = following.model_call.request.messages if following.model_call else ()
     if not turns or (made and made[-1].error):
         return ""
-    told = turns[-1].content
+    last_message = turns[-1].content
     if made:
-        told = told.partition(f"{len(made)}. {made[-1].name}: {made[-1].text}\n")[2]
-    return told.partition("\n")[0]
+        last_message = last_message.partition(f"{len(made)}. {made[-1].name}: {made[-1].text}\n")[2]
+    return last_message.partition("\n")[0]

@@ -2,7 +2,7 @@
 
 export const COLUMNS = { todo: "To do", doing: "Doing", done: "Done" };
 
-const PAST = { add: "added", remove: "deleted", move: "moved", rename: "renamed" };
+const PAST_TENSE = { add: "added", remove: "deleted", move: "moved", rename: "renamed" };
 const PROPOSED = { add: "add", remove: "delete", move: "move", rename: "rename" };
 
 export const sameCard = (a, b) => a?.title === b?.title && a?.column === b?.column;
@@ -24,7 +24,7 @@ function phrase(was, now, verbs, name = quoted((was ?? now).title)) {
   return was.column === now.column ? rename : [...rename, " and ", move("it")];
 }
 
-export const happened = ({ was, now }) => capital(phrase(was, now, PAST));
+export const happened = ({ was, now }) => capital(phrase(was, now, PAST_TENSE));
 export const proposed = ({ was, now }) => capital(phrase(was, now, PROPOSED));
 
 export function reasons(error, who) {
@@ -35,6 +35,6 @@ export function reasons(error, who) {
     if (sameCard(base, proposed) || sameCard(base, current)) return message;
     const wish = [`${who} wanted to `, phrase(base, proposed, PROPOSED)];
     if (sameCard(current, proposed)) return [wish, ", but someone did so first."];
-    return [wish, ", but meanwhile someone ", phrase(base, current, PAST, "it"), "."];
+    return [wish, ", but meanwhile someone ", phrase(base, current, PAST_TENSE, "it"), "."];
   });
 }

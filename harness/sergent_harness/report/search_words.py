@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from sergent_harness.records import account
+from sergent_harness.records import describe
 from sergent_harness.records.events import Event
 from sergent_harness.records.recorded import RecordedRun
 from sergent_harness.text import as_json, visible
@@ -11,9 +11,9 @@ from sergent_observability.redaction import Json
 
 def run_words(run: RecordedRun, events: Sequence[Event]) -> str:
     """`search.js` adds those of its row: the ID, the outcome and the group."""
-    record, error, facts = run._record, run.error, account.facts(run)
+    record, error, facts = run._record, run.error, describe.facts(run)
     calls = [*record.calls, *(run._content.looked_up if run._content else ())]
-    operations = [each for _, plan in account.plans(run) for each in plan]
+    operations = [each for _, plan in describe.plans(run) for each in plan]
     found: list[object] = [
         [run.model_name, run.scene_id, run.flow_path, facts.get("Session"), facts.get("Target")],
         [each.get("call") for each in operations],
@@ -24,7 +24,7 @@ def run_words(run: RecordedRun, events: Sequence[Event]) -> str:
     if not run.redacted:
         changes = run.changes or ()
         found += [
-            [run.request, account.closing_message(run), run.effects],
+            [run.request, describe.closing_message(run), run.effects],
             list(run.intent.values()) if isinstance(run.intent, dict) else run.intent,
             [{**each, "call": None} for each in operations],
             [changed_path(change) for change in changes],
@@ -32,11 +32,11 @@ def run_words(run: RecordedRun, events: Sequence[Event]) -> str:
             [[call.operands, call.error and call.error.message] for call in calls],
             # Only an outside lookup has these. Any other answer quotes the Scene or the changes.
             [[call.value, [each.source for each in call.citations]] for call in calls],
-            [error and error.message, [text for _, text in account.error_details(run)]],
+            [error and error.message, [text for _, text in describe.error_details(run)]],
             [
                 step.model_call.payloads.raw_response
                 for step in record.steps
-                if step.model_call and account.is_undecoded(step)
+                if step.model_call and describe.is_undecoded(step)
             ],
         ]
     # A search is for single words, so each is kept once.
@@ -49,7 +49,7 @@ def changed_path(change: Json) -> str:
 
 def _what_differs(change: Json) -> list[object]:
     """Of a text it is only some lines, or every edit would be found by all of the text."""
-    if lines := account.changed_lines(change):
+    if lines := describe.changed_lines(change):
         return [line[1:] for line in lines if line[0] in "-+"]
     return [change.get("before"), change.get("after")]
 

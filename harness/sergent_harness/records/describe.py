@@ -7,8 +7,8 @@ from typing import NamedTuple
 from sergent.scene.text.passages import is_spliced
 from sergent.scene.text.unified import hunk_lines
 from sergent_harness.records.recorded import RecordedRun, call_names
-from sergent_harness.records.shapes import Step
-from sergent_harness.records.totals import dollars, so_far
+from sergent_harness.records.schema import RecordedStep
+from sergent_harness.records.totals import dollars, total_text
 from sergent_harness.text import as_json
 from sergent_observability.redaction import Json
 
@@ -39,13 +39,13 @@ def _session_id(run: RecordedRun) -> str | None:
 
 
 def cost(run: RecordedRun) -> str:
-    return so_far(dollars(run._spent.cost), run._spent.cost, run.usage.cost is None)
+    return total_text(dollars(run._spent.cost), run._spent.cost, run.usage.cost is None)
 
 
 def tokens(run: RecordedRun) -> str:
     usage, spent = run.usage, run._spent
     known = (spent.input_tokens or 0) + (spent.output_tokens or 0)
-    return so_far(f"{known:,}", known, None in (usage.input_tokens, usage.output_tokens))
+    return total_text(f"{known:,}", known, None in (usage.input_tokens, usage.output_tokens))
 
 
 def plans(run: RecordedRun) -> list[tuple[str, list[Json]]]:
@@ -97,7 +97,7 @@ def closing_message(run: RecordedRun) -> str | None:
     return run.terminal_message if run._record.rounds and not run.redacted else None
 
 
-def titled_steps(run: RecordedRun) -> Iterator[tuple[str, Step]]:
+def titled_steps(run: RecordedRun) -> Iterator[tuple[str, RecordedStep]]:
     """Each step with its name, or with its number if it is one of a model's rounds."""
     record = run._record
     rounds = record.rounds if record.has_model else []
@@ -116,7 +116,7 @@ def facts(run: RecordedRun) -> dict[str, str]:
     target = run._record.evidence("process_input").selected_target
     whole_scene = target in (None, {"target_id": run.scene_id})
     has_model = run._record.has_model
-    told = {
+    labelled = {
         "Run": run.run_id,
         "Started": run.started_at and f"{started(run)} UTC",
         "Model": run.model_name if has_model else "none",
@@ -129,10 +129,10 @@ def facts(run: RecordedRun) -> dict[str, str]:
         "Cost": has_model and cost(run),
         "Line": run.place,
     }
-    return {name: str(value) for name, value in told.items() if value}
+    return {name: str(value) for name, value in labelled.items() if value}
 
 
-def remark(step: Step) -> str:
+def remark(step: RecordedStep) -> str:
     """How a step's model call went."""
     if (call := step.model_call) is None:
         return ""
@@ -146,7 +146,7 @@ def remark(step: Step) -> str:
     return used + (f"; failed attempts: {', '.join(failed)}" if failed else "")
 
 
-def is_undecoded(step: Step) -> bool:
+def is_undecoded(step: RecordedStep) -> bool:
     """Whether a step failed on its reply, which is then the evidence."""
     # The last round has the plan as its output, whatever became of its reply.
     call = step.model_call

@@ -3,7 +3,7 @@
 from pydantic import BaseModel, ConfigDict
 
 
-class Written(BaseModel):
+class StrictModel(BaseModel):
     """People write these, and a misspelt key must not become a check that is never made."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)

@@ -13,7 +13,7 @@ from sergent.scene.shapes import shape_of
 from sergent_harness.errors import InputError
 from sergent_harness.jsonc.document import Span
 from sergent_harness.scene_file.errors import Unwritable
-from sergent_harness.scene_file.outline import Node, outline, scalar
+from sergent_harness.scene_file.tree import Node, scalar, tree_of
 from sergent_harness.scene_json import scene_from_json
 
 
@@ -110,27 +110,29 @@ def _paired_keys(node: Node, span: Span) -> dict[Span, Node]:
 def _paired_items(node: Node, span: Span) -> dict[Span, Node]:
     """In order, unless it is a set, or a validator has sorted or thinned the list."""
     places, parts = list(span.parts.values()), list(node.parts.values())
-    held = [set(_leaves(part.data)) for part in parts]
+    held = [set(_scalars(part.data)) for part in parts]
     holders = defaultdict(list)
-    for number, leaves in enumerate(held):
-        for leaf in leaves:
+    for number, scalars in enumerate(held):
+        for leaf in scalars:
             holders[leaf].append(number)
     folded = {_folded(leaf): leaf for leaf in holders}
 
-    def evidence(leaves: set[Any]) -> set[Any]:
-        return {leaf if leaf in holders else folded.get(_folded(leaf)) for leaf in leaves} - {None}
+    def evidence(scalars: set[Any]) -> set[Any]:
+        return {leaf if leaf in holders else folded.get(_folded(leaf)) for leaf in scalars} - {None}
 
     def in_order(written: list[set[Any]]) -> bool:
         is_whole = node.kind == "sequence" and len(places) == len(parts)
         return is_whole and all(map(_agree, map(evidence, written), held))
 
-    written = [set(_leaves(place.data)) for place in places]
-    unique = (any(len(holders.get(leaf, ())) == 1 for leaf in leaves) for leaves in written)
+    written = [set(_scalars(place.data)) for place in places]
+    unique = (any(len(holders.get(leaf, ())) == 1 for leaf in scalars) for scalars in written)
     if not (all(unique) and in_order(written)):
         classes = {type(part.value) for part in parts if part.value is not ABSENT}
-        for place, leaves in zip(places, written, strict=True):
-            if not holders.keys() >= leaves or not leaves:  # reading converts some, such as a time
-                leaves.update(_as_read(place, classes, with_defaults=not evidence(leaves)))
+        for place, scalars in zip(places, written, strict=True):
+            if (
+                not holders.keys() >= scalars or not scalars
+            ):  # reading converts some, such as a time
+                scalars.update(_as_read(place, classes, with_defaults=not evidence(scalars)))
         if not in_order(written):
             return _searched(node, places, written, list(map(evidence, written)), holders)
     return dict(zip(places, parts, strict=True))
@@ -148,8 +150,8 @@ def _searched(
     sets = {leaf: set(numbers) for leaf, numbers in holders.items()}
 
     @cache  # equal items share one search
-    def fitting(leaves: frozenset[Any]) -> deque[int]:
-        rarest, *others = sorted((sets[leaf] for leaf in leaves), key=len) or [set()]
+    def fitting(scalars: frozenset[Any]) -> deque[int]:
+        rarest, *others = sorted((sets[leaf] for leaf in scalars), key=len) or [set()]
         return deque(sorted(rarest.intersection(*others)))
 
     def doubt(n: int) -> tuple[int, int]:
@@ -172,11 +174,11 @@ def _searched(
 
 def _as_read(place: Span, classes: set[type], *, with_defaults: bool) -> Iterator[Any]:
     """Defaults are weak evidence, since the list's validator may have filled those fields in."""
-    for row in (outline(read, {}) for cls in classes for read in _read_as(cls, place.data)):
+    for row in (tree_of(read, {}) for cls in classes for read in _read_as(cls, place.data)):
         data = row.data
         if not with_defaults and row.kind == "record" and isinstance(data, dict):
             data = {part.key: part.data for part in _paired(row, place).values()}
-        yield from _leaves(data)
+        yield from _scalars(data)
 
 
 def _folded(leaf: Any) -> Any:
@@ -193,14 +195,14 @@ def _agree(written: set[Any], held: set[Any]) -> bool:
     return bool(written & held) and not any(path in keys for path, _ in written - held)
 
 
-def _leaves(data: Any, keys: Path = ()) -> Iterator[Any]:
+def _scalars(data: Any, keys: Path = ()) -> Iterator[Any]:
     """Each scalar with the keys above it. Indexes are left out, since a set has no order."""
     if isinstance(data, dict):
         for key, part in data.items():
-            yield from _leaves(part, (*keys, key))
+            yield from _scalars(part, (*keys, key))
     elif isinstance(data, list):
         for part in data:
-            yield from _leaves(part, keys)
+            yield from _scalars(part, keys)
     else:
         yield keys, scalar(data)
 

@@ -27,24 +27,24 @@ _MOST_REMEMBERED = 1024
 
 
 @attrs.frozen(eq=False)
-class Concession:
+class Fallback:
     refusal: str
     """A pattern for the server's words when it needs this."""
     amend: Callable[[Json, ModelRequest], None]
     drops_schema: bool = False
 
 
-def no_bounds(holder: Callable[[Json], Json | None]) -> Concession:
+def no_bounds(holder: Callable[[Json], Json | None]) -> Fallback:
     """Describe the schema's bounds in words. `holder` finds the parameter that has the schema."""
 
     def amend(parameters: Json, _: ModelRequest) -> None:
         if named := holder(parameters):
             lowering.drop_bounds(named["schema"])
 
-    return Concession(f"m(in|ax)Items|'m(in|ax)imum'|{_GEMINIS_REFUSAL}", amend)
+    return Fallback(f"m(in|ax)Items|'m(in|ax)imum'|{_GEMINIS_REFUSAL}", amend)
 
 
-def no_schema(replace: Callable[[Json, str], None]) -> Concession:
+def no_schema(replace: Callable[[Json, str], None]) -> Fallback:
     """Ask for the schema in the prompt. `replace` puts an instruction in the parameter's place."""
 
     def amend(parameters: Json, request: ModelRequest) -> None:
@@ -52,7 +52,7 @@ def no_schema(replace: Callable[[Json, str], None]) -> Concession:
         replace(parameters, f"{_INSTRUCTION}\n{schema}")
 
     names = r"schema(?!\.org)|grammar|structured.output|(response|text|output|output_config).format"
-    return Concession(f"{names}|{_GEMINIS_REFUSAL}", amend, drops_schema=True)
+    return Fallback(f"{names}|{_GEMINIS_REFUSAL}", amend, drops_schema=True)
 
 
 def unfenced(text: str) -> str:
@@ -61,7 +61,7 @@ def unfenced(text: str) -> str:
     return fenced[1].strip() if fenced else text
 
 
-class Memory(set[tuple[str, Concession, int | None]]):
+class KnownFallbacks(set[tuple[str, Fallback, int | None]]):
     """The concessions that a URL has needed. That it refused one schema says nothing of another."""
 
 
@@ -70,36 +70,36 @@ class Negotiation:
 
     def __init__(
         self,
-        concessions: Sequence[Concession],
-        memory: Memory,
+        fallbacks: Sequence[Fallback],
+        known: KnownFallbacks,
         url: str,
         request: ModelRequest,
         parameters: Json,
     ) -> None:
         self.parameters = parameters
         self._request = request
-        self._memory = memory
+        self._known_fallbacks = known
         schema = hash(request.schema_json)
-        self._keys = {c: (url, c, schema if c.drops_schema else None) for c in concessions}
-        self._made = [c for c in concessions if self._keys[c] in memory]
-        for concession in self._made:
-            concession.amend(parameters, request)
+        self._keys = {c: (url, c, schema if c.drops_schema else None) for c in fallbacks}
+        self._made = [c for c in fallbacks if self._keys[c] in known]
+        for fallback in self._made:
+            fallback.amend(parameters, request)
 
     @property
     def constrained(self) -> bool:
-        return not any(concession.drops_schema for concession in self._made)
+        return not any(fallback.drops_schema for fallback in self._made)
 
-    def concede(self, error: ModelError) -> bool:
+    def fall_back(self, error: ModelError) -> bool:
         """Make the first concession that answers a refusal and changes something, if one does."""
         if error.kind != "provider_error":
             return False
-        for concession in self._keys:
-            if concession not in self._made and re.search(concession.refusal, error.message, re.I):
+        for fallback in self._keys:
+            if fallback not in self._made and re.search(fallback.refusal, error.message, re.I):
                 amended = copy.deepcopy(self.parameters)
-                concession.amend(amended, self._request)
+                fallback.amend(amended, self._request)
                 if amended != self.parameters:
                     self.parameters = amended
-                    self._made.append(concession)
+                    self._made.append(fallback)
                     return True
         return False
 
@@ -108,6 +108,6 @@ class Negotiation:
 
         An earlier one was a guess. If it was right, the next call will be refused for it alone.
         """
-        if len(self._memory) > _MOST_REMEMBERED:  # a schema may change with every Scene
-            self._memory.clear()
-        self._memory.update(self._keys[concession] for concession in self._made[-1:])
+        if len(self._known_fallbacks) > _MOST_REMEMBERED:  # a schema may change with every Scene
+            self._known_fallbacks.clear()
+        self._known_fallbacks.update(self._keys[fallback] for fallback in self._made[-1:])

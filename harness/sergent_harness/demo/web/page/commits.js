@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { patched } from "./patch.js";
-import { differences } from "./story.js";
+import { differences } from "./wording.js";
 
 export const PAGE = 30;
 
@@ -32,10 +32,10 @@ async function oldestKept(pruned, latest) {
 
 // The commits in (after, upTo], newest first. The `after` that comes back is later than the one
 // that was asked for if the history is pruned.
-export async function readPast(after, upTo) {
+export async function readCommits(after, upTo) {
   if (after >= upTo) return { entries: [], after: upTo };
   let scene = await sceneAt(after);
-  if (!scene) return { ...(await readPast(await oldestKept(after, upTo), upTo)), isPruned: true };
+  if (!scene) return { ...(await readCommits(await oldestKept(after, upTo), upTo)), isPruned: true };
   const entries = [];
   for (let reached = after; reached < upTo; reached += PAGE) {
     const limit = Math.min(PAGE, upTo - reached);

@@ -13,8 +13,8 @@ from sergent_harness.jsonc.document import Span
 from sergent_harness.jsonc.splice import Part, kept_parts, new_part
 from sergent_harness.scene_file.errors import Unwritable
 from sergent_harness.scene_file.matching import Matching
-from sergent_harness.scene_file.outline import Node
-from sergent_harness.scene_file.placing import Places, computed_keys, find
+from sergent_harness.scene_file.places import Places, computed_keys, find
+from sergent_harness.scene_file.tree import Node
 from sergent_harness.scene_json import computed_json
 
 
@@ -25,7 +25,7 @@ class _Entry(NamedTuple):
     """Where it was, if that was in the same container."""
 
 
-class Draft:
+class ContentBuilder:
     def __init__(self, matching: Matching, places: Places) -> None:
         self._sources, self._taken, self._places = matching.sources, matching.taken, places
         self._untouched = cache(self._is_untouched)
@@ -53,7 +53,7 @@ class Draft:
 
     def _is_untouched(self, new: Node) -> bool:
         old = self._sources.get(new)
-        if not old or old.form != new.form:
+        if not old or old.value_id != new.value_id:
             return False
         return new.kind == "set" or all(
             self._sources.get(part) is old.parts[key] and (not part.parts or self._untouched(part))
@@ -68,10 +68,14 @@ class Draft:
         like = like if like and isinstance(like.data, dict) else None
         content: dict[str, Part] = {}
         for part in new.parts.values():
-            twin = like and find(like, part.spellings)
-            if twin or not (like and _is_default(part, new)):
-                key = twin.key if twin and twin.parent is like else _key_for(part)
-                content[str(key)] = self.part(part, twin)
+            counterpart = like and find(like, part.spellings)
+            if counterpart or not (like and _is_default(part, new)):
+                key = (
+                    counterpart.key
+                    if counterpart and counterpart.parent is like
+                    else _key_for(part)
+                )
+                content[str(key)] = self.part(part, counterpart)
         return content
 
     def _item(self, new: Node, like: Span | None) -> Part:
@@ -89,14 +93,18 @@ class Draft:
             before = old.parts.get(key)
             if before and self._sources.get(part) is before and self._untouched(part):
                 continue
-            if before and part.kind == "leaf" and part.form == before.form:
+            if before and part.kind == "leaf" and part.value_id == before.value_id:
                 continue  # in a row that is there twice, only one of the two is matched
-            twin = like and find(like, part.spellings)
+            counterpart = like and find(like, part.spellings)
             if home := before and self._places.of(before):
-                _put(content, _path(home, span), self.part(part, twin or home))
+                _put(content, _path(home, span), self.part(part, counterpart or home))
             else:
-                spelt = twin.key if twin and twin.parent is like else _key_for(part)
-                content[spelt] = self.part(part, twin)
+                spelt = (
+                    counterpart.key
+                    if counterpart and counterpart.parent is like
+                    else _key_for(part)
+                )
+                content[spelt] = self.part(part, counterpart)
         for key, name in computed_keys(new).items():
             if key in content and key not in new.parts:
                 content[key] = _recomputed(content[key], new, old, name)
@@ -104,7 +112,9 @@ class Draft:
 
     def _places_of_tuple(self, new: Node, old: Node, span: Span) -> list[Part]:
         parts = list(new.parts.values())
-        while len(parts) > len(span.parts) and parts[-1].form == old.parts[parts[-1].key].form:
+        while (
+            len(parts) > len(span.parts) and parts[-1].value_id == old.parts[parts[-1].key].value_id
+        ):
             parts.pop()
         return [self.part(part)._replace(place=span.parts.get(n)) for n, part in enumerate(parts)]
 

@@ -26,7 +26,7 @@ Stored = list[int | list[int | str]]
 """A text's bundles. One that is new is a list of its pieces, and a piece that is new is text."""
 
 
-class Pieces:
+class Deduplicator:
     def __init__(self) -> None:
         self._numbers: dict[str | tuple[int, ...], int] = {}
 

@@ -19,7 +19,7 @@ _ENTRY = re.compile(r"[0-9a-f]{64}\.json")
 _UNFINISHED = re.compile(r"\.[0-9a-f]{32}\.tmp")
 
 
-class MemoryShelf:
+class MemoryStorage:
     """Keeps the entries most recently used."""
 
     def __init__(self, max_entries: int) -> None:
@@ -48,7 +48,7 @@ class MemoryShelf:
         return len(old)
 
 
-class FolderShelf:
+class FolderStorage:
     """One file an entry, renamed into place, so no process ever reads half of one."""
 
     def __init__(self, folder: Path, is_entry: Callable[[bytes], bool]) -> None:

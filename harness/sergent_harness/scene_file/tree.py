@@ -9,36 +9,42 @@ from sergent.scene.shapes import Kind, children, shape_of
 from sergent_harness.scene_json import scene_to_json
 from sergent_harness.scene_reader import spellings
 
-Forms = dict[Any, int]
+ValueIds = dict[Any, int]
 """Gives a number to each distinct JSON value, so that two are compared in one step."""
 
 
 class Node:
     """`value` is `ABSENT` below a serializer that gave the data a shape of its own."""
 
-    __slots__ = ("data", "form", "key", "kind", "parent", "parts", "path", "value")
+    __slots__ = ("data", "key", "kind", "parent", "parts", "path", "value", "value_id")
 
     def __init__(
-        self, value: Any, data: Any, forms: Forms, path: Path, key: Any, parent: "Node | None"
+        self,
+        value: Any,
+        data: Any,
+        value_ids: ValueIds,
+        path: Path,
+        key: Any,
+        parent: "Node | None",
     ) -> None:
         self.data, self.path, self.key, self.parent = data, path, key, parent
         self.kind: Kind = "leaf"
         self.parts: dict[Any, Node] = {}
         if not isinstance(data, dict | list):
-            self.value, self.form = value, forms.setdefault(scalar(data), len(forms))
+            self.value, self.value_id = value, value_ids.setdefault(scalar(data), len(value_ids))
             return
         while getattr(value, "__pydantic_root_model__", False):
             value, path = value.root, (*path, "root")
         self.value = value
         self.kind, found = _members(value, data) if isinstance(data, dict) else _items(value, data)
         for name, (step, part, inner) in found.items():
-            self.parts[name] = Node(part, inner, forms, (*path, step), name, self)
-        held = [(name, part.form) for name, part in self.parts.items()]
+            self.parts[name] = Node(part, inner, value_ids, (*path, step), name, self)
+        held = [(name, part.value_id) for name, part in self.parts.items()]
         if self.kind == "set":
-            form: Any = frozenset(each for _, each in held)
+            value_id: Any = frozenset(each for _, each in held)
         else:
-            form = tuple(held) if self.keeps_order else frozenset(held)
-        self.form = forms.setdefault((self.kind, form), len(forms))
+            value_id = tuple(held) if self.keeps_order else frozenset(held)
+        self.value_id = value_ids.setdefault((self.kind, value_id), len(value_ids))
 
     @property
     def keeps_order(self) -> bool:
@@ -66,8 +72,8 @@ class Node:
             stack += reversed(node.parts.values())
 
 
-def outline(scene: object, forms: Forms) -> Node:
-    return Node(scene, scene_to_json(scene), forms, (), None, None)
+def tree_of(scene: object, value_ids: ValueIds) -> Node:
+    return Node(scene, scene_to_json(scene), value_ids, (), None, None)
 
 
 def scalar(data: object) -> tuple[bool, object]:

@@ -21,10 +21,10 @@ from pydantic import (
 from sergent.proposals.context import KEYS
 
 T = TypeVar("T")
-_DRAWN = TypeAdapter(dict[str, dict[str, int]])
+_NEW_KEYS = TypeAdapter(dict[str, dict[str, int]])
 
 
-class Shape(BaseModel):
+class LenientModel(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     @model_validator(mode="before")
@@ -35,7 +35,7 @@ class Shape(BaseModel):
         return data
 
 
-class Captured(Shape, Generic[T]):
+class Captured(LenientModel, Generic[T]):
     value: T | None = None
     status: str = "captured"
 
@@ -47,58 +47,58 @@ def _in_utc(moment: datetime) -> datetime:
         raise ValueError("the time is out of range") from None
 
 
-Moment = Annotated[AwareDatetime, AfterValidator(_in_utc)]
+UtcTime = Annotated[AwareDatetime, AfterValidator(_in_utc)]
 
 
-class Timing(Shape):
-    started_at: Moment | None = None
+class Timing(LenientModel):
+    started_at: UtcTime | None = None
     duration_ms: int | None = None
 
 
-class Error(Shape):
+class Error(LenientModel):
     kind: str
     message: str = ""
     metadata: dict[str, Any] = Field(default_factory=dict)
 
 
-class Turn(Shape):
+class PromptMessage(LenientModel):
     role: str = ""
     content: str = ""
 
 
-class Request(Shape):
-    messages: tuple[Turn, ...] = ()
+class Request(LenientModel):
+    messages: tuple[PromptMessage, ...] = ()
     model_settings: dict[str, Any] = Field(default_factory=dict)
 
 
-class Payloads(Shape):
+class Payloads(LenientModel):
     request: Captured[Request] | None = None
     raw_response: str | None = None
     parsed_json: Any = None
     parsed_proposal: Any = None
 
 
-class Tokens(Shape):
+class Tokens(LenientModel):
     input: int | None = None
     output: int | None = None
     cache_hit: bool = False
 
 
-class CallUsage(Shape):
+class CallUsage(LenientModel):
     tokens: Tokens | None = None
 
 
-class Attempt(Shape):
+class Attempt(LenientModel):
     timing: Timing | None = None
     error: Error | None = None
 
 
-class ProposalSchema(Shape):
+class ProposalSchema(LenientModel):
     name: str = ""
     json_schema: Any = None
 
 
-class ModelCall(Shape):
+class ModelCall(LenientModel):
     proposal_schema: ProposalSchema | None = None
     payloads: Payloads = Field(default_factory=Payloads)
     usage: CallUsage | None = None
@@ -113,20 +113,20 @@ class ModelCall(Shape):
         return (self.usage and self.usage.tokens) or Tokens()
 
 
-class Plan(Shape):
+class Plan(LenientModel):
     steps: tuple[dict[str, Any], ...] = ()
 
 
-class PatchSummary(Shape):
+class PatchSummary(LenientModel):
     operations: tuple[Captured[dict[str, Any]], ...] = ()
 
 
-class Source(Shape):
+class RecordedCitation(LenientModel):
     source: str
     quote: str = ""
 
 
-class Call(Shape):
+class Call(LenientModel):
     """A call that was made, resumed or dropped, or that failed, and what its caller was told."""
 
     action: str = "made"
@@ -138,7 +138,7 @@ class Call(Shape):
     """An Operation's. Its new IDs derive from this."""
     value: Any = None
     """An outside lookup's, as are the citations."""
-    citations: tuple[Source, ...] = ()
+    citations: tuple[RecordedCitation, ...] = ()
 
     @property
     def name(self) -> str:
@@ -149,7 +149,7 @@ class Call(Shape):
         return {name: value for name, value in self.call.items() if name != "call"}
 
 
-class Evidence(Shape):
+class Evidence(LenientModel):
     observation: Any = None
     calls: tuple[Call, ...] = ()
     selected_target: Any = None
@@ -161,7 +161,7 @@ class Evidence(Shape):
     metadata: dict[str, Any] = Field(default_factory=dict)
 
 
-class Step(Shape):
+class RecordedStep(LenientModel):
     name: str
     status: str = ""
     timing: Timing = Field(default_factory=Timing)
@@ -175,29 +175,29 @@ class Step(Shape):
         return self.input.value.calls if self.input and self.input.value else ()
 
 
-class Terminal(Shape):
+class Terminal(LenientModel):
     message: Captured[Any] | None = None
     metadata: Captured[Any] | None = None
 
 
-class Outcome(Shape):
+class Outcome(LenientModel):
     status: Literal["success", "failure", "cancelled", "unfinished"]
     error: Error | None = None
     terminal: Terminal | None = None
 
 
-class SceneIdentity(Shape):
+class SceneIdentity(LenientModel):
     scene_id: str | None = None
     revision_before: int = 0
     revision_after: int | None = None
 
 
-class Record(Shape):
+class Record(LenientModel):
     run_id: str
     model_name: str | None = None
     timing: Timing = Field(default_factory=Timing)
     scene: SceneIdentity = Field(default_factory=SceneIdentity)
-    steps: tuple[Step, ...] = ()
+    steps: tuple[RecordedStep, ...] = ()
     outcome: Outcome
 
     @property
@@ -210,7 +210,7 @@ class Record(Shape):
         return [step.model_call for step in self.steps if step.model_call]
 
     @property
-    def rounds(self) -> list[Step]:
+    def rounds(self) -> list[RecordedStep]:
         """The steps in which calls were made one at a time. A Transaction has a single one."""
         return [
             step
@@ -242,7 +242,7 @@ class Record(Shape):
         flags = terminal and terminal.metadata and terminal.metadata.value
         return isinstance(flags, dict) and flags.get(flag) is True
 
-    def step(self, name: str) -> Step | None:
+    def step(self, name: str) -> RecordedStep | None:
         """Of several rounds it is the last, which holds the plan as they left it."""
         return next((step for step in reversed(self.steps) if step.name == name), None)
 
@@ -251,11 +251,11 @@ class Record(Shape):
         return (captured and captured.value) or Evidence()
 
 
-class End(Shape):
+class End(LenientModel):
     run_record: Record
 
 
-class ChangeShape(BaseModel, defer_build=True, extra="forbid"):
+class RecordedChange(BaseModel, defer_build=True, extra="forbid"):
     """Here a null is a value, and only a missing side is absent."""
 
     path: list[str | int]
@@ -266,12 +266,12 @@ class ChangeShape(BaseModel, defer_build=True, extra="forbid"):
         return {name: value for name, value in self if name in self.model_fields_set}
 
 
-class Work(Shape):
-    changes: tuple[ChangeShape, ...] = ()
+class Work(LenientModel):
+    changes: tuple[RecordedChange, ...] = ()
     effects: tuple[Any, ...] = ()
 
 
-class Asked(Shape):
+class SourceAnswers(LenientModel):
     """What a Table of a Source knows besides its rows. Its keys are written as the Scene's are."""
 
     missing: tuple[str, ...] = ()
@@ -280,19 +280,19 @@ class Asked(Shape):
     answers: dict[str, list[str] | int | str] = Field(default_factory=dict)
 
 
-class Base(Shape):
+class Base(LenientModel):
     scene: str = "null"
     fingerprint: str | None = None
     reference: str | None = None
-    fetched: dict[str, Asked] | None = None
+    fetched: dict[str, SourceAnswers] | None = None
 
 
-class TypedTarget(Shape):
+class TypedTarget(LenientModel):
     type: str = "json"
     value: Any = None
 
 
-class EarlierTurn(Shape):
+class EarlierMessage(LenientModel):
     role: Literal["system", "user", "assistant"]
     content: str
 
@@ -302,19 +302,19 @@ def _with_integer_keys(metadata: dict[str, Any]) -> dict[str, Any]:
     if KEYS not in metadata:
         return metadata
     try:
-        drawn = _DRAWN.validate_python(metadata[KEYS])
+        new_keys = _NEW_KEYS.validate_python(metadata[KEYS])
     except ValueError:
         raise ValueError(f'"{KEYS}" must look like {{"invoices": {{"0/1": 4}}}}') from None
-    return metadata | {KEYS: drawn}
+    return metadata | {KEYS: new_keys}
 
 
 Metadata = Annotated[dict[str, Any], AfterValidator(_with_integer_keys)]
 
 
-class Content(Shape):
+class Content(LenientModel):
     base: Base
     target: TypedTarget | None = None
-    messages: tuple[EarlierTurn, ...] = ()
+    messages: tuple[EarlierMessage, ...] = ()
     now: AwareDatetime
     zone: str | None = None
     metadata: Metadata = Field(default_factory=dict)
@@ -330,13 +330,13 @@ class Content(Shape):
     withheld: tuple[str, ...] = ()
 
 
-class Spent(Shape):
+class Spent(LenientModel):
     input_tokens: int = 0
     output_tokens: int = 0
     cost: Annotated[Decimal, Field(ge=0)] = Decimal(0)
 
 
-class Details(Shape):
+class Details(LenientModel):
     capture: str = "redacted"
     stage: str | None = None
     cost: Annotated[Decimal, Field(ge=0)] | None = None
@@ -346,10 +346,10 @@ class Details(Shape):
     content: Content | None = None
 
 
-class Line(Shape):
+class Line(LenientModel):
     """One line of a record file."""
 
-    timestamp_utc: Moment
+    timestamp_utc: UtcTime
     activity: str
     event: str
     payload: Any = None
