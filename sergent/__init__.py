@@ -1,4 +1,14 @@
-"""Let a model change an application's state safely: typed Operations, all or nothing."""
+"""Let a model change an application's state safely: typed Operations, all or nothing.
+
+Your state is the Scene. You write an `Operation` for each kind of change that a model may propose.
+Sergent tries the proposed Operations on a private copy of the Scene, validates the outcome, and
+commits all of them or none.
+
+- To have Sergent call the model, use `configure_plan_capable_run`, and then `invoke_run` or
+  `run_blocking`.
+- To make the calls from your own agent or code, use `configure_toolkit`, and then `begin`.
+- To share a Scene between Runs and people, hold it in a `SharedSceneAuthority`.
+"""
 
 import importlib
 from typing import TYPE_CHECKING
@@ -131,7 +141,8 @@ __all__ = [
     "run_id_from",
 ]
 
-# Code that only defines Scenes, Operations and Runs needs none of these. Most bring in asyncio.
+# These names are imported on first use, because most of them bring in asyncio, which code that only
+# defines Scenes, Operations and Runs does not need.
 _LOADED_ON_USE = {
     "Commit": "authority.history",
     "Delta": "lifecycle.model_call",

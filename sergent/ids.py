@@ -8,7 +8,7 @@ ID_PATTERN = re.compile(r"[a-z][a-z0-9]*_[0-9a-f]{32}")
 
 
 class UnusedId(str):
-    """Marks a `run_id=` that a layer has just drawn at random, so it cannot be a repeat."""
+    """A Run ID that Sergent has just drawn at random, so no earlier commit needs looking up."""
 
 
 def random_id(prefix: str) -> str:
@@ -22,7 +22,17 @@ def derived_id(prefix: str, source: str) -> str:
 
 
 def run_id_from(key: str) -> str:
-    """A stable Run ID for any text, such as an idempotency key."""
+    """Make a Run ID from any text, such as an idempotency key.
+
+    A Run ID commits at most once, so a retried request that uses the same key changes nothing
+    twice.
+
+    Args:
+        key: The text.
+
+    Returns:
+        An ID for `run_id=`, which is the same for the same text in every process and release.
+    """
     return derived_id("run", key)
 
 

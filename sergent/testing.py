@@ -1,4 +1,4 @@
-"""Models for tests. Their replies are written as JSON and go through the real decoder."""
+"""Fake models for tests. Their replies are written as JSON and go through the real decoder."""
 
 import inspect
 import json
@@ -22,12 +22,27 @@ _FREE = Decimal(0)
 
 
 def finish(message: str, /, *calls: Operation[Any] | Lookup) -> str:
-    """The reply that ends a Run of several rounds: its last calls, and a message for the person."""
+    """Build the reply with which a model finishes a Run of several rounds.
+
+    Args:
+        message: The closing message for the person.
+        *calls: Any last Operations and lookups to make before the commit.
+
+    Returns:
+        The text of the reply, for a `ScriptedModel` or a `FunctionModel`.
+    """
     return _round(_wire(calls), "finish", message)
 
 
 def give_up(message: str, /) -> str:
-    """The reply that ends a Run of several rounds with nothing committed."""
+    """Build the reply with which a model ends a Run of several rounds and commits nothing.
+
+    Args:
+        message: The reason to give the person.
+
+    Returns:
+        The text of the reply, for a `ScriptedModel` or a `FunctionModel`.
+    """
     return _round([], "give_up", message)
 
 
@@ -42,7 +57,7 @@ def _wire(calls: Any) -> list[dict[str, Any]]:
 
 
 def _written(reply: Reply) -> str | list[dict[str, Any]]:
-    """Its text, or for a list its calls, whose text depends on what is asked for."""
+    """The reply as text. A list of calls stays a list until the request says how to wrap it."""
     if isinstance(reply, str):
         return reply
     if isinstance(reply, BaseModel) and not isinstance(reply, Operation | Lookup):
@@ -59,7 +74,20 @@ def _text(reply: str | list[dict[str, Any]], request: ModelRequest) -> str:
 
 
 class FunctionModel:
-    """Answers with `function(request)`, sync or async: calls, an Intent or raw text."""
+    """A fake model that answers each request by calling your function.
+
+    Args:
+        function: A function, sync or async, of the `ModelRequest`. It returns a list of Operations
+            and lookups, an Intent, or the raw text of a reply.
+
+    Attributes:
+        name: The model's name in records.
+
+    Example:
+        ```python
+        model = FunctionModel(lambda request: [MoveCard(card="c1", to="done")])
+        ```
+    """
 
     name = "testing/function"
     _identity = ModelIdentity(provider="testing", model="function")
@@ -68,6 +96,18 @@ class FunctionModel:
         self._function = function
 
     async def complete(self, request: ModelRequest, listener: CallListener, /) -> ModelReply:
+        """Answer one request. A Run calls this.
+
+        Args:
+            request: The prompt and the schema of the reply.
+            listener: Not used, since this model does not stream.
+
+        Returns:
+            What the function returned, as text and at no cost.
+
+        Raises:
+            TypeError: The function returned something that is not a reply.
+        """
         reply = self._function(request)
         if not isinstance(reply, str) and inspect.isawaitable(reply):
             reply = await reply
@@ -75,7 +115,27 @@ class FunctionModel:
 
 
 class ScriptedModel:
-    """Answers with each reply in turn. `requests` holds what it was asked."""
+    """A fake model that gives the replies that you list, one for each call.
+
+    By default a Run of one plan calls its model twice, so list a `Decision` and then the plan.
+
+    Args:
+        *replies: Each is a list of Operations and lookups, an Intent, or the raw text of a reply.
+            In a Run of several rounds a list is one round, and `finish` or `give_up` makes the
+            last.
+
+    Attributes:
+        name: The model's name in records.
+        requests: Every request so far, for a test to inspect.
+
+    Raises:
+        TypeError: A reply is none of those things.
+
+    Example:
+        ```python
+        model = ScriptedModel(sg.Decision(proceed=True), [MoveCard(card="c1", to="done")])
+        ```
+    """
 
     name = "testing/scripted"
     _identity = ModelIdentity(provider="testing", model="scripted")
@@ -85,6 +145,18 @@ class ScriptedModel:
         self.requests: list[ModelRequest] = []
 
     async def complete(self, request: ModelRequest, listener: CallListener, /) -> ModelReply:
+        """Give the next reply. A Run calls this.
+
+        Args:
+            request: The prompt and the schema of the reply. It is added to `requests`.
+            listener: Not used, since this model does not stream.
+
+        Returns:
+            The next reply, as text and at no cost.
+
+        Raises:
+            ModelError: No reply is left. The kind is `script_exhausted`.
+        """
         self.requests.append(request)
         if not self._replies:
             raise ModelError(

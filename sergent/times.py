@@ -1,4 +1,4 @@
-"""Times that callers give."""
+"""Checks a time that a caller passes as an argument."""
 
 from datetime import datetime
 

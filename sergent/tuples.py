@@ -1,5 +1,7 @@
-"""A quick way to build a named tuple, for those that every Run and every Step builds."""
+"""A fast way to build the named tuples that every Run and every Step creates."""
 
 new_tuple = tuple.__new__
-"""`new_tuple(Entry, (a, b))` is `Entry(a, b)` less a Python-level call. Nothing checks the fields,
-so give every one, in order."""
+"""`new_tuple(Entry, (a, b))` builds `Entry(a, b)` without the cost of a Python-level call.
+
+It checks nothing and applies no defaults, so give every field, in order.
+"""

@@ -39,7 +39,7 @@ def new_cancel_scope() -> anyio.CancelScope:
 
 
 class LoopCall:
-    """An action that any thread can have run on the event loop that is current here."""
+    """A callable that runs `action` on the event loop where it was made, from any thread."""
 
     __slots__ = ("_action", "_loop", "_trio_thread")
 
@@ -66,7 +66,7 @@ class LoopCall:
 
 
 class Signal:
-    """Wakes tasks, on any loop, when a condition may have come true."""
+    """Lets tasks on any loop wait for a condition. `notify` makes each test its own again."""
 
     __slots__ = ("waiters",)
 
@@ -99,7 +99,7 @@ def _resolve(future: asyncio.Future[None]) -> None:
 
 @contextlib.asynccontextmanager
 async def joined() -> AsyncIterator[TaskGroup]:
-    """A task group from which a lone exception comes as itself, for a plain `except`."""
+    """A task group that raises a single exception as itself, and not inside an ExceptionGroup."""
     try:
         async with anyio.create_task_group() as group:
             yield group
@@ -111,7 +111,11 @@ async def joined() -> AsyncIterator[TaskGroup]:
 
 
 async def finish_or_withdraw(future: Future[T]) -> T:
-    """Wait for a thread's work. Cancelling withdraws it, or, if it has begun, waits for its end."""
+    """Wait for work that was given to a thread.
+
+    If the caller is cancelled, work that has not begun is withdrawn, and work that has begun is
+    waited for.
+    """
     done = Signal()
     future.add_done_callback(lambda _: done.notify())
     try:
@@ -120,6 +124,6 @@ async def finish_or_withdraw(future: Future[T]) -> T:
         future.cancel()
         with anyio.CancelScope(shield=True):
             while not future.done():
-                with contextlib.suppress(asyncio.CancelledError):  # asyncio's own ignores shields
+                with contextlib.suppress(asyncio.CancelledError):  # Task.cancel ignores shields
                     await done.until(future.done)
     return future.result()

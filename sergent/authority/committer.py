@@ -100,7 +100,22 @@ class Repeat(NamedTuple):
 
 
 class PendingCommit(Generic[S]):
-    """What a guard judges: a commit that has passed everything else."""
+    """What a guard is given: a commit that has passed every other test, and is about to be made.
+
+    Attributes:
+        run_id: The Run ID that it is made under.
+        writer: What is writing: `"run"`, `"patch"`, `"edit"`, `"undo"` or `"erase"`.
+        scene_id: The ID of the Scene.
+        revision: The revision that the commit would make.
+        patch: The Patch of a Run, a Transaction or `commit_patch`. An edit, an undo or an erase has
+            `None`.
+        approved: Whether an `approve` function said yes to it.
+        undoes: For an undo, the revision that it reverses. Otherwise `None`.
+        erases: For an erase, the path of the row, which `changes` may not mention. Otherwise
+            `None`.
+        transaction: The store's open database transaction, for writes of your own that must succeed
+            or fail with the commit. In memory it is `None`.
+    """
 
     def __init__(self, write: Write, head: Version, checked: Checked, transaction: Any) -> None:
         self._write, self._head, self._checked = write, head, checked
@@ -109,36 +124,39 @@ class PendingCommit(Generic[S]):
         self.scene_id = head.scene_id
         self.revision = head.revision + 1
         self.patch: Patch[S] | None = write.patch
-        """The Patch of a Run or of `commit_patch`; an edit, an undo or an erase has none."""
         self.approved = write.approved
-        """Whether the Run's `approve` said yes."""
         self.undoes = write.undoes
         self.erases: tuple[Any, ...] | None = write.erases and fork(write.erases.path)
-        """The path of the row that an erase removes from the past. It may be in no change."""
         self._on_rollback: list[Callable[[], object]] = []
         self.transaction = transaction
-        """The store's open transaction, for rows that stand or fall with the commit, or `None`."""
 
     @property
     def operations(self) -> tuple[Operation[S], ...]:
+        """The Operations that would commit, after any rebase. An edit or an undo has none."""
         return fork(self._checked.plan)
 
     @property
     def changes(self) -> Changes:
+        """What the commit would change in the current Scene."""
         return changes_between(self._head.value, self._checked.after, self._checked.changes)
 
     @property
     def effects(self) -> tuple[Effect, ...]:
+        """The effects that the commit would emit."""
         return fork(self._checked.effects)
 
     @cached_property
     def metadata(self) -> Mapping[str, Any]:
+        """The metadata that the writer gave, such as who is asking."""
         return fork(self._write.metadata)
 
     def on_rollback(self, callback: Callable[[], object]) -> None:
-        """If the commit fails, call this, still in the turn, once its transaction has ended.
+        """Have a function called if this commit fails, for example to log a refusal.
 
-        It is how a guard keeps a trace of a refusal. What it raises becomes the commit's error.
+        It runs after the database transaction has ended, and while the commit lock is still held.
+
+        Args:
+            callback: A function of no arguments. What it raises becomes the commit's error.
         """
         self._on_rollback.append(callback)
 

@@ -21,14 +21,19 @@ S = TypeVar("S")
 
 
 class Edit(Generic[S]):
-    """The draft in a `with authority.edit()` block. Mutate or assign `scene`."""
+    """The draft that a `with authority.edit()` block works on.
+
+    Attributes:
+        scene: A private copy of the Scene. Change it, or assign a new Scene.
+        revision: In the block, the revision that the draft was made from. After the block, the
+            revision that it was committed as.
+    """
 
     __slots__ = ("revision", "scene")
 
     def __init__(self, base: Version) -> None:
         self.scene: S = fork(base.value)
         self.revision = base.revision
-        """The revision that the draft was made from; after the block, the one it became."""
 
 
 def version_at(ledger: Ledger, revision: int | None) -> Version:

@@ -28,7 +28,23 @@ _NOTHING = LeftOut()
 
 @attrs.frozen(kw_only=True)
 class Commit:
-    """One revision's story, as `history` and `watch` tell it."""
+    """One entry in a Scene's history, as `history` and `watch` give it.
+
+    Attributes:
+        revision: The revision that the commit made.
+        run_id: The Run ID that it was made under. Edits, undos and erases have one too.
+        writer: What made it: `"run"`, `"patch"`, `"edit"`, `"undo"` or `"erase"`. A Transaction
+            counts as a `"run"`.
+        committed_at: When it was made.
+        changes: What it changed.
+        effects: What its Operations emitted.
+        operations: Its Operations as JSON, since their classes may be gone by the time that a
+            stored commit is read.
+        metadata: The metadata that its writer gave.
+        undoes: For an undo, the revision that it reversed. Otherwise `None`.
+        erased: Whether it is an erase, or changed a row that was erased later. If so, it cannot be
+            undone.
+    """
 
     revision: int
     run_id: str
@@ -37,11 +53,9 @@ class Commit:
     changes: Changes
     effects: tuple[Effect, ...]
     operations: Sequence[Mapping[str, Any]]
-    """In their wire form: the classes may be gone by the time a stored commit is read."""
     metadata: Mapping[str, Any]
     undoes: int | None
     erased: bool = False
-    """Whether it is an erase, or changed a row that was erased later. It cannot be undone."""
     _left_out: LeftOut = attrs.field(default=_NOTHING, repr=False)
 
 

@@ -59,7 +59,12 @@ class ProposedPlan(NamedTuple):
 
 
 class Patch(Generic[S]):
-    """The rehearsed plan of a Run or a Transaction. Commit it, resume it, or keep `to_json()`."""
+    """A plan that has been tried on its base revision, and can be committed later.
+
+    Get one from `result.patch` or `tx.patch`. Show its `preview` to a person, and keep it as text
+    with `to_json()`. Then commit it with `commit_patch`, or go on working on it with
+    `begin(patch=...)`. It is not an RFC 6902 JSON Patch, which `changes.json_patch()` gives.
+    """
 
     _message: str | None = None
     """For its commit's result. `best_of` so passes on the closing message of its winner."""
@@ -84,22 +89,27 @@ class Patch(Generic[S]):
 
     @property
     def run_id(self) -> str:
+        """The ID of the Run that made it. The Patch commits under this ID, and so at most once."""
         return self._proposed.inputs.run_id
 
     @property
     def scene_id(self) -> str:
+        """The ID of the Scene that it is for."""
         return self._proposed.base.scene_id
 
     @property
     def base_revision(self) -> int:
+        """The revision that it was planned on."""
         return self._proposed.base.revision
 
     @property
     def operations(self) -> tuple[Operation[S], ...]:
+        """Its Operations, in order."""
         return fork(self._proposed.plan)
 
     @property
     def request(self) -> str:
+        """The request that it answers."""
         return self._proposed.inputs.request
 
     @property
@@ -109,27 +119,40 @@ class Patch(Generic[S]):
 
     @property
     def intent(self) -> Any:
+        """The Intent of its Run, or `None` if there was none."""
         return fork(self._proposed.inputs.intent)
 
     @property
     def now(self) -> datetime:
+        """The time that its Operations read as `context.now`, in every replay too."""
         return self._proposed.inputs.now
 
     @property
     def metadata(self) -> Mapping[str, Any]:
+        """The metadata of its Run."""
         return fork(self._proposed.inputs.metadata)
 
     @property
     def preview(self) -> Preview[S]:
+        """What it would do: its Operations, changes and effects."""
         return Preview(self)
 
     @property
     def digest(self) -> str:
-        """A SHA-256 of the whole Patch, the same after `to_json` and `load_patch`."""
+        """A SHA-256 hash of the whole Patch, which `to_json` and `load_patch` preserve."""
         return self._digest
 
     def to_json(self) -> str:
-        """The text that `load_patch` reads. A Target with no JSON form is refused."""
+        """Write the Patch as text, to store until someone has reviewed it.
+
+        Keep the text on the server. Its digest detects damage, but is not a signature.
+
+        Returns:
+            JSON text, which the `load_patch` of the same Run or Toolkit reads.
+
+        Raises:
+            InvalidPatch: The Target is neither a JSON value nor of a type that a hook declares.
+        """
         self._targets.check(self._proposed.inputs.target)
         return json.dumps(self._document | {"digest": self.digest}, separators=(",", ":"))
 
@@ -216,30 +239,38 @@ class Patch(Generic[S]):
 
 
 class Preview(Generic[S]):
-    """What a reviewer is shown. In a Patch read from text, values are in their JSON form."""
+    """What a plan would do, to show to whoever approves it.
+
+    An `approve` function is given one. In a Patch that was loaded from text, the values of the
+    changes and effects are in their JSON form.
+    """
 
     def __init__(self, patch: Patch[S]) -> None:
         self._patch = patch
 
     @property
     def operations(self) -> tuple[Operation[S], ...]:
+        """The Operations, in order."""
         return self._patch.operations
 
     @property
     def changes(self) -> Changes:
+        """What they would change in the Scene."""
         return self._patch._changes()
 
     @property
     def effects(self) -> tuple[Effect, ...]:
+        """The effects that they would emit."""
         return self._patch._effects()
 
     @property
     def run_id(self) -> str:
+        """The ID of the Run or Transaction that made the plan."""
         return self._patch.run_id
 
     @property
     def digest(self) -> str:
-        """The digest of the Patch, to bind an approval to."""
+        """The digest of the Patch. Keep it with an approval, to tell exactly what was approved."""
         return self._patch.digest
 
     def __repr__(self) -> str:

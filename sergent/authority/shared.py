@@ -41,12 +41,46 @@ T = TypeVar("T")
 
 
 class SharedSceneAuthority(Generic[S]):
-    """Holds one Scene and its revision. It is safe across tasks and threads.
+    """Holds one Scene that Runs, Transactions and people change at the same time.
 
-    Under `policy="strict"` any commit since a Run's base fails it; under `"rebase"` its Operations
-    are replayed. `checks` and `guards` bind every writer. `rows` overrides the unit of conflict.
-    In memory the last `history_limit` commits are kept; a `store` keeps them all, under `name`.
-    A Source, such as `sergent.stores.SqlTables` or `Folder`, may stand in place of the value.
+    Each writer works on the revision that it read, called its base, and holds no lock while it
+    thinks. Commits are made one at a time, and each raises the revision by one. The authority
+    detects conflicts, and keeps the history for `undo` and `watch`. It is safe to use from any task
+    or thread.
+
+    If the Scene is in a store or a Source, the plain methods block, and refuse to run on an event
+    loop. Async code uses `aread`, `aedit`, `aundo`, `aerase` and `ahistory`.
+
+    Args:
+        scene: The initial Scene, which is copied, or a Source such as `SqlTables` or `Folder`. If
+            `store` already has a Scene called `name`, that one is used.
+        policy: What happens to a Run or a Transaction if anything has committed since its base.
+            `"strict"` fails it with `stale_patch`. `"rebase"` applies its Operations again to the
+            latest Scene, and fails only on a conflict.
+        scene_type: The type to validate the Scene against, by default the class of `scene`.
+        checks: Rules that every writer must keep. Each is given a `Transition`, and returns or
+            yields each problem as a string.
+        guards: Functions that run last in every commit. Each is given a `PendingCommit`, which also
+            says who is writing, and returns or yields each objection as a string.
+        rows: Path patterns that override the unit of conflict, such as `[("projects", "*", "tasks",
+            "*")]`. By default a row is one entry of a mapping.
+        name: Any text. The same name gives the same Scene ID, and a store needs one.
+        revision: The revision of the initial Scene.
+        history_limit: How many commits are kept in memory. A store keeps all of them.
+        store: A `SqlStore` that keeps the Scene and its history. The database is not touched until
+            the authority is first used.
+
+    Raises:
+        InvalidScene: The Scene breaks its type or a validator, or is not a tree of data.
+        TypeError: An argument has the wrong type, or a hook has the wrong parameters.
+        ValueError: An argument is not valid, or `store` is given without `name`.
+
+    Example:
+        ```python
+        board = sg.SharedSceneAuthority(Board(cards={"c1": "todo"}), policy="rebase")
+        result = sg.run_blocking(run, board, "Finish c1")
+        board.undo(result.revision)
+        ```
     """
 
     # From `S | Source[S]` alone, mypy cannot tell what `S` is.
@@ -145,21 +179,54 @@ class SharedSceneAuthority(Generic[S]):
 
     @property
     def scene_id(self) -> str:
+        """The Scene's ID. It is derived from `name`, or is random if there is no name."""
         return self._committer.scene_id
 
     def read(self, *, revision: int | None = None) -> Snapshot[S]:
-        """The current Scene, which never waits for a writer, or a past one."""
+        """Read the current Scene, or a past one. It never waits for a writer.
+
+        Args:
+            revision: The revision to read, by default the latest.
+
+        Returns:
+            A Snapshot, which later commits do not change.
+
+        Raises:
+            HistoryExpired: The history has dropped that revision.
+            Reject: There is no such revision, or it is a past revision of a Source.
+            RuntimeError: The Scene is in a store or a Source, and this thread runs an event loop.
+        """
         self._may_block("aread")
         return snapshot_of(version_at(self._committer.ledger, revision))
 
     async def aread(self, *, revision: int | None = None) -> Snapshot[S]:
+        """Read the current Scene or a past one, without blocking the event loop.
+
+        Args:
+            revision: The revision to read, by default the latest.
+
+        Returns:
+            A Snapshot, which later commits do not change.
+
+        Raises:
+            HistoryExpired: The history has dropped that revision.
+            Reject: There is no such revision, or it is a past revision of a Source.
+        """
         read = partial(version_at, self._committer.ledger, revision)
         return snapshot_of(await self._committer.off_loop(read))
 
     async def aquery(self, function: Callable[[S], T]) -> T:
-        """Call `function` with a copy of the current Scene, where it may fetch a Source's rows.
+        """Call a function on a copy of the current Scene, without blocking the event loop.
 
-        Return plain data or rows from it. A Table would fetch again when it is used.
+        Use it to read a Source from async code. The function then runs on a thread, where it may
+        fetch rows.
+
+        Args:
+            function: A plain function of the Scene. It should return rows or plain data, because a
+                `Table` would fetch again when it is used.
+
+        Returns:
+            What the function returned.
         """
         check_hook("aquery's argument", function, "scene")
         head = version_of(await self.aread())
@@ -173,9 +240,31 @@ class SharedSceneAuthority(Generic[S]):
         metadata: Mapping[str, Any] | None = None,
         run_id: str | None = None,
     ) -> Iterator[Edit[S]]:
-        """Commit what the block does to `draft.scene`, or raise `Conflict` or `Reject`.
+        """Change the Scene directly, in a `with` block. The change commits when the block ends.
 
-        `base` is what the person was looking at. A `run_id` makes a retry safe: it commits once.
+        It commits under either policy if the rows that it changes are unchanged since its base. No
+        lock is held during the block, and if the block raises, nothing is committed.
+
+        Args:
+            base: The revision or the Snapshot that the person was looking at, by default the
+                latest. For a Source it must be a Snapshot.
+            metadata: Data of your own for guards and the history, such as who made the change.
+            run_id: An ID that makes a retry safe, since each Run ID commits at most once.
+
+        Yields:
+            The draft. Change `draft.scene`, or assign a new Scene to it.
+
+        Raises:
+            Conflict: A row that the edit changes has been changed since the base.
+            HistoryExpired: `base` is a revision that the history has dropped.
+            Reject: Validation, a check or a guard refused the change.
+            RuntimeError: The Scene is in a store or a Source, and this thread runs an event loop.
+
+        Example:
+            ```python
+            with board.edit(metadata={"user": "ann"}) as draft:
+                draft.scene.cards["c1"] = "done"
+            ```
         """
         self._may_block("aedit")
         identity, version = _identity(run_id, metadata), self._base(base)
@@ -191,7 +280,24 @@ class SharedSceneAuthority(Generic[S]):
         metadata: Mapping[str, Any] | None = None,
         run_id: str | None = None,
     ) -> AsyncIterator[Edit[S]]:
-        """`edit`, for async code. On a Source use a Transaction, which fetches off the loop."""
+        """Change the Scene directly, in an `async with` block. It is `edit` for async code.
+
+        Args:
+            base: The revision or the Snapshot that the person was looking at, by default the
+                latest. For a Source it must be a Snapshot.
+            metadata: Data of your own for guards and the history, such as who made the change.
+            run_id: An ID that makes a retry safe, since each Run ID commits at most once.
+
+        Yields:
+            The draft. Change `draft.scene`, or assign a new Scene to it.
+
+        Raises:
+            Conflict: A row that the edit changes has been changed since the base.
+            HistoryExpired: `base` is a revision that the history has dropped.
+            Reject: Validation, a check or a guard refused the change.
+            RuntimeError: The Scene is a Source, whose rows the block would fetch on the event loop.
+                Use a Transaction.
+        """
         refuse_async_edit(self)
         async with self._aedit(base, metadata, run_id) as draft:
             yield draft
@@ -207,7 +313,7 @@ class SharedSceneAuthority(Generic[S]):
         yield draft
         write = edit_write(self._committer, version, draft.scene, *identity)
 
-        def note(made: Committed | Repeat) -> None:  # even a cancelled caller can then tell
+        def note(made: Committed | Repeat) -> None:  # set even if the caller is cancelled
             draft.revision = made.revision
 
         await self._committer.lock.atake(partial(self._committer.commit, write), note)
@@ -215,13 +321,47 @@ class SharedSceneAuthority(Generic[S]):
     def undo(
         self, revision: int, *, metadata: Mapping[str, Any] | None = None, run_id: str | None = None
     ) -> int:
-        """Commit the inverse of one commit and return the new revision. No effect is retracted."""
+        """Reverse one commit, by making a new one.
+
+        Later changes to other rows are kept. The commit's effects are not taken back.
+
+        Args:
+            revision: The revision of the commit to reverse.
+            metadata: Data of your own for guards and the history, such as who made the change.
+            run_id: An ID that makes a retry safe, since each Run ID commits at most once.
+
+        Returns:
+            The revision of the new commit. Undo that one to redo.
+
+        Raises:
+            Conflict: A row that the commit changed has been changed again since.
+            HistoryExpired: The history has dropped that commit.
+            Reject: There is no such commit, a row of it has been erased, or validation, a check or
+                a guard refused.
+            RuntimeError: The Scene is in a store or a Source, and this thread runs an event loop.
+        """
         self._may_block("aundo")
         return self._commit(undo_write(self._committer, revision, *_identity(run_id, metadata)))
 
     async def aundo(
         self, revision: int, *, metadata: Mapping[str, Any] | None = None, run_id: str | None = None
     ) -> int:
+        """Reverse one commit, by making a new one. It is `undo` for async code.
+
+        Args:
+            revision: The revision of the commit to reverse.
+            metadata: Data of your own for guards and the history, such as who made the change.
+            run_id: An ID that makes a retry safe, since each Run ID commits at most once.
+
+        Returns:
+            The revision of the new commit. Undo that one to redo.
+
+        Raises:
+            Conflict: A row that the commit changed has been changed again since.
+            HistoryExpired: The history has dropped that commit.
+            Reject: There is no such commit, a row of it has been erased, or validation, a check or
+                a guard refused.
+        """
         prepare = partial(undo_write, self._committer, revision, *_identity(run_id, metadata))
         commit = partial(self._committer.commit, await self._committer.off_loop(prepare))
         return await self._committer.lock.atake(commit, lambda made: made.revision)
@@ -234,9 +374,25 @@ class SharedSceneAuthority(Generic[S]):
         metadata: Mapping[str, Any] | None = None,
         run_id: str | None = None,
     ) -> int:
-        """Remove a row, such as `("cards", "c1")`, from the Scene and all its past, for good.
+        """Remove a row from the Scene and from its whole history. This cannot be undone.
 
-        With `past_only` the row stays as it is now. It returns the new revision.
+        Use it to delete personal data. The commits that changed the row keep their other changes,
+        but lose their Operations, effects and metadata.
+
+        Args:
+            path: The path of an entry in a `Table` or another mapping, such as `("cards", "c1")`.
+                The row may have been deleted already.
+            past_only: Whether to keep the row as it is, and erase only its past.
+            metadata: Data of your own for guards and the history. Keep the row's data out of it.
+            run_id: An ID that makes a retry safe, since each Run ID commits at most once.
+
+        Returns:
+            The revision of the commit that erased it.
+
+        Raises:
+            Reject: The path names no row in the Scene or its history, or validation, a check or a
+                guard refused.
+            RuntimeError: The Scene is in a store or a Source, and this thread runs an event loop.
         """
         self._may_block("aerase")
         write = erase_write(self._committer, path, past_only, *_identity(run_id, metadata))
@@ -250,21 +406,73 @@ class SharedSceneAuthority(Generic[S]):
         metadata: Mapping[str, Any] | None = None,
         run_id: str | None = None,
     ) -> int:
+        """Remove a row from the Scene and from its whole history. It is `erase` for async code.
+
+        Args:
+            path: The path of an entry in a `Table` or another mapping, such as `("cards", "c1")`.
+                The row may have been deleted already.
+            past_only: Whether to keep the row as it is, and erase only its past.
+            metadata: Data of your own for guards and the history. Keep the row's data out of it.
+            run_id: An ID that makes a retry safe, since each Run ID commits at most once.
+
+        Returns:
+            The revision of the commit that erased it.
+
+        Raises:
+            Reject: The path names no row in the Scene or its history, or validation, a check or a
+                guard refused.
+        """
         write = erase_write(self._committer, path, past_only, *_identity(run_id, metadata))
         return await self._committer.lock.atake(partial(self._erase, write), lambda made: made)
 
     def history(self, *, after: int | None = None, limit: int | None = None) -> list[Commit]:
-        """Up to `limit` commits, oldest first: those that follow `after`, or else the latest."""
+        """List past commits.
+
+        Args:
+            after: List the commits that follow this revision. By default the latest are listed.
+            limit: The most commits to list, by default the authority's `history_limit`.
+
+        Returns:
+            The commits, oldest first.
+
+        Raises:
+            HistoryExpired: The history has dropped the commits that follow `after`.
+            Reject: `after` is later than the latest revision.
+            RuntimeError: The Scene is in a store or a Source, and this thread runs an event loop.
+        """
         self._may_block("ahistory")
         return self._history(after, limit)
 
     async def ahistory(self, *, after: int | None = None, limit: int | None = None) -> list[Commit]:
+        """List past commits, without blocking the event loop.
+
+        Args:
+            after: List the commits that follow this revision. By default the latest are listed.
+            limit: The most commits to list, by default the authority's `history_limit`.
+
+        Returns:
+            The commits, oldest first.
+
+        Raises:
+            HistoryExpired: The history has dropped the commits that follow `after`.
+            Reject: `after` is later than the latest revision.
+        """
         return await self._committer.off_loop(partial(self._history, after, limit))
 
     def watch(self, after: int | None = None) -> AsyncGenerator[Commit, None]:
-        """Every commit after a revision, by default the current one, in order and with no gap.
+        """Follow the commits as they are made, with `async for`.
 
-        A watcher that falls behind the history gets `HistoryExpired`.
+        To keep a copy of the Scene up to date, read it first, and watch from the Snapshot's
+        revision. A watcher that stops reading holds up no writer.
+
+        Args:
+            after: The revision to start after, by default the current one.
+
+        Yields:
+            Every later commit, in order and with no gap. The iteration does not end by itself.
+
+        Raises:
+            HistoryExpired: The watcher has fallen behind what the history keeps.
         """
         if after is None and not self._committer.does_io:
             after = self._committer.ledger.head().revision
@@ -296,7 +504,11 @@ class SharedSceneAuthority(Generic[S]):
         return self._committer.lock.take(partial(self._committer.commit, write)).revision
 
     def _erase(self, write: Write) -> int:
-        """A repeat scrubs too, and so does finding no row: the last try may have ended early."""
+        """Commit an erase, and then scrub the store's files.
+
+        It scrubs after a repeat or a missing row too, since an earlier attempt may have crashed
+        between the two steps.
+        """
         try:
             revision = self._committer.commit(write).revision
         except Reject as refusal:
@@ -308,6 +520,7 @@ class SharedSceneAuthority(Generic[S]):
         return revision
 
     def _may_block(self, async_form: str) -> None:
+        """Raise if a blocking method is about to do I/O on an event loop's thread."""
         if self._committer.does_io and on_event_loop():
             raise RuntimeError(f"This would block the event loop on a store. Use {async_form}().")
 
@@ -315,6 +528,7 @@ class SharedSceneAuthority(Generic[S]):
 def _identity(
     run_id: str | None, metadata: Mapping[str, Any] | None
 ) -> tuple[str, Mapping[str, Any]]:
+    """The checked Run ID and metadata of an edit, an undo or an erase."""
     refuse_inside_hook()
     named = random_id("run") if run_id is None else check_id("run_id", run_id)
     return named, sealed_metadata(metadata)

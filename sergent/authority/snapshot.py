@@ -14,19 +14,36 @@ S = TypeVar("S")
 
 
 class Version(NamedTuple):
+    """A sealed Scene at one revision. Users get it wrapped in a `Snapshot`."""
+
     value: Any
     revision: int
     scene_id: str
     origin: str | None = None
-    """Names the line of commits. Two in-memory authorities of one name differ in it."""
+    """A random ID of the history that it belongs to.
+
+    It tells apart two in-memory authorities that have the same name, and so the same `scene_id`.
+    """
     read_at: Any = None
-    """Where a store read it, for `Ledger.check_base`."""
+    """The store's note of where it read this, by which `Ledger.check_base` detects a restore."""
     fetches: bool = False
     """Whether its rows are in a Source, so that touching one may block."""
 
 
 class Snapshot(Generic[S]):
-    """A Scene at one revision. Changing `scene` changes nothing else, not even a Run given it."""
+    """A Scene at one revision, as `authority.read()` returns it. Later commits do not change it.
+
+    Pass it as `base=` to work on what a person was looking at, or as the Scene of a Run that must
+    not touch the authority.
+
+    Args:
+        scene: The Scene, which is copied.
+        revision: Its revision.
+        scene_id: The ID of the Scene, by default a random one.
+
+    Raises:
+        InvalidScene: The Scene is not a tree of data that can be copied.
+    """
 
     def __init__(self, scene: S, *, revision: int = 0, scene_id: str | None = None) -> None:
         identity = random_id("scene") if scene_id is None else check_id("scene_id", scene_id)
@@ -36,15 +53,21 @@ class Snapshot(Generic[S]):
 
     @cached_property
     def scene(self) -> S:
+        """Your own copy of the Scene.
+
+        Changing it affects nothing else, not even a Run that is given this Snapshot.
+        """
         scene: S = fork(self._version.value)
         return scene
 
     @property
     def revision(self) -> int:
+        """The number of this version of the Scene. Each commit raises it by one."""
         return self._version.revision
 
     @property
     def scene_id(self) -> str:
+        """The ID of the Scene, which is the same at every revision."""
         return self._version.scene_id
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -57,7 +80,7 @@ class Snapshot(Generic[S]):
 
 
 def own_version(sealed: object, revision: int, scene_id: str) -> Version:
-    """Of a Scene that came as a value, and belongs to no authority."""
+    """The Version of a Scene that was passed as a plain value, and belongs to no authority."""
     return Version(sealed, revision, scene_id, fetches=bool(pages_in(sealed)))
 
 

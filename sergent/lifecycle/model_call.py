@@ -20,7 +20,15 @@ from sergent_observability import RunError, Stage
 
 
 class Delta(str):
-    """A piece of a model's streamed text. When `attempt` rises, drop that stage's earlier ones."""
+    """A piece of a model's streamed text. It is a `str` with three more attributes.
+
+    Attributes:
+        kind: `"text"` for the raw reply, `"reasoning"` for the model's reasoning, or `"message"`
+            for the closing message of a Run of several rounds, as plain prose.
+        stage: The stage of the model call, `"intent_call"` or `"plan_call"`.
+        attempt: The number of the attempt at that stage, from 1. When it rises, discard the earlier
+            pieces of that stage.
+    """
 
     kind: DeltaKind
     stage: Stage

@@ -29,10 +29,18 @@ _MOST_DRAWS = 10
 
 @attrs.frozen
 class Effect:
-    """Something to do once a commit stands, such as sending an email. The engine never does it."""
+    """Something to do outside the Scene after a commit, such as sending an email.
+
+    An Operation asks for one with `context.emit`. You receive it only if the commit is made, and it
+    is for your code to carry it out.
+
+    Attributes:
+        id: An ID that is the same each time the plan is applied, so that you can skip an effect
+            that you have carried out already.
+        data: The value that was given to `emit`.
+    """
 
     id: str
-    """The same each time the Patch is applied, so a receiver can drop repeats."""
     data: Any
 
 
@@ -53,7 +61,12 @@ class Inputs(NamedTuple):
 
 
 class Context(Generic[T]):
-    """Given to each hook. `T` is the type of the Target. All that it hands out is a copy."""
+    """What Sergent passes to a hook besides the Scene.
+
+    An Operation may be applied more than once, as in a rebase, and must do the same each time. So
+    take times and new IDs from here, and `emit` anything that acts on the world. The values that it
+    gives are copies. In `Context[T]`, `T` is the type of the Target.
+    """
 
     _reported: Any = ABSENT
     _keys_drawn = 0
@@ -69,6 +82,7 @@ class Context(Generic[T]):
 
     @property
     def request(self) -> str:
+        """The request that the Run or Transaction was given."""
         return self._inputs.request
 
     @property
@@ -84,15 +98,26 @@ class Context(Generic[T]):
 
     @cached_property
     def intent(self) -> Any:
-        """The Run's Intent. It is `None` in `view`, which runs first."""
+        """The Run's Intent. It is `None` in `view`, which runs first, and in a new Transaction."""
         return fork(self._inputs.intent)
 
     @cached_property
     def metadata(self) -> Mapping[str, Any]:
+        """The `metadata` that the Run or Transaction was given."""
         return fork(self._inputs.metadata)
 
     def new_id(self, prefix: str = "id") -> str:
-        """A new ID, `<prefix>_<32 hex digits>`, the same each time the Patch is applied."""
+        """Make a unique ID that is the same each time this Operation is applied.
+
+        Args:
+            prefix: Lower-case letters and digits, starting with a letter.
+
+        Returns:
+            The prefix, an underscore and 32 hexadecimal digits.
+
+        Raises:
+            ValueError: The prefix has other characters.
+        """
         self._issued += 1
         new = derived_id(prefix, f"{self._inputs.run_id}/{self._place}/{self._issued}")
         if not ID_PATTERN.fullmatch(new):
@@ -100,10 +125,18 @@ class Context(Generic[T]):
         return new
 
     def new_key(self, table: Table[int, Any]) -> int:
-        """An integer key for a new row of `table`, the same each time the Patch is applied.
+        """Make an integer key for a new row, which is the same each time this Operation is applied.
 
-        It comes from the column's sequence, or is one more than the largest key. If another
-        writer then takes it first, the commit conflicts.
+        Args:
+            table: A `Table` with integer keys, in the Scene that `apply` was given.
+
+        Returns:
+            The next value of the column's sequence, or else one more than the largest key.
+
+        Raises:
+            Conflict: In a replay, another writer has taken the key.
+            RuntimeError: It was not called from an Operation's `apply`.
+            TypeError: `table` is not such a Table.
         """
         if self._effects is None:
             raise RuntimeError("Only an Operation's apply() may draw a key.")
@@ -123,7 +156,15 @@ class Context(Generic[T]):
         return key
 
     def emit(self, effect: object) -> None:
-        """Ask for something to be done if, and only if, the Run commits."""
+        """Ask for something to be done outside the Scene, only if this Operation commits.
+
+        Args:
+            effect: Any data that describes it. It becomes the `data` of an `Effect` in
+                `result.effects` and in the history.
+
+        Raises:
+            RuntimeError: It was not called from an Operation's `apply`.
+        """
         if self._effects is None:
             raise RuntimeError("Only an Operation's apply() may emit an effect.")
         source = f"{self._inputs.run_id}/{self._place}/{self._emitted}"
@@ -131,9 +172,17 @@ class Context(Generic[T]):
         self._effects.append(Effect(derived_id("effect", source), seal(effect)))
 
     def report(self, value: object) -> None:
-        """Give `value`, such as a new ID, to whoever called this Operation in a Transaction.
+        """Give a value, such as a new ID, to whoever called this Operation.
 
-        It becomes the Step's `value`, and a model is told it in place of the changes.
+        In a Transaction it becomes the Step's `value`. A model that is told the outcome of the call
+        is told this value in place of the changes.
+
+        Args:
+            value: Any data.
+
+        Raises:
+            RuntimeError: It was not called from an Operation's `apply`.
+            TypeError: The value is not data that can be copied.
         """
         if self._effects is None:
             raise RuntimeError("Only an Operation's apply() may report a value.")

@@ -25,7 +25,9 @@ class Decision(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     proceed: bool
+    """Whether the Run goes on to plan. If not, it succeeds with no commit."""
     message: str = ""
+    """What to tell the person. If the Run stops here, this is `result.terminal_message`."""
 
 
 I = TypeVar("I", bound=BaseModel, default=Decision)
@@ -33,7 +35,10 @@ I = TypeVar("I", bound=BaseModel, default=Decision)
 
 @attrs.frozen(kw_only=True)
 class IntentSource(Generic[I]):
-    """How a Run gets its Intent: from `decoder` and the model, or as a fixed `proposal`."""
+    """Where a Run gets its Intent, which is its first answer, given before any plan.
+
+    Make one with `model_intent_source` or `pass_through_intent_source`, and pass it as `intent=`.
+    """
 
     proposal_type: type[I]
     proceed: Callable[[I], bool]
@@ -45,10 +50,11 @@ class IntentSource(Generic[I]):
         default=DEFAULT_SETTINGS, validator=attrs.validators.instance_of(ModelSettings)
     )
     model: ModelClient | None = None
-    """`None` for the Run's own."""
+    """The model to ask, or `None` for the Run's own."""
 
     @property
     def proposal(self) -> I | None:
+        """The fixed Intent of a pass-through source, or `None` if a model is asked."""
         return fork(self._proposal)
 
     def __attrs_post_init__(self) -> None:
@@ -62,7 +68,7 @@ def _proceeds(intent: BaseModel) -> bool:
 
 
 def says_proceed(source: IntentSource[Any], intent: Any) -> bool:
-    if source.proceed is _proceeds:  # which is no hook of the user's, and needs no copy
+    if source.proceed is _proceeds:  # the default is not user code, so it needs no copy
         return _proceeds(intent)
     with in_hook:
         return source.proceed(fork(intent))
@@ -77,7 +83,26 @@ def model_intent_source(
     settings: ModelSettings = DEFAULT_SETTINGS,
     model: str | ModelClient | None = None,
 ) -> IntentSource[I]:
-    """Ask `model`, by default the Run's, for an Intent of `proposal_type` before the plan."""
+    """Have a model write the Run's Intent, in a call of its own before any plan.
+
+    Args:
+        proposal_type: The pydantic model that the reply must fit. The model reads its docstring and
+            its field descriptions.
+        proceed: A function of the Intent that says whether to go on to a plan. By default a
+            `Decision` goes on if its `proceed` is true, and any other Intent always does.
+        check: A function `(scene, intent, context)` that returns or yields each problem as a
+            string. Any problem fails the Run.
+        instructions: Text to add to the system prompt of this call alone.
+        settings: The settings of this call.
+        model: Another model to ask, such as a cheaper one. By default it is the Run's own.
+
+    Returns:
+        The source, to pass as `intent=`.
+
+    Raises:
+        TypeError: `proposal_type` is not a pydantic model that a schema can describe, or a hook has
+            the wrong parameters.
+    """
     if not (isinstance(proposal_type, type) and issubclass(proposal_type, BaseModel)):
         raise TypeError(f"An Intent's type is a pydantic model class, not {proposal_type!r}.")
     return IntentSource(
@@ -97,7 +122,23 @@ def pass_through_intent_source(
     proceed: Callable[[I], bool] = _proceeds,
     check: Callable[[Any, I, Context[Any]], Problems] | None = None,
 ) -> IntentSource[I]:
-    """Use a fixed Intent, by default `Decision(proceed=True)`, and save a model call."""
+    """Give the Run a fixed Intent, which saves a model call.
+
+    Args:
+        proposal: The Intent, an instance of a pydantic model. By default it is
+            `Decision(proceed=True)`.
+        proceed: A function of the Intent that says whether to go on to a plan. By default a
+            `Decision` goes on if its `proceed` is true, and any other Intent always does.
+        check: A function `(scene, intent, context)` that returns or yields each problem as a
+            string. Any problem fails the Run.
+
+    Returns:
+        The source, to pass as `intent=`.
+
+    Raises:
+        TypeError: `proposal` is not an instance of a pydantic model, or a hook has the wrong
+            parameters.
+    """
     intent: Any = Decision(proceed=True) if proposal is None else proposal
     if not isinstance(intent, BaseModel):
         raise TypeError(f"An Intent is an instance of a pydantic model, not {proposal!r}.")

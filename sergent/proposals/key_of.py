@@ -20,11 +20,23 @@ NOTHING = "none of these"
 
 @attrs.frozen
 class KeyOf:
-    """Marks an operand as a key of the Scene's mapping at `path`, such as `"board.cards"`.
+    """Marks an operand as the key of a row, so that a model can choose the row by its label.
 
-    The model chooses among the rows by their field `label`, or without one by their keys.
-    The Operation gets the key. With `exact=False` no rows are listed, and the model may write
-    any words that just one row's label has.
+    The model writes a label, such as a card's title, and the Operation receives the key. Past 100
+    rows none is listed, and the operand is a plain key.
+
+    Attributes:
+        path: The Scene's field that holds the rows, a `dict` or a `Table`. Dots lead further in, as
+            in `"team.users"`.
+        label: The row's field or property to show the model. By default it is shown the key.
+        exact: Whether the labels are listed, and the model must write one of them. If not, it may
+            write any words that only one row's label has.
+
+    Example:
+        ```python
+        class DeleteCard(sg.Operation[Board]):
+            card: Annotated[str, sg.KeyOf("cards", label="title")]
+        ```
     """
 
     path: str = attrs.field(validator=instance_of(str))

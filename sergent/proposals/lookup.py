@@ -21,7 +21,7 @@ class Lookup(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
     __traits__: ClassVar[Traits]
     __reads_rows__: ClassVar[bool] = True
-    """If not, its answer needs no guarding, and an MCP client may ask outside a Transaction."""
+    """Whether the answer depends on rows. If not, an MCP client may ask outside a Transaction."""
 
     def __init_subclass__(cls, *, call: str | None = None) -> None:
         super().__init_subclass__()
@@ -29,24 +29,74 @@ class Lookup(BaseModel):
 
 
 class SceneLookup(Lookup, Generic[S]):
-    """A question about a Scene of type `S`. The docstring of a subclass is what the model reads."""
+    """A question about the Scene that a model may ask. It changes nothing.
+
+    Subclass `SceneLookup[YourScene]`, declare the arguments as pydantic fields, and write `read`.
+    The model reads your subclass's docstring, and calls it by the class name in snake case, or by
+    the class keyword `call=`.
+
+    Example:
+        ```python
+        class CardsIn(sg.SceneLookup[Board]):
+            "The cards in a column."
+
+            column: str
+
+            def read(self, scene: Board, context: sg.Context) -> list[str]:
+                return [card for card, at in scene.cards.items() if at == self.column]
+        ```
+    """
 
     @abstractmethod
     def read(self, scene: S, context: Context[Any]) -> object:
-        """The answer, or a `Found`. It may be asked again at the commit, on a private fork."""
+        """Answer the question.
+
+        It may be asked again at the commit, to see whether the answer still holds, so it must
+        depend only on its fields and arguments.
+
+        Args:
+            scene: A private copy of the Scene, with the work so far applied.
+            context: The request, the Target and the metadata.
+
+        Returns:
+            Any data, or a `Found` to give sources with it.
+
+        Raises:
+            Reject: Raise it to refuse the call. The model is told the message.
+        """
 
 
 class OutsideLookup(Lookup):
-    """A question for another system. The docstring of a subclass is what the model reads."""
+    """A question for another system, such as a search service, that a model may ask.
+
+    Subclass it, declare the arguments as pydantic fields, and write `async def fetch`. The model
+    reads your subclass's docstring, and calls it by the class name in snake case, or by the class
+    keyword `call=`.
+    """
 
     @abstractmethod
     async def fetch(self, context: Context[Any]) -> object:
-        """The answer, or a `Found`. It is called once."""
+        """Fetch the answer. It is called once, and the commit does not check that it still holds.
+
+        Args:
+            context: The request, the Target and the metadata.
+
+        Returns:
+            Any data, or a `Found` to give sources with it.
+
+        Raises:
+            Reject: Raise it to refuse the call. The model is told the message.
+        """
 
 
 @attrs.frozen
 class Citation:
-    """Where a fact came from, such as a URL or a row's key, and the words that matter."""
+    """Where a fact in a lookup's answer came from.
+
+    Attributes:
+        source: The source, such as a URL or a row's key.
+        quote: The words there that matter, if any.
+    """
 
     source: str = attrs.field(validator=instance_of(str))
     quote: str = attrs.field(default="", validator=instance_of(str))
@@ -54,7 +104,12 @@ class Citation:
 
 @attrs.frozen
 class Found:
-    """A lookup's answer with its sources."""
+    """A lookup's answer together with its sources. Return it from `read` or `fetch`.
+
+    Attributes:
+        value: The answer.
+        citations: Its sources. The model is told them, and they end up in `result.citations`.
+    """
 
     value: object
     citations: tuple[Citation, ...] = attrs.field(

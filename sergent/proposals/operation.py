@@ -29,10 +29,33 @@ class Traits(NamedTuple):
 
 
 class Operation(BaseModel, Generic[S]):
-    """A change to a Scene of type `S`. The docstring of a subclass is what the model reads.
+    """One kind of change that a model may propose.
 
-    Class keywords: `call=` gives another wire name than the class name in snake case,
-    `commutes=True` exempts it from the row test at rebase, and `risk=` is read by policies.
+    Subclass `Operation[YourScene]`, declare the operands as pydantic fields, and write `apply`. The
+    model reads your subclass's docstring and its field descriptions. Instances are frozen.
+
+    A subclass takes three optional class keywords:
+
+    - `call=` is the name by which a model calls it. By default that is the class name in snake
+      case.
+    - `commutes=True` says that its order among other commits does not matter, as when it adds to a
+      counter. It then does not conflict with another change to the same row.
+    - `risk=` is `"safe"`, `"edit"` (the default), `"communications"` or `"destructive"`. A policy
+      uses it to decide what needs approval.
+
+    Example:
+        ```python
+        class MoveCard(sg.Operation[Board]):
+            "Move a card to another column."
+
+            card: str
+            to: str
+
+            def apply(self, scene: Board, context: sg.Context) -> None:
+                if self.card not in scene.cards:
+                    raise sg.Reject(f"There is no card {self.card}.")
+                scene.cards[self.card] = self.to
+        ```
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
@@ -63,10 +86,36 @@ class Operation(BaseModel, Generic[S]):
 
     @abstractmethod
     def apply(self, scene: S, context: Context[Any]) -> S | None:
-        """Change `scene`, a private fork, or return a new Scene. Raise `Reject` to refuse."""
+        """Make the change, on a private copy of the Scene.
+
+        It may be called more than once, as in a rebase, and its work may be thrown away. So do no
+        I/O here: take times and IDs from `context`, and `emit` anything else.
+
+        Args:
+            scene: The copy, with the plan's earlier Operations applied. Change it in place.
+            context: The request, the Target, the time and new IDs.
+
+        Returns:
+            `None`, or a new Scene to use in place of `scene`.
+
+        Raises:
+            Reject: Raise it to refuse the Operation. A `KeyError` for one of the operands counts as
+                a refusal too.
+        """
 
     def admit(self, scene: S, context: Context[Any]) -> None:
-        """Judge this Operation against the base Scene, before any is applied."""
+        """Judge this Operation against the Scene as it was before the plan. By default it passes.
+
+        Override it for a rule about what the model could see. To test that a row exists, use
+        `apply`, since an earlier Operation may add or remove that row.
+
+        Args:
+            scene: A private copy of the Scene, with none of the plan applied.
+            context: The request, the Target and the metadata.
+
+        Raises:
+            Reject: Raise it to refuse the Operation.
+        """
 
 
 def snake_case(name: str) -> str:

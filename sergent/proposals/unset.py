@@ -13,7 +13,15 @@ UNSET_MARK = "x-sergent-unset"
 
 
 class Unset(enum.Enum):
-    """The type of `UNSET`. Declare a field as `title: str | sg.Unset | None = sg.UNSET`."""
+    """The type of `UNSET`, which tells an operand that was left out from one that was set to
+    `None`.
+
+    Declare the field as `title: str | sg.Unset | None = sg.UNSET`, and test it with `self.title is
+    sg.UNSET`.
+
+    Attributes:
+        UNSET: The only value, also available as `sg.UNSET`. It is false.
+    """
 
     UNSET = enum.auto()
 
@@ -44,6 +52,7 @@ class Unset(enum.Enum):
 
 
 UNSET: Final = Unset.UNSET
+"""The value of an operand that was left out. See `Unset`."""
 
 
 def _dump(value: object, info: core_schema.SerializationInfo) -> object:

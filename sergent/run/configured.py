@@ -1,4 +1,4 @@
-"""The two kinds of configured Run. Each checks its wiring, and prepares all it can, once."""
+"""The two kinds of configured Run. Each checks its arguments and prepares its prompts once."""
 
 from __future__ import annotations
 
@@ -45,34 +45,50 @@ R = TypeVar("R", bound="AnyRun")
 
 
 class _DefaultRounds(int):
-    """A `max_rounds=` that nobody chose. It comes and goes with `lookups=`."""
+    """Marks a defaulted `max_rounds`, so that `evolve(lookups=None)` can remove it again."""
 
 
 class _Default(str):
-    """A `rebase=` that nobody chose. It follows the kind of Run, through `evolve` too."""
+    """Marks a defaulted `rebase`, so that `evolve` can choose it again for the new kind of Run."""
 
 
 _DEFAULT_REBASE: Any = _Default("rows")
 
 
 class Planning(NamedTuple):
+    """What only a plan-capable Run has: the prompt for its plan, and its Toolkit."""
+
     phase: Phase
     toolkit: Toolkit[Any]
 
 
 class Prepared(NamedTuple):
-    """What the stages need. An Intent-only Run has no `planning`, and so no path to a commit."""
+    """What `Stages` needs of a configured Run. An Intent-only Run has no `planning`."""
 
     scene_type: SceneType
     view: View[Any] | None
-    """The Run's own, with what `with_lookups` adds to it."""
+    """The Run's `view=`, wrapped in a `LookupView` if the Run came from `with_lookups`."""
     intent_phase: Phase | None
     planning: Planning | None
 
 
 @attrs.frozen(kw_only=True, eq=False)
 class IntentOnlyRun(Generic[S, I]):
-    """A Run that ends with its Intent. Make one with `configure_intent_only_run`."""
+    """A configured Run that answers with an Intent, and cannot commit.
+
+    Make one with `configure_intent_only_run`. It is frozen, and may be invoked any number of times,
+    also concurrently.
+
+    Attributes:
+        scene_type: The class of the Scene.
+        model: The client of the model that it asks.
+        intent: Where its Intent comes from.
+        instructions: The start of its system prompt.
+        view: The function that chooses what the model is shown, or `None` for the whole Scene.
+        targeting: How it selects and tests its Target, or `None`.
+        limits: The bounds on its prompts and replies.
+        observers: The objects that are told of each invocation.
+    """
 
     scene_type: type[S]
     model: ModelClient
@@ -92,13 +108,43 @@ class IntentOnlyRun(Generic[S, I]):
         object.__setattr__(self, "_prepared", _prepare_deciding(self))
 
     def evolve(self, **changes: Any) -> Self:
-        """A checked copy with some of the builder's arguments replaced."""
+        """Make a copy with some settings replaced, and check it as a new Run is checked.
+
+        Args:
+            **changes: Any arguments of `configure_intent_only_run`.
+
+        Returns:
+            The new Run. This one is unchanged.
+        """
         return attrs.evolve(self, **changes)
 
 
 @attrs.frozen(kw_only=True, eq=False)
 class PlanCapableRun(Generic[S, I]):
-    """A Run that may change a Scene. Make one with `configure_plan_capable_run`."""
+    """A configured Run that may change a Scene.
+
+    Make one with `configure_plan_capable_run`, which describes each setting in full. It is frozen,
+    and may be invoked any number of times, also concurrently.
+
+    Attributes:
+        scene_type: The class of the Scene.
+        model: The client of the model that it asks.
+        operations: The Operation classes that the model may use.
+        intent: Where its Intent comes from.
+        instructions: The start of its system prompt.
+        examples: The pairs of a request and its Operations that every prompt shows.
+        view: The function that chooses what the model is shown, or `None`.
+        targeting: How it selects and tests its Target, or `None`.
+        check_plan: The function that judges a whole plan, or `None`.
+        checks: The functions that judge the outcome of a plan.
+        rebase: What must be unchanged for a plan to commit after others have.
+        settings: The settings of the model calls that ask for Operations.
+        limits: The bounds on its prompts, replies and plans.
+        observers: The objects that are told of each invocation.
+        lookups: The lookup classes that the model may call, or `None`.
+        max_rounds: The most rounds that it may take, or `None` for a Run of one plan.
+        examples_for: The function that chooses further examples for a request, or `None`.
+    """
 
     scene_type: type[S]
     model: ModelClient
@@ -116,7 +162,6 @@ class PlanCapableRun(Generic[S, I]):
     observers: tuple[Observer, ...]
     lookups: tuple[type[SceneLookup[S] | OutsideLookup], ...] | None = None
     max_rounds: int | None = None
-    """With these two at `None`, the Run has one plan."""
     examples_for: Callable[[str], Iterable[tuple[str, Sequence[Operation[S]]]]] | None = None
     _lookup_rounds: LookupRounds | None = attrs.field(
         default=None, alias="_lookup_rounds", repr=False
@@ -128,16 +173,34 @@ class PlanCapableRun(Generic[S, I]):
         object.__setattr__(self, "_prepared", _prepare_planning(self))
 
     def evolve(self, **changes: Any) -> Self:
-        """A checked copy with some of the builder's arguments replaced."""
+        """Make a copy with some settings replaced, and check it as a new Run is checked.
+
+        Args:
+            **changes: Any arguments of `configure_plan_capable_run`.
+
+        Returns:
+            The new Run. This one is unchanged.
+        """
         return attrs.evolve(self, **changes)
 
     def load_patch(self, text: str | bytes) -> Patch[S]:
-        """Read the text of `patch.to_json()`. Raises `InvalidPatch`, naming what is wrong."""
+        """Read a Patch back from the text that `patch.to_json()` gave.
+
+        Args:
+            text: The JSON text.
+
+        Returns:
+            The Patch, to show, to commit with `commit_patch` or to resume with `begin`.
+
+        Raises:
+            InvalidPatch: The text is damaged, is in a later format, or names an Operation or a
+                Target type that is not configured here.
+        """
         return self.toolkit.load_patch(text)
 
     @property
     def toolkit(self) -> Toolkit[S]:
-        """Its Operations, lookups and rules, for `begin`."""
+        """This Run's Operations, lookups and rules without its model, to pass to `begin`."""
         assert self._prepared.planning
         return self._prepared.planning.toolkit
 
@@ -166,13 +229,55 @@ def configure_plan_capable_run(
     max_rounds: int | None = None,
     examples_for: Callable[[str], Iterable[tuple[str, Sequence[Operation[S]]]]] | None = None,
 ) -> PlanCapableRun[S, I]:
-    """A Run in which `model` makes a `Decision`, and then proposes one plan of `operations`.
+    """Configure a Run in which a model may change a Scene. Invoke it once for each request.
 
-    With `lookups` or `max_rounds` (by default 10), it works in rounds instead, and is told what
-    came of each call. Such a Run has no `Decision`, shows no view and has `rebase="view"`, unless
-    it is given `intent`, `view` or `rebase`.
+    By default it is a Run of one plan: the model first makes a `Decision` whether to act, and then
+    proposes all its Operations in one reply. With `lookups` or `max_rounds` it is a Run of several
+    rounds: the model is told what came of each call, and goes on until it finishes. Either way
+    there is at most one commit.
 
-    `examples_for(request)` gives further examples that suit one request.
+    Args:
+        scene_type: The class of your state, such as a pydantic model or a dataclass.
+        model: A model's name, such as `"anthropic/claude-sonnet-5-5"`, or a `ModelClient`.
+        operations: The `Operation` subclasses that the model may use.
+        intent: Where the Intent comes from. By default a Run of one plan asks the model for a
+            `Decision`, and a Run of several rounds skips that call.
+        instructions: The start of the system prompt.
+        examples: Pairs of a request and the Operations that answer it, to show the model.
+        view: A function `(scene, context)` that returns what the model is shown, as text or as a
+            value to show as JSON. By default a Run of one plan shows the whole Scene, and a Run of
+            several rounds shows nothing.
+        targeting: How to select a Target when none is given, and how to test that it exists.
+        check_plan: A function `(scene, operations, context)` that judges the whole plan against the
+            Scene that it was made for. It returns or yields each problem as a string.
+        checks: Functions that judge the outcome of a plan. Each is given a `Transition`, and
+            returns or yields each problem as a string. Any problem stops the commit.
+        rebase: What must be unchanged for the plan to commit after another writer has, if the
+            authority has `policy="rebase"`. `"rows"`, the default for one plan, guards the rows
+            that the plan writes. `"view"`, the default for several rounds, also guards what the
+            model was told. A function `(patch, base, current)` returns the same Operations with
+            adjusted operands, or raises `Conflict`.
+        settings: The settings of the model calls that ask for Operations.
+        limits: Bounds on the size of prompts, replies and plans.
+        observers: Objects to tell of the progress and the result of every invocation.
+        lookups: The `SceneLookup` and `OutsideLookup` subclasses that the model may call.
+        max_rounds: The most rounds that the model may take. With `lookups` the default is 10.
+        examples_for: A function of the request that returns further examples to suit it.
+
+    Returns:
+        The configured Run, for `invoke_run` or `run_blocking`.
+
+    Raises:
+        TypeError: A hook has the wrong parameters, an Operation is for another type of Scene, or an
+            operand has a type that no schema can describe.
+        ValueError: There is nothing to call, two calls have one wire name, or an example is not a
+            valid plan.
+
+    Example:
+        ```python
+        run = sg.configure_plan_capable_run(Board, model=model, operations=[MoveCard])
+        result = sg.run_blocking(run, board, "Finish c1")
+        ```
     """
     arguments: dict[str, Any] = locals() | {"intent": intent or _default_intent(False)}
     return PlanCapableRun(**arguments)
@@ -189,7 +294,36 @@ def configure_intent_only_run(
     limits: Limits = DEFAULT_LIMITS,
     observers: Iterable[Observer] = (),
 ) -> IntentOnlyRun[S, I]:
-    """A Run that reads a Scene and answers with an Intent. It can never commit."""
+    """Configure a Run that reads a Scene and answers with an Intent. It can never commit.
+
+    Use it to classify a request, or to ask a question about the Scene. The answer is
+    `result.intent`.
+
+    Args:
+        scene_type: The class of your state.
+        model: A model's name or a `ModelClient`. A pass-through Intent calls no model.
+        intent: Where the Intent comes from, usually `model_intent_source(YourType)`.
+        instructions: The start of the system prompt.
+        view: A function `(scene, context)` that returns what the model is shown, as text or as a
+            value to show as JSON. By default it is shown the whole Scene.
+        targeting: How to select a Target when none is given, and how to test that it exists.
+        limits: Bounds on the size of the prompt and the reply.
+        observers: Objects to tell of the progress and the result of every invocation.
+
+    Returns:
+        The configured Run, for `invoke_run` or `run_blocking`.
+
+    Raises:
+        TypeError: An argument has the wrong type, or a hook has the wrong parameters.
+        ValueError: `intent` names a model of its own.
+
+    Example:
+        ```python
+        intent = sg.model_intent_source(Answer)
+        ask = sg.configure_intent_only_run(Board, model=model, intent=intent)
+        answer = sg.run_blocking(ask, board, "How many cards are open?").intent
+        ```
+    """
     return IntentOnlyRun(**locals())
 
 
@@ -267,7 +401,7 @@ def _resolve_defaults(run: PlanCapableRun[Any, Any]) -> bool:
 
 
 def _check_common(run: AnyRun) -> View[Any] | None:
-    """Returns the view that the model is shown."""
+    """Check the arguments that both kinds of Run take, and return the view to show the model."""
     object.__setattr__(run, "model", as_client(run.model))
     if not isinstance(run.intent, IntentSource):
         raise TypeError("intent= is model_intent_source(...) or pass_through_intent_source(...).")

@@ -1,4 +1,4 @@
-"""A Run in flight. Any task or thread may hold its handle, and none has to."""
+"""The handle of a started Run. The Run goes on whether or not anyone keeps its handle."""
 
 from __future__ import annotations
 
@@ -41,38 +41,57 @@ async def _result_of(life: Lifecycle) -> RunResult[Any, Any]:
 
 
 class RunHandle(Generic[S, I]):
-    """Await it for the result, follow it, or cancel it."""
+    """A Run that has started. Await it for the `RunResult`, follow its progress, or cancel it.
+
+    `invoke_run` returns one. Cancelling a wait for it, as `asyncio.wait_for` does, does not stop
+    the Run. Use `cancel()` or the Run's `timeout` for that.
+    """
 
     def __init__(self, life: Lifecycle) -> None:
         self._life = life
 
     @property
     def run_id(self) -> str:
+        """The Run's ID."""
         return self._life.facts.inputs.run_id
 
     @property
     def progress(self) -> Progress:
-        """The latest snapshot."""
+        """The Run's latest stage and status."""
         return self._life.facts.snapshot(self._life.facts.snapshot_count - 1)
 
     @property
     def result(self) -> PendingResult[S, I]:
+        """A future of the `RunResult`. Await it, or use its `done()` and `result()`."""
         return PendingResult(self._life)
 
     def __await__(self) -> Generator[Any, None, RunResult[S, I]]:
         return _result_of(self._life).__await__()
 
     def cancel(self) -> None:
-        """Stop the Run. Once its commit has begun the commit wins, and the result says so."""
+        """Stop the Run, from any task or thread.
+
+        A commit that has already begun goes through, and the result then reports success.
+        """
         self._life.cancel()
 
     def updates(self) -> AsyncGenerator[Progress, None]:
-        """Every snapshot, from the first, whenever the reader starts."""
+        """Follow the Run's progress with `async for`. Every reader starts from the beginning.
+
+        Yields:
+            A `Progress` for each stage that the Run reaches, and then one with its final status.
+        """
         facts = self._life.facts
         return self._follow(lambda: facts.snapshot_count, facts.snapshot)
 
     def deltas(self) -> AsyncGenerator[Delta, None]:
-        """The model's text as it streams, from the start. It is unchecked: only show it."""
+        """Follow the model's text with `async for`. Every reader starts from the beginning.
+
+        Nothing has checked this text yet, so show it but do not act on it.
+
+        Yields:
+            Each piece of text as it arrives, until the Run ends.
+        """
         pieces = self._life.pieces
         return self._follow(pieces.__len__, lambda index: Delta._make(*pieces[index]))
 

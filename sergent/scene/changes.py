@@ -30,7 +30,10 @@ JsonPatch = list[dict[str, Any]]
 
 
 class Changes(Sequence[Change]):
-    """The differences between two versions, in an order in which they can be applied."""
+    """The differences between two versions of a Scene, as a read-only sequence of `Change`.
+
+    They are in an order in which they can be applied, and the values in them are copies.
+    """
 
     __slots__ = ("_listed", "_steps", "_versions")
 
@@ -53,18 +56,35 @@ class Changes(Sequence[Change]):
         return as_change(step, versions[1])
 
     def json_patch(self) -> JsonPatch:
-        """The same difference as an RFC 6902 patch over the Scene's JSON form."""
+        """Give the changes as an RFC 6902 JSON Patch, for example to update a browser's copy.
+
+        Returns:
+            The `add`, `remove` and `replace` operations that take the JSON form of the old Scene to
+            that of the new one.
+
+        Raises:
+            ValueError: These are the changes of a loaded Patch that holds only parts of a long
+                `Text`.
+        """
         return json_patch(*self._versions())
 
     def as_json(self) -> list[dict[str, Any]]:
-        """Each change as `{path, before, after}`, less its absent side, for showing to people.
+        """Give the changes as JSON data, for showing to people.
 
         Changes to private attributes and excluded fields are left out.
+
+        Returns:
+            A dict for each change, with `path`, `before` and `after`. An addition has no `before`,
+            and a removal has no `after`.
         """
         return self._json(lambda scene, path: False)
 
     def unified_diff(self) -> str:
-        """The changes of `as_json()`, line by line, with each value named by its path."""
+        """Give the changes of `as_json()` as a unified diff, like that of `git diff`.
+
+        Returns:
+            The text, in which each changed value is named by its path and compared line by line.
+        """
         from sergent.scene.text.unified import unified_diff
 
         # A Scene that is just one Table, as a Folder's is, goes by that Table's keys.
@@ -175,7 +195,11 @@ def _narrow(before: Any, after: Any, old: Any, new: Any) -> None:
 
 
 class Transition(Generic[S]):
-    """What a check judges. `before` and `after` are its own forks, made when first read."""
+    """What a check is given: the Scene before and after a proposed change.
+
+    Attributes:
+        changes: The differences. On a large Scene, use them to look only at what changed.
+    """
 
     __slots__ = ("_forks", "_versions", "changes")
 
@@ -186,10 +210,12 @@ class Transition(Generic[S]):
 
     @property
     def before(self) -> S:
+        """A private copy of the Scene without the change."""
         return self._fork(0)
 
     @property
     def after(self) -> S:
+        """A private copy of the Scene with the change."""
         return self._fork(1)
 
     def _fork(self, side: int) -> S:

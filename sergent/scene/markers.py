@@ -9,27 +9,31 @@ import attrs
 
 @attrs.frozen
 class Index:
-    """In `Annotated[Table[K, V], Index("field")]`, it makes `find` by that field cost its matches.
+    """Declares an index on a `Table`, as in `Annotated[Table[str, Card], Index("owner")]`.
 
-    It serves equality in memory. A database uses its own indexes.
+    `find` and `count` can then match that field by equality without looking at every row. It
+    applies to a Scene in memory, since a database uses its own indexes.
+
+    Attributes:
+        field: The name of the row's field to index.
     """
 
     field: str = attrs.field(validator=attrs.validators.instance_of(str))
 
 
 class Generated:
-    """In `Annotated[T | None, Generated]`, it marks a field that is the database's own to fill.
+    """Marks a field that the database fills in, as in `Annotated[int | None, Generated]`.
 
-    The field is `None` in a new row until the commit, and is never written.
+    In a new row the field is `None` until the commit. Sergent never writes it.
     """
 
 
 class Merges:
-    """The marker of a `Text`."""
+    """The `Annotated` marker that makes a `str` a `Text`."""
 
 
 Text = Annotated[str, Merges]
-"""A `str` whose unit of conflict is the region: changes to different places in it are merged."""
+"""A `str` in which two writers' changes to different words are merged, and do not conflict."""
 
 
 def is_generated(marker: object) -> bool:

@@ -25,7 +25,14 @@ _ALREADY_PLAIN = {str, int, float, bool, type(None)}
 
 @attrs.frozen(kw_only=True)
 class Range:
-    """Matches the values from `min` to `max`, both included. It never matches `None`."""
+    """A condition for `Table.find` and `Table.count` that matches the values between two bounds.
+
+    Both bounds are included. A field that holds `None` never matches.
+
+    Attributes:
+        min: The lowest value, or `None` for no lower bound.
+        max: The highest value, or `None` for no upper bound.
+    """
 
     min: Any = None
     max: Any = None
@@ -33,7 +40,11 @@ class Range:
 
 @attrs.frozen
 class Contains:
-    """Matches the texts that hold `text`, in any case. No character is a wildcard."""
+    """A condition for `Table.find` and `Table.count` that matches the strings that contain a text.
+
+    Attributes:
+        text: The text to look for. Letter case is ignored, and no character is a wildcard.
+    """
 
     text: str = attrs.field(validator=attrs.validators.instance_of(str))
 

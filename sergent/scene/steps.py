@@ -18,9 +18,16 @@ from sergent.scene.text.splices import Pieces, spliced
 
 
 class Change(NamedTuple):
-    """One difference. In a list, a change from or to `ABSENT` inserts or removes an item.
+    """One difference between two versions of a Scene.
 
-    A mapping's key that has moved is a change from its value to the same value.
+    In a list, a change from or to `ABSENT` inserts or removes an item. A mapping's key that has
+    only moved is a change from its value to the same value.
+
+    Attributes:
+        path: The field names, keys and indices that lead to the value, such as `("cards", "c1",
+            "title")`.
+        before: The old value, or `ABSENT` for an addition.
+        after: The new value, or `ABSENT` for a removal.
     """
 
     path: Path

@@ -37,15 +37,34 @@ _MANY_ROWS = 10_000
 
 
 class Table(MutableMapping[K, V]):
-    """Use `Table[K, V]` in a Scene in place of a large `dict[K, V]`.
+    """A mapping to use in a Scene in place of a large `dict`.
 
-    It keeps insertion order, and validates, serializes and compares as that dict would.
-    In a Scene from a Source, its rows are fetched when they are first touched, and come by key.
+    Sergent copies the Scene for each Run. A `dict` is copied whole, but a Table copies only the
+    rows that are touched, so the cost follows the change and not the size. It keeps insertion
+    order, and validates, serializes and compares as a dict would. A plain dict that is given for a
+    field declared as `Table[K, V]` becomes a Table.
+
+    In a Scene from a Source, such as your SQL tables, rows are fetched when they are first touched,
+    and are ordered by key. Iterating reads every row, so prefer `find`.
+
+    Args:
+        rows: The initial rows, as a mapping or as pairs of a key and a row.
+
+    Example:
+        ```python
+        class Board(BaseModel):
+            cards: sg.Table[str, Card]
+
+        mine = board.cards.find({"owner": "ann"}, order_by="-due", limit=10)
+        ```
     """
 
-    # `_shared` holds sealed rows, which never leave without being copied into `_own`.
-    # `_removed` are shared keys deleted since, and `_added` the keys that follow the shared ones.
-    # `_backwards` is where `popitem` has got to in the shared keys.
+    # A Table is shared, sealed rows plus its own edits to them:
+    # `_shared`: the sealed rows. One is copied into `_own` before it is handed out.
+    # `_own`: the rows that were read or written through this Table.
+    # `_removed`: the shared keys that were deleted. `_added`: the keys that follow the shared ones.
+    # `_only`: if set, the only keys to serialize. See `dump_only`.
+    # `_backwards`: where `popitem` has got to in the shared keys.
     __slots__ = ("_added", "_backwards", "_only", "_own", "_removed", "_shared")
 
     def __init__(self, rows: Mapping[K, V] | Iterable[tuple[K, V]] = (), /) -> None:
@@ -115,16 +134,40 @@ class Table(MutableMapping[K, V]):
         order_by: str | Sequence[str] | None = None,
         limit: int | None = None,
     ) -> dict[K, V]:
-        """The rows whose fields match `where`: a value, a `Range` or a `Contains` for each.
+        """Find the rows that match, without copying or fetching the others.
 
-        They are this Table's own rows, and may be changed. `order_by="-total"` descends. Ties go by
-        key, and `None` sorts last ascending.
+        Args:
+            where: For each field, a value to equal, a `Range` or a `Contains`. A row must match all
+                of them. By default every row matches.
+            order_by: A field, or several. A leading minus, as in `"-total"`, sorts descending.
+                `None` sorts last when ascending, and ties are ordered by key.
+            limit: The most rows to return.
+
+        Returns:
+            A dict of the rows, in order. They are this Table's own, so changing one changes the
+            Table.
+
+        Raises:
+            ValueError: The rows have no such field, or `limit` is not a whole number.
+            TypeError: An argument has the wrong type, or a field's values cannot be compared in
+                that way.
+            Reject: A Source would have to fetch more rows than `Limits.max_rows_read`.
         """
         keys = self._found(checked_query(where, order_by, limit))
         return {key: self[key] for key in map(fork_key, keys)}
 
     def count(self, where: Mapping[str, Any] | None = None) -> int:
-        """How many rows `find(where)` would give. It copies or fetches none."""
+        """Count the rows that match, without copying or fetching any.
+
+        Args:
+            where: The conditions, as for `find`. By default every row counts.
+
+        Returns:
+            The number of rows that `find(where)` would give.
+
+        Raises:
+            ValueError: The rows have no such field.
+        """
         query, pages = checked_query(where), self._shared
         if isinstance(pages, SourcePages):
             return pages.cache.count(query, self._written(pages))
@@ -182,7 +225,12 @@ class Table(MutableMapping[K, V]):
         return fork(self)
 
     def copy(self) -> Table[K, V]:
-        """A shallow copy, except that a row not yet fetched is copied for each Table."""
+        """Make a shallow copy, as `dict.copy` does.
+
+        Returns:
+            A new Table. Rows that were already read from this one are the same objects in both.
+            Each Table gets its own copy of any other row.
+        """
         twin = table_over(self._shared)
         twin._own, twin._added = self._own.copy(), self._added.copy()
         twin._removed = self._removed.copy()
@@ -191,15 +239,31 @@ class Table(MutableMapping[K, V]):
     __copy__ = copy
 
     def keys(self) -> KeysView[K]:
+        """Give the keys, as `dict.keys` does.
+
+        Returns:
+            A live view of the keys, in order.
+        """
         return _Keys(self)
 
     def values(self) -> ValuesView[V]:
+        """Give the rows, as `dict.values` does.
+
+        Returns:
+            A live view of the rows. Iterating it copies or fetches each row.
+        """
         return _Values(self)
 
     def items(self) -> ItemsView[K, V]:
+        """Give the keys with their rows, as `dict.items` does.
+
+        Returns:
+            A live view of the pairs. Iterating it copies or fetches each row.
+        """
         return _Items(self)
 
     def clear(self) -> None:
+        """Remove every row."""
         if isinstance(self._shared, SourcePages):
             self._removed = dict.fromkeys(self._shared)
         else:
@@ -207,6 +271,14 @@ class Table(MutableMapping[K, V]):
         self._own, self._added, self._backwards = {}, {}, None
 
     def popitem(self) -> tuple[K, V]:
+        """Remove the last row, as `dict.popitem` does.
+
+        Returns:
+            Its key and the row.
+
+        Raises:
+            KeyError: The Table is empty.
+        """
         if self._added:
             key, _ = self._added.popitem()
             return key, self._own.pop(key)

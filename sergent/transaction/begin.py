@@ -1,4 +1,4 @@
-"""`begin`: start a Transaction, or take one up again from its Patch."""
+"""`begin`: start a Transaction, or resume one from its Patch."""
 
 from __future__ import annotations
 
@@ -58,10 +58,48 @@ async def begin(
     observers: Iterable[Observer] = (),
     timeout: float | None = None,
 ) -> AsyncIterator[Transaction[S]]:
-    """A Transaction, for an `async with` block. Leaving the block without a commit cancels it.
+    """Begin a Transaction, in an `async with` block.
 
-    With `patch`, it starts with that Patch's calls, replayed on the current Scene, or raises
-    `Conflict`. `metadata` is then laid over the Patch's own.
+    In the block, you or your agent make calls one at a time on a private copy of the Scene, and
+    `tx.commit()` commits all the accepted Operations or none. Leaving the block without a commit
+    cancels the Transaction. No lock or connection is held while it is open.
+
+    Args:
+        toolkit: What may be called, from `configure_toolkit` or `run.toolkit`.
+        scene: The state to work on: a plain value, a `Snapshot` or a `SharedSceneAuthority`. A
+            plain value or a Snapshot is never changed, and the new Scene is `result.scene`.
+        request: What the work is for. Hooks and the record have it.
+        patch: A Patch to resume. Its calls are replayed on the current Scene, and it supplies
+            `request`, `target`, `base`, `run_id` and `now`, so leave those out.
+        target: What the work is about, such as the ID of the selected card. Hooks read it as
+            `context.target`. By default it is what `targeting` selects, or else the whole Scene.
+        base: A Snapshot, read from the authority given as `scene`, to work on in place of the
+            latest revision. Use it when a person was looking at an earlier one.
+        run_id: The Run ID, by default a random one. A Run ID commits at most once, so giving the
+            same one makes a retry safe. `run_id_from` makes one from any text.
+        now: The time that hooks read as `context.now`, with a time zone. By default it is the
+            current time.
+        metadata: Data of your own for hooks, guards and the history. With `patch`, it is added to
+            the Patch's own.
+        observers: Objects to tell of the progress and the result, besides the configured ones.
+        timeout: The most seconds that the Transaction may take. A call after that fails.
+
+    Yields:
+        The open Transaction.
+
+    Raises:
+        Conflict: The calls of `patch` would not give the same answers or changes any more.
+        Failure: There is no Target, the store cannot be read, or `patch` cannot be resumed on this
+            Scene. Its `kind` says which.
+        TypeError: An argument has the wrong type, or the Scene is not of the Toolkit's type.
+        ValueError: An argument is not valid, or cannot be combined with `patch`.
+
+    Example:
+        ```python
+        async with sg.begin(kit, board) as tx:
+            step = await tx.call(MoveCard(card="c1", to="done"))
+            result = await tx.commit()
+        ```
     """
     transaction = await open_transaction(
         toolkit,

@@ -97,7 +97,40 @@ def apply_blocking(
     metadata: Mapping[str, Any] | None = None,
     observers: Iterable[Observer] = (),
 ) -> RunResult[S]:
-    """Commit `operations`, all or none, with no model: from a script, a thread or a notebook."""
+    """Commit a list of Operations, all or none, with no model and from code that is not async.
+
+    The Operations are validated, checked and committed as a model's plan would be.
+
+    Args:
+        toolkit: A Toolkit that offers these Operations.
+        scene: The state to work on: a plain value, a `Snapshot` or a `SharedSceneAuthority`. A
+            plain value or a Snapshot is never changed, and the new Scene is `result.scene`.
+        operations: The Operations, in order. An empty list succeeds with no commit.
+        request: What the change is for. Hooks and the record have it.
+        target: What the work is about, such as the ID of the selected card. Hooks read it as
+            `context.target`. By default it is what `targeting` selects, or else the whole Scene.
+        base: A Snapshot, read from the authority given as `scene`, to work on in place of the
+            latest revision. Use it when a person was looking at an earlier one.
+        run_id: The Run ID, by default a random one. A Run ID commits at most once, so giving the
+            same one makes a retry safe. `run_id_from` makes one from any text.
+        now: The time that hooks read as `context.now`, with a time zone. By default it is the
+            current time.
+        metadata: Data of your own for hooks, guards and the history, such as who asked.
+        observers: Objects to tell of the progress and the result, besides the configured ones.
+
+    Returns:
+        The result. A refusal or a conflict is in `result.error`, and is not raised.
+
+    Raises:
+        TypeError: An argument has the wrong type, or the Scene is not of the Toolkit's type.
+        ValueError: An argument is not valid, or the Toolkit does not offer one of the Operations.
+        RuntimeError: It was called from inside a hook, to commit to an authority.
+
+    Example:
+        ```python
+        result = sg.apply_blocking(kit, board, [MoveCard(card="c1", to="done")])
+        ```
+    """
     check_toolkit(toolkit)
     plan = _checked_plan(toolkit, operations)
     if isinstance(scene, SharedSceneAuthority):

@@ -14,7 +14,10 @@ from sergent_observability import RunError
 
 
 class Step:
-    """A call and its answer. It is frozen, and its values are copies."""
+    """The outcome of one call in a Transaction. It is frozen, and its values are copies.
+
+    `tx.call` returns one. In an agent's loop, send `text` back to the model as the tool's result.
+    """
 
     _call: Call
     _owner: object
@@ -37,16 +40,17 @@ class Step:
 
     @property
     def name(self) -> str:
+        """The wire name of the Operation or lookup, such as `"move_card"`."""
         return self._call.name
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """In their JSON form."""
+        """The call's arguments, as JSON data."""
         return {name: fork(value) for name, value in self._call.wire.items() if name != "call"}
 
     @property
     def ok(self) -> bool:
-        """If not, the call was refused, and has changed nothing."""
+        """Whether the call was accepted. A refused call has changed nothing."""
         return self._call.error is None
 
     @cached_property
@@ -56,6 +60,7 @@ class Step:
 
     @property
     def changes(self) -> Changes:
+        """What this Operation changed. It is empty for a lookup or a refused call."""
         call = self._call
         if not call.is_planned:
             return NO_CHANGES
@@ -63,13 +68,15 @@ class Step:
 
     @property
     def citations(self) -> tuple[Citation, ...]:
+        """The sources that a lookup gave with its answer."""
         return self._call.citations
 
     @property
     def error(self) -> RunError | None:
+        """Why the call was refused, or `None` if it was accepted."""
         return fork(self._call.error)
 
     @property
     def text(self) -> str:
-        """What to tell a model."""
+        """What to tell a model: the refusal, or the value, or else a summary of the changes."""
         return text_of(self._call)

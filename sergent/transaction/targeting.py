@@ -19,9 +19,16 @@ T = TypeVar("T", default=Any)
 
 @attrs.frozen
 class Targeting(Generic[S, T]):
-    """How a Run finds its Target, and how it tells that the Target is still there.
+    """How a Run or a Transaction finds its Target, and tests that the Target still exists.
 
-    Without `select`, each invocation must give `target=`.
+    The Target is what the work is about, such as the ID of the selected card.
+
+    Attributes:
+        select: A function `(scene, request)` that returns the Target. It is called only if no
+            `target=` was given. If it returns `None` or is left out, such a Run fails with
+            `no_target`.
+        exists: A function `(scene, target)` that says whether the Target is in the Scene. It is
+            asked before any Operation is applied, and again at a rebase.
     """
 
     select: Callable[[S, str], T | None] | None = None

@@ -16,14 +16,24 @@ from sergent.proposals.schema import schema_of
 
 @attrs.frozen(kw_only=True)
 class Tool:
-    """Give its `name`, and arguments that fit its `schema`, to `tx.call`."""
+    """An Operation or a lookup, described as an agent framework describes a tool to its model.
+
+    When the model calls it, pass its `name` and the model's arguments to `tx.call`.
+
+    Attributes:
+        name: The wire name, such as `"move_card"`.
+        description: The docstring of the class.
+        schema: The JSON Schema of the arguments.
+        risk: `"safe"`, `"edit"`, `"communications"` or `"destructive"`, as the Operation declares.
+            A lookup is `"safe"`.
+        read_only: Whether it is a lookup.
+    """
 
     name: str
     description: str
     schema: dict[str, Any] = attrs.field(hash=False)
     risk: Risk
     read_only: bool
-    """Whether it is a lookup."""
 
 
 def tool_for(

@@ -1,4 +1,4 @@
-"""`Toolkit`: what may be done to a Scene, and by what rules. It checks its wiring once."""
+"""`Toolkit`: what may be done to a Scene, and by what rules. It checks its arguments once."""
 
 from __future__ import annotations
 
@@ -37,7 +37,23 @@ DEFAULT_LIMITS = Limits()
 
 @attrs.frozen(kw_only=True, eq=False)
 class Toolkit(Generic[S]):
-    """A configured Run without a model or a prompt. Make one with `configure_toolkit`."""
+    """The Operations, lookups and rules for one type of Scene, with no model and no prompt.
+
+    Make one with `configure_toolkit`, and pass it to `begin`. It is frozen, and serves any number
+    of Transactions at once.
+
+    Attributes:
+        scene_type: The class of the Scene.
+        operations: The Operation classes that may be called.
+        lookups: The lookup classes that may be called.
+        view: The function behind `tx.view()`, or `None` for the whole Scene.
+        targeting: How a Transaction selects and tests its Target, or `None`.
+        check_plan: The function that judges a whole plan, or `None`.
+        checks: The functions that judge the outcome of a plan.
+        rebase: What must be unchanged for a plan to commit after others have.
+        limits: The bounds on arguments, plans and reads.
+        observers: The objects that are told of each Transaction.
+    """
 
     scene_type: type[S]
     operations: tuple[type[Operation[S]], ...]
@@ -54,7 +70,7 @@ class Toolkit(Generic[S]):
     _rules: PlanRules = attrs.field(init=False, repr=False)
     _targets: TargetCodec = attrs.field(init=False, repr=False)
     _admits: bool = attrs.field(init=False, repr=False)
-    """Whether anything judges a plan before it is applied."""
+    """Whether there is any `admit` or `check_plan` to call before a plan is applied."""
 
     def __attrs_post_init__(self) -> None:
         keep = partial(object.__setattr__, self)
@@ -71,15 +87,41 @@ class Toolkit(Generic[S]):
         keep("_admits", admits or bool(self.check_plan))
 
     def evolve(self, **changes: Any) -> Self:
-        """A checked copy with some of the builder's arguments replaced."""
+        """Make a copy with some settings replaced, and check it as a new Toolkit is checked.
+
+        Args:
+            **changes: Any arguments of `configure_toolkit`.
+
+        Returns:
+            The new Toolkit. This one is unchanged.
+        """
         return attrs.evolve(self, **changes)
 
     def tools(self, *, strict: bool = False) -> list[Tool]:
-        """Each Operation and lookup. With `strict`, a schema requires every field."""
+        """Describe the Operations and lookups as tools for an agent.
+
+        Args:
+            strict: Whether each schema requires every field, as a provider's strict mode demands.
+                Otherwise a field with a default may be left out.
+
+        Returns:
+            A `Tool` for each Operation, and then for each lookup.
+        """
         return [tool_for(cls, strict=strict) for cls in (*self.operations, *self.lookups)]
 
     def load_patch(self, text: str | bytes) -> Patch[S]:
-        """Read the text of `patch.to_json()`. Raises `InvalidPatch`, naming what is wrong."""
+        """Read a Patch back from the text that `patch.to_json()` gave.
+
+        Args:
+            text: The JSON text.
+
+        Returns:
+            The Patch, to show, to commit with `commit_patch` or to resume with `begin`.
+
+        Raises:
+            InvalidPatch: The text is damaged, is in a later format, or names an Operation or a
+                Target type that is not configured here.
+        """
         return load_patch(
             text, self._rules.decoder, self._intent_type, self._targets, self.scene_type
         )
@@ -98,7 +140,39 @@ def configure_toolkit(
     limits: Limits = DEFAULT_LIMITS,
     observers: Iterable[Observer] = (),
 ) -> Toolkit[S]:
-    """The `operations` and `lookups` that an agent, or your own code, may call in a Transaction."""
+    """Configure what an agent, or your own code, may call in a Transaction.
+
+    Args:
+        scene_type: The class of your state, such as a pydantic model or a dataclass.
+        operations: The `Operation` subclasses that may be called.
+        lookups: The `SceneLookup` and `OutsideLookup` subclasses that may be called.
+        view: A function `(scene, context)` that returns what `tx.view()` shows, as text or as a
+            value to show as JSON. By default that is the whole Scene.
+        targeting: How to select a Target when none is given, and how to test that it exists.
+        check_plan: A function `(scene, operations, context)` that judges the whole plan against the
+            Scene that it was made for. It returns or yields each problem as a string.
+        checks: Functions that judge the outcome of a plan. Each is given a `Transition`, and
+            returns or yields each problem as a string. Any problem stops the commit.
+        rebase: What must be unchanged for the work to commit after another writer has, if the
+            authority has `policy="rebase"`. `"rows"` guards the rows that it writes. `"view"` also
+            guards every answer that the caller was given about the Scene. A function `(patch, base,
+            current)` returns the same Operations with adjusted operands, or raises `Conflict`.
+        limits: Bounds on the size of arguments, plans and reads.
+        observers: Objects to tell of the progress and the result of every Transaction.
+
+    Returns:
+        The Toolkit, for `begin`, `apply_blocking` or an MCP server.
+
+    Raises:
+        TypeError: A hook has the wrong parameters, an Operation is for another type of Scene, or an
+            operand has a type that no schema can describe.
+        ValueError: There is nothing to call, or two calls have one wire name.
+
+    Example:
+        ```python
+        kit = sg.configure_toolkit(Board, operations=[AddCard, MoveCard], lookups=[CardsIn])
+        ```
+    """
     return Toolkit(**locals())
 
 

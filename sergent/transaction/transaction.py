@@ -47,7 +47,16 @@ class Sponsor(NamedTuple):
 
 
 class Transaction(Generic[S]):
-    """Work on a private copy of a Scene. Get one from `sg.begin`. It holds no lock."""
+    """A plan that you or your agent build one call at a time, and commit once.
+
+    Get one from `begin`. Its calls work on a private copy of the Scene, which nobody else sees
+    before the commit, and it holds no lock. Calls that arrive together run one after another, in
+    order of arrival.
+
+    A mistake by the model, such as a bad argument, gives a `Step` that is not `ok`, and the
+    Transaction goes on. An unexpected exception in your own code ends the Transaction, and is
+    raised.
+    """
 
     _sponsor = Sponsor()
 
@@ -72,21 +81,29 @@ class Transaction(Generic[S]):
 
     @property
     def run_id(self) -> str:
+        """The Transaction's Run ID, which commits at most once."""
         return self._life.facts.inputs.run_id
 
     @property
     def steps(self) -> tuple[Step, ...]:
-        """Every call so far, in order, refused ones too. A dropped one is gone."""
+        """Every call so far, in order, including the refused ones but not the dropped ones."""
         return tuple(Step(call, self._work) for call in self._work.calls if call.kind != "view")
 
     @property
     def refused(self) -> tuple[Step, ...]:
-        """An agent that gives up leaves partial work, so look at these before you commit."""
+        """The calls that were refused.
+
+        An agent that gives up leaves partial work, so look at these before you commit.
+        """
         return tuple(step for step in self.steps if not step.ok)
 
     @property
     def scene(self) -> S:
-        """A copy of the Scene as the work so far leaves it. What you read here is not guarded."""
+        """A copy of the Scene with the work so far applied.
+
+        The commit does not check that what you read here is still true, so use a lookup for facts
+        that matter.
+        """
         scene: S = fork(self._work.scene)
         return scene
 
@@ -98,15 +115,27 @@ class Transaction(Generic[S]):
 
     @property
     def preview(self) -> Preview[S]:
+        """The Operations, changes and effects of the work so far."""
         return self._work.patch().preview
 
     @property
     def result(self) -> RunResult[S] | None:
-        """How it ended, or `None` while it is open."""
+        """The result once the Transaction has ended, or `None` while it is open."""
         return self._life.result
 
     def tools(self, *, strict: bool = False) -> list[Tool]:
-        """What may be called here. Under a policy, only the Operations that are granted."""
+        """Describe what may be called here, as tools for an agent.
+
+        Under a policy, only the granted Operations are listed. A `KeyOf` operand is described with
+        the rows that there were at `begin`.
+
+        Args:
+            strict: Whether each schema requires every field, as a provider's strict mode demands.
+                Otherwise a field with a default may be left out.
+
+        Returns:
+            A `Tool` for each Operation, and then for each lookup.
+        """
         offered = *self._kit.operations, *self._kit.lookups
         return [tool_for(cls, strict=strict, choices=self._choices) for cls in offered]
 
@@ -117,7 +146,29 @@ class Transaction(Generic[S]):
         self, name: str, arguments: Mapping[str, Any] | str | None = None, /
     ) -> Step: ...
     async def call(self, called: object, arguments: object = None, /) -> Step:
-        """Apply an Operation or answer a lookup. A model's mistake is a Step that is not `ok`."""
+        """Apply an Operation to the private copy of the Scene, or answer a lookup.
+
+        An unknown name, bad arguments or a `Reject` do not raise. They give a Step that is not
+        `ok`, and leave the Scene as it was.
+
+        Args:
+            called: An Operation or a lookup, or the wire name of one.
+            arguments: With a name, the arguments as a mapping or as JSON text.
+
+        Returns:
+            The Step, whose `text` is what to tell a model.
+
+        Raises:
+            Failure: The Transaction timed out or was cancelled, or its Source could not be read.
+            RuntimeError: The Transaction has ended, or is committing.
+            TypeError: `called` is not an Operation, a lookup or a name.
+
+        Example:
+            ```python
+            await tx.call(MoveCard(card="c1", to="done"))
+            await tx.call("move_card", {"card": "c2", "to": "done"})
+            ```
+        """
         is_typed = not isinstance(called, str)
         if is_typed and not (isinstance(called, (Operation, Lookup)) and arguments is None):
             raise TypeError(
@@ -127,15 +178,44 @@ class Transaction(Generic[S]):
         return Step(await self._in_turn(self._make, called, arguments), self._work)
 
     async def view(self) -> str:
-        """The Toolkit's view of the work so far, for a prompt. It is guarded from then on."""
+        """Render the Toolkit's view of the Scene, with the work so far applied.
+
+        Under `rebase="view"`, the commit then conflicts if another writer has changed what the view
+        showed.
+
+        Returns:
+            The text, to put in a prompt.
+
+        Raises:
+            RuntimeError: The Transaction has ended, or is committing.
+        """
         return str((await self._in_turn(self._work.make, Call("view", {"call": "view"}))).value)
 
     async def problems(self) -> list[str]:
-        """What `check_plan`, the record validators and the checks would say at a commit now."""
+        """Run `check_plan`, the record validators and the checks now, without committing.
+
+        Returns:
+            The problems for which they would refuse the work so far. The list is empty if there are
+            none.
+
+        Raises:
+            RuntimeError: The Transaction has ended, or is committing.
+        """
         return await self._in_turn(self._problems)
 
     async def drop(self, step: Step) -> None:
-        """Take out one Operation, and replay the rest. Raises `Reject` if a later one needs it."""
+        """Take one Operation out of the plan, and replay the other calls without it.
+
+        Later answers may change, so read `steps` again. New IDs stay as they were.
+
+        Args:
+            step: The Step of an accepted Operation of this Transaction.
+
+        Raises:
+            Reject: A later Operation would be refused without this one. Nothing was dropped.
+            ValueError: The Step is not an Operation that is still in this plan.
+            RuntimeError: The Transaction has ended, or is committing.
+        """
         if not (isinstance(step, Step) and step._owner is self._work):
             raise ValueError(f"drop takes one of this Transaction's steps, not {step!r}.")
         if mistake := await self._in_turn(self._drop, step):
@@ -144,7 +224,22 @@ class Transaction(Generic[S]):
     async def commit(
         self, *, approve: Callable[[Preview[S]], bool | Awaitable[bool]] | None = None
     ) -> RunResult[S]:
-        """Commit every accepted Operation or none, once the calls before this one have ended."""
+        """Commit all the accepted Operations or none, and end the Transaction.
+
+        It first waits for any calls that are under way. With no Operations it succeeds with no
+        commit.
+
+        Args:
+            approve: A function, sync or async, that is given the `Preview` of the change before the
+                commit. Unless it returns `True`, the result is a failure of kind `declined`.
+
+        Returns:
+            The result. A refusal or a conflict is in `result.error`, and is not raised.
+
+        Raises:
+            RuntimeError: The Transaction has ended or is committing, or this was called from inside
+                a hook.
+        """
         check_approve(approve)
         if self._committer:
             refuse_inside_hook()

@@ -141,9 +141,19 @@ def _with_line_feeds(text: str) -> str:
 
 
 def for_folder(*, writable: bool = True) -> Toolkit[FolderScene]:
-    """A Toolkit to list, read, search, write, replace in, move and delete the files of a Folder.
+    """Make a Toolkit with which a model reads and edits the text files of a `Folder`.
 
-    Unless it is `writable`, it has only the first three.
+    Its lookups are `list_files`, `read_file` and `search`. Its Operations are `write_file`,
+    `replace`, `move_file` and `delete_file`.
+
+    Args:
+        writable: Pass `False` to offer only the lookups.
+
+    Returns:
+        The Toolkit, for `begin` or an MCP server.
+
+    Raises:
+        TypeError: `writable` is not a bool.
     """
     if not isinstance(writable, bool):
         raise TypeError(f"writable= is True or False, not {writable!r}.")

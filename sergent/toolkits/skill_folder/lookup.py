@@ -36,10 +36,22 @@ class ReadSkill(OutsideLookup):
 
 
 def skills(folder: str | os.PathLike[str]) -> type[ReadSkill]:
-    """A lookup, `read_skill`, over the SKILL.md files below `folder`. Put it in `lookups=`.
+    """Make a lookup, `read_skill`, with which a model reads the skills in a folder.
 
-    Names and descriptions are read now, and a bad file raises `ValueError`. A body is read each
-    time that it is fetched.
+    A skill is a directory with a `SKILL.md` file of instructions for one kind of task. The names
+    and descriptions are read now, and are shown to the model. The instructions are read each time
+    that it asks for them.
+
+    Args:
+        folder: The folder to search, at any depth.
+
+    Returns:
+        A lookup class, to put in `lookups=`.
+
+    Raises:
+        ValueError: The folder cannot be read or has no skills, a `SKILL.md` is not valid, or two
+            skills have one name.
+        TypeError: `folder` is not a path.
     """
     if not isinstance(folder, str | os.PathLike):
         raise TypeError(f"skills takes the path of one folder, not {folder!r}.")

@@ -103,9 +103,22 @@ class Delete(Operation[Any], risk="destructive"):
 
 
 def for_tables(scene_type: type[S], *, writable: bool | Iterable[str] = True) -> Toolkit[S]:
-    """A Toolkit with `describe`, `find`, `insert`, `update` and `delete` for a Scene's Tables.
+    """Make a Toolkit with which a model reads and edits the Tables of any Scene.
 
-    `writable` names the Tables that may be changed. With none, there are only the two lookups.
+    Its lookups are `describe` and `find`. Its Operations are `insert`, `update` and `delete`.
+
+    Args:
+        scene_type: A Scene's class that has `Table` fields. For a database, give
+            `SqlTables.reflect(store).scene_type`.
+        writable: The names of the Tables that may be changed, or `True` for all. With `False` there
+            are only the lookups.
+
+    Returns:
+        The Toolkit, for `begin` or an MCP server.
+
+    Raises:
+        TypeError: The class has no `Table` field, or `writable` has the wrong type.
+        ValueError: `writable` names a Table that the class lacks.
     """
     tables = tables_of(scene_type)
     allowed = _writable_names(writable, tables)
