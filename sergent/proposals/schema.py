@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel, PydanticUserError
 
 from sergent.proposals.dialect import Schema
+from sergent.proposals.set_defaults import sorted_if_set, with_sets_in_order
 from sergent.proposals.translating import DESCRIBED, KEYS, UNSET_DEFAULT, translated
 from sergent.proposals.unset import UNSET
 
@@ -46,6 +47,12 @@ def schema_of(model: type[BaseModel], *, strict: bool = True) -> Schema:
             if schema.get("default") is UNSET:
                 return self.generate_inner(schema["schema"]) | {UNSET_DEFAULT: True}
             return super().default_schema(schema)
+
+        def get_default_value(self, schema: Any) -> Any:
+            return sorted_if_set(super().get_default_value(schema))
+
+        def encode_default(self, dft: Any) -> Any:
+            return with_sets_in_order(dft, super().encode_default(dft))
 
         def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> Schema:
             return {}
