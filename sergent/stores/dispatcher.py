@@ -19,11 +19,27 @@ _LONGEST_PAUSE = 3600
 
 
 class Dispatcher:
-    """Calls `deliver(delivery)`, sync or async, for each effect until it returns without raising.
+    """Delivers the effects that commits have queued in a store's outbox, each at least once.
 
-    The pause after a failure starts at `retry_seconds` and doubles. After `attempts` failures the
-    effect is set aside. An attempt has `timeout` seconds: after that, or if its process dies, any
-    dispatcher tries again. Any number of them may share a database.
+    It calls your function for one effect at a time, oldest first, and tries a failed one again
+    later. Any number of dispatchers, in any processes, may share a database.
+
+        dispatcher = Dispatcher(SqlStore(url, outbox=True, types=[SendEmail]), send)
+        await dispatcher.run()
+
+    Every method raises `Failure` if the database cannot be used, except as `run` says.
+
+    Args:
+        store: A store that was made with `outbox=True`. Its `types` must list every class that an
+            effect holds.
+        deliver: A sync or async function that takes a `Delivery`. It reports a failure by raising.
+        attempts: After this many failures an effect is set aside, and is not tried again.
+        retry_seconds: The pause after the first failure. It doubles each time, up to an hour.
+        timeout: The seconds after which an attempt counts as failed, even if its process has died.
+
+    Raises:
+        ValueError: The store has no outbox, or a number is not above 0 and below a million.
+        TypeError: `deliver` is not callable.
     """
 
     def __init__(
@@ -50,7 +66,16 @@ class Dispatcher:
         self._codec = store._codec
 
     async def run(self) -> NoReturn:
-        """Deliver until cancelled. It outlasts a database that is down."""
+        """Deliver effects as they fall due, until the task is cancelled.
+
+        While the database is down, this logs a warning and keeps trying.
+
+        Returns:
+            Never. It ends only by raising.
+
+        Raises:
+            Failure: The database failed in a way that waiting cannot mend, such as `store_denied`.
+        """
         while True:
             try:
                 await self.drain()
@@ -62,7 +87,11 @@ class Dispatcher:
             await anyio.sleep(self._store.poll_seconds)
 
     async def drain(self) -> int:
-        """Try each effect that is due now, and return how many were delivered."""
+        """Try each effect that is due, and stop when none is.
+
+        Returns:
+            The number of effects that were delivered.
+        """
         delivered = 0
         while row := await run_sync(self._outbox.claim, self._timeout):
             error = await self._attempt(row)
@@ -72,26 +101,54 @@ class Dispatcher:
         return delivered
 
     async def pending(self) -> int:
-        """How many effects are yet to be delivered, without those set aside."""
+        """Count the effects that are waiting to be delivered.
+
+        Returns:
+            Their number, which leaves out those that were set aside.
+        """
         return await run_sync(self._outbox.pending)
 
     async def set_aside(self) -> list[Delivery]:
-        """The effects that kept failing, oldest first. They wait for `retry` or `discard`."""
+        """List the effects that failed too often. Each stays until `retry` or `discard`.
+
+        Returns:
+            The effects, oldest first, each with its last `error`.
+        """
         return [
             delivery_of(row, self._codec.loads_or_plain(row.data))
             for row in await run_sync(self._outbox.set_aside)
         ]
 
     async def retry(self, effect_id: str) -> bool:
-        """Queue an effect that was set aside. It is false if there is none of this ID."""
+        """Queue an effect that was set aside, with its count of attempts back at zero.
+
+        Args:
+            effect_id: The `id` of a `Delivery` from `set_aside`.
+
+        Returns:
+            Whether an effect with this ID had been set aside.
+
+        Raises:
+            ValueError: `effect_id` does not have the form of an ID.
+        """
         return await run_sync(self._outbox.revive, check_id("effect_id", effect_id))
 
     async def discard(self, effect_id: str) -> bool:
-        """Give up an effect that was set aside. It is false if there is none of this ID."""
+        """Delete an effect that was set aside, so that it is never delivered.
+
+        Args:
+            effect_id: The `id` of a `Delivery` from `set_aside`.
+
+        Returns:
+            Whether an effect with this ID had been set aside.
+
+        Raises:
+            ValueError: `effect_id` does not have the form of an ID.
+        """
         return await run_sync(self._outbox.discard, check_id("effect_id", effect_id))
 
     async def _attempt(self, row: Row) -> str | None:
-        """Why it failed, if it did."""
+        """Try to deliver one effect. Returns why that failed, or `None` if it succeeded."""
         if row.attempts > self._attempts:  # an effect that kills its process must not do so forever
             return "The last attempt never ended. Its process may have died."
         try:

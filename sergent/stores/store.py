@@ -27,13 +27,38 @@ from sergent.times import check_time
 
 
 class SqlStore:
-    """Keeps Scenes in SQLite or PostgreSQL, for any number of authorities and processes.
+    """A SQLite or PostgreSQL database that keeps Scenes, for any number of processes.
 
-    `url` may be the application's own Engine, which is borrowed and never disposed of.
-    `types` are classes that no Scene's type mentions, such as those of effects. `upgrades` gives a
-    Scene type the functions that convert what its older classes stored, oldest first. With `outbox`
-    effects are queued for a `Dispatcher`. `timeout` bounds the wait for a lock, or for a server to
-    come back. Nothing is connected to until it is needed.
+    Give it to an authority, whose commits are then written to a log in the database:
+
+        store = SqlStore("sqlite:///app.db")
+        board = sg.SharedSceneAuthority(Board(cards={}), name="board-7", store=store)
+
+    A store opens lazily. It connects, and creates its `sergent_*` tables, when it is first used, so
+    a database that cannot be reached fails then and not here. Its methods block. It is a context
+    manager, which calls `close` at the end of the block.
+
+    Args:
+        url: A URL such as `"sqlite:///app.db"` or `"postgresql://user@host/database"`. It may
+            instead be your application's SQLAlchemy Engine, which the store borrows and never
+            disposes of.
+        types: Classes to store that no Scene's type mentions, such as those of effects.
+        upgrades: For each Scene type, the functions that convert the data of its older classes,
+            oldest first. Only ever append to such a list.
+        outbox: Whether each commit queues its effects for a `Dispatcher`.
+        timeout: The seconds to wait for a lock, or for a server to come back.
+        poll_seconds: How often watchers, dispatchers and workers check the database for changes.
+
+    Attributes:
+        outbox: Whether each commit queues its effects for a `Dispatcher`.
+        poll_seconds: How often watchers, dispatchers and workers check the database for changes.
+
+    Raises:
+        ValueError: The URL names neither a SQLite file nor PostgreSQL, the Engine's driver is not
+            supported, or a number of seconds is not above 0 and below a million.
+        TypeError: `url` is a Connection or an async Engine, or `types` or `upgrades` has the wrong
+            form.
+        ImportError: The URL names PostgreSQL, and psycopg is not installed.
     """
 
     def __init__(
@@ -58,18 +83,50 @@ class SqlStore:
         self._database = Database(url, check_positive("timeout", timeout))
 
     def create_tables(self) -> None:
-        """Create or migrate every `sergent_*` table now, for roles that may not at first use."""
+        """Create or migrate every `sergent_*` table now, and not at its first use.
+
+        Call this under a database role that may create tables, if the application's role may not.
+        Call it again after each upgrade of Sergent.
+
+        Raises:
+            Failure: The database cannot be reached (`store_unavailable`), the role lacks a
+                privilege (`store_denied`), or a newer Sergent wrote the tables (`store_format`).
+        """
         for schema in (SCHEMA, DEFAULTS, POLICY, SESSIONS, QUEUE, PROPOSALS, WEB_RUNS, FOLDERS):
             self._database.ensure(schema)
 
     def scenes(self) -> list[str]:
-        """The names of its Scenes, sorted. A Source's log counts as one."""
+        """List the Scenes in the database, without creating or migrating any table.
+
+        Returns:
+            Their names, sorted. A Source whose history is kept here counts as a Scene.
+
+        Raises:
+            Failure: The database cannot be read, for example because it is down
+                (`store_unavailable`).
+        """
         return list(scene_rows(self._database))
 
     def prune(self, name: str, *, before: int | datetime) -> int:
-        """Drop the history before a revision or a time. Returns the oldest revision that is left.
+        """Delete the older part of a Scene's history.
 
-        Others may write meanwhile, and a pruned commit's Run ID still commits only once.
+        Other processes may keep writing meanwhile. The Run ID of a pruned commit is remembered, so
+        it still commits only once. If the call is interrupted, call it again to finish.
+
+        Args:
+            name: The name of the Scene.
+            before: The oldest revision to keep. A datetime, which must have a time zone, stands for
+                the revision that the Scene had at that time.
+
+        Returns:
+            The oldest revision that can still be read.
+
+        Raises:
+            Reject: There is no Scene of this name (`not_found`).
+            TypeError: `name` is not a string, or `before` is neither an int nor a datetime.
+            ValueError: `before` is negative, or has no time zone.
+            Failure: The database cannot be written, for example because it is down
+                (`store_unavailable`).
         """
         if isinstance(before, datetime):
             check_time("before", before)
@@ -78,11 +135,27 @@ class SqlStore:
         return prune(self._database, scene_named(self._database, name), before)
 
     def delete(self, name: str) -> None:
-        """Delete a Scene with its history, proposals and queued effects. A Source's rows stay."""
+        """Delete a Scene with its history, its proposals and its queued effects.
+
+        For a Source, its rows or files stay as they are. An authority that still has the Scene open
+        fails afterwards with `store_damaged`.
+
+        Args:
+            name: The name of the Scene.
+
+        Raises:
+            Reject: There is no Scene of this name (`not_found`).
+            TypeError: `name` is not a string.
+            Failure: The database cannot be written, for example because it is down
+                (`store_unavailable`).
+        """
         delete_scene(self._database, scene_named(self._database, name))
 
     def close(self) -> None:
-        """Finish any snapshot, and close the idle connections. A later call opens new ones."""
+        """Wait for any snapshot that is being written, and close the idle connections.
+
+        The store stays usable: a later call opens new connections. A borrowed Engine is left open.
+        """
         self._database.close()
 
     def __enter__(self) -> Self:
@@ -125,6 +198,7 @@ class SqlStore:
 
 
 def database_of(store: SqlStore) -> Database:
+    """The store's connections, for the packages that keep their own tables in it."""
     return store._database
 
 
@@ -142,6 +216,7 @@ def add_tables_for_review(store: SqlStore) -> list[str]:
 
 
 def has_log(store: SqlStore) -> bool:
+    """Whether the log's tables exist. This creates none."""
     return store._database.version_of(SCHEMA) is not None
 
 

@@ -24,10 +24,26 @@ _NAME = "folder"
 
 
 class Folder(Source[FolderScene]):
-    """A directory, to give to an authority in place of a Scene's value.
+    """A directory of text files, to give to an authority in place of a Scene's value.
 
-    Its Scene has `files`, each a `Text` by its relative path, and read when it is first touched.
-    Its history is in its own `.sergent` directory, unless the authority is given a `store=`.
+    The Scene is a `FolderScene`, and each file is read when it is first touched. A commit changes
+    all of its files or none, even if the process dies. Links, `.git`, `.sergent` and whatever a
+    `.gitignore` excludes can be neither read nor changed.
+
+        notes = sg.SharedSceneAuthority(Folder("notes"))
+        print(notes.read().scene.files["may.md"])
+
+    The history is kept in the folder's `.sergent` directory, unless the authority is given a
+    `store=`.
+
+    Args:
+        path: A directory that exists.
+
+    Attributes:
+        scene_type: The class of the Scene, which is always `FolderScene`.
+
+    Raises:
+        ValueError: `path` is not a directory.
     """
 
     scene_type = FolderScene
@@ -49,7 +65,8 @@ class Folder(Source[FolderScene]):
         assert name is not None and isinstance(store, SqlStore)
         first, database = initial, database_of(store)
         check_state_directory(self._tree)
-        if is_own := store is self._own_store:  # which has one history, under any name
+        # The folder's own store has one history, whatever the authority is called.
+        if is_own := store is self._own_store:
             name, first = _NAME, initial._replace(scene_id=derived_id("scene", _NAME))
             if not self._reads_only:
                 with on_disk(self._tree):
@@ -61,4 +78,5 @@ class Folder(Source[FolderScene]):
 
 
 def own_store(folder: Folder) -> SqlStore:
+    """The store in the folder's `.sergent` directory."""
     return folder._own_store

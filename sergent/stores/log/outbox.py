@@ -25,17 +25,24 @@ _DUE = (
 
 @attrs.frozen(kw_only=True)
 class Delivery:
-    """One effect of a commit. `id` is the same at every attempt, so a receiver can drop repeats."""
+    """One effect of a commit, as a `Dispatcher` passes it to your `deliver` function.
+
+    Attributes:
+        id: The effect's ID. It is the same at every attempt, so a receiver can use it to drop
+            repeats.
+        data: The value that the Operation gave to `context.emit`.
+        scene: The name of the Scene.
+        revision: The revision that the effect's commit made.
+        attempt: The number of this attempt, counted from 1.
+        error: Why the last attempt failed, or `None` if no attempt has reported a failure.
+    """
 
     id: str
     data: Any
     scene: str
-    """The name of the Scene."""
     revision: int
     attempt: int
-    """It counts from 1."""
     error: str | None
-    """Why the last attempt failed."""
 
 
 def enqueue(transaction: sa.Connection, commit: Mark, codec: Codec, entry: Entry) -> None:
@@ -59,13 +66,16 @@ def delivery_of(row: Row, data: object) -> Delivery:
 
 
 class Outbox:
-    """Every call blocks."""
+    """The dispatcher's statements on the outbox table. Every call blocks."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def claim(self, lease_seconds: float) -> Row | None:
-        """The next effect that is due. It falls due again when the lease ends, unless settled."""
+        """Lease the next effect that is due, and count the attempt.
+
+        Unless it is removed or postponed first, the effect falls due again when the lease ends.
+        """
         self._database.ensure(SCHEMA)
         now = time.time()
         if self._database.read(lambda connection: connection.scalar(_DUE, {"now": now})) is None:
@@ -84,7 +94,10 @@ class Outbox:
         self._change(outbox.delete().where(_is(row)))
 
     def postpone(self, row: Row, error: str, seconds: float | None) -> None:
-        """With no `seconds` it is set aside. If another dispatcher has it by now, it is theirs."""
+        """Record a failure, and try again in `seconds`. With `None`, set the effect aside.
+
+        This does nothing if another dispatcher has claimed the effect since.
+        """
         ours = _is(row) & (outbox.c.attempts == row.attempts)
         due = None if seconds is None else time.time() + seconds
         self._change(outbox.update().where(ours).values(due=due, error=json.dumps(error)))
@@ -112,7 +125,7 @@ class Outbox:
 
 
 def _is(row: Row) -> sa.ColumnElement[bool]:
-    """After a restore, another effect may have its ID."""
+    """Select this row by its stamp too, since after a restore another effect may have its ID."""
     return sa.and_(outbox.c.id == row.id, outbox.c.stamp == row.stamp)
 
 

@@ -31,21 +31,43 @@ S = TypeVar("S")
 
 
 class SqlTables(Source[S]):
-    """Tables in SQLite or PostgreSQL, to give to an authority in place of a Scene's value.
+    """Your own SQLite or PostgreSQL tables, to give to an authority in place of a Scene's value.
 
-    Each field of `scene_type` is an `sg.Table` whose row class has some of a table's columns.
-    `tables` names a field's table, if that is not the field's own name. The other options go by
-    the names of tables:
+    Rows are fetched when they are first needed, each commit is one database transaction, and other
+    programs may keep writing to the tables.
 
-    - `scope` gives columns their values. A row with any others does not exist.
-    - `shared` tables can only be read, and need not have the scope's columns.
-    - `on_update` gives a table's columns the SQL that each update sets them to: `"version + 1"`.
-    - `forget_hidden` tables do not have their hidden columns logged, so no delete can be undone.
-    - `on_begin` is called with the connection before each read and commit, for `SET LOCAL`.
+        source = SqlTables(Shop, scope={"tenant_id": 7})
+        shop = sg.SharedSceneAuthority(source, name="shop-7", store=SqlStore(url))
+
+    The classes are compared with the tables when the authority is first used, and a difference
+    fails then with `scene_mismatch`. `shared`, `on_update` and `forget_hidden` name tables as the
+    database does, and not the Scene's fields.
+
+    Args:
+        scene_type: A model or dataclass whose every field is an `sg.Table[Key, Row]`. A row class
+            has some or all of its table's columns. The others are its *hidden* columns.
+        tables: The name of the table for each field whose own name is not that of its table.
+        scope: Values for columns that all the tables have, such as `{"tenant_id": 7}`. A row with
+            other values is not part of the Scene, and each new row is given these.
+        shared: Tables that can only be read. They need not have the scope's columns.
+        on_update: For each table, the SQL that every update sets some columns to, such as
+            `{"invoice": {"version": "version + 1"}}`. A SQLAlchemy expression works too.
+        forget_hidden: Tables whose hidden columns must stay out of the log. The deletion of a row
+            that has such columns then cannot be undone.
+        on_begin: A function that is called with the SQLAlchemy Connection before each read and each
+            commit, for example to run `SET LOCAL` for row-level security.
+
+    Attributes:
+        scene_type: The class of the Scene.
+        skipped: The tables and views that `reflect` left out. Each name maps to the reason, such as
+            "a view".
+
+    Raises:
+        TypeError: `scene_type` is not made of Tables of records, or an option has the wrong form.
+        ValueError: An option names a field or a table that the Scene does not have.
     """
 
     skipped: Mapping[str, str]
-    """What `reflect` left out, each with what it is, such as "a view"."""
 
     def __init__(
         self,
@@ -85,9 +107,30 @@ class SqlTables(Source[S]):
         forget_hidden: Iterable[str] = (),
         on_begin: Callable[[sa.Connection], object] | None = None,
     ) -> "SqlTables[Any]":
-        """Make the classes from the tables `only`, or from all. It blocks, and writes nothing.
+        """Build the Scene's classes from the database's own description of its tables.
 
-        See `scene_type`, `row_types` and `skipped` for what it found.
+        Every column becomes a field. This connects at once and blocks, and it writes nothing.
+
+        Args:
+            store: The store of the database that has the tables.
+            only: The tables to include. By default it is every table that has a primary key, apart
+                from Sergent's own.
+            scope: As for `SqlTables`.
+            shared: As for `SqlTables`.
+            on_update: As for `SqlTables`.
+            forget_hidden: As for `SqlTables`.
+            on_begin: As for `SqlTables`.
+
+        Returns:
+            The Source. Its `scene_type` and `row_types` are the new classes, and `skipped` says
+            what was left out.
+
+        Raises:
+            Failure: The database cannot be reached (`store_unavailable`). Or it has no usable
+                table, or one in `only` is missing, is a view or has no primary key
+                (`scene_mismatch`).
+            TypeError: `store` is not a `SqlStore`, or an option has the wrong form.
+            ValueError: An option names a table that was not included.
         """
         look = partial(
             reflected,
@@ -136,6 +179,7 @@ class SqlTables(Source[S]):
 
 
 def _existing_database(store: SqlStore) -> Database:
+    """The store's database, set to fail where SQLite would create a missing file."""
     if not isinstance(store, SqlStore):
         raise TypeError(f"Give a SqlStore, such as SqlStore(url), not {type(store).__name__}.")
     database = database_of(store)
