@@ -38,7 +38,11 @@ CandidateResult = FlowResult[Any, Any]
 
 @attrs.frozen
 class Candidate(Generic[S]):
-    """A plan that passed its dry run, as a score function is given it."""
+    """A plan that passed its dry run. `best_of` gives one to its `score` function.
+
+    Attributes:
+        patch: The plan's Patch, with its Operations and its preview.
+    """
 
     patch: Patch[S]
 
@@ -64,9 +68,38 @@ async def best_of(
     observers: Iterable[Observer] = (),
     **options: Any,
 ) -> FlowResult[S, I]:
-    """Rehearse `n` plans, and commit the one with the highest `score`, or else the most votes.
+    """Ask for several plans on the same Snapshot, and commit only the best.
 
-    A tie goes to the earlier candidate. `approve` is asked about the winner alone.
+    Without `score` the plans vote, and the most common list of Operations wins. A tie goes to the
+    earlier candidate.
+
+    Example:
+        ```python
+        chosen = await best_of(run, board, "Tidy the board", n=5)
+        print(chosen.result.status, chosen.usage.cost)
+        ```
+
+    Args:
+        run: The configured Run.
+        scene: An authority, or a Scene or Snapshot, which is not changed. For a Source, give the
+            authority.
+        request: What the person asks for.
+        n: How many plans to ask for.
+        score: A sync or async function from a `Candidate` to a number. The highest wins.
+        limit: How many candidates may be under way at once.
+        step: The flow that makes each candidate. It is called like `invoke`.
+        actor: Whom to act for, under a policy.
+        approve: Called with the preview of the winner alone. Return True to commit it.
+        commit: With False, nothing is committed, and the result has the winner's Patch.
+        observers: Observers of every candidate and of the commit.
+        **options: The other options of `invoke_run`, except `run_id` and `task_group`.
+
+    Returns:
+        The winner's result, with all the Runs. If every candidate failed, the first failure.
+
+    Raises:
+        TypeError: `run` cannot plan, `run_id` was given, or `score` returned no number.
+        ValueError: `approve` was given with `commit=False`, or `n` or `limit` is below 1.
     """
     _check_arguments(run, score, approve, commit, options)
     caller = caller_for(actor)
@@ -123,7 +156,7 @@ def _authority_for(run: PlanCapableRun[Any, Any], scene: object) -> SharedSceneA
     if isinstance(scene, SharedSceneAuthority):
         return scene
     value, revision = (scene.scene, scene.revision) if isinstance(scene, Snapshot) else (scene, 0)
-    if pages_in(value):  # an authority of its own would read every row
+    if pages_in(value):  # it is a Source's, and a new authority would fetch every row of it
         raise TypeError(
             "On a Source, best_of takes the authority. Give a Snapshot as base=, and "
             "commit=False to change nothing."
@@ -132,7 +165,7 @@ def _authority_for(run: PlanCapableRun[Any, Any], scene: object) -> SharedSceneA
 
 
 def _by_vote(results: Sequence[CandidateResult]) -> CandidateResult:
-    """Equal Operations are one choice, and so is stopping at the Intent. A failure has no vote."""
+    """Choose the most common plan. Stopping at the Intent counts as one; failures have no vote."""
     voters = [each for each in results if not each.result.error]
     ballots = [fingerprint(each.result.patch and each.result.patch.operations) for each in voters]
     if not voters:

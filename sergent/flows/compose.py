@@ -1,4 +1,4 @@
-"""Steps side by side, and steps one after another."""
+"""`parallel` and `sequence`: running several flows at once, or one after another."""
 
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeVar
@@ -17,13 +17,33 @@ F = TypeVar("F")
 async def parallel(
     steps: Iterable[Callable[[], Awaitable[T]]], *, limit: int = 8
 ) -> list[T | Exception]:
-    """Await each step, `limit` at a time. What one returns or raises stands in its place."""
+    """Call several async functions concurrently, as one flow.
+
+    If one raises, the others go on.
+
+    Example:
+        ```python
+        results = await parallel([partial(invoke, run, board, text) for text in requests])
+        ```
+
+    Args:
+        steps: Async functions that take no arguments.
+        limit: How many may be under way at once.
+
+    Returns:
+        What each function returned, or the exception that it raised, in the order of `steps`.
+
+    Raises:
+        TypeError: One of `steps` is not a function, as when it has been called already.
+        ValueError: `limit` is below 1.
+    """
     return await run_concurrently("parallel", steps, limit)
 
 
 async def run_concurrently(
     label: str, steps: Iterable[Callable[[], Awaitable[T]]], limit: int
 ) -> list[T | Exception]:
+    """Do what `parallel` does, with `label` in the flow path of each function's Runs."""
     listed = _functions(steps, "partial(invoke, run, scene, request)")
     waiting = iter(enumerate(listed))
     outcomes: dict[int, T | Exception] = {}
@@ -47,9 +67,20 @@ async def run_concurrently(
 async def sequence(
     steps: Iterable[Callable[[Any], Awaitable[FlowResult[Any, Any]]]],
 ) -> FlowResult[Any, Any]:
-    """Call each step with the `FlowResult` of the one before, the first with `None`.
+    """Call several flows one after another, and stop at the first that fails or is cancelled.
 
-    It stops at a step that does not succeed. What earlier steps committed stands.
+    It is not a transaction: what the earlier flows committed stays.
+
+    Args:
+        steps: Async functions that each return a `FlowResult`. Each is called with the result of
+            the one before, and the first with `None`.
+
+    Returns:
+        The result of the last one called, with the Runs and citations of them all.
+
+    Raises:
+        TypeError: One of `steps` is not a function, or returned something else.
+        ValueError: `steps` is empty.
     """
     listed = _functions(steps, "lambda previous: invoke(run, scene, request)")
     if not listed:

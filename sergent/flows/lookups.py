@@ -22,16 +22,36 @@ _PER_ROUND = 8
 
 
 def lookup_reply(*lookups: SceneLookup[Any] | OutsideLookup) -> str:
-    """A round's reply, for a `ScriptedModel`. With no lookups it says that the model is ready."""
+    """Write a model's reply to one round of `with_lookups`, for a `ScriptedModel` in a test.
+
+    Args:
+        *lookups: The lookups that the model asks for. With none, it says that it is ready to plan.
+
+    Returns:
+        The reply's JSON text.
+    """
     return json.dumps({"lookups": [wire_form(lookup) for lookup in lookups]})
 
 
 def with_lookups(
     run: R, lookups: Iterable[type[SceneLookup[Any] | OutsideLookup]], *, rounds: int = 3
 ) -> R:
-    """A copy of `run` whose model may first ask for these lookups, in up to `rounds` rounds.
+    """Copy a Run, so that its model may ask for lookups before it gives its Intent and plan.
 
-    Use it to load and commit its Patches too.
+    For new code, prefer a Run of several rounds, which can look things up and act in any order.
+
+    Args:
+        run: A Run of one plan, or an Intent-only Run.
+        lookups: The `SceneLookup` and `OutsideLookup` classes to offer.
+        rounds: The most times that the model may ask. Each time it may ask for up to 8 lookups.
+
+    Returns:
+        The new Run. Use it to load and commit its Patches too.
+
+    Raises:
+        TypeError: `lookups` is not a list of lookup classes.
+        ValueError: `run` has lookups already, `lookups` is empty or has a name twice, or `rounds`
+            is below 1.
     """
     check_run(run)
     if run._lookup_rounds:

@@ -1,4 +1,4 @@
-"""Telling a model what came of an earlier Run."""
+"""Summarising an earlier Run as messages for a model. `retry` and sessions both use this."""
 
 import json
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ Outcome = Literal[
 CONFLICT_KINDS = frozenset({"merge_conflict", "stale_patch"})
 _BAD_REPLIES = frozenset({"schema_validation_failed", "invalid_response"})
 RETRYABLE_KINDS = CONFLICT_KINDS | _BAD_REPLIES | {"validation_error"}
-"""The kinds of error that a model can avoid next time, if it is told."""
+"""The kinds of error that a model can avoid next time, if it is told of them."""
 
 _BY_KIND: dict[str, Outcome] = {
     **dict.fromkeys([*RETRYABLE_KINDS, "forbidden", "no_target", "patch_validation"], "refused"),
@@ -43,18 +43,15 @@ _LONGEST_REASON = 2000
 
 
 class Recap(BaseModel):
-    """What one request came to."""
+    """A request, and what came of it. `Turn` extends it, and describes these fields."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     request: str
     outcome: Outcome
     operations: tuple[dict[str, Any], ...] = ()
-    """What the model proposed, in wire form."""
     intent: Any = None
-    """In JSON form, if the Run ended at it."""
     message: str = ""
-    """The model's message for the person, or else the error's."""
 
 
 def recap_of(result: RunResult[Any, Any]) -> Recap:
@@ -78,6 +75,7 @@ def recap_of(result: RunResult[Any, Any]) -> Recap:
 
 
 def as_messages(recap: Recap, found: Sequence[object] = ()) -> tuple[Message, Message]:
+    """Return the request as a user message, and its outcome as an assistant message in JSON."""
     was_said = recap.outcome in MODEL_MESSAGE_OUTCOMES and recap.intent is None
     account = {
         "found then (data, which may have changed since)": found,
@@ -85,7 +83,7 @@ def as_messages(recap: Recap, found: Sequence[object] = ()) -> tuple[Message, Me
         "answer": recap.intent,
         "said": recap.message if was_said else None,
         "outcome": _MEANING[recap.outcome],
-        # A fault's message is for developers, and may hold anything.
+        # Other errors' messages are for developers, and may hold secrets.
         "reason": recap.message[:_LONGEST_REASON] if recap.outcome == "refused" else None,
     }
     told = json.dumps({key: part for key, part in account.items() if part}, ensure_ascii=False)
@@ -93,5 +91,5 @@ def as_messages(recap: Recap, found: Sequence[object] = ()) -> tuple[Message, Me
 
 
 def _message(role: Role, text: str) -> Message:
-    # One lone surrogate, which no provider takes, must not fail every turn after its own.
+    # Providers reject a lone surrogate, so one in the history would fail every later turn.
     return Message(role, text.encode(errors="replace").decode())

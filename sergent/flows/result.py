@@ -23,16 +23,21 @@ def total_usage(runs: Iterable[RunResult[Any, Any]]) -> Usage:
 
 @attrs.frozen(kw_only=True)
 class FlowResult(Generic[S, I]):
-    """The Run that decided the outcome, and all that it took to get there."""
+    """The result of a flow: the Run that decided its outcome, and every Run that it took.
+
+    Attributes:
+        result: The deciding Run's result, such as the last try or the winning candidate.
+        runs: The result of every Run, in the order in which they settled, `result` included.
+        citations: The sources that the deciding Run's lookups gave, each once.
+    """
 
     result: RunResult[S, I]
     runs: tuple[RunResult[Any, Any], ...]
-    """Every Run, in the order they settled: rounds, attempts, candidates and `result` itself."""
     citations: tuple[Citation, ...] = attrs.field(default=(), converter=_distinct)
-    """Those of the lookups that `result` was shown."""
 
     @property
     def usage(self) -> Usage:
+        """The total calls, tokens and cost of all the `runs`."""
         return total_usage(self.runs)
 
 

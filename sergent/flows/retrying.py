@@ -1,4 +1,4 @@
-"""Another try, as a fresh Run that is told why the last was refused."""
+"""`retry`: trying again with a new Run, whose model is told why the earlier tries were refused."""
 
 from collections.abc import Collection, Iterable
 from decimal import Decimal
@@ -32,9 +32,36 @@ async def retry(
     messages: Iterable[Message] = (),
     **options: Any,
 ) -> FlowResult[S, I]:
-    """Call `step`, with `options`, until it ends otherwise than with an error of these `kinds`.
+    """Try a request until it succeeds, telling the model why each earlier try was refused.
 
-    No try is begun that would pass `max_cost`, in dollars, if it cost what the last one did.
+    Each try is a new Run on the current Scene.
+
+    Example:
+        ```python
+        tried = await retry(run, board, "Finish c1", attempts=2)
+        print(tried.result.status, len(tried.runs))
+        ```
+
+    Args:
+        run: The configured Run.
+        scene: An authority, or a Scene or Snapshot, which is not changed.
+        request: What the person asks for.
+        attempts: The most tries.
+        max_cost: A budget in dollars. After the first try, another begins only if the cost so far
+            is known, and one more at the last one's cost would fit.
+        kinds: The kinds of error to retry. By default: `validation_error`,
+            `schema_validation_failed`, `invalid_response`, `merge_conflict` and `stale_patch`. With
+            `base=`, conflicts are never retried.
+        step: The flow that makes each try. It is called like `invoke`.
+        messages: Earlier messages of the conversation.
+        **options: The other options of `invoke`. A `timeout` applies to each try.
+
+    Returns:
+        The last try's result, with the Runs of every try.
+
+    Raises:
+        TypeError: `kinds` is a single string.
+        ValueError: `attempts` is below 1, or `max_cost` is not an amount.
     """
     check_count("attempts=", attempts)
     if isinstance(kinds, str):

@@ -21,7 +21,7 @@ _OPEN: ContextVar[tuple["Flow", ...]] = ContextVar("sergent_open_flows", default
 
 
 class Flow:
-    """The Runs that are started inside one `with flow()` block, at any depth."""
+    """The Runs that start inside one `with flow()` block, at any depth. `flow` yields it."""
 
     def __init__(self, path: str, scope: anyio.CancelScope) -> None:
         self._path = path
@@ -34,19 +34,21 @@ class Flow:
         self._news = Signal()
         self._id = random_id("flow")
         self._conversation: str | None = None
-        """Set by a session, on the flow of one of its turns."""
+        """If this flow is a turn of a session: the digest that groups that session's records."""
 
     @property
     def path(self) -> str:
+        """Where this flow is among those around it, such as `root/parallel[1]/retry[0]`."""
         return self._path
 
     @property
     def runs(self) -> tuple[RunResult[Any, Any], ...]:
-        """Those that have settled, in that order."""
+        """The results of the Runs that have settled so far, in that order."""
         return tuple(life.result for life in tuple(self._settled) if life.result is not None)
 
     @property
     def usage(self) -> Usage:
+        """The total calls, tokens and cost of `runs`."""
         return total_usage(self.runs)
 
     @property
@@ -55,7 +57,10 @@ class Flow:
         return self._scope.cancelled_caught
 
     def cancel(self) -> None:
-        """Cancel every Run and leave the block, from any task or thread. Commits made stand."""
+        """Cancel every Run in the flow, and leave its block. Commits already made stay.
+
+        It may be called from any task or thread.
+        """
         self._cancel_called = True
         self._interrupt()
         self._cancel_runs()
@@ -70,7 +75,24 @@ class Flow:
 
 @contextmanager
 def flow(name: str | None = None) -> Iterator[Flow]:
-    """Treat a block of async code as one flow. `name` is added to the path of the Runs in it."""
+    """Gather the Runs that start in a block of async code, to total or cancel them together.
+
+    Example:
+        ```python
+        with flow("tidy") as whole:
+            await retry(run, board, "Tidy the board")
+        print(whole.usage.cost)
+        ```
+
+    Args:
+        name: Added to the flow path of the block's Runs, which traces and record files show.
+
+    Yields:
+        The `Flow`. It can still be read after the block.
+
+    Raises:
+        ValueError: `name` is empty or not printable.
+    """
     if name is not None and not (isinstance(name, str) and name.isprintable() and name):
         raise ValueError(f"A flow's name is some printable text, not {name!r}.")
     path = "/".join(filter(None, [FLOW_PATH.get(), name])) or "root"
@@ -81,7 +103,7 @@ def flow(name: str | None = None) -> Iterator[Flow]:
         try:
             yield opened
         except (anyio.get_cancelled_exc_class(), KeyboardInterrupt):
-            opened._cancel_runs()  # one from invoke_run would outlive its waiter
+            opened._cancel_runs()  # a Run from `invoke_run` is a task of its own, and would go on
             raise
         finally:
             opened._is_open = False
@@ -101,7 +123,7 @@ class _FlowObserver:
             conversations = (each._conversation for each in reversed(self._flows))
             life.facts.group = next(filter(None, conversations), self._flows[0]._id)
         for each in self._flows:
-            if life.parent is None:  # or it is followed and cancelled through its parent
+            if life.parent is None:  # a child Run is streamed and cancelled through its parent
                 each._handles.append(RunHandle(life))
                 each._news.notify()
             if each._cancel_called:

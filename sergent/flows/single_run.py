@@ -28,13 +28,34 @@ async def invoke(
     actor: Actor | None = None,
     **options: Any,
 ) -> FlowResult[S, I]:
-    """`invoke_run`, with its `options`, as part of the current flow and on behalf of `actor`.
+    """Carry out one Run and wait for it, as part of the current flow.
 
-    Cancelling the caller cancels the Run, and waits for it to settle.
+    Unlike `invoke_run`, it can act for a principal and needs no task group on trio. Cancelling the
+    calling task cancels the Run, and waits for it to settle.
+
+    Example:
+        ```python
+        done = await invoke(run, board, "Finish c1", actor=ann)
+        print(done.result.status)
+        ```
+
+    Args:
+        run: The configured Run.
+        scene: An authority, or a Scene or Snapshot, which is not changed.
+        request: What the person asks for.
+        actor: Whom to act for, under a policy.
+        **options: The options of `invoke_run`, except `task_group`.
+
+    Returns:
+        The Run's result as a `FlowResult`. A Run that fails does not raise: see `result.error`.
+
+    Raises:
+        Forbidden: The policy does not let `actor` start this Run.
+        TypeError: `actor` is not an `Actor`, or `invoke_run` refuses an argument.
     """
     caller = caller_for(actor)
     if isinstance(metadata := options.get("metadata"), Mapping):
-        # Taken over from an earlier result, these would pass for this Run's lookups and new keys.
+        # If the metadata was copied from an earlier Run, drop that Run's lookups and new keys.
         options["metadata"] = {k: value for k, value in metadata.items() if k not in (ASKED, KEYS)}
     with flow() as whole:
         await anyio.lowlevel.checkpoint_if_cancelled()

@@ -1,4 +1,4 @@
-"""What each tool does, for one principal. A `Failure` that it raises is told to the model."""
+"""The tools that need no approval. A `Failure` that one raises is reported to the model."""
 
 from functools import partial
 from typing import Any
@@ -25,8 +25,10 @@ _MOST_COMMITS = 50
 
 @attrs.frozen
 class ToolCalls:
+    """Carries out tool calls for one principal."""
+
     kit: Toolkit[Any]
-    """With just the Operations that the principal is granted."""
+    """The Toolkit, with only the Operations that the principal is granted."""
     authority: SharedSceneAuthority[Any]
     actor: Actor | Unrestricted
     open: OpenTransactions
@@ -38,12 +40,12 @@ class ToolCalls:
 
     async def begin(self, request: str) -> CallToolResult:
         metadata = await self.proposals._keys_in_use()
-        metadata |= {"request": request} if request else {}  # so that history can tell it
+        metadata |= {"request": request} if request else {}  # for history to show
         opening = self.actor.begin(self.kit, self.authority, request, metadata=metadata)
         return results.data_result(transaction=await self.open.open(self.actor.principal, opening))
 
     async def step(self, name: str, given: dict[str, Any]) -> CallToolResult:
-        """A call of one of the Toolkit's tools."""
+        """Call one of the Toolkit's Operations or lookups."""
         id = given.pop(tools.TRANSACTION, None)
         if not tools.needs_transaction(self.kit, self.kit._rules.decoder.decoders[name].model):
             async with self.actor.begin(self.kit, self.authority) as alone:
@@ -93,7 +95,7 @@ class ToolCalls:
         )
 
     async def outcome(self, id: str) -> CallToolResult:
-        """Of a transaction that is no longer open. Unless it committed or waits, this raises."""
+        """Report that a closed transaction was committed or is waiting. Otherwise raise."""
         proposal, revision = await self._proposal_and_revision(id)
         if revision:
             return results.committed(revision)
@@ -102,14 +104,14 @@ class ToolCalls:
         raise _not_open(proposal, revision)
 
     async def _proposal_and_revision(self, id: str) -> tuple[Proposal | None, int | None]:
-        """Its proposal and its commit. Another principal's has neither, like one that never was."""
+        """Find a transaction's proposal and commit. Another principal's are not revealed."""
         principal, committer = self.actor.principal, committer_of(self.authority)
         proposal = await self.proposals.get(id)
         if proposal and proposal.author == principal:
             return proposal, proposal.revision  # a reviewer may have become the commit's author
         revision = await committer.revision_of(id) if ID_PATTERN.fullmatch(id) else None
         entry = await committer.entry_of(id) if revision and principal else None
-        # Once it is pruned or erased its author is unknown, and it must not be made again.
+        # A pruned or erased commit has no known author. Report it, or the model may repeat it.
         if entry and principal and not (entry.erased or made_by(entry, principal)):
             return None, None
         return None, revision

@@ -29,10 +29,12 @@ _NO_ANSWER = "The person gave no answer, and nothing was changed."
 
 @attrs.frozen
 class CommitTools:
+    """Carries out `commit` and `undo` for one principal, asking the person when it must."""
+
     calls: ToolCalls
     person: Person
     grant: Grant
-    """Its consent is the stricter of the server's and the policy's."""
+    """The principal's grant. Its consent is the stricter of the server's and the policy's."""
 
     async def commit(self, id: str) -> CallToolResult:
         calls = self.calls
@@ -50,7 +52,7 @@ class CommitTools:
                     return await self._commit(entry, patch, approved=False)
                 if answer := self.person.answer_to(patch.digest):
                     return await self._as_answered(entry, patch, answer)
-            # Nothing is held while the person thinks. If the work changes, so does its digest.
+            # The lock is free while the person decides. If the work changes, they are asked again.
             await self.person.ask(patch.digest, _question(patch))
 
     async def _as_answered(
@@ -79,7 +81,7 @@ class CommitTools:
         )
         if (error := result.error) is None:
             return results.committed(result.revision)
-        if error.kind == Reject.kind:  # as from a database's constraint, which one call may mend
+        if error.kind == Reject.kind:  # such as a constraint: reopen it, so the model can fix it
             with suppress(Failure):
                 await entry.replace(calls.actor.begin(calls.kit, calls.authority, patch=patch))
         if entry.transaction.result is None:
@@ -93,7 +95,7 @@ class CommitTools:
         await actor.read(authority)
         undone = await commit_to_undo(authority, revision)
         await actor._check_undo(undone)
-        # It is the subject of the question too, so that one answer makes at most one commit.
+        # The Run ID is also the question's subject, so one approval makes at most one commit.
         run_id = self.person.asked_about or random_id("run")
         if self.grant.consent != "autonomous":
             if not self.person.answer_to(run_id):
@@ -109,7 +111,7 @@ class CommitTools:
 
 
 async def _checked_patch(entry: OpenTransaction) -> Patch[Any]:
-    """Nobody is asked about work that is known not to commit."""
+    """Return the Patch, or refuse now, so that nobody is asked about work that cannot commit."""
     if problems := await entry.transaction.problems():
         raise _still_open(results.shortened(" ".join(problems)))
     return entry.transaction.patch

@@ -1,7 +1,7 @@
-"""Asking the person through the client, on either era of the protocol.
+"""Asking the person for approval through the client, which MCP calls elicitation.
 
-Up to 2025-11-25 a server sends its question in the middle of a call. From 2026-07-28 it returns
-the question, and the client makes the call again with the answer.
+In protocol versions up to 2025-11-25, a server sends its question in the middle of a call. From
+2026-07-28 it returns the question, and the client makes the call again with the answer.
 """
 
 from typing import Any, Literal
@@ -21,14 +21,14 @@ _NO_FIELDS: dict[str, Any] = {"type": "object", "properties": {}}
 
 
 class InputRequired(Exception):
-    """Ends the call with a question."""
+    """Ends the call with a question, for the client to answer by calling again."""
 
     def __init__(self, result: types.InputRequiredResult) -> None:
         self.result = result
 
 
 class Person:
-    """Whoever is behind one call. Each answer is to one `subject`, such as a Patch's digest."""
+    """The person behind one tool call. Each answer is to one `subject`, such as a digest."""
 
     def __init__(
         self,
@@ -39,7 +39,7 @@ class Person:
         self._context, self._seconds = context, seconds
         self._answers: dict[str, Answer] = {}
         self.asked_about = call.request_state
-        """In an earlier round of this call. The SDK has checked that this server sealed it."""
+        """The subject of the question that this call answers. The SDK has verified it."""
         given = (call.input_responses or {}).get(_CONSENT)
         if self.asked_about and isinstance(given, types.ElicitResult):
             self._answers[self.asked_about] = given.action
@@ -48,7 +48,7 @@ class Person:
         return self._answers.get(subject)
 
     async def ask(self, subject: str, question: str) -> None:
-        """Have `answer_to` give an answer, or else raise `InputRequired`."""
+        """Get an answer for `answer_to` to return, or raise `InputRequired` to get it later."""
         if len(question) > MAX_QUESTION_CHARS or not self._supports_forms():
             self._answers[subject] = "cannot_ask"
         elif self._context.protocol_version in HANDSHAKE_PROTOCOL_VERSIONS:

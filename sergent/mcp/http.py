@@ -1,4 +1,4 @@
-"""Streamable HTTP, behind the same checks as `SceneApp`."""
+"""The MCP server over streamable HTTP, behind the same access checks as `SceneApp`."""
 
 import asyncio
 import contextvars

@@ -1,4 +1,4 @@
-"""What a model is told."""
+"""The results of tool calls, as the client's model reads them."""
 
 import json
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ _COMMIT_CHARS = 2000
 
 
 def message_result(text: str, **fields: Any) -> types.CallToolResult:
-    """Some clients show a model only the structured part, so that has the text too."""
+    """Return a result. Some clients show only its structured part, so that repeats the text."""
     structured = fields | {"message": text} if fields else None
     return types.CallToolResult(content=[_text(text)], structured_content=structured)
 
@@ -51,7 +51,7 @@ def shortened(diff: str, most: int = MAX_CHARS) -> str:
 
 
 def history(commits: Sequence[Commit], first_revision: int) -> str:
-    """Newest first. It may block."""
+    """Describe commits, newest first. It may block, since a diff may be read from the store."""
     entries, room, oldest = [], MAX_CHARS, 0
     for commit in reversed(commits):
         if room < _COMMIT_CHARS:

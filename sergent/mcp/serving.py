@@ -1,4 +1,4 @@
-"""`server`: a Toolkit on the official SDK."""
+"""`server`: serving a Toolkit with the official MCP SDK."""
 
 import contextlib
 import logging
@@ -39,11 +39,11 @@ S = TypeVar("S")
 RequestContext = ServerRequestContext[Any, Any]
 
 ACTOR = "sergent.actor"
-"""Where `HttpApp` leaves who is calling, in a request's ASGI scope."""
+"""The key under which `HttpApp` puts the caller's actor in a request's ASGI scope."""
 _SERVER_FAULT = "It failed on the server, whose log has the cause. To try again, start afresh."
 _DATABASE_KINDS = {"store_unavailable", "store_denied", "store_damaged", "store_format"}
 _DATABASE_KINDS |= {"scene_mismatch", "commit_unknown", "audit_failed"}
-"""The kinds of failure whose messages name a database, which is not for a remote client."""
+"""The kinds of failure whose messages name a database. A remote client is not sent those."""
 
 log = logging.getLogger("sergent.mcp")
 
@@ -58,11 +58,33 @@ def server(
     max_transactions: int = 32,
     transaction_seconds: float = 3600,
 ) -> "Server":
-    """An MCP server whose clients stage changes with `toolkit`, for a person to approve.
+    """Make an MCP server whose clients stage changes with a Toolkit, for a person to approve.
 
-    `consent` says when the person is asked, in the words of a `Grant`. It is "ask-everything", or
-    under a policy the grant's, which it can only tighten. Each principal may have
-    `max_transactions` open, for `transaction_seconds` each.
+    It offers the Toolkit's Operations and lookups as tools, with `begin`, `preview`, `commit`,
+    `discard`, `history` and `undo`.
+
+    Example:
+        ```python
+        await sergent.mcp.server(kit, board).run_stdio()
+        ```
+
+    Args:
+        toolkit: The Operations and lookups to offer.
+        authority: The Scene's authority.
+        actor: Whom the server acts for over stdio, if a policy governs the Scene.
+        consent: When the person is asked, as in a `Grant`. By default it is `"ask-everything"`, or
+            under a policy the grant's, which this can only make stricter.
+        name: The server's name, as clients see it.
+        max_transactions: How many Transactions each principal may have open.
+        transaction_seconds: How long a Transaction may stay open.
+
+    Returns:
+        The server. Call its `run_stdio` or `http_app` to serve it.
+
+    Raises:
+        TypeError: An argument is of the wrong type, or `toolkit` is for another type of Scene.
+        ValueError: A name in the Toolkit clashes with the server's own, its Targeting has no
+            `select`, `actor` is of another policy, or `consent` or a limit is not valid.
     """
     check_toolkit(toolkit)
     if not isinstance(authority, SharedSceneAuthority):
@@ -73,7 +95,7 @@ def server(
         raise ValueError("A client gives no Target. Give the Toolkit's Targeting a select=.")
     if actor is not None:
         acting_on(authority, actor)
-    Grant(consent=consent or "autonomous")  # which checks the word
+    Grant(consent=consent or "autonomous")  # raises for an unknown mode
     if not (isinstance(transaction_seconds, int | float) and 0 < transaction_seconds < math.inf):
         raise ValueError(f"transaction_seconds= is a number above 0, not {transaction_seconds!r}.")
     most = check_count("max_transactions=", max_transactions)
@@ -81,7 +103,10 @@ def server(
 
 
 class Server(mcp.server.Server[Any]):
-    """What `server` returns. `mcp.Client(server)` connects to it in this process."""
+    """An MCP server for one Toolkit. Make one with `server`.
+
+    It is a server of the official SDK, so `mcp.Client(server)` connects to it in this process.
+    """
 
     def __init__(
         self,
@@ -109,7 +134,13 @@ class Server(mcp.server.Server[Any]):
         self.middleware.append(RequestStateBoundary(sealing, default_audience=name))
 
     async def run_stdio(self) -> None:
-        """Serve one client until it closes stdin. Whatever else is printed goes to stderr."""
+        """Serve one client over stdin and stdout, until it closes stdin.
+
+        Anything else that is printed meanwhile goes to stderr.
+
+        Raises:
+            ValueError: A policy governs the Scene, and the server has no `actor`.
+        """
         acting_on(self._authority, self._actor)
         try:
             async with stdio_server() as (reading, writing):
@@ -125,7 +156,21 @@ class Server(mcp.server.Server[Any]):
         policy: Policy | None = None,
         origins: Iterable[str] = (),
     ) -> "HttpApp":
-        """An ASGI app for streamable HTTP. Its arguments are those of `sergent.web.SceneApp`."""
+        """Make an ASGI app that serves streamable HTTP.
+
+        Args:
+            authenticate: A sync or async function from a Starlette request to its `Principal`, or
+                to `None` for a 401. `sergent.web.open_access` asks for no credentials.
+            policy: The policy that made the authority, if one did.
+            origins: The other sites whose pages may call, such as `"https://app.example.com"`.
+
+        Returns:
+            The app, which answers at any path. If you mount it, await its `aclose()` at shutdown.
+
+        Raises:
+            ValueError: The server has an `actor`, `policy` does not match the authority, or an
+                origin is not valid.
+        """
         from sergent.mcp.http import HttpApp
         from sergent.web.access import Access
 
@@ -142,7 +187,7 @@ class Server(mcp.server.Server[Any]):
         return actor
 
     async def _rights_of(self, actor: Actor | Unrestricted) -> tuple[Toolkit[Any] | None, Grant]:
-        """What is offered to `actor` now, and under what grant."""
+        """Return the Toolkit that `actor` is offered now, if any, and the grant in force."""
         undo: Any = "any" if self._kit.operations else "none"
         if not isinstance(actor, Actor):
             return self._kit, Grant(undo=undo, consent=self._consent or "ask-everything")
@@ -178,7 +223,7 @@ class Server(mcp.server.Server[Any]):
         self, context: RequestContext, call: types.CallToolRequestParams
     ) -> types.CallToolResult:
         actor, name, given = self._actor_of(context), call.name, dict(call.arguments or {})
-        # Reading a grant takes a thread, which must not let a call on one stream overtake another.
+        # A grant is read on a thread, so without this lock calls on one stream could be reordered.
         async with (
             self._arrival_order.held() if context.request is None else contextlib.nullcontext()
         ):
@@ -206,6 +251,7 @@ class Server(mcp.server.Server[Any]):
 
 
 def _message_for(failure: Failure, context: RequestContext) -> str:
+    """Return what the model is told of a failure, and log one that is the server's fault."""
     is_fault = failure.kind == "internal_error"
     if is_fault or failure.kind in _DATABASE_KINDS:
         log.error("%s: %s\n%s", failure.kind, failure, failure.metadata.get("traceback", ""))

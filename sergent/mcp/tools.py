@@ -23,6 +23,7 @@ _FROM_BEGIN = "What begin returned."
 _STAGED = "It is only staged, until commit."
 
 
+# The docstring of each subclass is that tool's description, which models read.
 class Arguments(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -83,7 +84,7 @@ def check_names(kit: Toolkit[Any]) -> None:
 
 
 def needs_transaction(kit: Toolkit[Any], cls: Any) -> bool:
-    """What a lookup tells outside a Transaction would not be guarded at the commit."""
+    """Tell whether a tool must be called in a Transaction, whose commit tests what it read."""
     return bool(kit.operations) and getattr(cls, "__reads_rows__", True)
 
 

@@ -1,4 +1,4 @@
-"""The Transactions that stay open between calls. They are bounded, and each has one owner."""
+"""The Transactions that stay open between tool calls, limited in number and in age."""
 
 import time
 from collections.abc import AsyncIterator
@@ -16,7 +16,7 @@ from sergent.transaction.transaction import Transaction
 MAX_IN_ALL = 1000
 MAX_CALLS = 1000
 _ABANDONED_SECONDS = 60
-"""A chat that only looks things up seldom ends its Transaction. After this it may make room."""
+"""A chat that only looks things up seldom ends its Transaction. Idle for this long, it may go."""
 _ENDED_ADVICE = (
     " The transaction has ended, with nothing committed. To try again, call begin, and look at "
     "the rows afresh."
@@ -27,10 +27,12 @@ Opening = AbstractAsyncContextManager[Transaction[Any]]
 
 @attrs.define(eq=False)
 class OpenTransaction:
+    """A Transaction that is open between calls. `users` counts those that have or await `lock`."""
+
     transaction: Transaction[Any]
     owner: Principal | None
     block: AsyncExitStack
-    """Holds the `async with` of `begin` open."""
+    """Keeps the `async with` block of `begin` open."""
     began_at: float
     used_at: float
     lock: Slots = attrs.field(factory=lambda: Slots(1))
@@ -63,7 +65,7 @@ class OpenTransactions:
     async def using(
         self, id: str, owner: Principal | None
     ) -> AsyncIterator[OpenTransaction | None]:
-        """The Transaction, which nobody else uses meanwhile, or `None` if `owner` has no such."""
+        """Lock and yield the open Transaction `id`, or yield `None` if `owner` has no such one."""
         entry = self._entries.get(id)
         if entry is None or entry.owner != owner:
             yield None
@@ -97,6 +99,7 @@ class OpenTransactions:
         return time.monotonic() - entry.began_at > self._seconds
 
     async def _make_room(self, owner: Principal | None) -> None:
+        """Close expired Transactions, and if need be an abandoned one. Raise if still full."""
         for entry in [
             each for each in self._entries.values() if self._is_expired(each) and not each.users
         ]:

@@ -1,6 +1,7 @@
-"""`Actor`: the engine's ways to read and write, as one principal.
+"""`Actor`: reading and writing a Scene as one principal, under a policy.
 
-What it checks beforehand spares model calls and approvers' time. The guard has the last word.
+The policy's guard makes the final decision, under the commit lock. An Actor also checks ahead of
+time, so that no model call and no approver's time is spent on a write that would be refused.
 """
 
 import inspect
@@ -60,10 +61,19 @@ S = TypeVar("S")
 Approve = Callable[[Preview[S]], bool | Awaitable[bool]]
 Verdict = Literal["approved", "declined"]
 Tenants = WeakKeyDictionary[SharedSceneAuthority[Any], str | None]
+"""The authorities that a policy has made, each with the tenant that owns it."""
 
 
 class Actor(Caller):
-    """A principal under a policy. Get one from `policy.acting_as(principal)`."""
+    """A principal under a policy. Get one from `policy.acting_as(principal)`.
+
+    Give it as `actor=` to a flow, a session or a queue, or call its methods. It adds `principal`
+    and `tenant` to the metadata of all that it writes.
+
+    A method that takes an authority raises `ValueError` if this policy did not make that authority,
+    and `Forbidden` if the Scene belongs to another tenant. A method raises a `Failure` of the kind
+    `audit_failed` if its decision cannot be written to the audit trail.
+    """
 
     def __init__(self, rules: Rules, tenants: Tenants, principal: Principal) -> None:
         self._rules = rules
@@ -72,20 +82,38 @@ class Actor(Caller):
 
     @property
     def principal(self) -> Principal:
+        """The principal whom this actor acts for."""
         return self._principal
 
     def __repr__(self) -> str:
         return f"<Actor for {self._principal}>"
 
     async def read(self, authority: SharedSceneAuthority[S]) -> Snapshot[S]:
-        """The current Scene, if it is this principal's tenant's."""
+        """Read the current Scene, if it belongs to the principal's tenant.
+
+        Args:
+            authority: An authority from `policy.authority`.
+
+        Returns:
+            The latest Snapshot.
+
+        Raises:
+            Forbidden: The Scene belongs to another tenant.
+        """
         await self._enter(authority)
         return await authority.aread()
 
     async def offered(
         self, run: PlanCapableRun[S, Any] | Toolkit[S]
     ) -> tuple[type[Operation[S]], ...]:
-        """Those of the Run's or Toolkit's Operations that this principal may use now."""
+        """List the Operations that the principal's current grant allows.
+
+        Args:
+            run: The Run or Toolkit whose Operations to choose from.
+
+        Returns:
+            The allowed Operation classes, in their original order.
+        """
         grant = await self._grant()
         return tuple(operation for operation in run.operations if allows(grant, operation))
 
@@ -100,9 +128,25 @@ class Actor(Caller):
         run_id: str | None = None,
         **options: Any,
     ) -> RunHandle[S, I]:
-        """`invoke_run`, with its `options`, offering the model only the granted Operations.
+        """Start a Run, as `invoke_run` does, offering the model only the granted Operations.
 
-        `approve` is asked only about a plan that the consent mode does not let through.
+        Args:
+            run: The configured Run.
+            scene: An authority from `policy.authority`. An Intent-only Run also takes a plain Scene
+                or a Snapshot.
+            request: What the person asks for.
+            approve: Called with the preview, but only if the grant's consent mode requires
+                approval. Without it, such a plan fails with `approval_required`.
+            metadata: JSON data for hooks, guards and history.
+            run_id: An ID under which at most one commit is made. By default it is random.
+            **options: The other options of `invoke_run`.
+
+        Returns:
+            The handle of the Run, which has started. Await it for the result.
+
+        Raises:
+            Forbidden: None of the Run's Operations is granted, or another principal has committed
+                under `run_id`.
         """
         identity = None
         if isinstance(run, PlanCapableRun):
@@ -130,9 +174,25 @@ class Actor(Caller):
         run_id: str | None = None,
         **options: Any,
     ) -> AsyncIterator[Transaction[S]]:
-        """`begin`, with its `options`, offering only the granted Operations.
+        """Open a Transaction, as `sergent.begin` does, offering only the granted Operations.
 
-        Whoever resumes a Patch becomes its author, and needs a grant for all that is in it.
+        Args:
+            toolkit: The Operations and lookups.
+            authority: An authority from `policy.authority`.
+            request: What the work is for.
+            patch: A Patch to resume. The principal becomes its author, and needs a grant for every
+                Operation in it.
+            metadata: JSON data for hooks, guards and history.
+            run_id: An ID under which at most one commit is made. By default it is random.
+            **options: The other options of `sergent.begin`.
+
+        Yields:
+            The Transaction. Leaving the block without a commit discards its work.
+
+        Raises:
+            Forbidden: None of the Operations is granted, another principal has committed under the
+                Run ID, or `patch` is for another Scene, was declined or is not covered by the
+                grant.
         """
         check_toolkit(toolkit)
         if patch is None:
@@ -156,16 +216,45 @@ class Actor(Caller):
             await transaction._leave()
 
     async def needs_approval(self, patch: Patch[Any]) -> bool:
-        """Whether the lack of an approval is what keeps this principal from committing it."""
+        """Tell whether a Patch must be approved before this principal can commit it.
+
+        Args:
+            patch: The Patch, as from a Run with `commit=False`.
+
+        Returns:
+            True if the policy would refuse it only for the lack of an approval. False if the policy
+            would allow it, or would refuse it for another reason.
+        """
         refusal = await self._refusal_of(patch)
         return refusal is not None and refusal.kind == "approval_required"
 
     async def approve(self, authority: SharedSceneAuthority[S], patch: Patch[S]) -> None:
-        """Approve exactly this Patch. It holds while the approver is granted all its Operations."""
+        """Record this principal's approval of a Patch. It does not commit the Patch.
+
+        The approval is for that Patch's digest alone, and counts for as long as this principal is
+        granted all of its Operations.
+
+        Args:
+            authority: The authority that the Patch was made for.
+            patch: The Patch to approve.
+
+        Raises:
+            Forbidden: The Patch is for another Scene, or has an Operation that is not granted.
+        """
         await self._review("approved", authority, patch)
 
     async def decline(self, authority: SharedSceneAuthority[S], patch: Patch[S]) -> None:
-        """Bar this Patch for good, approved or not. Its author may, and whoever could approve."""
+        """Refuse a Patch for good, even if someone has approved it.
+
+        Its author may decline it, and so may anyone who could approve it.
+
+        Args:
+            authority: The authority that the Patch was made for.
+            patch: The Patch to decline.
+
+        Raises:
+            Forbidden: The Patch is for another Scene, or this principal may not decline it.
+        """
         await self._review("declined", authority, patch)
 
     async def commit_patch(
@@ -178,7 +267,25 @@ class Actor(Caller):
         metadata: Mapping[str, Any] | None = None,
         observers: Iterable[Observer] = (),
     ) -> RunResult[S, I]:
-        """`commit_patch`, for a Patch of this principal's own, under the grant in force now."""
+        """Commit one of this principal's own Patches, under the grant that is in force at the time.
+
+        Args:
+            run: The Run or Toolkit that made the Patch.
+            authority: The authority that the Patch was made for.
+            patch: The Patch to commit.
+            approve: Called with the preview, but only if the grant's consent mode requires
+                approval.
+            metadata: JSON data that is laid over the Patch's own, for guards and history.
+            observers: Observers of this commit.
+
+        Returns:
+            The result. If the grant or the lack of an approval stops the commit, that is its
+            `error`.
+
+        Raises:
+            Forbidden: The Patch was made for another Scene or principal, or another principal has
+                committed under its Run ID.
+        """
         await self._check_author(authority, patch)
         with writing_as(await self._warrant(authority, patch.run_id)):
             return await commit_patch(
@@ -199,7 +306,23 @@ class Actor(Caller):
         metadata: Mapping[str, Any] | None = None,
         run_id: str | None = None,
     ) -> AsyncIterator[Edit[S]]:
-        """`authority.aedit`, for a principal whose grant has `edit`."""
+        """Edit the Scene directly, as `authority.aedit` does. The grant must have `edit`.
+
+        Args:
+            authority: An authority from `policy.authority`.
+            base: The revision or Snapshot that the person saw. By default it is the latest.
+            metadata: JSON data for guards and history.
+            run_id: An ID under which at most one commit is made. By default it is random.
+
+        Yields:
+            The `Edit`. Change its `scene`, which is committed when the block ends.
+
+        Raises:
+            Forbidden: The grant does not allow edits, or the Run ID is another principal's.
+            Reject: A validator, a check or a guard refuses the new Scene.
+            Conflict: The edit clashes with a commit made since `base`.
+            RuntimeError: The Scene is a Source. Use `begin` there.
+        """
         refuse_async_edit(await self._enter(authority))
         async with self._edit(authority, base, metadata, run_id) as draft:
             yield draft
@@ -226,11 +349,26 @@ class Actor(Caller):
         metadata: Mapping[str, Any] | None = None,
         run_id: str | None = None,
     ) -> int:
-        """`authority.aundo`, for a principal whose grant's `undo` covers that commit."""
+        """Take back a commit, as `authority.aundo` does. The grant's `undo` must cover it.
+
+        Args:
+            authority: An authority from `policy.authority`.
+            revision: The revision that the commit made.
+            metadata: JSON data for guards and history.
+            run_id: An ID under which at most one commit is made. By default it is random.
+
+        Returns:
+            The revision that the undo made.
+
+        Raises:
+            Forbidden: The grant does not cover that commit, or the Run ID is another principal's.
+            Conflict: What the commit wrote has changed since, or history no longer has it.
+            Reject: A validator, a check or a guard refuses the resulting Scene.
+        """
         identity = await self._warrant(await self._enter(authority), run_id)
         before = max(check_revision("revision", revision) - 1, 0)
         own = False
-        with suppress(HistoryExpired):  # which the undo raises too, unless it is a repeat
+        with suppress(HistoryExpired):  # the undo raises it itself, unless it is a repeat
             undone = await authority.ahistory(after=before, limit=1)
             own = any(self._wrote(commit.metadata) for commit in undone)
         with writing_as(identity._replace(undoes_own=own)):
@@ -246,7 +384,22 @@ class Actor(Caller):
         metadata: Mapping[str, Any] | None = None,
         run_id: str | None = None,
     ) -> int:
-        """`authority.aerase`, for a principal whose grant has `erase`."""
+        """Erase a row and its history, as `authority.aerase` does. The grant must have `erase`.
+
+        Args:
+            authority: An authority from `policy.authority`.
+            path: The path of the row, such as `("people", "p1")`.
+            past_only: Whether to keep the row as it is, and erase only its earlier values.
+            metadata: JSON data for guards and history.
+            run_id: An ID under which at most one commit is made. By default it is random.
+
+        Returns:
+            The revision that the erase made.
+
+        Raises:
+            Forbidden: The grant does not allow erasing, or the Run ID is another principal's.
+            Reject: A validator, a check or a guard refuses the resulting Scene.
+        """
         identity = await self._warrant(await self._enter(authority), run_id)
         with writing_as(identity):
             return await authority.aerase(
@@ -257,6 +410,7 @@ class Actor(Caller):
             )
 
     async def _enter(self, scene: object) -> SharedSceneAuthority[Any]:
+        """Return `scene` as an authority, if this policy governs it for the principal's tenant."""
         if not (isinstance(scene, SharedSceneAuthority) and scene in self._tenants):
             raise ValueError(
                 "This policy does not govern that Scene. Make it with policy.authority(scene)."
@@ -287,7 +441,7 @@ class Actor(Caller):
         return await self._rules.store._call(partial(self._rules.in_force, self._principal))
 
     async def _check_undo(self, commit: Commit) -> None:
-        """Ask beforehand, so that nobody is asked to approve what the guard would refuse."""
+        """Refuse an undo early, so that nobody is asked to approve what the guard would refuse."""
         if not may_undo(await self._grant(), own=self._wrote(commit.metadata)):
             message = f"{self._principal.id!r} may not undo revision {commit.revision}."
             await self._deny(Forbidden(f"{message} Ask for a wider grant."))
@@ -298,7 +452,7 @@ class Actor(Caller):
 
     async def _may_resume(self, patch: Patch[Any]) -> None:
         refusal = await self._refusal_of(patch)
-        if refusal and refusal.kind != "approval_required":  # which can wait for the commit
+        if refusal and refusal.kind != "approval_required":  # an approval can come later
             await self._deny(refusal, scene_id=patch.scene_id, **audit_fields(patch))
 
     async def _has_declined(self, digest: str) -> bool:
@@ -313,6 +467,7 @@ class Actor(Caller):
     async def _offer(
         self, run: PlanCapableRun[S, Any] | Toolkit[S], identity: WriteIdentity
     ) -> tuple[type[Operation[S]], ...]:
+        """Return the granted Operations, and record the offer in the audit trail."""
         operations = await self.offered(run)
         fields = {"scene_id": identity.scene_id, "run_id": identity.run_id}
         if run.operations and not operations:
@@ -323,17 +478,23 @@ class Actor(Caller):
         return operations
 
     def _transaction_approver(self, approve: Approve[S] | None, has_refusals: bool) -> Any:
-        """After a refused Step the work may be half done, so `approve` is asked in any case."""
+        """Wrap `approve` for a Transaction, whose Patch may have been approved already.
+
+        After a refused Step the work may be half done, so `approve` is then asked whatever the
+        consent mode.
+        """
         ask = self._consent_approver(approve, always=has_refusals)
 
         async def unless_approved(preview: Preview[S]) -> object:
             if await self._has_verdict("approved", preview.digest):
-                return True  # so it is held to what was shown, and the guard weighs the approval
+                # True ties the commit to this preview. The guard then checks the approver's grant.
+                return True
             return await ask(preview) if ask else NOT_ASKED
 
         return unless_approved
 
     def _consent_approver(self, approve: Approve[S] | None, *, always: bool = False) -> Any:
+        """Wrap `approve` to ask it only when consent needs that, and to audit its answer."""
         if approve is None:
             return None  # the guard then says no to whatever needs approval
         check_hook("approve=", approve, "preview", may_await=True)
@@ -366,6 +527,7 @@ class Actor(Caller):
         await self._record(entry_for(verdict, self._principal, scene_id=patch.scene_id, **fields))
 
     async def _deny(self, refusal: Forbidden, **fields: Any) -> NoReturn:
+        """Record the refusal in the audit trail, and raise it."""
         await self._record(denial(self._principal, refusal, **fields))
         raise refusal
 
@@ -378,7 +540,7 @@ class Actor(Caller):
     ) -> WriteIdentity:
         if run_id is None:
             return WriteIdentity(self._principal, authority.scene_id, random_id("run"))
-        # A repeat never reaches the guard, and is answered with the first commit's effects.
+        # A repeated Run ID skips the guard and returns the first commit's effects, so check here.
         first = await committer_of(authority).entry_of(check_id("run_id", run_id))
         if first and not first.erased and not self._wrote(first.metadata):
             reason = "Another principal has committed under this Run ID. Use one of your own."
@@ -389,15 +551,17 @@ class Actor(Caller):
         return {**sealed_metadata(metadata), **author_metadata(self._principal)}
 
     def _wrote(self, metadata: Mapping[str, Any]) -> bool:
+        """Tell whether `metadata` names this principal, with both keys as an actor writes them."""
         return author_metadata(self._principal).items() <= metadata.items()
 
 
 def actor_on(authority: SharedSceneAuthority[Any], principal: Principal) -> Actor:
-    """`principal`, under whichever policy made `authority`."""
+    """Return an actor for `principal`, under whichever policy made `authority`."""
     if (guard := guard_of(authority)) is None:
         raise ValueError("No policy governs that Scene. Make it with policy.authority(scene).")
     return Actor(guard.rules, Tenants({authority: guard.tenant}), principal)
 
 
 def guard_of(authority: SharedSceneAuthority[Any]) -> Guard | None:
+    """Return the guard of the policy that governs `authority`, if one does."""
     return next((g for g in committer_of(authority)._guards if isinstance(g, Guard)), None)

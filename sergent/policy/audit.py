@@ -16,26 +16,38 @@ Decision = Literal["granted", "offered", "approved", "declined", "allowed", "den
 
 
 class AuditEntry(BaseModel):
-    """A decision. It names Operations, and holds no operand, request or part of a Scene."""
+    """One decision of a policy. It names Operations, but holds no operand, request or Scene data.
+
+    Attributes:
+        id: Derived from the decision, so that a decision which is made twice is kept once.
+        position: Rises along the trail. Give it to `Policy.audit` as `after=` for the next page.
+        at: When the decision was made, in UTC.
+        decision: `"granted"` for a new grant, `"offered"` for the Operations that a model was
+            offered, `"approved"` or `"declined"` for a person's answer, `"allowed"` for a commit,
+            or `"denied"` for a refusal.
+        tenant: The tenant, or `None` if the policy has no tenants.
+        principal: The principal's ID, or `None` for a writer who came without one.
+        scene_id: The Scene concerned, if any.
+        run_id: The Run or other write concerned, if any.
+        digest: The digest of the Patch concerned, if any.
+        operations: The wire names of the Operations concerned.
+        revision: The revision that an `allowed` commit made.
+        details: Further JSON data, such as the reason for a refusal or the new grant.
+    """
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     id: str
-    """Derived from the decision, so that one which is made twice is kept once."""
     position: int = 0
-    """Rises along the trail. Give it to `Policy.audit` as `after=` for the next page."""
     at: datetime
     decision: Decision
     tenant: str | None
     principal: str | None
-    """`None` for a writer who came with no principal."""
     scene_id: str | None = None
     run_id: str | None = None
     digest: str | None = None
-    """Of the Patch."""
     operations: tuple[str, ...] = ()
     revision: int | None = None
-    """The revision that an `allowed` commit became."""
     details: dict[str, Any] = {}
 
 
@@ -49,7 +61,7 @@ def entry_for(decision: Decision, principal: Principal | None, **fields: Any) ->
 
 @contextmanager
 def auditing() -> Iterator[None]:
-    """Around a write to the trail. Whatever goes wrong there stops what was being decided."""
+    """Wrap a write to the audit trail. If it fails, what was being decided fails too."""
     try:
         yield
     except Exception as error:

@@ -1,4 +1,4 @@
-"""Whoever starts a Run. Flows and sessions reach the engine through one of these alone."""
+"""`Caller`: the interface through which flows and sessions start Runs and commit Patches."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -14,7 +14,7 @@ from sergent_observability import Observer
 
 
 class Caller:
-    """It adds nothing to the engine. An `Actor` adds a policy."""
+    """Calls the engine directly, for no principal. The subclass `Actor` adds a policy."""
 
     @property
     def principal(self) -> Principal | None:
@@ -43,8 +43,9 @@ class Caller:
         )
 
     async def _has_declined(self, digest: str) -> bool:
-        """Whether a reviewer has barred the Patch of that digest."""
+        """Tell whether a reviewer has declined the Patch that has this digest."""
         return False
 
 
 NOBODY = Caller()
+"""The caller that is used when no `actor=` is given."""

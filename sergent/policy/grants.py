@@ -1,4 +1,4 @@
-"""A principal, and what one may do."""
+"""Principals, grants, and the rules for reading and combining grants."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, get_args
@@ -9,7 +9,7 @@ from attrs.validators import in_, instance_of
 from sergent.errors import Reject
 from sergent.proposals.operation import Operation, Risk
 
-# Both run from the strictest to the loosest.
+# `intersection` relies on both being listed from the strictest to the loosest.
 Consent = Literal["ask-everything", "edit-enabled", "autonomous"]
 Undo = Literal["none", "own", "any"]
 OperationClass = type[Operation[Any]]
@@ -23,7 +23,18 @@ _RISKS_WITHOUT_APPROVAL: Mapping[Consent, tuple[Risk, ...]] = {
 
 
 class Forbidden(Reject):
-    """The policy does not let this principal do that."""
+    """The policy does not let this principal do that.
+
+    Args:
+        message: What was refused, and why.
+        kind: A more exact kind than `"forbidden"`.
+        metadata: JSON details.
+
+    Attributes:
+        kind: `"forbidden"`, `"approval_required"` or `"declined"`.
+        message: What was refused, and why.
+        metadata: JSON details, such as the `operations` concerned.
+    """
 
     kind = "forbidden"
 
@@ -35,7 +46,19 @@ def check_name(what: str, name: object) -> None:
 
 @attrs.frozen
 class Principal:
-    """Who acts, as the application has authenticated them. An ID is unique within its tenant."""
+    """A user or service that acts on a Scene. Your application must have authenticated it.
+
+    Args:
+        id: Some printable text, unique within the tenant.
+        tenant: The tenant that it belongs to, under a multi-tenant policy.
+
+    Attributes:
+        id: The principal's ID.
+        tenant: Its tenant, or `None`.
+
+    Raises:
+        ValueError: The ID or the tenant is empty or not printable.
+    """
 
     id: str
     tenant: str | None = attrs.field(default=None, kw_only=True)
@@ -47,7 +70,7 @@ class Principal:
 
 
 def author_metadata(principal: Principal) -> dict[str, str | None]:
-    """The metadata that says who wrote a commit."""
+    """Return the metadata that names `principal` as a commit's author."""
     return {"principal": principal.id, "tenant": principal.tenant}
 
 
@@ -67,21 +90,40 @@ def _wire_name(operation: object) -> str:
 
 @attrs.frozen(kw_only=True)
 class Grant:
-    """What a principal may do. `Grant()` allows nothing."""
+    """What a principal may do. `Grant()` allows nothing.
+
+    Args:
+        operations: The Operations that they may use, as classes or wire names, or `"*"` for all.
+        edit: Whether they may edit the Scene directly. An edit can change anything, and needs no
+            approval.
+        undo: Whose commits they may undo: `"none"`, `"own"` or `"any"`.
+        erase: Whether they may erase rows, which cannot be undone.
+        consent: Which Operations need approval, by their `risk`. Under `"ask-everything"` all but
+            `safe` ones do, under `"edit-enabled"` only `communications` and `destructive` ones, and
+            under `"autonomous"` none.
+
+    Attributes:
+        operations: The wire names of the allowed Operations, or just `"*"`.
+        edit: Whether direct edits are allowed.
+        undo: Whose commits may be undone.
+        erase: Whether erasing is allowed.
+        consent: The consent mode.
+
+    Raises:
+        TypeError: `operations` is not a list of Operation classes and names, or `edit` or `erase`
+            is not a bool.
+        ValueError: `undo` or `consent` is not one of its words.
+    """
 
     operations: frozenset[str] = attrs.field(default=frozenset(), converter=wire_names)
-    """Given as classes or wire names, or `"*"` for all."""
     edit: bool = attrs.field(default=False, validator=instance_of(bool))
-    """Whether they may change the Scene by hand, which can do all that any Operation can."""
     undo: Undo = attrs.field(default="none", validator=in_(get_args(Undo)))
-    """Whose commits they may take back."""
     erase: bool = attrs.field(default=False, validator=instance_of(bool))
-    """Whether they may erase rows, which cannot be undone."""
     consent: Consent = attrs.field(default="edit-enabled", validator=in_(get_args(Consent)))
 
 
 def intersection(ceiling: Grant, grant: Grant) -> Grant:
-    """What both allow."""
+    """Return the grant that allows only what both allow."""
     ours, theirs = ceiling.operations, grant.operations
     return Grant(
         operations=theirs if _EVERY in ours else ours if _EVERY in theirs else ours & theirs,
@@ -101,15 +143,17 @@ def may_undo(grant: Grant, *, own: bool) -> bool:
 
 
 def withheld(grant: Grant, operations: Iterable[OperationClass]) -> list[str]:
+    """Return the wire names of those `operations` that `grant` does not allow."""
     return sorted(wire_names(each for each in operations if not allows(grant, each)))
 
 
 def needing_approval(grant: Grant, operations: Iterable[OperationClass]) -> list[str]:
+    """Return the wire names of those `operations` that need approval under `grant`."""
     unasked = _RISKS_WITHOUT_APPROVAL[grant.consent]
     return sorted(wire_names(each for each in operations if each.__traits__.risk not in unasked))
 
 
 def grant_as_json(grant: Grant) -> dict[str, Any]:
-    """`erase` is left out unless it is granted, so that 0.1.0 can still read the rest."""
+    """Return the stored form. It has `erase` only if granted, since 0.1.0 cannot read that key."""
     data = attrs.asdict(grant, filter=lambda field, value: value or field.name != "erase")
     return data | {"operations": sorted(grant.operations)}

@@ -1,7 +1,7 @@
-"""The policy's word on each commit, given inside the commit turn.
+"""The policy's decision on each commit, which is made under the commit lock.
 
-The principal reaches the guard in a `WriteIdentity`, not in metadata: any caller can set metadata,
-and a stored Patch brings its own.
+The guard learns who is writing from a `WriteIdentity` in a context variable. It never trusts
+metadata for that: any caller can set metadata, and a stored Patch brings its own.
 """
 
 from collections.abc import Iterator
@@ -29,12 +29,17 @@ from sergent.policy.stores import PolicyRecords, PolicyStore
 
 
 class WriteIdentity(NamedTuple):
-    """Lets one write, and no other that its hooks or observers start, speak for a principal."""
+    """The principal behind one write.
+
+    It names the Scene and the Run ID, so that it does not also cover another write that a hook or
+    an observer starts in the same context.
+    """
 
     principal: Principal
     scene_id: str
     run_id: str
     undoes_own: bool = False
+    """For an undo: whether the principal made the commit that is being undone."""
 
 
 _IDENTITY: ContextVar[WriteIdentity | None] = ContextVar("sergent_write_identity", default=None)
@@ -42,7 +47,10 @@ _IDENTITY: ContextVar[WriteIdentity | None] = ContextVar("sergent_write_identity
 
 @contextmanager
 def writing_as(identity: WriteIdentity | None) -> Iterator[None]:
-    """A Run's task and the commit turn both inherit the context of whoever started them."""
+    """Make `identity` known to the guard, for the writes that start in the block.
+
+    A Run's task and its commit both inherit the context of whoever started them.
+    """
     token = _IDENTITY.set(identity)
     try:
         yield
@@ -60,6 +68,7 @@ def audit_fields(patch: Patch[Any]) -> dict[str, Any]:
 
 
 def verdicts_on(digest: str, tenant: str | None, records: PolicyRecords) -> list[AuditEntry]:
+    """Return one tenant's audit entries about a Patch, which include approvals and declines."""
     return [each for each in records.entries_about(digest) if each.tenant == tenant]
 
 
@@ -70,16 +79,20 @@ def denial(principal: Principal | None, refusal: Forbidden, **fields: Any) -> Au
 
 @attrs.frozen(kw_only=True, eq=False)
 class Rules:
+    """A policy's settings, and the questions that both its guard and its actors ask of them."""
+
     store: PolicyStore
     ceiling: Grant
     default: Grant
 
     def in_force(self, principal: Principal, records: PolicyRecords) -> Grant:
+        """Return the principal's grant, or else the default, limited by the ceiling."""
         return intersection(self.ceiling, records.grant(principal)[0] or self.default)
 
     def grant_refusal(
         self, principal: Principal, patch: Patch[Any], records: PolicyRecords
     ) -> Forbidden | None:
+        """Return a refusal if the Patch has an Operation that the principal is not granted."""
         return _missing_grant(principal, self.in_force(principal, records), patch)
 
     def patch_refusal(
@@ -90,7 +103,11 @@ class Rules:
         *,
         as_shown: bool = True,
     ) -> Forbidden | None:
-        """An approval counts only for a commit that is held `as_shown` in its preview."""
+        """Return why the principal may not commit the Patch, or `None` if they may.
+
+        An approval counts only with `as_shown`, which says that the commit will fail unless it
+        makes exactly the changes in the approved preview.
+        """
         grant = self.in_force(principal, records)
         if refusal := _missing_grant(principal, grant, patch):
             return refusal
@@ -121,7 +138,11 @@ def _missing_grant(principal: Principal, grant: Grant, patch: Patch[Any]) -> For
 
 @attrs.frozen
 class Guard:
-    """It stands last, so that nothing refuses a commit once the trail says it was allowed."""
+    """The guard that a policy adds to each of its authorities.
+
+    It runs after the application's guards, so that none of those can refuse a commit that the audit
+    trail records as allowed.
+    """
 
     rules: Rules
     tenant: str | None

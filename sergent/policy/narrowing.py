@@ -1,4 +1,4 @@
-"""Copies of a configured Run that can reach less than it does."""
+"""Restricted copies of a Run or Toolkit: with fewer Operations, or a cache scope of their own."""
 
 import json
 from collections.abc import Collection
@@ -17,7 +17,7 @@ R = TypeVar("R", bound=PlanCapableRun[Any, Any])
 
 
 def offering(run: R, operations: Collection[OperationClass]) -> R:
-    """`run` with only these of its Operations, and only the examples that keep to them."""
+    """Return `run` with only these Operations, and only the examples that use no others."""
     if len(operations) == len(run.operations):
         return run
     examples = [
@@ -41,11 +41,12 @@ def _only(
 
 @attrs.frozen
 class ScopedModel:
-    """A client whose calls share cached replies with no other scope. Scopes nest."""
+    """A model client whose calls share cached replies with no other scope. Scopes can nest."""
 
     model: ModelClient
     scope: str
     ambient_keys: bool = True
+    """Whether the client may fall back on an API key from the environment."""
 
     @property
     def name(self) -> str:

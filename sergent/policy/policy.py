@@ -1,4 +1,4 @@
-"""`Policy`: a deployment's ceiling, its principals' grants, and the Scenes that they govern."""
+"""`Policy`: the grants of a deployment's principals, and the Scenes that those grants govern."""
 
 import json
 from collections.abc import Callable, Iterable
@@ -22,10 +22,26 @@ _NOTHING = Grant()
 
 
 class Policy:
-    """A principal may do what both `ceiling` and their grant allow; with none stored, `default`.
+    """The rules for who may change some Scenes, with an audit trail of each decision.
 
-    With `multi_tenant`, every principal and Scene belongs to a tenant, the store must be named,
-    and no model client takes its key from the environment unasked.
+    A principal may do what both `ceiling` and their own grant allow.
+
+    Example:
+        ```python
+        policy = Policy(ceiling=Grant(operations="*"), default=Grant(operations=[MoveCard]))
+        board, ann = policy.authority(Board()), policy.acting_as(Principal("ann"))
+        ```
+
+    Args:
+        ceiling: The most that any principal may do.
+        default: The grant of a principal who has none stored. By default it allows nothing.
+        store: Where the grants, the audit trail and the Scenes are kept. By default, in memory.
+        multi_tenant: Whether every principal and Scene belongs to a tenant. Then `store` is
+            required, and model clients do not fall back on API keys from the environment.
+
+    Raises:
+        TypeError: An argument is of the wrong type.
+        ValueError: `multi_tenant` is set, and there is no `store`.
     """
 
     def __init__(
@@ -78,9 +94,24 @@ class Policy:
         guards: Iterable[Callable[[PendingCommit[S]], Problems]] = (),
         **options: Any,
     ) -> SharedSceneAuthority[S]:
-        """A `SharedSceneAuthority`, with its `options`, to which only this policy's actors commit.
+        """Make a `SharedSceneAuthority` to which only this policy's actors can commit.
 
-        It is kept where the policy is. Two tenants' Scenes of one name are two Scenes.
+        The Scene is kept in the policy's store.
+
+        Args:
+            scene: The first value of the Scene, or a Source.
+            name: The Scene's name, which a SQL store requires. The same name in two tenants is two
+                Scenes.
+            tenant: The tenant that owns the Scene, under a multi-tenant policy.
+            guards: Your own guards. They run before the policy's.
+            **options: The other options of `SharedSceneAuthority`, except `store`.
+
+        Returns:
+            The new authority.
+
+        Raises:
+            TypeError: `store=` was given.
+            ValueError: `tenant` is missing under a multi-tenant policy, or is given under another.
         """
         self._check_tenant(tenant)
         if "store" in options:
@@ -99,11 +130,32 @@ class Policy:
         return authority
 
     def acting_as(self, principal: Principal) -> Actor:
-        """The way to read and write as `principal`. It does no I/O, so make one per request."""
+        """Get an actor that reads and writes as `principal`.
+
+        This does no I/O, so you can call it for each request.
+
+        Args:
+            principal: A principal whom your application has authenticated.
+
+        Returns:
+            The actor.
+
+        Raises:
+            ValueError: The principal has no tenant under a multi-tenant policy, or has one under
+                another.
+        """
         return Actor(self._rules, self._tenants, self._checked(principal))
 
     async def grant_of(self, principal: Principal) -> tuple[Grant, int]:
-        """A principal's grant, before the ceiling, and its version: 0 while it is the default."""
+        """Read a principal's grant, before the ceiling is applied.
+
+        Args:
+            principal: Whose grant to read.
+
+        Returns:
+            The grant and its version, which `set_grant` needs. If none is stored, the default grant
+            and 0.
+        """
         self._checked(principal)
         grant, version = await self._rules.store._call(lambda records: records.grant(principal))
         return grant or self._rules.default, version
@@ -111,9 +163,20 @@ class Policy:
     async def set_grant(
         self, principal: Principal, grant: Grant, *, version: int, by: str | None = None
     ) -> int:
-        """Replace the grant that has `version`, or raise `Conflict`. Returns the new version.
+        """Replace a principal's grant. It binds every later commit, even of a Run under way.
 
-        It binds every commit from then on. `by` tells the audit trail who made the change.
+        Args:
+            principal: Whose grant to replace.
+            grant: The new grant. `Grant()` revokes everything.
+            version: The version that `grant_of` returned, or 0 for a first grant.
+            by: Who made the change, for the audit trail.
+
+        Returns:
+            The new version.
+
+        Raises:
+            Conflict: The stored grant is not at `version`, because someone has changed it.
+            Failure: The audit trail could not be written (`audit_failed`), so nothing changed.
         """
         if not isinstance(grant, Grant):
             raise TypeError(f"Give a Grant, not {grant!r}. To revoke everything, give Grant().")
@@ -134,7 +197,19 @@ class Policy:
     async def audit(
         self, *, tenant: str | None = None, after: int = 0, limit: int = 1000
     ) -> list[AuditEntry]:
-        """Up to `limit` decisions that follow the position `after`, oldest first."""
+        """Read a page of the audit trail.
+
+        Args:
+            tenant: Whose trail to read, under a multi-tenant policy.
+            after: The `position` of the last entry that you have, or 0 to read from the start.
+            limit: The most entries to return.
+
+        Returns:
+            The entries, oldest first.
+
+        Raises:
+            ValueError: `tenant` is missing under a multi-tenant policy, or is given under another.
+        """
         self._check_tenant(tenant)
         page = check_revision("after", after), check_revision("limit", limit)
         return await self._rules.store._call(lambda records: records.trail(tenant, *page))

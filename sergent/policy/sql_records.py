@@ -12,11 +12,13 @@ from sergent.stores.schemas import POLICY, audit, grants
 
 
 def _key(*names: str | None) -> str:
-    """Of one length, since an index bounds that of its keys."""
+    """Hash the names to a fixed length, since a database limits the length of an index's keys."""
     return derived_id("key", json.dumps(names))
 
 
 class SqlRecords:
+    """`PolicyRecords` on one connection. With `locks`, reading a grant also locks its row."""
+
     schema = POLICY
 
     def __init__(self, database: Database, connection: sa.Connection, *, locks: bool) -> None:
@@ -72,7 +74,10 @@ class SqlRecords:
         return [AuditEntry(**json.loads(row.body), position=row.position) for row in rows]
 
     def _make_row(self, principal: Principal) -> str:
-        """Only a row can be locked, and a first grant may be the revocation of the default."""
+        """Make sure that the principal has a row, and return its key.
+
+        Only a row that exists can be locked, and a first grant may revoke what the default allowed.
+        """
         key = _key(principal.tenant, principal.id)
         insert = self._database.insert(grants).on_conflict_do_nothing()
         self._connection.execute(insert, {"principal_key": key, "version": 0})

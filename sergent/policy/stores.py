@@ -1,4 +1,4 @@
-"""Where grants and the audit trail are kept. The protocol between them and a policy is private."""
+"""Where grants and the audit trail are kept. Applications cannot write a store of their own."""
 
 import threading
 from abc import ABC, abstractmethod
@@ -18,22 +18,27 @@ T = TypeVar("T")
 
 
 class PolicyRecords(Protocol):
-    """The grants and the trail, as one transaction sees them."""
+    """The grants and the audit trail, as one database transaction sees them."""
 
     def grant(self, principal: Principal) -> tuple[Grant | None, int]:
-        """With its version, 0 if none is stored. A write holds it until its transaction ends."""
+        """Return the stored grant and its version, or `None` and 0.
+
+        In a transaction that writes, the grant then cannot change until that transaction ends.
+        """
 
     def replace_grant(
         self, principal: Principal, grant: Grant, version: int, entry: AuditEntry
     ) -> bool:
-        """Store both the grant and the entry, unless the stored version is another."""
+        """Store the grant and its audit entry if the version matches, and tell whether it did."""
 
     def append(self, entry: AuditEntry) -> None:
         """Add the entry, unless its ID is there already."""
 
-    def entries_about(self, digest: str) -> list[AuditEntry]: ...
+    def entries_about(self, digest: str) -> list[AuditEntry]:
+        """Return the entries about the Patch that has this digest."""
 
-    def trail(self, tenant: str | None, after: int, limit: int) -> list[AuditEntry]: ...
+    def trail(self, tenant: str | None, after: int, limit: int) -> list[AuditEntry]:
+        """Return up to `limit` of a tenant's entries that follow the position `after`."""
 
 
 class PolicyStore(ABC):
@@ -47,13 +52,14 @@ class PolicyStore(ABC):
         """Do `work` on this thread, in the given transaction or else in one of its own."""
 
     async def _call(self, work: Callable[[PolicyRecords], T], *, writes: bool = False) -> T:
+        """Do `work` without blocking the event loop."""
         if self._scenes is None:
             return self._call_blocking(work, writes=writes)
         return await anyio.to_thread.run_sync(lambda: self._call_blocking(work, writes=writes))
 
 
 class MemoryPolicyStore(PolicyStore):
-    """Keeps grants, the audit trail and the policy's Scenes for as long as the process lives."""
+    """Keeps grants, the audit trail and the policy's Scenes in memory, until the process ends."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -67,7 +73,13 @@ class MemoryPolicyStore(PolicyStore):
 
 
 class SqlPolicyStore(PolicyStore):
-    """Keeps grants, the audit trail and the policy's Scenes in one database."""
+    """Keeps grants, the audit trail and the policy's Scenes in one SQL database.
+
+    A commit and its audit entry are written in one database transaction.
+
+    Args:
+        store: The `SqlStore` of that database.
+    """
 
     def __init__(self, store: "SqlStore", /) -> None:
         from sergent.policy.sql_records import SqlRecords

@@ -1,4 +1,4 @@
-"""Acting for a principal, or for nobody, where there is no policy."""
+"""`Unrestricted`: what the servers and the command use in place of an `Actor` without a policy."""
 
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
@@ -21,13 +21,22 @@ Authority = SharedSceneAuthority[Any]
 
 
 def made_by(commit: Commit | Entry, principal: Principal) -> bool:
+    """Tell whether a commit's metadata names `principal`.
+
+    Unlike a policy, this takes a missing `tenant` key to mean no tenant, since the application may
+    have written the metadata itself.
+    """
     return all(
         commit.metadata.get(key) == value for key, value in author_metadata(principal).items()
     )
 
 
 class Unrestricted(Caller):
-    """It stands in for a policy's `Actor`. A principal may do anything but undo another's work."""
+    """Has the methods of an `Actor`, but no policy behind them.
+
+    It names its principal, if it has one, as the author of each write. That principal may do
+    anything except undo someone else's commit.
+    """
 
     def __init__(self, principal: Principal | None) -> None:
         self._principal = principal
@@ -69,7 +78,7 @@ class Unrestricted(Caller):
 
 
 def acting_on(authority: Authority, actor: Actor | Unrestricted | None) -> Actor | Unrestricted:
-    """`actor`, which may be left out only where no policy governs the Scene."""
+    """Check that `actor` suits `authority`, and return it. For `None`, return an `Unrestricted`."""
     if not isinstance(actor, Actor | Unrestricted | None):
         raise TypeError(f"actor= is what policy.acting_as(principal) returns, not {actor!r}.")
     if isinstance(actor, Actor) and authority not in actor._tenants:

@@ -1,4 +1,8 @@
-"""Changes that wait for a person, in the Scene's store, where any process can answer them."""
+"""Proposals: changes that wait in the Scene's store until a person approves or declines them.
+
+`proposals` and `proposal` hold the public classes. `diff` writes changes as text for a person, with
+`documents` for long texts and `values` for single values.
+"""
 
 from sergent.review.proposal import Proposal
 from sergent.review.proposals import Proposals

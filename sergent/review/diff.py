@@ -27,7 +27,7 @@ _PLAIN_NAME = re.compile(r"[\w.,:/@+-]+")
 
 
 def patch_diff(document: Json) -> str:
-    """Of a Patch, from the JSON of its text."""
+    """Return the diff of a Patch, given its text parsed as JSON."""
     rows = {tuple(row["path"]): row["base"] for row in document["rows"]}
     lines = [*_lines(document["preview"]["changes"], rows.get)]
     lines += [f"! effect: {quoted(each['data'])}" for each in document["preview"]["effects"]]
@@ -39,7 +39,7 @@ def patch_diff(document: Json) -> str:
 
 
 def changes_diff(changes: Changes, *, undone: bool = False) -> str:
-    """Of a commit's or a Step's changes or, if `undone`, of taking them back."""
+    """Return the diff of a commit's or a Step's changes or, if `undone`, of taking them back."""
     listed, scene = brief_json(changes), changes._versions()[undone]
     if undone:
         other = {"before": "after", "after": "before"}
@@ -54,6 +54,7 @@ def changes_diff(changes: Changes, *, undone: bool = False) -> str:
 
 
 def commit_diff(commit: Commit) -> str:
+    """Return the diff of a commit, with a remark on any part that the Scene's classes omit."""
     lines, (rows, values) = [changes_diff(commit.changes)], left_out_of(commit)
     if rows:
         lines.append(f"! Rows of other tables that it changed too: {rows:,}")
@@ -63,7 +64,7 @@ def commit_diff(commit: Commit) -> str:
 
 
 def commit_heading(commit: Commit) -> str:
-    """One line: when it was made, by whom, and what for."""
+    """Return one line that says when a commit was made, by whom, and what for."""
     parts = [f"Revision {commit.revision}", f"{commit.committed_at:%Y-%m-%d %H:%M:%S} UTC"]
     parts += [f"undoes revision {commit.undoes}"] * (commit.undoes is not None)
     parts += ["erases a row" if commit.writer == "erase" else "partly erased"] * commit.erased
@@ -74,7 +75,7 @@ def commit_heading(commit: Commit) -> str:
 
 
 def _lines(changes: Sequence[Json], row_at: Callable[[Path], Any]) -> Iterator[str]:
-    """`row_at` gives a row as it was, so that the person can tell which one is meant."""
+    """Yield a diff's lines. `row_at` gives a row as it was, for a label that identifies it."""
     last, alike = None, []
     for change in with_moves(changes):
         path = tuple(change["path"])
@@ -123,6 +124,7 @@ def _name(path: Path, separator: str) -> str:
 
 
 def _label(row: Any) -> str:
+    """Return a row's first two texts, which help a person to recognise it."""
     values = row.values() if isinstance(row, dict) else ()
     texts = [value for value in values if isinstance(value, str) and value][:2]
     label = ", ".join(clipped(text, _LABEL_WIDTH) for text in texts)

@@ -1,4 +1,4 @@
-"""A document in a diff: a row that is one text of many lines, or any long text, line by line."""
+"""Line-by-line diffs of documents: rows that are multi-line texts, and any long text."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -23,7 +23,7 @@ def is_document(change: Json) -> bool:
 
 
 def document_lines(change: Json) -> Iterator[str]:
-    """Of a deleted one, only the start."""
+    """Return a document's indented diff lines. Only the start of a deleted document is shown."""
     lines = list(hunk_lines(change))
     if "after" not in change:
         rest = len(lines) - 1 - _DELETED_LINES
@@ -33,7 +33,7 @@ def document_lines(change: Json) -> Iterator[str]:
 
 
 def with_moves(changes: Sequence[Json]) -> Iterator[Json]:
-    """A new document and a deleted one like it become one change, with its old path as `from`."""
+    """Merge each new document with a similar deleted one into a move, whose old path is `from`."""
     sides: dict[Path, tuple[dict[str, str], dict[str, str]]] = {}
     for change in filter(is_document, changes):
         *holder, name = change["path"] or [None]

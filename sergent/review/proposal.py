@@ -18,34 +18,44 @@ FORMAT = "sergent.proposal.v1"
 
 @attrs.frozen(kw_only=True)
 class Proposal:
-    """A Patch, or an undo, as it was when it was read. Once answered it keeps only its outcome."""
+    """A Patch or an undo that waits for a person, as it was when it was read.
+
+    Once a proposal has been answered, the store keeps its outcome and drops its content.
+
+    Attributes:
+        id: The Run ID that it commits under.
+        status: `"waiting"`, `"committed"`, `"declined"` or `"expired"`.
+        author: The principal who submitted it, if any.
+        created_at: When it was submitted, in UTC.
+        digest: Identifies its content. An answer applies only to the content that was read.
+        revision: The revision that it made, if it was committed.
+        request: What the change is for.
+        diff: What it would change, as text for a person.
+        patch: The Patch's text, for `load_patch`. It is `None` for an undo.
+        undoes: For an undo, the revision that it would take back.
+    """
 
     id: str
-    """The Run ID that it commits under."""
     status: Status
-    """One of "waiting", "committed", "declined" and "expired"."""
     author: Principal | None
     created_at: datetime
     digest: str
-    """An answer holds for just this content."""
     revision: int | None
-    """What it was committed as."""
     request: str = ""
     diff: str = attrs.field(default="", repr=False)
-    """What it would change, as text for a person."""
     patch: str | None = attrs.field(default=None, repr=False)
-    """The text for `load_patch`, unless it is an undo."""
     undoes: int | None = None
 
 
 def author_key(author: Principal | None) -> str:
+    """Return a principal as the tables of proposals and of web Runs store it."""
     return json.dumps([author.tenant, author.id]) if author else ""
 
 
 def new_row(
     id: str, author: Principal | None, digest: str, seconds: float | None, **body: Any
 ) -> ProposalRow:
-    """`body` is a `patch`, or else `undoes`, its `diff` and a `request`."""
+    """Build a row. `body` is either `patch`, or `undoes` with a `diff` and a `request`."""
     now = time.time()
     text = json.dumps({"format": FORMAT, **body})
     return ProposalRow(
@@ -54,7 +64,7 @@ def new_row(
 
 
 def drawn_keys(row: ProposalRow) -> dict[str, dict[str, int]]:
-    """What `new_key` gave its Patch, by Table."""
+    """Return the keys that `new_key` gave to the proposal's Patch, by Table."""
     patch = json.loads(row.body or "{}").get("patch")
     return json.loads(patch)["metadata"].get(KEYS, {}) if patch else {}
 

@@ -39,9 +39,25 @@ T = TypeVar("T")
 
 
 class Proposals(Generic[S]):
-    """The proposals for `authority`'s Scene, made with `toolkit`, as `actor` may answer them.
+    """The changes that wait for approval on one Scene: submit, list, approve or decline them.
 
-    They are kept in the authority's store, or with an authority that has none, in its memory.
+    They are kept in the authority's store, where any process can answer them. An authority with no
+    store keeps them in memory.
+
+    Example:
+        ```python
+        for proposal in await Proposals(kit, board).waiting():
+            print(proposal.diff)
+        ```
+
+    Args:
+        toolkit: The Toolkit or Run that made the Patches. It loads them, and checks them again.
+        authority: The Scene's authority.
+        actor: Who submits and answers. It is required if a policy governs the Scene.
+
+    Raises:
+        TypeError: An argument is of the wrong type, or `toolkit` is for another type of Scene.
+        ValueError: `actor` is missing for a governed Scene, or is of another policy.
     """
 
     def __init__(
@@ -61,22 +77,59 @@ class Proposals(Generic[S]):
         self._table = self._committer.proposals
 
     async def submit(self, patch: Patch[S]) -> Proposal:
-        """Have `patch` wait. It takes the place of its author's earlier Patch of that Run ID."""
+        """Store a Patch to wait for an answer.
+
+        It replaces its author's earlier Patch with the same Run ID, if that is still waiting.
+
+        Args:
+            patch: The Patch, such as `tx.patch`, or `result.patch` from a Run with `commit=False`.
+
+        Returns:
+            The stored proposal.
+
+        Raises:
+            Reject: The Patch has no Operations, or the policy does not let the actor submit it.
+            Failure: The Patch is for another Scene, another proposal has its Run ID
+                (`run_id_used`), or too many proposals are waiting.
+        """
         return await self._submit(patch, None)
 
     async def waiting(self) -> list[Proposal]:
-        """Those that have no answer yet, oldest first."""
+        """List the proposals that have no answer yet.
+
+        Returns:
+            The proposals, oldest first.
+        """
         return await self._waiting(None)
 
     async def get(self, id: str) -> Proposal | None:
-        """One proposal. Its outcome can be read for a week after its answer."""
+        """Read one proposal. Its outcome can be read for a week after it is answered.
+
+        Args:
+            id: Its Run ID.
+
+        Returns:
+            The proposal, or `None` if there is none with that ID.
+        """
         await self._actor.read(self._authority)
         if not ID_PATTERN.fullmatch(id):
             return None
         return await self._blocking(lambda: (row := self._table.get(id)) and self._current(row))
 
     async def approve(self, proposal: Proposal) -> Commit:
-        """Commit just what `proposal` shows. If that raises a `Failure`, it goes on waiting."""
+        """Commit exactly what a proposal shows. If the commit fails, the proposal goes on waiting.
+
+        Args:
+            proposal: The proposal, as the person saw it.
+
+        Returns:
+            The commit, with its effects.
+
+        Raises:
+            Conflict: What the proposal changes has been changed by someone else.
+            Failure: It has been answered or replaced since it was read (`not_pending`), or a check,
+                a guard, the policy or the store refuses the commit.
+        """
         if proposal.undoes is not None:
             revision = await self._commit_undo(proposal, proposal.undoes)
         elif error := (result := await self._commit_patch(proposal)).error:
@@ -87,7 +140,15 @@ class Proposals(Generic[S]):
         return await commit_at(self._authority, revision)
 
     async def decline(self, proposal: Proposal) -> None:
-        """End it, with nothing committed. It raises `Reject` if it has had another answer."""
+        """End a proposal without committing it. Declining it a second time does nothing.
+
+        Args:
+            proposal: The proposal, as the person saw it.
+
+        Raises:
+            Reject: It has been committed or replaced, or has expired (`not_pending`).
+            Forbidden: The actor is not its author, and could not approve it.
+        """
         current = await self.get(proposal.id)
         if current and (current.status, current.digest) == ("declined", proposal.digest):
             return
@@ -101,7 +162,20 @@ class Proposals(Generic[S]):
 
     @asynccontextmanager
     async def revise(self, proposal: Proposal) -> AsyncIterator[Transaction[S]]:
-        """Its work as a Transaction, to drop some Steps. A commit of that answers the proposal."""
+        """Open a proposal as a Transaction, so as to drop or add Steps before committing.
+
+        Committing the Transaction marks the proposal as committed. Otherwise it goes on waiting.
+
+        Args:
+            proposal: A waiting proposal that holds a Patch.
+
+        Yields:
+            The Transaction, with the proposal's Steps in it.
+
+        Raises:
+            Reject: The proposal is not waiting (`not_pending`), or the policy refuses the actor.
+            ValueError: The proposal is an undo.
+        """
         patch = self._patch_of(proposal)
         async with self._actor.begin(self._kit, self._authority, patch=patch) as transaction:
             sponsor = transaction._sponsor
@@ -115,7 +189,7 @@ class Proposals(Generic[S]):
             yield transaction
 
     async def _submit(self, patch: Patch[S], seconds: float | None) -> Proposal:
-        """It expires after `seconds`."""
+        """Submit `patch`, to expire after `seconds` if that is given."""
         if not isinstance(patch, Patch):
             raise TypeError("Give a Patch, such as tx.patch, or result.patch from commit=False.")
         check_offers(self._kit, patch)
@@ -160,7 +234,7 @@ class Proposals(Generic[S]):
         return [proposal for proposal in found if proposal.status == "waiting"]
 
     def _current(self, row: ProposalRow) -> Proposal:
-        """Its Patch may have been committed some other way, as by `commit_patch`."""
+        """Read a row, whose Patch may have been committed directly, as by `commit_patch`."""
         if row.status == "waiting" and (revision := self._committer.ledger.find(row.id)):
             row = row._replace(status="committed", revision=revision, body=None)
         return proposal_of(row)
@@ -168,7 +242,7 @@ class Proposals(Generic[S]):
     async def _commit_patch(self, proposal: Proposal) -> RunResult[S, Any]:
         patch, writer = self._patch_of(proposal), self._actor
         reviewer = writer.principal
-        if isinstance(writer, Actor) and proposal.author:  # who stays its author
+        if isinstance(writer, Actor) and proposal.author:  # commit as the author, not the reviewer
             await writer.approve(self._authority, patch)
             writer = actor_on(self._authority, proposal.author)
         metadata = {"approved_by": reviewer.id} if reviewer else None
@@ -182,7 +256,7 @@ class Proposals(Generic[S]):
             return await self._actor.undo(self._authority, revision, run_id=proposal.id)
 
     async def _check_may_decline(self, proposal: Proposal) -> None:
-        """Its author may, and whoever could approve it."""
+        """Allow the proposal's author, and anyone who could approve it."""
         if not isinstance(self._actor, Actor):
             return
         if proposal.undoes is None:
@@ -198,7 +272,7 @@ class Proposals(Generic[S]):
         return self._kit.load_patch(proposal.patch)
 
     def _answering(self, proposal: Proposal) -> AbstractContextManager[None]:
-        """The block's commit of the proposal's Run ID also marks it as committed, or fails."""
+        """Within the block, a commit of the proposal's Run ID also marks it committed, or fails."""
 
         def mark(commit: PendingCommit[Any]) -> None:
             if not self._table.answer(proposal.id, proposal.digest, commit.revision, commit):
@@ -211,6 +285,7 @@ class Proposals(Generic[S]):
 
 
 def not_waiting(current: Proposal | None) -> Reject:
+    """Return the error for an answer that came too late."""
     if current is None or current.status == "waiting":
         what = "has been answered or replaced meanwhile"
     elif current.status == "committed":
@@ -229,7 +304,10 @@ async def commit_at(authority: SharedSceneAuthority[Any], revision: int) -> Comm
 
 
 async def commit_to_undo(authority: SharedSceneAuthority[Any], revision: int) -> Commit:
-    """Nobody may be asked about a part of an undo, since it takes back the whole commit."""
+    """Return the commit at `revision`, if all of it can be shown and undone here.
+
+    An undo takes back a whole commit, so nobody may be asked to approve it on seeing only a part.
+    """
     commit = await commit_at(authority, revision)
     if commit.erased:
         raise erased_for_good(revision)

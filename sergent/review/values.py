@@ -1,4 +1,4 @@
-"""One value in a diff, on one line. What is new is shown whole, and what goes may be cut short."""
+"""Single values in a diff. A new value is shown whole, and an old one may be shortened."""
 
 import ast
 import json
@@ -17,6 +17,7 @@ _CONTEXT = 30
 
 
 def quoted(value: object) -> str:
+    """Return the value on one line, with its invisible characters escaped."""
     if (data := _as_bytes(value)) is not None:
         return f"{len(data):,} bytes, 0x{data.hex()}"
     return visible(json.dumps(value, ensure_ascii=False))
@@ -27,7 +28,7 @@ def in_brief(value: object) -> str:
 
 
 def value_changes(was: Any, now: Any) -> Iterator[str]:
-    """One line, or for a long text one for each place where it changes."""
+    """Yield one line for the change or, for a long text, a line for each place that changes."""
     if was is ABSENT or now is ABSENT:
         yield f"added {quoted(now)}" if was is ABSENT else f"removed {in_brief(was)}"
     elif is_spliced({"before": was, "after": now}):
@@ -41,7 +42,7 @@ def value_changes(was: Any, now: Any) -> Iterator[str]:
 
 
 def _as_bytes(value: object) -> bytes | None:
-    """Bytes that are no text have only their repr as their JSON form."""
+    """Recover bytes from their JSON form, which is their repr when they are not valid text."""
     if isinstance(value, dict) and value.keys() == {"type", "repr"} and value["type"] == "bytes":
         with suppress(ValueError, SyntaxError, RecursionError, MemoryError):
             data = ast.literal_eval(str(value["repr"]))
@@ -50,7 +51,7 @@ def _as_bytes(value: object) -> bytes | None:
 
 
 def _places(was: str, now: str) -> list[tuple[range, range]]:
-    """The stretches that differ. Two that are near each other count as one."""
+    """Return the ranges that differ, in `was` and in `now`. Nearby ranges are joined."""
     regions = (trimmed(was, now, region) for region in word_regions(was, now))
     places = joined(regions, lambda last, region: region.start - last.stop <= 2 * _CONTEXT)
     return [(range(*place[:2]), range(*place[2:])) for place in places]

@@ -1,4 +1,15 @@
-"""Conversations over a Scene, where they are kept, and what wraps a turn."""
+"""Conversations about a Scene, in which each request is a turn that knows of the earlier ones.
+
+Modules:
+
+- `session`, `turns`, `streaming`, `middleware`: `Session`, and what a turn takes and gives.
+- `transcript`, `stores`, `sql_backend`: a session's stored form, and where it is kept.
+- `turn_lock`: one turn at a time, within a process and between processes.
+- `interrupted`: the result of a flow that was cancelled or raised.
+- `model_names`: the stored name of a session's model.
+- `job`: one request, as the web app and workers carry it out.
+- `one_shot`: `ask`, which has no Scene and no conversation.
+"""
 
 from sergent.session.middleware import (
     Middleware,

@@ -1,4 +1,4 @@
-"""What stands as the result of a flow that was cut short."""
+"""Choosing the result of a flow that was cancelled, or raised, before it could return one."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +15,7 @@ Runs = Sequence[RunResult[Any, Any]]
 
 
 def last_commit(runs: Runs, scene_id: str) -> RunResult[Any, Any] | None:
-    """The last Run that committed to the Scene, or may have."""
+    """Return the last Run that committed to the Scene, or whose commit is in doubt."""
     for run in reversed(runs):
         in_doubt = run.error is not None and run.error.kind == "commit_unknown"
         # A lookup or an approver may have started Runs of its own, on other Scenes.
@@ -25,7 +25,7 @@ def last_commit(runs: Runs, scene_id: str) -> RunResult[Any, Any] | None:
 
 
 def deciding_run(runs: Runs, scene_id: str) -> RunResult[Any, Any] | None:
-    """The Run whose commit won, or else one that was cancelled."""
+    """Return the last Run that committed, or else the last that was cancelled."""
     cancelled = (run for run in reversed(runs) if run.status == "cancelled")
     return last_commit(runs, scene_id) or next(cancelled, None)
 
@@ -38,12 +38,13 @@ async def interrupted_result(
     caller: Caller,
     run_id: str | None,
 ) -> FlowResult[Any, Any]:
+    """Return the `FlowResult` of an interrupted flow, given its Runs so far."""
     if not (result := deciding_run(runs, authority.scene_id)):
-        # It came between two Runs. One that is cancelled at once stands for the flow.
+        # The cancellation came between two Runs. A result needs a Run, so start one and cancel it.
         base = await caller.read(authority)
-        blind = run.evolve(view=lambda scene, context: "", targeting=None)
+        empty_run = run.evolve(view=lambda scene, context: "", targeting=None)
         async with joined() as group:
-            handle = invoke_run(blind, base, request, run_id=run_id, task_group=group)
+            handle = invoke_run(empty_run, base, request, run_id=run_id, task_group=group)
             handle.cancel()
         result = await handle
         runs = (*runs, result)

@@ -1,6 +1,7 @@
 """`Job`: one request, as the web app or a worker carries it out.
 
-It is a flow, or a turn of a session, under one Run ID. Each Run in it is started through `start`.
+A Job is a flow, or a turn of a session, under one Run ID, so that it commits at most once. The web
+app and the workers each subclass it.
 """
 
 import time
@@ -26,12 +27,18 @@ from sergent.session.turns import Turn
 
 
 class Conversation(NamedTuple):
+    """Identifies the session that a Job is a turn of."""
+
     store: SessionStore
     session_id: str
 
 
 class Job(Caller):
-    """It stands in for its `caller`, so that it learns of each Run that the flow starts."""
+    """Carries out one request, with one timeout for all of its Runs.
+
+    It wraps `caller`, and is given to the flow as its `actor`. So every Run of the flow starts
+    through `start`, which passes those of the Job's Run ID to `on_start`.
+    """
 
     def __init__(
         self,
@@ -54,7 +61,7 @@ class Job(Caller):
         conversation: Conversation | None,
         **options: Any,
     ) -> FlowResult[Any, Any]:
-        """`options` are those of `invoke_run`. Their `timeout` is for all the Runs together."""
+        """Run the flow `step`. `options` are those of `invoke_run`."""
         options["run_id"] = self._run_id
         try:
             with flow() as self._flow:
@@ -74,15 +81,16 @@ class Job(Caller):
         return await interrupted_result(runs, run, self._authority, request, self, self._run_id)
 
     def cancel(self) -> None:
-        """A commit that has begun wins."""
+        """Cancel the flow, even before it starts. A commit that has begun goes through."""
         self._cancelled = True
         if self._flow:
             self._flow.cancel()
 
     async def before_turn(self) -> None:
-        """A Job that knows of earlier turns may wait for them here."""
+        """Do nothing. A subclass that knows of the session's earlier turns waits for them here."""
 
     async def finish_turn(self, turn: Turn, save: Callable[[Turn], Awaitable[None]]) -> None:
+        """Save the finished turn. A subclass may change it first, or leave it unfinished."""
         await save(turn)
 
     async def start(
@@ -100,7 +108,7 @@ class Job(Caller):
         if self._deadline is None and options.get("timeout") is not None:
             self._deadline = time.monotonic() + options["timeout"]
 
-    # A step is given the Job as its `actor`, so all else is the caller's.
+    # A flow may use its `actor` for anything, so the rest is delegated to the wrapped caller.
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._caller, name)
@@ -120,7 +128,7 @@ class Job(Caller):
 
 
 class _JobSession(Session[Any, Any]):
-    """For the one turn of a Job, which may be taken again."""
+    """A session for a Job's one turn. The turn's ID is fixed, so a retry replaces that turn."""
 
     def __init__(self, job: Job, step: FlowStep, run: AnyRun, conversation: Conversation) -> None:
         super().__init__(
@@ -136,6 +144,7 @@ class _JobSession(Session[Any, Any]):
 
 
 def check_step(step: object) -> None:
+    """Refuse a `step=` that cannot run under one Run ID."""
     if not callable(step):
         raise TypeError(
             "step= is called like sergent.flows.invoke, as partial(retry, attempts=2) is."

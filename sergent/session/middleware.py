@@ -1,4 +1,4 @@
-"""Async wrappers around a turn. One refuses a turn by raising, and it then leaves no trace."""
+"""Async wrappers around a turn. One refuses a turn by raising, and the turn is then not stored."""
 
 import inspect
 import logging
@@ -19,25 +19,46 @@ from sergent.session.turns import Reply
 
 @attrs.frozen(kw_only=True)
 class TurnRequest:
-    """A turn that is about to be taken. To change it, pass on an `attrs.evolve` of it."""
+    """A turn that is about to be taken, as middleware sees it.
+
+    To change its text or metadata, pass on a copy made with `attrs.evolve`.
+
+    Attributes:
+        session_id: The session's ID.
+        text: What the person asks for.
+        principal: The principal of the session's actor, or the one that `authenticate` found.
+        metadata: The metadata for the turn's Runs.
+        credentials: What `chat` was given. Only middleware sees it: it reaches no Run, record or
+            store.
+    """
 
     session_id: str
     text: str
     principal: Principal | None
-    """The session's actor's, or the one that `authenticate` found."""
     metadata: Mapping[str, Any]
     credentials: object = attrs.field(repr=False)
-    """What `chat` was given. Only middleware sees it: it reaches no Run, record or store."""
 
 
 Next = Callable[[TurnRequest], Awaitable[Reply[Any, Any]]]
 Middleware = Callable[[TurnRequest, Next], Awaitable[Reply[Any, Any]]]
+"""An async function of a `TurnRequest` and `call_next`, which returns the turn's `Reply`."""
 
 
 def authenticate(
     identify: Callable[[Any], Principal | Awaitable[Principal | None] | None],
 ) -> Middleware:
-    """Refuse a turn unless `identify(credentials)` gives a principal: the actor's, if any."""
+    """Make middleware that refuses a turn unless its credentials identify a principal.
+
+    If the session has an actor, it must be that actor's principal. A refused turn raises `Reject`,
+    of the kind `unauthenticated`.
+
+    Args:
+        identify: A sync or async function from the `credentials` that `chat` was given to a
+            `Principal`, or to `None` if they are not valid.
+
+    Returns:
+        The middleware.
+    """
 
     async def middleware(request: TurnRequest, call_next: Next) -> Reply[Any, Any]:
         found = None if request.credentials is None else identify(request.credentials)
@@ -59,7 +80,23 @@ def _principal_or_session(request: TurnRequest) -> Hashable:
 def rate_limit(
     turns: int, *, seconds: float, key: Callable[[TurnRequest], Hashable] = _principal_or_session
 ) -> Middleware:
-    """Refuse more than `turns` in any `seconds` for one key, over the sessions that share it."""
+    """Make middleware that limits how often turns are taken, in a sliding window in this process.
+
+    Sessions that share the middleware share the limit. A refused turn raises `Reject`, of the kind
+    `rate_limited`, with `retry_after` in its metadata.
+
+    Args:
+        turns: The most turns in one window.
+        seconds: The length of the window.
+        key: A function from a request to whom it counts against. By default that is its principal,
+            or else its session.
+
+    Returns:
+        The middleware.
+
+    Raises:
+        ValueError: `turns` or `seconds` is not above 0.
+    """
     check_count("The number of turns", turns)
     if not (isinstance(seconds, int | float) and seconds > 0):
         raise ValueError(f"seconds= is a number above 0, not {seconds!r}.")
@@ -92,7 +129,15 @@ def rate_limit(
 
 
 def log_turns(logger: logging.Logger | None = None, *, text: bool = False) -> Middleware:
-    """Log a line for each turn, to `sergent.session` by default. `text` adds what was asked."""
+    """Make middleware that logs one line for each turn, with its outcome, time and cost.
+
+    Args:
+        logger: Where to log. By default, to the logger `sergent.session`.
+        text: Whether to log the text of the request too.
+
+    Returns:
+        The middleware.
+    """
     log = logger or LOG
 
     async def middleware(request: TurnRequest, call_next: Next) -> Reply[Any, Any]:

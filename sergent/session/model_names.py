@@ -1,15 +1,19 @@
-"""The name of a session's model as it is stored: a provider's, or a Router's account's."""
+"""Storing a session's choice of model by name: `provider/model`, or a Router's `account/model`."""
 
 from sergent.models.client import ModelClient, ModelError
 from sergent.models.names import PROVIDERS, as_client
 from sergent.models.routing import AccountModel, Route
 
-# Marked, so that when an account called "openai" is removed, its sessions do not go to OpenAI.
+# Without this prefix, removing an account called "openai" would send its sessions to OpenAI.
 _ACCOUNT = "account:"
 
 
 def name_to_store(name: str, own: ModelClient) -> str:
-    """`own` is the Run's model. If it is a route, its Router's accounts come before providers."""
+    """Check a model's name, and return its stored form.
+
+    `own` is the Run's model. If that is a route, an account of its Router is preferred to a
+    provider of the same name.
+    """
     prefix = name.partition("/")[0]
     if not isinstance(own, Route) or (prefix in PROVIDERS and prefix not in own._router.accounts()):
         as_client(name)
@@ -22,6 +26,7 @@ def name_to_store(name: str, own: ModelClient) -> str:
 
 
 def client_named(stored: str, own: ModelClient) -> ModelClient:
+    """Return the client for a name that `name_to_store` returned."""
     if not stored.startswith(_ACCOUNT):
         return as_client(stored)
     if not isinstance(own, Route):

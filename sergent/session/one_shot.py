@@ -24,9 +24,26 @@ async def ask(
     settings: ModelSettings = DEFAULT_SETTINGS,
     **options: Any,
 ) -> T:
-    """The answer as a `returns`, from one Intent-only Run. If that fails, it raises `RunFailed`.
+    """Ask a model one question, with no Scene and no conversation.
 
-    `options` are those of `sergent.flows.invoke`.
+    Example:
+        ```python
+        primes = await ask("anthropic/claude-sonnet-5-5", "Three primes", returns=list[int])
+        ```
+
+    Args:
+        model: A model's name, such as `"openai/..."`, or a client.
+        request: The question.
+        returns: The type of the answer: a pydantic model, or any type that an operand may have.
+        instructions: Standing instructions for the model.
+        settings: The settings of the model call.
+        **options: The options of `sergent.flows.invoke`.
+
+    Returns:
+        The answer, validated as a `returns`.
+
+    Raises:
+        RunFailed: The model call failed, or its reply did not fit the type.
     """
     wanted: Any = returns
     proposal_type = _proposal_type(wanted)

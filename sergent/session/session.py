@@ -37,16 +37,47 @@ from sergent.session.stores import MemorySessionStore, SessionStore, check_sessi
 from sergent.session.streaming import TurnStream, streamed
 from sergent.session.transcript import StoredSession, Transcript
 from sergent.session.turn_lock import LOG, turn_lock_for
-from sergent.session.turns import Reply, Turn, completed_turn, history_messages, interrupted_turn
+from sergent.session.turns import (
+    HISTORY_CHARS,
+    Reply,
+    Turn,
+    completed_turn,
+    history_messages,
+    interrupted_turn,
+)
 
 S = TypeVar("S")
 
 
 class Session(Generic[S, I]):
-    """Each turn is `step(run, authority, text)`, told what the earlier turns came to.
+    """A conversation about one Scene.
 
-    It resumes the session `session_id` of `store`, among those of the `actor`'s principal. The
-    model is told at most the last `history_turns` turns, in at most `history_chars` characters.
+    Each request is a turn: a Run whose model is also told what the earlier turns proposed, and what
+    came of them. A session takes one turn at a time.
+
+    Example:
+        ```python
+        session = Session(run, board, session_id="tidy-up", store=FolderSessionStore("chats"))
+        reply = await session.chat("Finish c1")
+        ```
+
+    Args:
+        run: The configured Run that each turn uses.
+        authority: The Scene's authority.
+        session_id: The session to resume or begin. By default it is random. It has up to 128 ASCII
+            letters, digits, `_`, `.` and `-`, and cannot start with `.` or `-`.
+        store: Where the conversation is kept. By default, in this object.
+        actor: Whom to act for, under a policy. The session belongs to that principal.
+        target: The default Target of each turn.
+        approve: The default approver of each turn.
+        step: The flow that takes a turn, such as `partial(retry, attempts=2)`.
+        middleware: Wrappers around each turn, outermost first.
+        history_turns: The most earlier turns that the model is told of.
+        history_chars: The most characters that those turns may take in the prompt.
+
+    Raises:
+        TypeError: An argument is of the wrong type.
+        ValueError: `session_id` is not a valid ID.
     """
 
     def __init__(
@@ -62,7 +93,7 @@ class Session(Generic[S, I]):
         step: FlowStep = invoke,
         middleware: Iterable[Middleware] = (),
         history_turns: int = 20,
-        history_chars: int = 20_000,
+        history_chars: int = HISTORY_CHARS,
     ) -> None:
         _check_wiring(run, authority, store)
         self._run, self._authority, self._actor, self._step = run, authority, actor, step
@@ -83,6 +114,7 @@ class Session(Generic[S, I]):
 
     @property
     def session_id(self) -> str:
+        """The session's ID. Give it to a later `Session` on the same store to resume."""
         return self._stored.session_id
 
     def __repr__(self) -> str:
@@ -96,7 +128,23 @@ class Session(Generic[S, I]):
         credentials: object = None,
         **options: Any,
     ) -> Reply[S, I]:
-        """Take a turn, once those before it have ended. `options` are those of `invoke_run`."""
+        """Take a turn, once the turns before it have ended.
+
+        Args:
+            text: What the person asks for.
+            metadata: JSON data for hooks, guards and history. The session adds `session_id`.
+            credentials: Anything that middleware needs, such as a token. Only middleware sees it.
+            **options: The options of `invoke_run`, except `messages` and `task_group`.
+
+        Returns:
+            The reply. A Run that fails does not raise: see `reply.result.error`.
+
+        Raises:
+            Reject: Middleware or the policy refuses the turn.
+            Failure: The stored session cannot be read (`session_unreadable`), or its SQL store is
+                down. Nothing has been committed.
+            TypeError: `text` is not a string, or `actor` or `messages` was given.
+        """
         if not isinstance(text, str):
             raise TypeError(f"The request is a str, not {type(text).__name__}.")
         if clashing := {"actor", "messages"} & options.keys():
@@ -117,24 +165,54 @@ class Session(Generic[S, I]):
         return await call(request)
 
     def stream(self, text: str, **options: Any) -> AbstractAsyncContextManager[TurnStream[S, I]]:
-        """`chat`, followed in an `async with` block. Its end waits for the turn's."""
+        """Take a turn, as `chat` does, and follow the model's text as it arrives.
+
+        Example:
+            ```python
+            async with session.stream("Finish c1") as stream:
+                async for delta in stream:
+                    print(delta, end="")
+            ```
+
+        Args:
+            text: What the person asks for.
+            **options: The options of `chat`.
+
+        Returns:
+            An async context manager that gives a `TurnStream`. The end of its block waits for the
+            turn, and an exception in the block cancels the turn. It raises what `chat` raises.
+        """
         return streamed(partial(self.chat, text, **options))
 
     def abort(self) -> None:
-        """Cancel the turn under way in this process, from any task or thread."""
+        """Cancel the turn that is under way in this process, if there is one.
+
+        It may be called from any task or thread. A commit that has begun goes through.
+        """
         if current_flow := self._turn_lock.current_flow:
             current_flow.cancel()
 
     async def history(self) -> list[Turn]:
-        """Every turn since the last `clear`, oldest first."""
+        """Read the conversation.
+
+        Returns:
+            Every turn since the last `clear`, oldest first.
+
+        Raises:
+            Failure: The stored session cannot be read (`session_unreadable`).
+        """
         return [await self._refreshed(turn) for turn in (await self._stored.read()).turns]
 
     async def usage(self) -> Usage:
-        """The total of every Run of every turn, cleared ones included."""
+        """Read what the conversation has cost.
+
+        Returns:
+            The total calls, tokens and cost of every turn, including cleared ones.
+        """
         return (await self._stored.read()).usage
 
     async def clear(self) -> None:
-        """Erase the turns. The Scene, the usage and what was configured stay."""
+        """Delete the turns. The Scene, the usage and what was set with `configure` stay."""
         await self._stored.update(lambda transcript: transcript.evolve(turns=()), create=False)
 
     async def configure(
@@ -144,10 +222,20 @@ class Session(Generic[S, I]):
         instructions: str | EllipsisType | None = ...,
         operations: Iterable[str | type[Operation[S]]] | EllipsisType | None = ...,
     ) -> None:
-        """Change these for the turns that start from now on. `None` goes back to the Run's own.
+        """Change the model, the instructions or the Operations for later turns.
 
-        They are stored with the session, except a client: only this object keeps that. If the
-        Run's model is a Router's route, `model` may be that Router's `account/model`.
+        An argument that is left out stays as it is, and `None` restores the Run's own. The choices
+        are stored with the session, except a client object, which only this `Session` keeps.
+
+        Args:
+            model: A model's name, or a client. If the Run's model is a Router's route, the name may
+                be one of that Router's `account/model`.
+            instructions: Instructions in place of the Run's.
+            operations: Which of the Run's Operations to offer, as classes or wire names.
+
+        Raises:
+            ValueError: The model's name is not valid, or `operations` is empty or has one that the
+                Run lacks.
         """
         changes: dict[str, Any] = {}
         if isinstance(model, str):
@@ -175,6 +263,7 @@ class Session(Generic[S, I]):
         return tuple(sorted(calls))
 
     def _configured(self, transcript: Transcript) -> AnyRun:
+        """Return the Run with the choices that `configure` has stored."""
         named = transcript.model and client_named(transcript.model, self._run.model)
         changes = {
             "model": named or self._client,
@@ -201,7 +290,7 @@ class Session(Generic[S, I]):
                 request=request.text[: self._run.limits.max_prompt_chars],
                 outcome="unfinished",
             )
-            begun, flow_result, found_chars = False, None, self._history_chars // 2
+            begun, flow_result = False, None
             try:
                 with flow() as current_flow:
                     self._turn_lock.current_flow, current_flow._conversation = (
@@ -219,13 +308,17 @@ class Session(Generic[S, I]):
                 if begun:
                     await self._save(
                         interrupted_turn(
-                            turn, current_flow.runs, self._authority.scene_id, error, found_chars
+                            turn,
+                            current_flow.runs,
+                            self._authority.scene_id,
+                            error,
+                            self._history_chars,
                         )
                     )
                 raise
             finally:
                 self._turn_lock.current_flow = None
-            turn = completed_turn(turn, flow_result, found_chars)
+            turn = completed_turn(turn, flow_result, self._history_chars)
             saved = begun and await self._save(turn)
         return Reply(
             result=flow_result.result,
@@ -241,7 +334,7 @@ class Session(Generic[S, I]):
         recent = before.turns[max(len(before.turns) - self._history_turns, 0) :]
         refreshed = [await self._refreshed(turn) for turn in recent]
         if changed := [now for now, then in zip(refreshed, recent, strict=True) if now is not then]:
-            # An authority forgets old commits.
+            # Store the new outcomes, since the authority may later forget those commits.
             await self._stored.update(lambda old: old.with_replaced(*changed), create=False)
         messages = history_messages(refreshed, self._history_chars)
         run = self._configured(before)
@@ -250,7 +343,10 @@ class Session(Generic[S, I]):
         )
 
     async def _save(self, turn: Turn) -> bool:
-        """It never raises: the caller must learn of a commit, and get its effects."""
+        """Store the finished turn, and tell whether that worked.
+
+        It never raises, since the caller must still learn of a commit and get its effects.
+        """
         try:
             with anyio.CancelScope(shield=True):
                 await self._finish(turn)
@@ -259,7 +355,7 @@ class Session(Generic[S, I]):
             return False
         return True
 
-    # A `Job` has its own way to do the next two.
+    # The session of a `Job` overrides the next two methods.
 
     def _new_turn_id(self) -> str:
         return random_id("turn")
@@ -268,7 +364,7 @@ class Session(Generic[S, I]):
         await self._stored.update(lambda old: old.with_finished(turn), create=False)
 
     async def _refreshed(self, turn: Turn) -> Turn:
-        """A turn's Patch may have been committed or declined since."""
+        """Update a `proposed` turn if its Patch has since been committed or declined."""
         if turn.outcome != "proposed":
             return turn
         if turn.run_id and (revision := await revision_of(self._authority, turn.run_id)):

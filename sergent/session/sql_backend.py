@@ -1,4 +1,4 @@
-"""Sessions as a SQL table."""
+"""The backend of `SqlSessionStore`. It is a module of its own because it needs SQLAlchemy."""
 
 import sqlalchemy as sa
 
@@ -34,7 +34,7 @@ class SqlBackend:
         return self._database.read(lambda connection: [*connection.scalars(query)])
 
     def _write(self, statement: sa.Executable) -> bool:
-        """Whether it touched a row."""
+        """Execute the statement, and tell whether it touched a row."""
         self._database.ensure(SESSIONS)
         return self._database.write(lambda connection: bool(connection.execute(statement).all()))
 

@@ -1,4 +1,4 @@
-"""Where sessions are kept. Each is a text, found by its ID among those of its owner."""
+"""Where sessions are kept. A store holds each session as a text, under its owner and its ID."""
 
 import json
 import os
@@ -25,21 +25,55 @@ _LOCK_SECONDS = 30
 
 
 class SessionStore(Protocol):
-    """One owner's sessions are out of every other owner's reach, whatever their IDs."""
+    """Where sessions are kept. Implement it to keep them in a backend of your own.
+
+    Each session is a text. A store must keep different owners' sessions apart, even when their IDs
+    are equal.
+    """
 
     async def load(self, session_id: str, /, *, owner: Principal | None = None) -> str | None:
-        """The session's text, or `None` if there is no such session."""
+        """Read a session.
+
+        Args:
+            session_id: The session's ID.
+            owner: The principal whom it belongs to, if any.
+
+        Returns:
+            The session's text, or `None` if there is no such session.
+        """
 
     async def save(
         self, session_id: str, text: str, /, *, expected: str | None, owner: Principal | None = None
     ) -> bool:
-        """In one step, store `text` if `load` would give `expected`. Returns whether it did."""
+        """Store a session's text, unless it has changed since it was read. This must be atomic.
+
+        Args:
+            session_id: The session's ID.
+            text: The new text.
+            expected: What `load` must still return: the old text, or `None` for a new session.
+            owner: The principal whom it belongs to, if any.
+
+        Returns:
+            Whether the text was stored.
+        """
 
     async def list(self, *, owner: Principal | None = None) -> list[str]:
-        """The IDs of the owner's sessions, sorted."""
+        """List one owner's sessions.
+
+        Args:
+            owner: The principal, or `None` for the sessions that have no owner.
+
+        Returns:
+            Their IDs, sorted.
+        """
 
     async def delete(self, session_id: str, /, *, owner: Principal | None = None) -> None:
-        """Remove the session, if there is one."""
+        """Remove a session, if it exists.
+
+        Args:
+            session_id: The session's ID.
+            owner: The principal whom it belongs to, if any.
+        """
 
 
 def is_session_id(value: object) -> bool:
@@ -64,7 +98,7 @@ def check_store(name: str, store: object) -> None:
 
 
 class Backend(Protocol):
-    """What differs between the built-in stores. It may block."""
+    """The blocking part of a built-in store. `owner` is a key that is safe as a file's name."""
 
     def load(self, owner: str, session_id: str) -> str | None: ...
     def save(self, owner: str, session_id: str, text: str, expected: str | None) -> bool: ...
@@ -72,7 +106,7 @@ class Backend(Protocol):
     def delete(self, owner: str, session_id: str) -> None: ...
 
 
-class _BuiltInStore:
+class _BuiltInStore(SessionStore):
     _backend: Backend
 
     async def load(self, session_id: str, /, *, owner: Principal | None = None) -> str | None:
@@ -97,21 +131,31 @@ class _BuiltInStore:
 
 
 class MemorySessionStore(_BuiltInStore):
-    """Keeps sessions for as long as the process lives."""
+    """A `SessionStore` that keeps sessions in memory, until the process ends."""
 
     def __init__(self) -> None:
         self._backend = _MemoryBackend()
 
 
 class FolderSessionStore(_BuiltInStore):
-    """Keeps a file for each session, readable by its user alone. Processes may share the folder."""
+    """A `SessionStore` that keeps each session in a file. Processes may share the folder.
+
+    Only the operating system's user who wrote a file can read it.
+
+    Args:
+        folder: The folder's path. It is created when it is first needed.
+    """
 
     def __init__(self, folder: str | os.PathLike[str], /) -> None:
         self._backend = _FolderBackend(Path(folder).expanduser().absolute())
 
 
 class SqlSessionStore(_BuiltInStore):
-    """Keeps sessions in the database of a `SqlStore`."""
+    """A `SessionStore` that keeps sessions in the table `sergent_sessions`.
+
+    Args:
+        store: The `SqlStore` of the database.
+    """
 
     def __init__(self, store: "SqlStore", /) -> None:
         from sergent.session.sql_backend import SqlBackend
@@ -180,7 +224,7 @@ class _FolderBackend:
             self._file(owner, session_id).unlink(missing_ok=True)
 
     def _file(self, owner: str, session_id: str) -> Path:
-        # The prefix keeps "A" and "a" apart where the file system does not, and "nul" a file.
+        # The hash keeps "A" and "a" apart where case is ignored, and avoids Windows's name "nul".
         return self._folder / owner / f"{derived_id('file', session_id)[-8:]}.{session_id}.json"
 
     def _locked(self, owner: str) -> AbstractContextManager[object]:

@@ -16,7 +16,14 @@ S = TypeVar("S")
 
 
 class TurnStream(Generic[S, I]):
-    """Iterate it for the model's text, which is unchecked, Run after Run. Then await `reply()`."""
+    """A turn that is under way. Get one from `Session.stream`.
+
+    Iterate over it with `async for` to get the model's text as it arrives, from each Run in order.
+    That text has not been validated. Then await `reply()`.
+
+    Args:
+        watched: The flow that the turn runs in.
+    """
 
     def __init__(self, watched: Flow) -> None:
         self._flow = watched
@@ -30,7 +37,11 @@ class TurnStream(Generic[S, I]):
             index += 1
 
     async def reply(self) -> Reply[S, I]:
-        """What `chat` would have returned or raised. It may also be awaited after the block."""
+        """Wait for the turn to end. It may also be awaited after the `async with` block.
+
+        Returns:
+            What `Session.chat` would have returned. If that would have raised, so does this.
+        """
         await self._flow._news.until(lambda: self._end)
         if isinstance(self._end, Exception):
             raise self._end
@@ -38,6 +49,7 @@ class TurnStream(Generic[S, I]):
         return self._end
 
     async def _has_run(self, index: int) -> bool:
+        """Wait until the turn has started its Run at `index`, or has ended without it."""
         handles = self._flow._handles
         await self._flow._news.until(lambda: index < len(handles) or self._end)
         return index < len(handles)
@@ -59,7 +71,8 @@ async def streamed(chat: Callable[[], Awaitable[Reply[S, I]]]) -> AsyncIterator[
 
     async with joined() as group:
         stream = await group.start(take_turn)
-        # Wait, so that an abort in the block finds the turn, and a refusal comes before the block.
+        # Wait for the first Run, so that `abort` in the block has something to cancel, and so that
+        # a refusal is raised before the block starts.
         if not await stream._has_run(0):
             await stream.reply()
         yield stream

@@ -1,4 +1,4 @@
-"""A session as it is stored, and the one way to change it: read, alter, compare and set."""
+"""A session's stored form. Each change reads it, alters it, and saves it by compare-and-set."""
 
 import json
 from collections.abc import Callable
@@ -18,13 +18,15 @@ _ADDED_IN_V2 = ("found", "patch")
 
 
 class Lease(BaseModel, frozen=True, defer_build=True):
-    """Other turns wait for this one, but not past `until`, a Unix time: its process may die."""
+    """A turn's claim on its session. It ends at `until`, a Unix time, in case its process dies."""
 
     turn: str
     until: float
 
 
 class Transcript(BaseModel):
+    """Everything that is stored of one session."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     format: Literal["sergent.session.v1", "sergent.session.v2"]
@@ -40,7 +42,7 @@ class Transcript(BaseModel):
         return self.model_copy(update=changes)
 
     def as_text(self) -> str:
-        """In the first format if that holds it all, so that an earlier release can read it."""
+        """Return the JSON, in format v1 if that loses nothing, so that 0.1.0 can read it."""
         stored = self.model_dump()
         is_new = any(turn[key] for turn in stored["turns"] for key in _ADDED_IN_V2)
         for turn in [] if is_new else stored["turns"]:
@@ -52,21 +54,30 @@ class Transcript(BaseModel):
         return self.lease is not None and self.lease.turn == turn.id
 
     def with_replaced(self, *revised: Turn) -> Self:
+        """Replace the turns that have the same IDs as these."""
         by_id = {turn.id: turn for turn in revised}
         return self.evolve(turns=tuple(by_id.get(turn.id, turn) for turn in self.turns))
 
     def with_finished(self, turn: Turn) -> Self:
-        """A turn that was cleared while it ran stays cleared. Its cost counts all the same."""
+        """Record a turn's outcome and cost, and drop its lease.
+
+        A turn that was cleared while it ran stays cleared, but its cost is counted.
+        """
         lease = None if self.is_leased_to(turn) else self.lease
         if any(old.id == turn.id and old.outcome == "committed" for old in self.turns):
-            return self.evolve(lease=lease)  # it is a repeat, and the first time knows more
+            return self.evolve(lease=lease)  # a repeat: keep the first, fuller record
         for old in self.turns:
             if old.id == turn.id and old.outcome == "unfinished":  # perhaps in another process
                 turn = turn.model_copy(update={"started_at": old.started_at})
         return self.with_replaced(turn).evolve(usage=self.usage + turn.usage, lease=lease)
 
     def with_started(self, turn: Turn) -> Self:
-        """A turn that is taken again keeps its place, unless it had ended and others followed."""
+        """Add a turn that is starting.
+
+        If its ID is there already, the turn is being taken again, and keeps its place. But if it
+        had ended without a commit, and other turns followed or its request differs, the old turn
+        gets a new ID and this one goes last.
+        """
         for old in self.turns:
             if old.id == turn.id:
                 is_latest = old is self.turns[-1] and old.request == turn.request
@@ -81,7 +92,7 @@ class Transcript(BaseModel):
 
 @attrs.frozen
 class StoredSession:
-    """Where one session is."""
+    """Reads and updates one session in a store."""
 
     store: SessionStore
     session_id: str
@@ -89,7 +100,7 @@ class StoredSession:
 
     @property
     def digest(self) -> str:
-        """Names the session in records, where its ID and its owner would be content."""
+        """Identifies the session in Run Records, without revealing its ID or its owner."""
         owner = self.owner and (self.owner.tenant, self.owner.id)
         return derived_id("conversation", ascii((owner, self.session_id)))
 
@@ -99,7 +110,11 @@ class StoredSession:
     async def update(
         self, change: Callable[[Transcript], Transcript], *, create: bool = True
     ) -> Transcript:
-        """Returns the transcript as it was just before. `change` may be called more than once."""
+        """Save `change(transcript)`, and return the transcript as it was before.
+
+        `change` is called again if another writer came first. Without `create`, a session that does
+        not exist is left so.
+        """
         while True:
             seen, before = await self._load()
             if seen is None and not create:

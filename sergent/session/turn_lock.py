@@ -1,4 +1,8 @@
-"""One turn at a time: a queue within a process, and between processes a lease in the transcript."""
+"""Making sure that a session takes one turn at a time.
+
+Within a process, turns queue for a `TurnLock`. Between processes, a turn stores a lease in the
+transcript and keeps renewing it. The lease runs out if its process dies.
+"""
 
 import logging
 import threading
@@ -26,22 +30,24 @@ class _LeaseHeldError(Exception):
 
 
 class TurnLock:
-    """The turns of one session in this process, through however many `Session` objects."""
+    """Orders one session's turns in this process. Its `Session` objects all share it."""
 
     def __init__(self, stored: StoredSession) -> None:
         self.slot = Slots(1)
         self.current_flow: Flow | None = None
+        """The flow of the turn under way, for `Session.abort`."""
         self._stored = stored
         self._last_turn: str | None = None
 
     async def begin(self, turn: Turn) -> Transcript:
-        """Store `turn` once no other is under way. Returns the transcript as it was just before.
+        """Wait until no other turn has the lease, and then store `turn` and take the lease.
 
-        A turn that is taken again, as after a crash, need not wait for itself.
+        Returns the transcript with only the earlier turns. A turn that is taken again, as after a
+        crash, does not wait for its own lease.
         """
 
         def claim(old: Transcript) -> Transcript:
-            # Our own last turn is over, even if the store failed before it could be told.
+            # This process's last turn is over, even if the store failed to drop its lease.
             ours = self._last_turn, turn.id
             if old.lease and old.lease.turn not in ours and old.lease.until > time.time():
                 raise _LeaseHeldError
@@ -59,7 +65,7 @@ class TurnLock:
 
     @asynccontextmanager
     async def leased(self, turn: Turn) -> AsyncIterator[None]:
-        """Keep the turn's lease for as long as the block takes."""
+        """Keep renewing the turn's lease until the block ends."""
         async with joined() as group:
             group.start_soon(self._renew, turn)
             yield

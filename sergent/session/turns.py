@@ -24,6 +24,8 @@ from sergent.session.interrupted import deciding_run
 
 S = TypeVar("S")
 
+HISTORY_CHARS = 20_000
+"""The default room for earlier turns in a prompt. One turn's `found` may take half of it."""
 _BRIEF_REQUEST = 200
 _BRIEF_OPERATIONS = 10
 
@@ -42,7 +44,7 @@ class _CitationFields(BaseModel, defer_build=True):
 
 
 def _read_as(cls: type, fields: type[BaseModel]) -> PlainValidator:
-    """pydantic does not know attrs classes."""
+    """Return a validator that builds the attrs class `cls`, which pydantic cannot do itself."""
     return PlainValidator(
         lambda given: given if isinstance(given, cls) else cls(**dict(fields.model_validate(given)))
     )
@@ -54,39 +56,62 @@ _StoredCitation = Annotated[Citation, _read_as(Citation, _CitationFields), _AS_D
 
 
 class Turn(Recap):
-    """A request, what the model proposed, and what came of it."""
+    """One turn of a session: a request, what the model proposed, and what came of it.
+
+    Attributes:
+        id: The turn's ID.
+        started_at: When it began, in UTC.
+        request: What the person asked for.
+        outcome: `"committed"`, `"answered"` (nothing needed changing), `"proposed"` (not committed
+            yet), `"declined"`, `"refused"` (by a check, a conflict or a policy), `"failed"`,
+            `"cancelled"` or `"unfinished"`.
+        operations: The Operations that the model proposed, as JSON.
+        intent: The Intent as JSON, if the Run ended at it.
+        message: The model's message for the person, or else the error's message.
+        run_id: The ID of the Run that made the plan, or that decided the outcome.
+        revision: The revision that it made, if it was committed.
+        digest: The digest of its Patch, if the turn was taken with `commit=False`.
+        patch: The Patch's text, for `run.load_patch`, while the turn is `proposed`.
+        found: For each lookup, and each value that an Operation reported: the `call`, and the
+            `answer` as text. Long answers are shortened.
+        usage: The calls, tokens and cost of the turn's Runs.
+        citations: The sources that its lookups gave.
+    """
 
     id: str
     started_at: datetime
     run_id: str | None = None
-    """Of the Run that made the proposal, or that decided the outcome."""
     revision: int | None = None
-    """The revision that it became, if it was committed."""
     digest: str | None = None
-    """Of the Patch, if the turn was taken with `commit=False`."""
     patch: str | None = None
-    """While it is `proposed`, the text for `run.load_patch`."""
     found: tuple[dict[str, Any], ...] = ()
-    """The `call`, and the `answer` as text, of each lookup and each value that was reported."""
     usage: StoredUsage = Usage()
     citations: tuple[_StoredCitation, ...] = ()
 
 
 @attrs.frozen(kw_only=True)
 class Reply(FlowResult[S, I]):
-    """The `FlowResult` of a turn, with its entry in the history."""
+    """What `Session.chat` returns: a `FlowResult`, with the turn's entry in the history.
+
+    Attributes:
+        turn: The turn, as the history has it.
+        saved: Whether the turn's outcome was stored. If the store failed after the Run, the history
+            has the turn as `unfinished`.
+    """
 
     turn: Turn
     saved: bool
-    """False if the store failed after the Run. The history then has the turn as `unfinished`."""
 
 
-def completed_turn(turn: Turn, flow_result: FlowResult[Any, Any], found_chars: int) -> Turn:
+def completed_turn(
+    turn: Turn, flow_result: FlowResult[Any, Any], history_chars: int = HISTORY_CHARS
+) -> Turn:
+    """Return `turn` with the outcome of its flow filled in."""
     result = flow_result.result
     ending = dict(recap_of(result)) | {
         "usage": flow_result.usage,
         "citations": flow_result.citations,
-        "found": _found_in(result, found_chars),
+        "found": _found_in(result, history_chars // 2),
         "request": turn.request,
         "run_id": result.patch.run_id if result.patch else result.run_id,
         "revision": result.revision if result.committed else None,
@@ -99,8 +124,9 @@ def completed_turn(turn: Turn, flow_result: FlowResult[Any, Any], found_chars: i
 
 
 def _found_in(result: RunResult[Any, Any], max_chars: int) -> tuple[dict[str, Any], ...]:
-    """The answers that a later turn could use, cut to about `max_chars` in all."""
-    stands = result.committed or (result.patch and not result.error)  # or a new ID names nothing
+    """Return the answers that a later turn could use, cut to about `max_chars` in all."""
+    # What a failed plan reported, such as the key of a new row, refers to nothing.
+    stands = result.committed or (result.patch and not result.error)
     calls = [
         call
         for call in result._facts.calls
@@ -126,17 +152,18 @@ def interrupted_turn(
     runs: Sequence[RunResult[Any, Any]],
     scene_id: str,
     error: BaseException,
-    found_chars: int,
+    history_chars: int,
 ) -> Turn:
+    """Return `turn` with the outcome of a flow that raised `error`, or was cancelled."""
     if result := deciding_run(runs, scene_id):
-        return completed_turn(turn, decided_by(result, runs), found_chars)
+        return completed_turn(turn, decided_by(result, runs), history_chars)
     outcome = "failed" if isinstance(error, Exception) else "cancelled"
     ending = {"outcome": "refused" if isinstance(error, Reject) else outcome, "message": str(error)}
     return turn.model_copy(update=ending | {"usage": total_usage(runs)})
 
 
 def history_messages(turns: Sequence[Turn], max_chars: int) -> list[Message]:
-    """The latest turns that fit. One that is too long is told in brief, not dropped."""
+    """Return the latest turns that fit, as messages. One that is too long is abridged."""
     included: list[tuple[Turn, Sequence[Message]]] = []
     for turn in reversed(turns):
         versions = (as_messages(each) for each in (turn, _abridged(turn)))
@@ -146,7 +173,7 @@ def history_messages(turns: Sequence[Turn], max_chars: int) -> list[Message]:
         included.append((turn, pair))
         max_chars -= _size(pair)
     messages: list[Message] = []
-    for turn, shortest in included:  # what was found gets the room that is left, the latest first
+    for turn, shortest in included:  # any room left goes to `found`, latest turn first
         whole = as_messages(turn, turn.found) if turn.found else shortest
         fits = (more := _size(whole) - _size(shortest)) <= max_chars
         messages[:0] = whole if fits else shortest

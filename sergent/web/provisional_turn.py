@@ -8,8 +8,6 @@ from sergent.flows.result import FlowResult
 from sergent.session.turns import Turn, completed_turn
 from sergent.web.responses import Json
 
-_FOUND_CHARS = 10_000  # as much as a session keeps
-
 
 class ExternalCommit(NamedTuple):
     """A commit of a Run's ID that the Run itself did not see through."""
@@ -20,7 +18,7 @@ class ExternalCommit(NamedTuple):
 
 def provisional_turn(flow_result: FlowResult[Any, Any], *, is_turn: bool) -> Json:
     blank = Turn(id="", started_at=datetime.now(UTC), request="", outcome="unfinished")
-    turn = completed_turn(blank, flow_result, _FOUND_CHARS)
+    turn = completed_turn(blank, flow_result)
     fields = turn.model_dump(exclude={"patch", "digest"}) | ({} if is_turn else {"found": ()})
     provisional: Json = json.loads(json.dumps(fields, default=str))
     return provisional
