@@ -23,6 +23,8 @@ _local = threading.local()
 
 
 class _KeptLoop:
+    """A thread's event loop, which is closed when the thread ends."""
+
     def __init__(self) -> None:
         self.pid = os.getpid()
         self.runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
@@ -44,11 +46,12 @@ def _runner() -> asyncio.Runner:
 
 
 def block_on(main: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    """Run `main()` to its end, even if this thread is already running an event loop."""
     context = contextvars.copy_context()
     if not on_event_loop():
         return _runner().run(main(), context=context)
-    # This thread's loop is busy with our caller, as in a notebook, so a second thread stands in.
-    if sniffio := sys.modules.get("sniffio"):  # or anyio would take the new loop for the caller's
+    # This thread's loop is running our caller, as in a notebook, so run on a second thread.
+    if sniffio := sys.modules.get("sniffio"):  # or anyio would assume the caller's async library
         context.run(sniffio.current_async_library_cvar.set, None)
     if not hasattr(_local, "stand_in"):
         _local.stand_in = ThreadPoolExecutor(1, "sergent-blocking")

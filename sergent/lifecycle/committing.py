@@ -23,7 +23,7 @@ from sergent.tuples import new_tuple
 Approve = Callable[[Preview[Any]], bool | Awaitable[bool]]
 
 NOT_ASKED: Any = object()
-"""The answer of a policy's `approve` for a plan that needs no consent."""
+"""What a policy's `approve` returns to let a plan commit without recording it as approved."""
 
 
 async def commit_rehearsed(
@@ -35,7 +35,11 @@ async def commit_rehearsed(
     *,
     stored: bool = False,
 ) -> None:
-    """Ask for approval, and commit the Patch in the facts."""
+    """Ask for approval, and commit `life.facts.patch`.
+
+    `committer` is `None` for a plain Scene, which has no authority. `stored` means that the Patch
+    was given to `commit_patch`, and so must be replayed even if the Scene is unchanged.
+    """
     facts, patch = life.facts, life.facts.patch
     assert patch
     approved = approve is not None and await _ask_approval(life, approve, patch)
@@ -68,7 +72,11 @@ async def commit_rehearsed(
 
 
 async def end_if_unchanged(life: Lifecycle, committer: Committer, rules: PlanRules) -> None:
-    """End a Run whose plan changes and emits nothing, unless the Scene has moved on under it."""
+    """End the Run with no commit if its plan changes and emits nothing.
+
+    The plan is tested against the head under the commit lock, since another writer may have given
+    it something to change.
+    """
     patch = life.facts.patch
     assert patch
     if patch._rehearsal.changes or patch._rehearsal.effects:
@@ -85,12 +93,12 @@ async def end_if_unchanged(life: Lifecycle, committer: Committer, rules: PlanRul
     try:
         await life.under_commit_lock(committer, partial(committer.commit, write))
     except Exception:
-        life.enter("commit")  # where any other plan would have met this
+        life.enter("commit")  # report the failure at the same stage as for any other plan
         raise
 
 
 async def _ask_approval(life: Lifecycle, approve: Approve, patch: Patch[Any]) -> bool:
-    """Whether the Patch was approved, rather than let through unasked. A refusal raises."""
+    """Returns `True` if approved, and `False` if no approval was needed. A refusal raises."""
     life.checkpoint("before_commit")
     answer = approve(patch.preview)
     if inspect.isawaitable(answer):
@@ -108,7 +116,7 @@ async def commit_stored(
     patch: Patch[Any],
     approve: Approve | None,
 ) -> None:
-    """The stages of `commit_patch`. Its dry run is the replay inside the turn."""
+    """The stages of `commit_patch`. It has no dry run but the replay under the commit lock."""
     facts = life.facts
     facts.base = facts.base or await committer.off_loop(committer.ledger.head)
     life.enter("started")
@@ -131,6 +139,7 @@ def check_scene_id(patch: Patch[Any], committer: Committer) -> None:
 
 
 def _plain_commit(patch: Patch[Any]) -> Committed:
+    """The commit of a Scene that has no authority, which is just the outcome of the dry run."""
     (base, inputs, _, wire, *_), (value, changes, effects, *_) = patch._proposed, patch._rehearsal
     after = Version(value, base.revision + 1, base.scene_id, fetches=base.fetches)
     entry = Entry(

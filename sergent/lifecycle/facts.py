@@ -1,7 +1,8 @@
-"""What happened in one Run. The result and the record are both read from it, on demand.
+"""What happened in one Run or Transaction.
 
-Only the Run's own execution writes here, every value is sealed, and nothing changes once `status`
-is set.
+Progress, the result and the record are all read from here on demand, so a Run pays only for what
+someone looks at. Only the Run's own execution writes here, every value is sealed, and nothing
+changes once `status` is set.
 """
 
 from __future__ import annotations
@@ -30,18 +31,19 @@ STEP_OF: Mapping[Stage, str | None] = {
     "dry_run": "patch",
     "commit": "commit",
 }
+"""The step of the Run Record to which each stage belongs."""
 
 
 class Event(NamedTuple):
-    """Something that was done with a call in a Transaction."""
+    """One entry in a Transaction's journal: a call, and what was done with it."""
 
     action: Literal["made", "resumed", "dropped", "failed"]
-    """A call has failed if the application's code raised in it."""
+    """`"failed"` means that the application's code raised. A refused call counts as `"made"`."""
     call: Call
     started_at: float
     finished_at: float
     stage_index: int
-    """The place in `Facts.stages` of the stage that it was done in."""
+    """The index in `Facts.stages` of the stage in which it happened."""
 
 
 class Facts:
@@ -51,18 +53,22 @@ class Facts:
     target_chosen = False
     proceeds: bool | None = None
     journal: list[Event] | None = None
-    """In order, if the plan is built in a Transaction."""
+    """What was done with each call, in order. It is `None` for a Run of one plan."""
     looked_up: Sequence[Call] = ()
-    """What the Runs that `with_lookups` puts before this one found."""
+    """The lookups that `with_lookups` answered before this Run."""
     partly_hidden = False
     """Whether its model may see only a part of the Scene."""
     withheld: frozenset[str] = frozenset()
-    """The names of the Operations that a policy or a session has taken out."""
+    """The wire names of the Operations that a policy or a session does not allow."""
     authority_problems: Sequence[str] = ()
-    """What only its authority's checks objected to, in any dry run."""
+    """The problems that only the authority's checks found, in any dry run.
+
+    A replay, which has no authority, needs them to reach the same outcome.
+    """
     group: str | None = None
     """The ID that it shares with the other Runs of its conversation, or else of its flow."""
     resuming = False
+    """Whether `begin` is replaying a Patch's calls."""
     gave_up = False
     unchanged = False
     """Whether its plan was left uncommitted because it would change nothing."""
@@ -105,11 +111,14 @@ class Facts:
 
     @property
     def calls(self) -> Sequence[Call]:
-        """Every call whose answer stands."""
+        """The calls of the plan, or else the lookups that were answered before it."""
         return (self.proposed and self.proposed.calls) or self.looked_up
 
     def snapshot(self, index: int) -> Progress:
-        """One snapshot for each stage reached; then, once settled, one with the final status."""
+        """The Progress at `index`.
+
+        There is one for each stage reached, and then one with the final status.
+        """
         run_id, base = self.inputs.run_id, self.base
         scene_id = base.scene_id if base else None
         if index == len(self.stages) and self.status:

@@ -1,4 +1,11 @@
-"""The life of a Run around its stages: progress, cancellation, the deadline, and settling once."""
+"""`Lifecycle`: what surrounds the stages of a Run or a Transaction.
+
+- A Run settles exactly once, with a result, whatever its stages raise.
+- `cancel()` and the deadline take effect at the next `checkpoint`, or interrupt whatever the Run is
+  awaiting.
+- A commit that has been made outranks any cancellation or error that follows it.
+- What an observer raises is kept in the result, and changes nothing else.
+"""
 
 from __future__ import annotations
 
@@ -31,15 +38,18 @@ _in_flight: dict[asyncio.Task[None], Lifecycle] = {}
 
 
 GATHER: ContextVar[Callable[[Lifecycle], Observer] | None] = ContextVar("gather", default=None)
-"""Set by a layer that gathers the Runs started in a block. It gives an observer for each."""
+"""Set by a flow to learn of the Runs started within it.
+
+It is called with each new Lifecycle, and returns an observer to add.
+"""
 
 
 class Stopped(BaseException):
-    """Unwinds the stages at a checkpoint. No hook's `except Exception` can swallow it."""
+    """Raised to cancel a Run. It is a BaseException, so no `except Exception` can swallow it."""
 
 
 class NothingToCommit(BaseException):
-    """Unwinds the stages too, and the Run then succeeds with its plan uncommitted."""
+    """Raised to end a Run in success, with its plan left uncommitted."""
 
 
 class Lifecycle:
@@ -57,10 +67,11 @@ class Lifecycle:
         timeout: float | None,
         parent: Lifecycle | None = None,
     ) -> None:
-        """A Run with a `parent` is part of that one's work, and streams its text through it."""
+        """A Run with a `parent` is part of that Run's work, and streams to that Run's handle."""
         self.facts = facts
         self.parent = parent
         self.news: Signal = parent.news if parent else Signal()
+        """Notified at each new stage and each piece of streamed text."""
         self.pieces: list[Piece] = parent.pieces if parent else []
         self.settled = Signal()
         self.given_observers = self._observers = observers
@@ -72,6 +83,7 @@ class Lifecycle:
             self._observers += (gather(self),)
 
     def enter(self, stage: Stage) -> None:
+        """Record that the Run has reached `stage`, and tell whoever follows its progress."""
         self.facts.stages.append((stage, time.monotonic()))
         if self._observers:
             self._deliver_progress()
@@ -79,6 +91,7 @@ class Lifecycle:
             self.news.notify()
 
     def checkpoint(self, name: str) -> None:
+        """Raise if the Run has been cancelled or has timed out. The record shows `name`."""
         if self.facts.cancel_requested_at is not None:
             self.facts.cancel_checkpoint = name
             raise Stopped
@@ -86,7 +99,7 @@ class Lifecycle:
             raise self._timed_out()
 
     def lift_deadline(self) -> None:
-        """Call it on the Run's own task."""
+        """Remove the timeout. Call it only from the Run's own task."""
         self._deadline = None
         if self._scope:
             self._scope.deadline = math.inf
@@ -100,7 +113,10 @@ class Lifecycle:
     async def under_commit_lock(
         self, committer: Committer, commit: Callable[[], Committed | Repeat | None]
     ) -> None:
-        """The outcome is noted by the thread that commits, so no cancellation can lose it."""
+        """Call `commit` under the commit lock, and put its outcome in the facts.
+
+        The thread that commits writes the outcome, so cancelling this task cannot lose it.
+        """
 
         def work() -> Committed | Repeat | None:
             try:
@@ -117,7 +133,10 @@ class Lifecycle:
             raise self._commit_error
 
     async def drive(self, stages: Callable[[], Awaitable[None]]) -> None:
-        """Run the stages and settle, whatever they raise. Outside cancellation then goes on."""
+        """Run the stages and settle, whatever they raise.
+
+        If the task itself was cancelled, that is raised again afterwards.
+        """
         try:
             if self._observers:
                 self._deliver_progress()
@@ -131,7 +150,7 @@ class Lifecycle:
             self.settle(None)
 
     async def interruptibly(self, work: Callable[[], Awaitable[T]]) -> T:
-        """Await `work`. `cancel` and the deadline end it as they do a checkpoint."""
+        """Await `work`. If `cancel()` or the deadline comes first, raise as a checkpoint does."""
         with new_cancel_scope() as scope:
             if self._deadline is not None:
                 scope.deadline = anyio.current_time() + self._deadline - time.monotonic()
@@ -157,6 +176,10 @@ class Lifecycle:
         task.add_done_callback(_landed)
 
     def settle(self, problem: BaseException | None) -> None:
+        """End the Run: set its status from `problem`, tell the observers, and publish the result.
+
+        Only the first call has any effect.
+        """
         facts = self.facts
         if facts.status is not None:
             return
@@ -166,7 +189,7 @@ class Lifecycle:
             facts.unchanged, problem = True, None
         facts.finished_at = time.monotonic()
         if problem is not None or (facts.committed and facts.committed.repeated):
-            facts.terminal_message = None  # it was written of a commit that was not made
+            facts.terminal_message = None  # it describes work that was not committed
         if isinstance(problem, Stopped):
             facts.cancel_requested_at = facts.cancel_requested_at or facts.finished_at
             facts.cancel_checkpoint = facts.cancel_checkpoint or "task_cancelled"
@@ -185,12 +208,13 @@ class Lifecycle:
             if self.news.waiters:
                 self.news.notify()
             self.settled.notify()
-            if self._task and self._task.remove_done_callback(_landed):  # which spares a callback
+            # Cleaning up here saves the event loop a callback.
+            if self._task and self._task.remove_done_callback(_landed):
                 del _in_flight[self._task]
             self._task = None
 
     def _new_result(self) -> RunResult[Any, Any]:
-        # Each observer gets its own, so what one does to the copies in it reaches nobody else.
+        # Each observer gets its own result, so it cannot change the copies that others read.
         return RunResult(self.facts, tuple(self._observer_errors))
 
     def _deliver_progress(self) -> None:
@@ -214,7 +238,8 @@ class Lifecycle:
 
     def _error_for(self, problem: BaseException) -> RunError:
         facts = self.facts
-        is_own = facts.stage == "commit" or facts.resuming  # or it is from a hook's own edit
+        # A Conflict at any other stage came from a hook's own edit, so it is a fault in the hook.
+        is_own = facts.stage == "commit" or facts.resuming
         if not isinstance(problem, Failure) or (isinstance(problem, Conflict) and not is_own):
             return internal_error(problem, STEP_OF[facts.stage])
         try:
@@ -227,12 +252,14 @@ class Lifecycle:
 
 
 def _landed(task: asyncio.Task[None]) -> None:
+    """Forget a finished task, and settle its Run if the task never got to."""
     life = _in_flight.pop(task)
     if life.result is None:  # the task was cancelled before it ever ran
         life.settle(Stopped())
 
 
 def is_task_cancellation(error: BaseException) -> bool:
+    """Whether `error` means that the task itself was cancelled, and is not a hook's own error."""
     if isinstance(error, GeneratorExit):  # the loop is gone, and the task is being collected
         return True
     if isinstance(error, asyncio.CancelledError):  # a hook may raise one of its own

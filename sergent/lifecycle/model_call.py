@@ -52,10 +52,14 @@ class Attempt(NamedTuple):
 
 
 Piece = tuple[str, DeltaKind, Stage, int]
+"""The fields of a `Delta`, which is built only if someone reads it."""
 
 
 class ModelCall:
-    """It is also the `CallListener` that the client is given."""
+    """Makes one call, and keeps it for the record.
+
+    It is the `CallListener` that the client gets.
+    """
 
     model_name = ""
     reply: ModelReply | None = None
@@ -66,9 +70,9 @@ class ModelCall:
     proposal: object = None
     interrupted = False
     earlier_attempts = 0
-    """Those of a Run's earlier rounds, since `Delta.attempt` counts on across them."""
+    """The attempts of the Run's earlier rounds, since `Delta.attempt` counts across rounds."""
     earlier_messages = 0
-    """How many of its messages the round before sent too. A record does not hold them again."""
+    """How many of its messages the previous round sent too. The record leaves those out."""
 
     def __init__(
         self, request: ModelRequest, stage: Stage, pieces: list[Piece], news: Signal
@@ -110,7 +114,7 @@ class ModelCall:
             self._attempt_began, self._streamed, self.reply = None, False, reply
 
     async def ask(self, client: ModelClient, limits: Limits) -> dict[str, Any]:
-        """The reply as a JSON object."""
+        """Call the model, and return its reply parsed as a JSON object. Raises `Failure`."""
         self.model_name = client.name
         try:
             reply = await client.complete(self.request, self)
@@ -143,6 +147,9 @@ class ModelCall:
 
     @property
     def usage(self) -> Usage:
-        """Failed attempts may be billed too, and one that was cut off is of unknown cost."""
+        """The total over all attempts, since failed ones may be billed.
+
+        An interrupted attempt makes the cost unknown.
+        """
         replies = [attempt.reply for attempt in self.attempts] + [None] * self.interrupted
         return attrs.evolve(sum(map(usage_of, replies), Usage()), calls=1)

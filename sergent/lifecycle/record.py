@@ -1,4 +1,4 @@
-"""Assembles the Run Record, key for key as `sergent.run_record.v1` has it."""
+"""Builds the Run Record from a Run's facts, in the format `sergent.run_record.v1`."""
 
 from __future__ import annotations
 
@@ -24,7 +24,8 @@ from sergent_observability.observers import message_of
 
 Json = dict[str, Any]
 _FRAMES, _TRACEBACK_CHARS, _MESSAGE_CHARS = 20, 8000, 2048
-# A schema is most of a record and the same in each, so it is encoded once and put in as text.
+# A schema is most of a record, and is the same in every Run. So the record is encoded with this
+# placeholder, which is then replaced by the schema's cached text.
 _SCHEMA_SLOT = random_id("schema")
 _encode = json.JSONEncoder(
     sort_keys=True, separators=(",", ":"), allow_nan=False, check_circular=False
@@ -89,12 +90,12 @@ def _error(error: RunError | None) -> Json | None:
 
 
 def _captured(value: object, value_type: str = "dict") -> Json:
-    """Capture a value that is JSON already."""
+    """Wrap a value that is JSON already in the format's envelope for captured values."""
     return {"value": value, "value_type": value_type, "error": None, "status": "captured"}
 
 
 def _capture(value: object, value_type: str = "dict") -> Json:
-    """Capture a value of the user's, whose serializers may fail."""
+    """As `_captured`, for a user's value. If its serializer fails, the error is recorded."""
     try:
         return _captured(json_form(value), value_type)
     except Exception as error:
@@ -121,7 +122,7 @@ def _terminal(facts: Facts) -> Json | None:
 
 
 def _steps(facts: Facts) -> list[Json]:
-    """Each reply of the model to a request for a plan begins a step of its own."""
+    """Group the stages into the record's steps. Each round is a step of its own."""
     steps: list[Json] = []
     starts: list[int] = []
     for index, (stage, _) in enumerate(facts.stages[1:], 1):
@@ -153,7 +154,7 @@ def _steps(facts: Facts) -> list[Json]:
 
 
 def _calls_before(facts: Facts, events: list[Event], stage_index: int) -> Json:
-    """Those of one step. They are taken from `events`, whose last is the earliest."""
+    """The calls of one step, which are popped from `events`. That list is in reverse order."""
     taken = []
     while events and events[-1].stage_index < stage_index:
         taken.append(events.pop())
@@ -323,7 +324,8 @@ def _traceback(error: BaseException) -> str:
 
 
 def internal_error(error: BaseException, step: str | None) -> RunError:
-    if isinstance(error.__cause__, StopIteration):  # Python swaps it as it leaves a coroutine
+    """The error for an unexpected exception, with its traceback and its chain of causes."""
+    if isinstance(error.__cause__, StopIteration):  # a coroutine wraps it in a RuntimeError
         error = error.__cause__
     causes: list[BaseException] = []
     cause: BaseException | None = error

@@ -1,4 +1,8 @@
-"""A Run ID commits once. Is a second attempt the same work again, or other work that is lost?"""
+"""Decides what a second attempt to commit under one Run ID means.
+
+If it is the same work again, it is a repeat, and succeeds with the first commit. If it is other
+work, reporting success would silently lose it, so it fails with `run_id_used`.
+"""
 
 from __future__ import annotations
 
@@ -15,19 +19,27 @@ from sergent.scene.fingerprint import fingerprint
 from sergent.scene.json_form import json_form
 
 RunIdUse = Literal["new", "request", "operations"]
-"""What a Run ID stands for. If it has committed, that answers the same request, or only the same
-Operations. One that was drawn at random is new."""
+"""What counts as the same work under a Run ID.
+
+- `"new"`: the ID was just drawn at random, so it cannot have committed.
+- `"request"`: the ID stands for a request, and any plan for that request is the same work.
+- `"operations"`: only the same Operations are the same work.
+"""
 
 RESUMED = "sergent.resumed"
-"""A metadata key, set once the Patch of a one-plan Run is resumed and so may have been altered."""
+"""The metadata key that marks a one-plan Run's Patch as resumed, and so perhaps altered."""
 
 _PROPOSED = "sergent.proposed"
-"""A commit's metadata key: a digest of the work, where its Operations alone do not tell it."""
+"""The metadata key of a digest of the work as it was proposed. See `with_proposal`."""
 
 
 def with_proposal(
     metadata: Mapping[str, Any], rules: PlanRules, proposed: ProposedPlan
 ) -> Mapping[str, Any]:
+    """`metadata`, with a digest of the work if the commit's Operations will not identify it.
+
+    That is so with a rebase function, a Target or a dropped Operation.
+    """
     if callable(rules.rebase) or proposed.inputs.target is not None or _has_gaps(proposed):
         return {**metadata, _PROPOSED: _digest(proposed)}
     return metadata
@@ -36,7 +48,10 @@ def with_proposal(
 def refuse_other_work(
     repeat: Repeat, rules: PlanRules, proposed: ProposedPlan, use: RunIdUse
 ) -> None:
-    """Once a commit has been pruned or erased, any work under its Run ID counts as the same."""
+    """Raise `run_id_used` unless the earlier commit was this same work.
+
+    A pruned or erased commit cannot be compared, and counts as the same.
+    """
     try:
         [entry] = repeat.ledger.entries(repeat.revision - 1, repeat.revision)
     except HistoryExpired:
@@ -69,7 +84,7 @@ def _is_same(entry: Entry, rules: PlanRules, proposed: ProposedPlan) -> bool:
 
 
 def _has_gaps(proposed: ProposedPlan) -> bool:
-    """Whether a drop has left Operations with other new IDs than their order would give."""
+    """Whether a drop has left a gap in the `place`s, from which Operations derive new IDs."""
     return bool(proposed.plan) and proposed.places[-1] >= len(proposed.plan)
 
 

@@ -1,4 +1,4 @@
-"""Worked examples: those of every Run, and those that are chosen for one request."""
+"""The worked examples in a prompt: a Run's fixed ones, and those chosen for one request."""
 
 from __future__ import annotations
 
@@ -30,7 +30,10 @@ def sealed_examples(examples: Iterable[Any]) -> tuple[Example, ...]:
 
 
 class Examples:
-    """A Run's examples, as turns. `as_reply` makes a plan's calls into a whole reply."""
+    """Turns a Run's examples into pairs of a user message and an assistant message.
+
+    `as_reply` wraps a plan's calls in the JSON object that this kind of Run expects as a reply.
+    """
 
     def __init__(
         self,
@@ -44,10 +47,14 @@ class Examples:
         self._plans = self._checked(examples)
 
     def fixed(self, choices: Choices) -> list[Message]:
+        """The messages for `examples=`."""
         return self._shown(self._plans, choices)
 
     def chosen(self, request: str, choices: Choices) -> list[Message]:
-        """Less those that use an Operation which a policy or a session has taken out."""
+        """The messages for `examples_for=`.
+
+        An example is left out if it uses an Operation that a policy or a session has withheld.
+        """
         if self._examples_for is None:
             return []
         with in_hook:

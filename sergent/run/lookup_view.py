@@ -1,7 +1,8 @@
-"""The view of a Run from `with_lookups`: its own, followed by its lookups into the Scene.
+"""The view of a Run from `with_lookups`: its own view, followed by the answers to its lookups.
 
-Which were asked for travels in the Run's metadata, and so in its Patch. The view is therefore still
-a function of the Scene and the Patch, and the "view" rule can ask them all again at rebase.
+The Scene lookups that the model asked for are kept in the Run's metadata, and so in its Patch. The
+view therefore still depends only on the Scene and the Patch, and `rebase="view"` asks them all
+again simply by rendering it.
 """
 
 from __future__ import annotations
@@ -22,10 +23,12 @@ from sergent.scene.shapes import fork
 from sergent.transaction.view import View, view_text
 
 ASKED = "sergent.lookups"
-"""The metadata key of the lookups into the Scene, in wire form. Stored Patches hold it."""
+"""The metadata key that lists the Scene lookups asked, in wire form. Stored Patches hold it."""
 
 
 class LookupRounds(NamedTuple):
+    """The settings of `with_lookups`: the type of each reply, and the most rounds to take."""
+
     reply_type: type[BaseModel]
     """What the model gives in a round: a list of lookups."""
     most: int
@@ -36,6 +39,8 @@ class LookupRounds(NamedTuple):
 
 
 class LookupView:
+    """A view function that appends the answers to the lookups listed under `ASKED`."""
+
     def __init__(self, view: View[Any] | None, rounds: LookupRounds) -> None:
         self._view = view
         self._rounds = rounds
@@ -57,6 +62,7 @@ def call_for(lookup: Lookup) -> Call:
 
 
 def report(call: Call) -> str:
+    """An answered lookup as one line of JSON for the prompt."""
     result = {"error": call.error.message} if call.error else json_form(call.value)
     sources = {"sources": json_form(call.citations)} if call.citations else {}
     return json_text({"lookup": call.wire, "result": result, **sources})

@@ -1,4 +1,9 @@
-"""What the model is shown. The part that is the same in every Run comes first, to be cached."""
+"""Builds the requests that a model is sent.
+
+A prompt is the system message, the fixed examples, the examples chosen for this request, the
+earlier conversation, and one user message with the view and the request. The parts that are the
+same in every Run come first, so that a provider can cache them.
+"""
 
 from __future__ import annotations
 
@@ -43,7 +48,10 @@ _ROUNDS = (
 
 
 class Phase:
-    """A Run's request for an Intent, or for a plan or its rounds, prepared at configuration."""
+    """The template for one kind of model call: for the Intent, for the plan, or for a round.
+
+    It is built when the Run is configured.
+    """
 
     def __init__(
         self,
@@ -59,7 +67,7 @@ class Phase:
     ) -> None:
         self.key_ofs = key_ofs
         self._shows_labels = any(key_of.exact for key_of in key_ofs)
-        """If so, the examples follow the Scene. Otherwise they are made once."""
+        """If so, the examples use the Scene's labels, and are rebuilt for each request."""
         self._continues = continues
         self._system, self._examples = system, examples
         self._opening = self._opening_for(NO_CHOICES)
@@ -70,6 +78,7 @@ class Phase:
         self._limits = limits
 
     def request(self, facts: Facts, text: str, choices: Choices) -> ModelRequest:
+        """The request for one Run. `text` is its last message, from `user_text`."""
         opening = self._opening_for(choices) if self._shows_labels else self._opening
         chosen = self._examples.chosen(facts.inputs.request, choices) if self._examples else ()
         messages = (*opening, *chosen, *facts.messages, Message("user", text, images=facts.images))
@@ -87,7 +96,7 @@ class Phase:
     def after(
         self, request: ModelRequest, reply: str, answer: str, choices: Choices
     ) -> ModelRequest:
-        """The next round's request. It only adds to the last, which a provider can so cache."""
+        """The next round's request. It only appends to the last, so a provider's cache applies."""
         messages = (*request.messages, Message("assistant", reply), Message("user", answer))
         characters = sum(len(message.content) for message in messages)
         check_prompt_size(characters, self._limits, "Have lookups and Operations tell less")
@@ -95,6 +104,7 @@ class Phase:
         return attrs.evolve(request, messages=messages, schema_json=schema_json)
 
     def _opening_for(self, choices: Choices) -> tuple[Message, ...]:
+        """The messages that a provider can cache: the system message and the fixed examples."""
         return (self._system, *(self._examples.fixed(choices) if self._examples else ()))
 
     def _schema_for(self, choices: Choices) -> str:
@@ -162,7 +172,7 @@ def rounds_phase(
         examples_for,
         lambda plan: {"calls": plan, "next": "finish", "message": "Done."},
     )
-    # In this order, so that the calls are chosen before the message that tells of them.
+    # A model writes the fields in this order, so it chooses its calls before it describes them.
     fields = {
         "calls": decoder.list_schema(min_items=0),
         "next": {"type": "string", "enum": list(NEXT)},
@@ -173,6 +183,7 @@ def rounds_phase(
 
 
 def user_text(view: str, inputs: Inputs, choices: Choices, *, with_intent: bool) -> str:
+    """The last message of a prompt: the view, row choices, Target, Intent and request."""
     text = f"State:\n{view}\n\n{choices.text}" if view else choices.text
     if inputs.target is not None:
         text += f"Target: {json_text(json_form(inputs.target))}\n\n"

@@ -1,4 +1,8 @@
-"""The rounds that `with_lookups` puts before a Run. Each is an Intent-only Run of its own."""
+"""The rounds of lookups that `flows.with_lookups` puts before a Run.
+
+Each round is an Intent-only Run of its own, whose Intent is a list of lookups. The answers are
+added to what the main Run shows its model.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +32,10 @@ async def research(
     life: Lifecycle,
     stages_of: Callable[[AnyRun, Lifecycle], Callable[[], Awaitable[None]]],
 ) -> None:
-    """Put what the model asks for into the facts: its metadata, its messages and `looked_up`."""
+    """Ask the model for lookups until it wants no new one, and record the answers in `life.facts`.
+
+    `stages_of` is passed in because `stages` imports this module.
+    """
     facts, asking = life.facts, _round_run(run, rounds)
     given, facts.group = facts.messages, facts.group or random_id("flow")
     _learn(facts, given, [])
@@ -43,6 +50,7 @@ async def research(
 
 
 def _round_run(run: AnyRun, rounds: LookupRounds) -> IntentOnlyRun[Any, Any]:
+    """The Intent-only Run that asks the model which lookups it wants."""
     settings = run.settings if isinstance(run, PlanCapableRun) else run.intent.settings
     intent = model_intent_source(rounds.reply_type, instructions=_INSTRUCTIONS, settings=settings)
     return configure_intent_only_run(
@@ -57,7 +65,7 @@ def _round_run(run: AnyRun, rounds: LookupRounds) -> IntentOnlyRun[Any, Any]:
 
 
 def _round_of(life: Lifecycle) -> Lifecycle:
-    """It shares the Run's base, Target, time, observers and deadline."""
+    """A Lifecycle for one round, with the main Run's base, Target, time and observers."""
     whole = life.facts
     facts = Facts(whole.inputs._replace(run_id=random_id("run")), whole.model_name)
     facts.base, facts.messages, facts.images = whole.base, whole.messages, whole.images
@@ -66,11 +74,11 @@ def _round_of(life: Lifecycle) -> Lifecycle:
 
 
 def _new_calls(round_: Facts, whole: Facts) -> list[Call]:
-    """What a round asks for that was not asked before. If the round failed, so does the Run."""
+    """The lookups of this round that were not asked before. If it failed, so does the main Run."""
     if round_.status == "cancelled":
         raise Stopped
     if error := round_.error:
-        if error.kind == "no_target":  # there is no such row to look up, which the plan may mend
+        if error.kind == "no_target":  # no row to look up, but the plan may yet add one
             return []
         raise Failure(error.message, kind=error.kind, metadata=dict(error.metadata))
     asked = [call.request for call in whole.looked_up]
@@ -81,7 +89,7 @@ def _new_calls(round_: Facts, whole: Facts) -> list[Call]:
 
 
 async def _answered(calls: list[Call], run: AnyRun, round_: Facts) -> list[Call]:
-    """They are fetched side by side. The first fault, in the order asked, is raised."""
+    """Answer the lookups concurrently. If any raise, the earliest one's exception is raised."""
     assert round_.base
     base, scene, inputs = round_.base, round_.base.value, round_.inputs._replace(intent=None)
     host, most = run._host, run.limits.max_rows_read
@@ -109,6 +117,11 @@ async def _answered(calls: list[Call], run: AnyRun, round_: Facts) -> list[Call]
 
 
 def _learn(facts: Facts, given: tuple[Message, ...], calls: list[Call]) -> None:
+    """Record new answers in the facts.
+
+    Scene lookups go in the metadata, for `LookupView` to show. Outside answers are appended to
+    `given`, the caller's own messages.
+    """
     known = facts.looked_up = (*facts.looked_up, *calls)
     in_scene = [call.wire for call in known if call.kind == "scene_lookup"]
     facts.inputs = facts.inputs._replace(metadata={**facts.inputs.metadata, ASKED: in_scene})
@@ -121,6 +134,7 @@ def _learn(facts: Facts, given: tuple[Message, ...], calls: list[Call]) -> None:
 
 @contextmanager
 def _in_flow(name: str) -> Iterator[None]:
+    """Name the work in the block as a child of the current flow, for workers and records."""
     token = FLOW_PATH.set(f"{FLOW_PATH.get() or 'root'}/{name}")
     try:
         yield

@@ -1,4 +1,8 @@
-"""The model call of one round. As its reply streams, the closing message is passed on as prose."""
+"""The model call of one round.
+
+The reply is JSON, and its closing message is meant for the person. So as the reply streams, this
+finds that message and passes it on, unescaped, as Deltas of kind `"message"`.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +14,7 @@ from sergent.models.client import DeltaKind, ModelError
 
 _OPENING = re.compile(r'"next"\s*:\s*"(?:finish|give_up)"\s*,\s*"message"\s*:\s*"')
 _LONGEST_OPENING = 200
-# As much of a JSON string as is whole: neither half an escape, nor half a surrogate pair.
+# The longest start of a JSON string that does not end inside an escape or a surrogate pair.
 _WHOLE = re.compile(
     r'(?:[^"\\\x00-\x1f\ud800-\udfff]|\\["\\/bfnrt]'
     r"|\\u(?:[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|(?![dD][89a-fA-F])[0-9a-fA-F]{4}))*+"
@@ -20,8 +24,9 @@ _WHOLE = re.compile(
 class RoundCall(ModelCall):
     _text = ""
     _position: int | None = None
-    """How far the message has been read, once it has begun."""
+    """How far into `_text` the message has been read, or `None` until it begins."""
     _said = 0
+    """How many characters of the message have been passed on."""
 
     def delta(self, text: str, kind: DeltaKind = "text") -> None:
         super().delta(text, kind)
@@ -44,10 +49,11 @@ class RoundCall(ModelCall):
 
 
 def _start_of_message(text: str, new: int) -> int | None:
+    """The offset at which the message begins, if the last `new` characters have reached it."""
     for found in _OPENING.finditer(text, max(len(text) - new - _LONGEST_OPENING, 0)):
         try:
             json.loads(text[: found.end()] + '"}')
         except (ValueError, RecursionError):
-            continue  # they are the fields of a call, and not of the reply
+            continue  # these fields belong to one of the calls, not to the reply
         return found.end()
     return None

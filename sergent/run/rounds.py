@@ -1,4 +1,8 @@
-"""The rounds of a Run: the model makes calls, is told what came of them, and goes on."""
+"""The loop of a Run of several rounds: the model makes calls, is told their outcomes, and goes on.
+
+The calls build up one `Work`, as in a Transaction. The loop ends when the model gives up, or
+finishes with work that passes the checks. Committing is left to `Stages`.
+"""
 
 from __future__ import annotations
 
@@ -36,10 +40,13 @@ class Rounds:
         self._run, self._life, self._facts = run, life, life.facts
         self._work = Work(run.toolkit, life.facts, committer)
         self._naming = Naming()
-        """It has the round's choices. They hold for all its calls, even after one renames a row."""
+        """Maps labels to keys. Its choices hold for a whole round, even if a call renames a row."""
 
     async def work_out(self, phase: Phase, view: str) -> None:
-        """Leave the message in the facts, and the Patch if there is something to commit."""
+        """Run the rounds.
+
+        Record the closing message in the facts, and the Patch if there is one.
+        """
         facts, most = self._facts, int(self._run.max_rounds or 0)
         if self._run.view is not None:
             self._work.add_view(view)
@@ -65,7 +72,7 @@ class Rounds:
         )
 
     async def _choose_anew(self, phase: Phase) -> str:
-        """Offer the rows as the work has left them. Returns the news for the model, if any."""
+        """Refresh the row choices for the next round. Returns their text if they have changed."""
         before, now = self._naming.choices, await self._work.choices(phase.key_ofs)
         self._naming.offer(now)
         return "" if before.text == now.text else f"\n\n{now.text.rstrip()}"
@@ -108,6 +115,7 @@ class Rounds:
         return None
 
     async def _make(self, wires: Sequence[Mapping[str, Any]]) -> list[Call]:
+        """Make a reply's calls in order, and stop after the first that is refused."""
         made: list[Call] = []
         for wire in wires:
             self._life.checkpoint("before_dry_run")
@@ -120,6 +128,7 @@ class Rounds:
         return made
 
     async def _problems_with(self, patch: Patch[Any]) -> str:
+        """What to tell the model if the final checks refuse the work, or else an empty string."""
         problems = problems_in(await self._work.refusals(patch))
         if problems and self._run._host.sight:
             return NOT_ALLOWED
@@ -154,7 +163,7 @@ def _read(reply: Mapping[str, Any], limits: Limits) -> _Reply:
 
 
 def closing_message(reply: str) -> str | None:
-    """What the text of a Run's last reply has for the person, if it was a round's."""
+    """The message for the person in the text of a round's reply, or `None` if it has none."""
     try:
         return _read(json.loads(reply), Limits(max_operations=sys.maxsize)).message or None
     except (ValueError, DecodeError):

@@ -1,4 +1,14 @@
-"""The stages of a Run, in order."""
+"""The course of one Run, from reading its base to its commit.
+
+1. Read the base. If this Run ID has committed already, end with that commit.
+2. Choose the Target, and render the view.
+3. Get the Intent, and end there if it says to stop.
+4. Get the plan, in one reply or in rounds, and try it on a fork. That gives a Patch.
+5. Ask for approval, and commit.
+
+Each step records what it finds in the Run's `Facts`, and fails by raising. `Lifecycle.drive` then
+turns the facts and any exception into the result.
+"""
 
 from __future__ import annotations
 
@@ -97,7 +107,11 @@ class Stages:
             life.checkpoint("before_commit")
 
     async def _has_committed(self) -> bool:
-        """A repeat is answered before the model is paid again, or the plan refused as done."""
+        """Whether this Run ID has committed before.
+
+        If so, that commit is put in the facts. Asking first saves a model call, and a plan that
+        would be refused because its work is already done.
+        """
         committer, run_id = self._committer, self._facts.inputs.run_id
         if committer is None:
             return False
@@ -113,12 +127,13 @@ class Stages:
             check_target(targeting.exists, self._run._host.visible(base.value), self._facts.inputs)
 
     def _look_at(self, base: Version) -> str:
+        """Render the view, or return an empty string if no model will be shown one."""
         run, (_, view, intent_phase, planning) = self._run, self._run._prepared
         if view is None and (self._in_rounds or not (intent_phase or planning)):
             return ""
         try:
             return render_view(view, run.limits, run._host.visible(base.value), self._facts.inputs)
-        except LookupError:  # a view looks its Target up, so a missing one fails here first
+        except LookupError:  # the view may have failed because the Target is missing
             self._check_target(base)
             raise
 
@@ -130,7 +145,10 @@ class Stages:
         stage: Stage,
         view: str,
     ) -> tuple[ModelCall, Mapping[str, Any]]:
-        """The call, and its reply with a key in place of each row's label."""
+        """Call the model.
+
+        Returns the call, and its reply with each row's label replaced by its key.
+        """
         run, life, facts, choices = self._run, self._life, self._facts, NO_CHOICES
         life.enter(stage)
         life.checkpoint("before_intent" if stage == "intent_call" else "after_intent_validation")
@@ -147,6 +165,7 @@ class Stages:
         return call, call.with_keys or reply
 
     async def _decide(self, base: Version, view: str) -> bool:
+        """Get the Intent and check it. Returns whether the Run goes on to a plan."""
         facts, source, phase = self._facts, self._run.intent, self._run._prepared.intent_phase
         intent = source._proposal
         if phase and source.decoder:

@@ -134,7 +134,7 @@ async def open_transaction(
     observers: Iterable[Observer] = (),
     timeout: float | None = None,
 ) -> Transaction[S]:
-    """`begin` without its block. The caller must end the Transaction with `_leave`."""
+    """`begin` without the `with` block. The caller must see to it that the Transaction ends."""
     check_toolkit(toolkit)
     if patch is None:
         inputs = checked_inputs(request, target, run_id, now, metadata)
@@ -177,6 +177,7 @@ async def _start(
     patch: Patch[Any] | None,
     metadata: Mapping[str, Any],
 ) -> tuple[Work, Choices]:
+    """Choose the Target, or replay `patch`. Returns the work, and the rows for `tx.tools()`."""
     facts = life.facts
     assert facts.base
     life.enter("started")

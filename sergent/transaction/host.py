@@ -1,4 +1,4 @@
-"""What the layer that serves a Run may put between it and the world."""
+"""`Host`: what the web app, a policy, a worker or a replay can change about a Run."""
 
 from __future__ import annotations
 
@@ -21,13 +21,13 @@ async def _fetch(lookup: OutsideLookup, context: Context[Any]) -> object:
 
 class Host(NamedTuple):
     sight: Sight | None = None
-    """The web app's, for a principal who sees a part of the Scene."""
+    """Set by the web app for a principal who may see only a part of the Scene."""
     fetch: Callable[[OutsideLookup, Context[Any]], Awaitable[object]] = _fetch
-    """A worker records each answer, and a replay gives the recorded one."""
+    """Calls an outside lookup. A worker's records each answer, and a replay's reads it back."""
     withheld: frozenset[str] = frozenset()
-    """The names of the Operations that a policy has taken out."""
+    """The wire names of the Operations that a policy does not allow."""
     commits_unchanged: bool = True
-    """The web app neither asks about a plan that changes and emits nothing, nor commits it."""
+    """Whether a plan that changes and emits nothing is still committed. The web app says no."""
 
     def visible(self, scene: Any) -> Any:
         return self.sight.part(scene) if self.sight else scene
@@ -36,7 +36,7 @@ class Host(NamedTuple):
         return Choices(wanted, self.visible(scene))
 
     async def fetched(self, call: Call, scene: Any, inputs: Inputs) -> Call:
-        """An outside lookup, answered. Without a Target, `scene` is its `context.target`."""
+        """Answer an outside lookup. If there is no Target, `scene` is its `context.target`."""
         seen = fork(self.visible(scene)) if inputs.target is None else None
         try:
             found = await self.fetch(fork(call.request), Context(inputs, seen, "view"))

@@ -1,4 +1,4 @@
-"""A whole plan at once, on a single fork: that of a one-plan Run, or of `apply_blocking`."""
+"""Tries a whole plan at once on a single fork, for a Run of one plan and `apply_blocking`."""
 
 from __future__ import annotations
 
@@ -56,7 +56,10 @@ async def rehearse_plan(
     proposed: ProposedPlan,
     view: str | None,
 ) -> None:
-    """The stages from `execution_plan` to `dry_run`. They leave the Patch in the facts."""
+    """Admit, apply and check the plan, and put the resulting Patch in the facts.
+
+    These are the stages from `execution_plan` to `dry_run`.
+    """
     rules, version, base = kit._rules, proposed.base, proposed.base.value
     most = rules.max_rows_read
     life.facts.proposed = proposed

@@ -1,4 +1,4 @@
-"""How every Run and Transaction starts: its arguments, its Scene and its first facts."""
+"""The start of every Run and Transaction: checking its arguments, and finding its base."""
 
 from __future__ import annotations
 
@@ -64,6 +64,7 @@ def check_toolkit(kit: object) -> None:
 
 
 def check_offers(kit: Toolkit[Any], patch: Patch[Any]) -> None:
+    """Raise `ValueError` if the Patch uses an Operation or a lookup that `kit` lacks."""
     proposed, offered = patch._proposed, {*kit.operations, *kit.lookups}
     asked = [
         call.request for call in proposed.calls or () if call.request is not None and not call.error
@@ -88,7 +89,11 @@ def new_life(
 def bind(
     wanted: SceneType, scene: object, base: Snapshot[Any] | None, run_id: str
 ) -> tuple[Committer | None, Version | None]:
-    """Who commits, and the base, unless it has yet to be read from a store."""
+    """Turn the `scene` argument into a committer and a base.
+
+    The committer is `None` unless `scene` is an authority. The base is `None` if it has yet to be
+    read from a store.
+    """
     committer, version = None, None
     if isinstance(scene, SharedSceneAuthority):
         committer = committer_of(scene)
@@ -99,7 +104,7 @@ def bind(
     elif base is not None:
         raise ValueError("base= needs a SharedSceneAuthority. Pass the Snapshot as the Scene.")
     elif isinstance(scene, Snapshot):
-        given = version_of(scene)  # without its origin it is a private copy, not the authority's
+        given = version_of(scene)  # dropping the origin detaches it from its authority
         version = given._replace(value=wanted.with_tables(given.value), origin=None)
     else:
         version = own_version(wanted.with_tables(seal_scene(scene)), 0, f"scene_{run_id[-32:]}")
@@ -115,6 +120,7 @@ def bind(
 
 
 def binding_of(kit: Toolkit[Any], committer: Committer | None) -> Sequence[Invariants]:
+    """The types and checks that a plan must satisfy: the authority's, then the Toolkit's own."""
     own = kit._rules.invariants
     return (committer.invariants, own) if committer else (own,)
 
@@ -127,7 +133,10 @@ async def read_base(facts: Facts, committer: Committer | None) -> Version:
 
 
 async def go_back_if_committed(facts: Facts, committer: Committer | None) -> None:
-    """Start from where the Run ID's commit did, so that the same calls get the same answers."""
+    """If this Run ID has committed, use that commit's base and its new keys.
+
+    A retry then gets the same answers to the same calls, and is recognized as a repeat.
+    """
     if not (committer and (revision := await committer.revision_of(facts.inputs.run_id))):
         return
     made = await committer.off_loop(Repeat(revision, committer.ledger, committer.source).rebuilt)

@@ -1,4 +1,8 @@
-"""From what a caller gives to a `Call`. A model's mistake makes one that is already refused."""
+"""Turns what a caller passes to `tx.call`, or a model writes in a round, into a `Call`.
+
+A model's mistake, such as an unknown name or a bad argument, does not raise. It gives a Call that
+has its `error` set, so that the model can be told.
+"""
 
 from __future__ import annotations
 
@@ -23,6 +27,7 @@ _ARGUMENTS = "The text of the arguments"
 
 
 def typed_call(kit: Toolkit[Any], request: Operation[Any] | Lookup) -> Call:
+    """The Call for an Operation or a lookup that code has built."""
     cls, decoder = type(request), kit._rules.decoder
     offered = decoder.decoders.get(cls.__traits__.call)
     if offered is None or offered.model is not cls:
@@ -37,7 +42,7 @@ def typed_call(kit: Toolkit[Any], request: Operation[Any] | Lookup) -> Call:
 
 
 def named_call(kit: Toolkit[Any], name: str, arguments: object, naming: Naming) -> Call:
-    """`arguments` are a mapping, JSON text, or nothing."""
+    """The Call for a wire name with its arguments, which are a mapping, JSON text or `None`."""
     try:
         operands = _parsed(kit, arguments)
     except Failure as failure:
@@ -51,7 +56,7 @@ def named_call(kit: Toolkit[Any], name: str, arguments: object, naming: Naming) 
 def decoded_call(
     kit: Toolkit[Any], name: object, operands: Mapping[str, Any], naming: Naming | None = None
 ) -> Call:
-    """`operands` are JSON already. Without `naming`, they name rows by key."""
+    """The Call for a wire name with parsed JSON operands. `naming` turns labels into keys."""
     decoder = kit._rules.decoder
     if not (isinstance(name, str) and name in decoder.decoders):
         return _not_offered(kit, {**operands, "call": _clipped(str(name))})
@@ -85,7 +90,7 @@ def _parsed(kit: Toolkit[Any], arguments: object) -> dict[str, Any]:
 
 
 def _with_defaults(given: Any, whole: Any) -> Any:
-    """A default may be drawn afresh each time, so the one that was used is kept with the rest."""
+    """`given`, with the defaults that were used. A replay could otherwise draw other ones."""
     if isinstance(given, Mapping) and isinstance(whole, dict):
         return whole | {key: _with_defaults(given[key], whole.get(key)) for key in given}
     if isinstance(given, list) and isinstance(whole, list) and len(given) == len(whole):

@@ -1,4 +1,4 @@
-"""What a Run or a Transaction is about, if that is not the whole Scene."""
+"""Choosing the Target: what a Run or a Transaction is about, if not the whole Scene."""
 
 from __future__ import annotations
 

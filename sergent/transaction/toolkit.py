@@ -229,7 +229,10 @@ def _rules_of(kit: Toolkit[Any]) -> PlanRules:
 
 
 def _within(sight: Sight, rules: PlanRules) -> PlanRules:
-    """A model sees and changes no more than its principal, for it does as it is asked."""
+    """`rules`, restricted to what `sight` shows.
+
+    A model does as it is asked, so it must see and change no more than its principal may.
+    """
     (scene_type, checks), exists = rules.invariants, rules.target_exists
 
     def in_sight(transition: Transition[Any]) -> None:

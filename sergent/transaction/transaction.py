@@ -37,13 +37,16 @@ S = TypeVar("S")
 T = TypeVar("T")
 
 _FETCHING_FOR: ContextVar[object] = ContextVar("fetching_for", default=None)
+"""The Transaction whose call is fetching in this context, to detect a call back into it."""
 
 
 class Sponsor(NamedTuple):
-    """What a policy adds to a commit: who is asked for approval, and in whose name it is made."""
+    """What a policy adds to a Transaction's commit."""
 
     gate: Callable[[Any, bool], Any] = lambda approve, insist: approve
+    """Gives the `approve` to use, from the caller's and whether any call was refused."""
     warranted: Callable[[], AbstractContextManager[object]] = nullcontext
+    """A context manager under which the commit is made in the principal's name."""
 
 
 class Transaction(Generic[S]):
@@ -73,6 +76,7 @@ class Transaction(Generic[S]):
         self._use, self._choices = use, choices
         self._naming = Naming(current=True)
         self._turns = Slots(1)
+        """Makes the calls and the commit run one at a time, in order of arrival."""
         self._committing = False
 
     def __repr__(self) -> str:
@@ -110,7 +114,7 @@ class Transaction(Generic[S]):
     @property
     def patch(self) -> Patch[S]:
         """The work so far, to store, to resume with `begin`, or to give to `commit_patch`."""
-        self._use = "operations"  # whoever gets it may commit it first
+        self._use = "operations"  # someone may now commit the Patch under this Run ID
         return self._work.patch()
 
     @property
@@ -219,7 +223,7 @@ class Transaction(Generic[S]):
         if not (isinstance(step, Step) and step._owner is self._work):
             raise ValueError(f"drop takes one of this Transaction's steps, not {step!r}.")
         if mistake := await self._in_turn(self._drop, step):
-            raise mistake  # out here, where it does not end the Transaction
+            raise mistake  # raised here so that it does not end the Transaction
 
     async def commit(
         self, *, approve: Callable[[Preview[S]], bool | Awaitable[bool]] | None = None
@@ -258,7 +262,7 @@ class Transaction(Generic[S]):
 
         try:
             async with self._turns.held():
-                if life.result is None:  # or a call that was ahead in the line has ended it
+                if life.result is None:  # an earlier call may have ended it meanwhile
                     life.facts.proposed = self._work.proposed()
                     with self._sponsor.warranted():
                         await life.drive(stages)
@@ -278,7 +282,7 @@ class Transaction(Generic[S]):
             )
 
     async def _in_turn(self, work: Callable[..., Awaitable[T]], *arguments: object) -> T:
-        """Wait for the calls that came earlier. What `work` raises ends the Transaction."""
+        """Run `work` once the earlier calls have ended. What it raises ends the Transaction."""
         self._check_open()
         async with self._turns.held():
             if self._life.result:
@@ -316,6 +320,7 @@ class Transaction(Generic[S]):
         return problems_in(await work.refusals(work.patch())) if work.has_operations else []
 
     async def _drop(self, step: Step) -> Exception | None:
+        """Returns the caller's mistake, if any, since raising it would end the Transaction."""
         call = next((each for each in self._work.calls if each.number == step._call.number), None)
         if call is None or not call.is_planned:
             return ValueError(f"{step!r} is no Operation that is still in the plan.")
@@ -331,7 +336,10 @@ class Transaction(Generic[S]):
             self._life.settle(problem)
 
     async def _leave(self) -> None:
-        """Cancel it, unless it has ended. Another task's commit wins once it has the turn."""
+        """Cancel the Transaction, unless it has ended.
+
+        A commit by another task that already holds the commit lock goes through.
+        """
         self._life.cancel()
         if not self._committing:
             self._end(Stopped())
@@ -342,7 +350,7 @@ class Transaction(Generic[S]):
 
 
 async def commit_as_answered(transaction: Transaction[S], *, approved: bool) -> RunResult[S]:
-    """For work that a person has judged already, even if a policy would not have asked them."""
+    """Commit or decline work that a person has already judged, bypassing the policy's gate."""
     transaction._sponsor = Sponsor(warranted=transaction._sponsor.warranted)
     return await transaction.commit(approve=lambda preview: approved)
 
@@ -352,7 +360,7 @@ def cancelled() -> Failure:
 
 
 async def _finish(work: Work, life: Lifecycle) -> bool:
-    """The stages `patch` and `dry_run`. Returns whether there is anything to commit."""
+    """Run the final checks, and put the Patch in the facts. Returns whether there is one."""
     if not work.has_operations:
         return False
     life.enter("patch")

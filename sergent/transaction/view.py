@@ -1,4 +1,4 @@
-"""What a model is shown of a Scene."""
+"""Renders the view, which is what a model is shown of a Scene."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def render_view(view: View[Any] | None, limits: Limits, base: Any, inputs: Input
 
 
 def view_text(shown: object, context: Context[Any]) -> str:
-    """What a view has returned, as the model reads it."""
+    """The text of what a view function returned. Anything but a string is shown as JSON."""
     if isinstance(shown, str):
         return shown
     return _json_within(context._limits if isinstance(context, _ViewContext) else Limits(), shown)

@@ -1,4 +1,8 @@
-"""A plan in the making. A `Transaction` and a Run of several rounds both drive one."""
+"""`Work`: the calls made so far, and the Scene that they leave.
+
+A `Transaction` and a Run of several rounds each drive one. `authority/stepwise.py` answers the
+calls. This module numbers them, keeps them, and turns them into a Patch.
+"""
 
 from __future__ import annotations
 
@@ -37,13 +41,13 @@ T = TypeVar("T")
 
 
 class Work:
-    """It takes one call at a time, and raises whatever is a fault in the application's code."""
+    """It takes one call at a time. A refusal is kept in the Call, and a hook's fault is raised."""
 
     def __init__(self, kit: Toolkit[Any], facts: Facts, committer: Committer | None) -> None:
         assert facts.base
         self.calls: list[Call] = []
         self.scene: Any = facts.base.value
-        """Sealed, as the calls so far have left it."""
+        """The sealed Scene after the accepted Operations."""
         self._kit, self._facts, self._committer, self._base = kit, facts, committer, facts.base
         self._stepwise = Stepwise(kit._rules, binding_of(kit, committer), self.scene, facts.inputs)
         self._next_number = self._next_place = self._operations = 0
@@ -77,7 +81,7 @@ class Work:
         answered = self._stepwise.answer(call, scene)
         if self.fetches and answered.value is not ABSENT:
             try:
-                digest_of(answered)  # an answer may hold a Table, whose rows must be at hand later
+                digest_of(answered)  # fetches the rows of any Table in it, while I/O is allowed
             except Reject as too_many:
                 return refused(call, too_many)
         return answered
@@ -89,7 +93,7 @@ class Work:
         return await self._hooks(self._kit._host.choices, wanted, self.scene)
 
     def add_view(self, text: str) -> None:
-        """Guard a view of the base that a model was shown in its prompt."""
+        """Note that a model was shown this view of the base, so that the commit guards it."""
         self._add(Call("view", {"call": "view"}, number=self._next_number, value=text))
 
     async def drop(self, dropped: Call) -> None:
@@ -105,7 +109,11 @@ class Work:
         self._note("dropped", dropped, started_at)
 
     async def resume(self, patch: Patch[Any], metadata: Mapping[str, Any]) -> None:
-        """Take up a Patch's calls. They are checked as they were made, and then get `metadata`."""
+        """Replay a Patch's calls.
+
+        They are checked under the Patch's own metadata, and then replayed under `metadata` if that
+        differs.
+        """
         started_at, facts = time.monotonic(), self._facts
         calls = await self._hooks(resumed_calls, self._committer, self._stepwise, patch, self._base)
         if metadata != facts.inputs.metadata:
@@ -134,9 +142,9 @@ class Work:
         return ProposedPlan(self._base, inputs, plan, wire, (*self.calls,), self._next_place)
 
     def patch(self, untold: int = 0) -> Patch[Any]:
-        """The work so far. Nothing that waits for the end has judged it.
+        """The work so far as a Patch. The final checks in `refusals` have not been run on it.
 
-        Nobody has heard the answers to the last `untold` calls, so those need not stay the same.
+        Nobody was told the answers to the last `untold` calls, so the commit does not guard them.
         """
         proposed, rows = self.proposed(), self._committer.rows if self._committer else ()
         if untold:
@@ -146,7 +154,7 @@ class Work:
         return Patch(proposed, self._rehearsal(proposed), None, rows, self._kit._targets, types)
 
     async def refusals(self, patch: Patch[Any]) -> list[Reject]:
-        """Run what waits for the end: `check_plan`, then the record validators and the checks."""
+        """Run the checks that wait for the end: `check_plan`, record validators and `checks`."""
         (rules, binding, base, inputs), (after, changes, *_) = self._stepwise, patch._rehearsal
         found = []
         for judge in (
@@ -163,7 +171,7 @@ class Work:
 
     def _rehearsal(self, proposed: ProposedPlan) -> Rehearsal:
         rules, binding, base, inputs = self._stepwise
-        if ON_REHEARSAL.get() and proposed.plan:  # it follows objects, so it needs a single fork
+        if ON_REHEARSAL.get() and proposed.plan:  # tracking object identity needs a single fork
             with in_hook:
                 return rehearse(rules, base, proposed.plan, inputs, binding, proposed.places)
         return rehearsal_of(base, self.calls)
