@@ -46,7 +46,12 @@ plugins:
             docstring_options:
               returns_multiple_items: false
               returns_named_value: false
+              warn_missing_types: false  # types are in the signatures
+              warn_unknown_params: false  # Griffe cannot see a constructor that attrs generates
             filters: public
+            preload_modules: [sergent_observability]  # sergent exports some of its names
+            extensions: [docs/public_reference.py]
+            show_attribute_values: false
             inherited_members: true
             merge_init_into_class: true
             show_if_no_docstring: true

@@ -1,4 +1,7 @@
-"""Each page's Python blocks run, top to bottom, as one script."""
+"""Each page's Python blocks run, top to bottom, as one script, and the site holds every page.
+
+A text block that comes straight after a block of code shows what the script prints.
+"""
 
 import re
 import subprocess
@@ -7,10 +10,13 @@ from pathlib import Path
 
 import httpx2
 import pytest
+import yaml
 
 from tests.needs import ROOT
+from tests.test_public_api import MODULES, PINNED
 
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+PRINTED = re.compile(r"^```\n\n```text\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("spec/*.md")])
 
 
@@ -25,6 +31,8 @@ def test_the_code_on_a_page_runs(page, tmp_path):
         [sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True
     )
     assert ended.returncode == 0, ended.stderr
+    for shown in PRINTED.findall(page.read_text(encoding="utf-8")):
+        assert shown in ended.stdout
 
 
 def test_the_readme_shows_the_hello_example_as_it_is():
@@ -53,3 +61,47 @@ def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def pages_in(nav):
+    if isinstance(nav, str):
+        return [nav]
+    entries = nav.values() if isinstance(nav, dict) else nav
+    return [page for entry in entries for page in pages_in(entry)]
+
+
+def test_every_page_is_in_the_navigation_once():
+    config = yaml.load((ROOT / "mkdocs.yml").read_text(encoding="utf-8"), yaml.BaseLoader)
+    pages = [page.relative_to(ROOT / "docs").as_posix() for page in ROOT.glob("docs/**/*.md")]
+    assert sorted(pages_in(config["nav"])) == sorted([*pages, "repository/spec/README.md"])
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", folder]
+    ended = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stderr
+    return {
+        page.relative_to(folder).as_posix(): page.read_text(encoding="utf-8")
+        for page in folder.rglob("*.html")
+    }
+
+
+def test_the_reference_has_every_public_name_and_no_other(site):
+    reference = "".join(html for path, html in site.items() if path.startswith("api/"))
+    shown = set(re.findall(r'<h\d id="(sergent[^"]*)"', reference))
+    names = {line.partition("(")[0] for line in PINNED.read_text().splitlines()}
+    # A constructor is shown as the signature of its class.
+    assert shown == {name.removesuffix(".__init__") for name in names} | set(MODULES)
+
+
+def test_the_site_loads_nothing_from_another_host(site):
+    elsewhere = re.compile(r'<(?!a )\w+ [^>]*\b(?:src|href)="(?:https?:)?//[^"]*')
+    assert [found for html in site.values() for found in elsewhere.findall(html)] == []
+
+
+def test_a_link_out_of_the_manual_leads_to_a_page_with_that_file(site):
+    assert 'href="repository/examples/editor.py.html"' in site["tutorial.html"]
+    assert "ScriptedModel" in site["repository/examples/editor.py.html"]
+    assert 'href="../../glossary.html"' in site["repository/spec/index.html"]
