@@ -22,8 +22,11 @@ theme:
   palette:
     - media: "(prefers-color-scheme: light)"
       scheme: default
+      toggle: {icon: material/weather-night, name: Switch to dark mode}
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
+      toggle: {icon: material/weather-sunny, name: Switch to light mode}
+extra_css: [site.css]
 
 markdown_extensions:
   - admonition
