@@ -1,4 +1,8 @@
-"""One call in a Transaction, and what its caller is told of it."""
+"""`Call`: one call in a Transaction or a round, with its answer. Users see it as a `Step`.
+
+`text_of` is what a model is told of the answer. `digest_of` is what a replay compares, to find out
+whether the answer still holds.
+"""
 
 from __future__ import annotations
 
@@ -21,32 +25,40 @@ from sergent_observability import RunError
 CallKind = Literal["operation", "scene_lookup", "outside_lookup", "view", "unknown"]
 
 NOT_ALLOWED = "The change is not allowed."
-"""All that a model with a partial view is told of a refusal, whose reason may quote the rest."""
+"""The only reason given to a model that sees part of the Scene. The real one may quote the rest."""
 _SHOWN_CHANGES = 50
 
 
 class Call(NamedTuple):
-    """All in it is sealed. In a Patch read from text it has no Scenes, and only its `digest`."""
+    """Every value in it is sealed.
+
+    One loaded from a Patch has a `digest` in place of its answer.
+    """
 
     kind: CallKind
     wire: Mapping[str, Any]
-    """Its name, as `call`, and its operands."""
+    """The call as JSON: its wire name under `"call"`, and its operands."""
     request: Any = None
     """The Operation or the lookup, unless it could not be decoded."""
     number: int = 0
-    """Tells it from the Transaction's other calls, even after a drop."""
+    """Identifies it among the Transaction's calls, and stays the same after a drop."""
     place: int = 0
-    """An Operation's new IDs derive from this. It is its index in the plan until one is dropped."""
+    """The Operation's index in the plan when it was made.
+
+    Its new IDs derive from this, so a drop does not renumber it.
+    """
     value: Any = ABSENT
+    """A lookup's answer, a view's text, or what an Operation reported."""
     citations: tuple[Citation, ...] = ()
     error: RunError | None = None
     before: Any = None
+    """For an accepted Operation, the Scene that it was applied to."""
     after: Any = None
     changes: tuple[DiffStep, ...] = ()
     effects: tuple[Effect, ...] = ()
     sight: Sight | None = None
     told: bool = True
-    """Whether anyone can have acted on its answer. A Run's last calls are told to nobody."""
+    """Whether anyone was told its answer. Nobody is told of the last calls of a Run's rounds."""
     digest: str | None = None
 
     @property
@@ -77,21 +89,21 @@ def answered(call: Call, answer: object) -> Call:
 
 
 def refused(call: Call, error: Exception) -> Call:
-    """`call`, refused for the reason that `error` gives. If it gives none, it is raised."""
+    """`call`, refused because of `error`. If `error` is a fault and not a refusal, it is raised."""
     if (reason := reason_for(error, call.request)) is None:
         raise error
     return call._replace(error=RunError(str(getattr(error, "kind", Reject.kind)), reason))
 
 
 def text_of(call: Call) -> str:
-    """What to tell a model."""
+    """What to tell a model of the call: its refusal, its value, or else its changes."""
     if call.error:
         return f"Refused: {call.error.message}"
     if call.value is not ABSENT:
         text = call.value if type(call.value) is str else ordered_json_text(call.value)
         sources = f" Sources: {json_text(json_form(call.citations))}" if call.citations else ""
         return text + sources
-    if call.request.__traits__.commutes:  # what it finds there may differ at the commit
+    if call.request.__traits__.commutes:  # its changes may be different at the commit
         return "Done."
     changes = brief_json(_shown_changes(call))
     if not changes:
@@ -102,12 +114,12 @@ def text_of(call: Call) -> str:
 
 
 def digest_of(call: Call) -> str | None:
-    """Of the answer that must be the same at the commit, or `None` if that is not asked."""
+    """A digest of the answer that the caller was given, or `None` if it is not guarded."""
     if call.digest or call.error or not call.told or call.kind == "outside_lookup":
         return call.digest
     if call.kind == "view":
         return fingerprint(call.value)
-    if call.value is not ABSENT:  # code is given the value, which may hold more than its text shows
+    if call.value is not ABSENT:  # code gets the value, which may hold more than its text
         return fingerprint([ordered_json_text(call.value), call.value, json_form(call.citations)])
     changes = [] if call.request.__traits__.commutes else _shown_changes(call).as_json()
     # Sorted, because a Table's changes are in the order in which its rows were fetched.
@@ -115,6 +127,7 @@ def digest_of(call: Call) -> str | None:
 
 
 def _shown_changes(call: Call) -> Changes:
+    """The Operation's changes, within the part of the Scene that its caller may see."""
     before, after, steps = call.before, call.after, call.changes
     if call.sight:
         before = call.sight.part(before)

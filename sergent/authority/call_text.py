@@ -1,4 +1,4 @@
-"""A Transaction's calls as they stand in the text of its Patch."""
+"""Writes a Transaction's calls into the JSON of its Patch, and reads them back."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _CLASSES: Mapping[str, type] = {"scene_lookup": SceneLookup, "outside_lookup": O
 
 
 def dump_call(call: Call) -> dict[str, Any]:
-    """An accepted Operation's operands are in the Patch's `operations`, and not here again."""
+    """One call as JSON. An accepted Operation's operands are left to the Patch's `operations`."""
     if call.error:
         error = {"kind": call.error.kind, "message": call.error.message}
         return {"kind": call.kind, "call": call.wire, "error": error}
@@ -33,7 +33,7 @@ def load_calls(
     planned: Iterable[tuple[Operation[Any], Mapping[str, Any]]],
     decoder: PlanDecoder,
 ) -> tuple[Call, ...]:
-    """`planned` is each Operation with its wire form."""
+    """The inverse of `dump_call`. `planned` has the Patch's Operations with their wire forms."""
     waiting = iter(planned)
     calls = tuple(_load(each, waiting, decoder)._replace(number=n) for n, each in enumerate(dumped))
     if next(waiting, None):

@@ -1,8 +1,8 @@
-"""The commit turn: one writer at a time, first come first served, across tasks and threads.
+"""The commit lock: one writer at a time, in order of arrival, across tasks and threads.
 
-A thread waits for its turn and works where it stands. So does a task that finds the turn free and
-has no I/O to do. Any other task's work is done on a worker thread, so no event loop blocks on the
-turn, and the queue moves even while a loop is busy or is itself waiting in `take`.
+A thread waits for the lock and then does its own work. So does a task that finds the lock free and
+has no I/O to do. Any other task's work is done on a worker thread. As a result no event loop blocks
+on the lock, and the queue moves even while a loop is busy or is itself waiting in `take`.
 """
 
 from __future__ import annotations
@@ -24,7 +24,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _THREADS = 32
-# All Scenes share two pools, so that a database that stalls holds up no Scene in memory.
+# One pool for Scenes that do I/O and one for the rest, so that a stalled database holds up no Scene
+# in memory.
 _pools: dict[bool, ThreadPoolExecutor] = {}
 _locks: weakref.WeakSet[CommitLock] = weakref.WeakSet()
 
@@ -36,10 +37,11 @@ class CommitLock:
         self._taken = False
         self._holder: int | None = None
         self._waiting: deque[Callable[[], bool]] = deque()
-        """Each hands the turn to one writer, or returns `False` if that writer has given up."""
+        """Each entry hands the lock to one writer, or returns `False` if that writer gave up."""
         _locks.add(self)
 
     def take(self, work: Callable[[], T]) -> T:
+        """Block until the lock is free, and call `work` while holding it."""
         if not self._take_if_free():
             ticket: Future[None] = Future()
             try:
@@ -52,7 +54,10 @@ class CommitLock:
         return self._hold(work)
 
     async def atake(self, work: Callable[[], T], then: Callable[[T], R]) -> R:
-        """`then` is given the result once the turn has passed on. No cancellation comes between."""
+        """Call `work` while holding the lock, and then `then` with its result after releasing it.
+
+        If `work` has begun, both run even if this task is cancelled.
+        """
         if not self._does_io and self._take_if_free():
             return then(self._hold(work))
         refuse_inside_hook()
@@ -75,6 +80,7 @@ class CommitLock:
             self._pass_on()
 
     def _pass_on(self) -> None:
+        """Release the lock to the first writer that still wants it."""
         while True:
             with self._lock:
                 if not self._waiting:
@@ -126,7 +132,7 @@ def _wake(ticket: Future[None]) -> bool:
 
 
 def _in_forked_child() -> None:
-    """Only the thread that forked lives on, so no other will ever pass a turn on."""
+    """After `os.fork` only the calling thread exists, so no other will ever release a lock."""
     _pools.clear()
     for lock in list(_locks):
         lock._forget_other_threads()

@@ -1,4 +1,12 @@
-"""The one commit path. Runs, Patches, edits, undo and erase differ only in their `Write`."""
+"""The one commit path. Runs, Patches, edits, undo and erase differ only in their `Write`.
+
+Under the commit lock, `Committer.commit`:
+
+1. returns the earlier commit, if this Run ID has one;
+2. has the `Write` produce a checked value for the current head;
+3. runs the guards;
+4. appends that very value to the ledger, so what was checked is what is committed.
+"""
 
 from __future__ import annotations
 
@@ -45,10 +53,13 @@ class Checked(NamedTuple):
 
 
 class Write(NamedTuple):
+    """One writer's request to commit."""
+
     writer: WriterKind
     run_id: str
     metadata: Mapping[str, Any]
     check: Callable[[Version], Checked]
+    """Given the head, it returns the value to commit, or raises to refuse."""
     patch: Patch[Any] | None = None
     approved: bool = False
     undoes: int | None = None
@@ -56,6 +67,8 @@ class Write(NamedTuple):
 
 
 class Committed(NamedTuple):
+    """A commit that has been made, with the versions on either side of it."""
+
     entry: Entry
     before: Version
     after: Version
@@ -67,14 +80,14 @@ class Committed(NamedTuple):
 
 
 class Repeat(NamedTuple):
-    """A Run ID that has committed before."""
+    """The outcome for a Run ID that has committed before."""
 
     revision: int
     ledger: Ledger
     source: SourceLedger | None
 
     def rebuilt(self) -> Committed:
-        """This may cost as much as the whole Scene, so call it outside the turn."""
+        """The earlier commit, rebuilt from history. That may be slow, so do not hold the lock."""
         try:
             return self._from_history()
         except HistoryExpired:  # it was pruned, so only its revision is known
@@ -170,7 +183,7 @@ _ONE_MORE_GUARD: ContextVar[Callable[[PendingCommit[Any]], None] | None] = Conte
 def one_more_guard(
     scene_id: str, run_id: str, guard: Callable[[PendingCommit[Any]], None]
 ) -> Iterator[None]:
-    """If the block commits that Run ID to that Scene, `guard` runs before the authority's own."""
+    """Within the block, run `guard` ahead of the others when that Run ID commits to that Scene."""
 
     def if_it_is_that_one(commit: PendingCommit[Any]) -> None:
         if (commit.scene_id, commit.run_id) == (scene_id, run_id):
@@ -184,6 +197,8 @@ def one_more_guard(
 
 
 class Committer:
+    """The private half of a `SharedSceneAuthority`: its ledger, its lock and its rules."""
+
     def __init__(
         self,
         ledger: Ledger,
@@ -201,7 +216,7 @@ class Committer:
         self.ledger = ledger
         self.proposals = proposals
         self.source = source
-        """The ledger again, if other programs write to the Scene too."""
+        """The same object as `ledger` if the Scene is a Source, and otherwise `None`."""
         self.scene_id = scene_id
         self.first_revision = first_revision
         self.policy = policy
@@ -211,11 +226,12 @@ class Committer:
         self.does_io = poll_seconds is not None
         self.lock = CommitLock(does_io=self.does_io)
         self.commits = self.erases = 0
+        """This and `erases` count what this process has done, so that watchers can notice."""
         self.on_commit = Signal()
         self._guards = guards
 
     def commit(self, write: Write) -> Committed | Repeat:
-        """Call this inside the turn."""
+        """Make the commit, or find that it is a repeat. The caller holds the commit lock."""
         made: Committed | None = None
         judged: list[PendingCommit[Any]] = []
         guards = (first, *self._guards) if (first := _ONE_MORE_GUARD.get()) else self._guards
@@ -269,7 +285,7 @@ class Committer:
         return made
 
     def earlier_commit(self, run_id: str) -> Repeat | None:
-        """Call this inside the turn, so that the commit is not forgotten while it is found."""
+        """This Run ID's commit, if any. Hold the commit lock, so that history cannot drop it."""
         revision = self.ledger.find(run_id)
         return None if revision is None else self._repeat_of(revision)
 

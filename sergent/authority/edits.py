@@ -1,4 +1,8 @@
-"""A person's change, and undo, which is the edit that takes one commit back."""
+"""The Writes for a direct edit and for an undo.
+
+Neither has Operations to replay. Each is a diff against its base, which `_merge` applies to the
+head if the rows that it changes are still as they were.
+"""
 
 from __future__ import annotations
 
@@ -52,6 +56,7 @@ def _check_exists(revision: int, head: Version) -> None:
 def edit_write(
     committer: Committer, base: Version, draft: object, run_id: str, metadata: Mapping[str, Any]
 ) -> Write:
+    """The Write that commits the difference between `base` and `draft`."""
     after, changes = seal_changes(
         base.value, committer.invariants.scene_type.with_tables(draft, sealed=False)
     )
@@ -63,12 +68,14 @@ def edit_write(
 def undo_write(
     committer: Committer, revision: int, run_id: str, metadata: Mapping[str, Any]
 ) -> Write:
+    """The Write that commits the inverse of the commit at `revision`."""
     try:
         return _undo_write(committer, revision, run_id, metadata)
     except (HistoryExpired, Reject):
         if committer.ledger.find(run_id) is None:
             raise
-    # It is a repeat, so nothing asks for the commit that has been pruned or erased since.
+    # The commit to undo is gone, but this undo is a repeat, so the Write's check will not be
+    # called.
     return Write("undo", run_id, metadata, _is_forgotten, undoes=revision)
 
 
@@ -96,7 +103,7 @@ def _undo_write(
     after, changes = exact_diff(base.value, committer.invariants.scene_type.with_tables(undone))
 
     def check(head: Version) -> Checked:
-        if head.revision != seen.revision:  # or it might bring back a row that was just erased
+        if head.revision != seen.revision:  # an erase since then may have removed one of its rows
             _to_undo(committer.ledger, revision)
         return _merge(committer, base, after, changes, head)
 
@@ -120,11 +127,12 @@ def erased_for_good(revision: int) -> Reject:
 def _merge(
     committer: Committer, base: Version, after: Any, changes: tuple[DiffStep, ...], head: Version
 ) -> Checked:
+    """Apply to `head` the `changes` that took `base` to `after`, or raise `Conflict`."""
     committer.ledger.check_base(base)
     if base.origin != head.origin:
         raise Conflict("base= was read from another instance of this Scene. Read it again.")
     moved = head.revision != base.revision
-    if moved or committer.source:  # another program's writes move no revision
+    if moved or committer.source:  # a Source can change without a new revision
         rows = rows_changed(committer.rows, base.value, after, changes)
         if committer.source:
             prefetch(head.value, rows)
@@ -137,12 +145,12 @@ def _merge(
             raise conflict_over(conflicts_in(rows, base.value, head.value), base.revision)
         try:
             merged = apply_changes(seen, changes)
-        except LookupError:  # a new row is absent from both, but what held it has gone
-            paths = rows or dict.fromkeys(step.path[:-1] for step in changes)  # it only reorders
+        except LookupError:  # the container of a new row has been removed
+            paths = rows or dict.fromkeys(step.path[:-1] for step in changes)  # no rows: a reorder
             conflicts = [row_conflict(row, base.value, head.value, after) for row in paths]
             raise conflict_over(conflicts, base.revision) from None
         if seen is not head.value:
             merged = merged_texts(seen, merged, changes, head.value, base.revision)
-        after, changes = exact_diff(head.value, merged)  # keys have other neighbours there
+        after, changes = exact_diff(head.value, merged)  # the key order differs in the head
     verify((committer.invariants,), head.value, after, changes)
     return Checked("rebased" if moved else "exact", after, changes)

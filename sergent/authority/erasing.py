@@ -1,4 +1,4 @@
-"""An erase: the commit that removes a row from the Scene, and has the ledger forget its past."""
+"""The Write for an erase. It removes the row, and the ledger then rewrites the history."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def erase_write(
 
     def check(head: Version) -> Checked:
         if past_only:
-            row_in(head.value, row)  # which refuses what is no row
+            row_in(head.value, row)  # raises if the path is not that of a row
             return Checked("exact", head.value, ())
         after, changes = exact_diff(head.value, without_row(head.value, row))
         verify((committer.invariants,), head.value, after, changes)
@@ -45,7 +45,7 @@ def erase_write(
 
 
 def refuse_if_erased(committer: Committer, patch: Patch[Any]) -> None:
-    """Before a Patch is stored: one that began before an erase may hold the row. It may block."""
+    """Raise `Conflict` if storing this Patch might keep a copy of an erased row. It may block."""
     ledger, head = committer.ledger, committer.ledger.head()
     if head.revision <= patch.base_revision or not conflicts_with_shown(patch, head.value, None):
         return

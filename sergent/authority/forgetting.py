@@ -1,4 +1,9 @@
-"""Rewriting a Scene's past as if one row had never been in it."""
+"""Works out how to rewrite a Scene's history as if one row had never been in it.
+
+The row may once have been at another path, so `forget` first traces its moves. It then takes the
+row out of every diff that changed it, and out of every diff that used its key to mark the position
+of another. Nothing here writes: each ledger applies the outcome itself.
+"""
 
 from __future__ import annotations
 
@@ -17,18 +22,25 @@ from sergent.scene.steps import Change, DiffStep, Move, Place, apply_changes
 
 Steps = tuple[DiffStep, ...]
 _TELLING_CHARS = 32
+"""A string at least this long that is removed and inserted in one commit counts as moved."""
 
 
 class Past(Protocol):
+    """What `forget` needs to read of a ledger."""
+
     def commits_naming(self, path: Path) -> Iterable[tuple[int, Steps]]:
-        """In order, at least each commit whose steps hold the last key of `path` anywhere."""
+        """Revisions with their steps, in order.
+
+        They include every commit whose steps mention the last key of `path`, and may include
+        others.
+        """
 
     def before(self, revision: int) -> Any:
         """The Scene that a commit was made on, or `ABSENT` if that is no longer kept."""
 
 
 class Stay(NamedTuple):
-    """The row was at `path` from the commit that put it there until the one that took it away."""
+    """A period in which the row was at `path`, between two revisions."""
 
     path: Path
     since: int = 0
@@ -36,6 +48,8 @@ class Stay(NamedTuple):
 
 
 class Forgotten(NamedTuple):
+    """How the history has to be rewritten."""
+
     stays: list[Stay]
     steps: dict[int, Steps]
     """The new steps of each commit that has to be rewritten."""
@@ -43,6 +57,7 @@ class Forgotten(NamedTuple):
     """The commits that changed the row. The other rewritten ones only named it as a neighbour."""
 
     def scene(self, value: Any, revision: int) -> Any:
+        """`value`, the Scene at `revision`, without the row."""
         for stay in self.stays:
             if stay.since <= revision < stay.until:
                 value = without_row(value, stay.path)
@@ -50,7 +65,7 @@ class Forgotten(NamedTuple):
 
 
 def forget(past: Past, path: Path) -> Forgotten:
-    """What `past` has to become. This changes nothing."""
+    """Work out the history without the row at `path`. `past` itself is not changed."""
     naming = cache(lambda where: [c for c in past.commits_naming(where) if _bears_on(c[1], where)])
     forgotten = Forgotten(_stays(past, naming, path), {}, set())
     commits = dict(commit for stay in forgotten.stays for commit in naming(stay.path))
@@ -69,7 +84,7 @@ def forget(past: Past, path: Path) -> Forgotten:
 
 
 def row_in(value: Any, path: Path) -> Any:
-    """The row, or `ABSENT`. It refuses a path that is not that of a row."""
+    """The row at `path`, or `ABSENT`. Raises `Reject` unless the path is a mapping's entry."""
     for depth, key in enumerate(path):
         if value is ABSENT or value is None:
             return ABSENT
@@ -89,13 +104,13 @@ def row_in(value: Any, path: Path) -> Any:
 
 
 def without_row(value: Any, path: Path) -> Any:
-    """`value` itself, if it lacks the row."""
+    """`value` with the row removed, or `value` itself if it has no such row."""
     row = row_in(value, path)
     return value if row is ABSENT else apply_changes(value, [Change(path, row, ABSENT)])
 
 
 def reinsertion(scene: Any, path: Path) -> Steps:
-    """The steps of an erase that keeps the row: for the history, the row is new."""
+    """The diff of a `past_only` erase. It adds the row, which the rewritten history lacks."""
     return exact_diff(without_row(scene, path), scene)[1]
 
 
@@ -115,7 +130,7 @@ def prune_first(path: Path, cause: str, revision: int) -> Reject:
 
 
 def _rest_of(path: Path, step: DiffStep) -> Path | None:
-    """The way from a step that replaces the row, or what holds it, down to the row."""
+    """The rest of `path` below a step that replaces the row or a container of it, or `None`."""
     is_above = type(step) is Change and path[: len(step.path)] == step.path
     return path[len(step.path) :] if is_above else None
 
@@ -128,6 +143,7 @@ def _changes(step: DiffStep, path: Path) -> bool:
 
 
 def _is_beside(step: DiffStep, path: Path) -> bool:
+    """Whether the step uses the row's key to mark the position of another key."""
     return isinstance(step, Move | Place) and step.path[:-1] == path[:-1] and path[-1] in step[1:]
 
 
@@ -146,7 +162,10 @@ def _steps_without(steps: Steps, path: Path) -> Steps:
 
 
 def _reordered(kept: Steps, steps: Steps, holder: Path, gone: Sequence[Path], before: Any) -> Steps:
-    """`kept`, with the order of one mapping's keys told afresh, since it named a row that goes."""
+    """`kept`, with the ordering steps of the mapping at `holder` worked out again.
+
+    The old ones used the erased row's key as a position.
+    """
     kept = tuple(s for s in kept if not (isinstance(s, Move | Place) and s.path[:-1] == holder))
     if before is ABSENT:
         return kept
@@ -160,7 +179,7 @@ def _reordered(kept: Steps, steps: Steps, holder: Path, gone: Sequence[Path], be
 
 
 def _stays(past: Past, naming: Callable[[Path], list[tuple[int, Steps]]], path: Path) -> list[Stay]:
-    """The row's own place at all times, and each one that it was moved from."""
+    """Where the row has been: its own path at all times, and each path it was moved from."""
     stays = [Stay(path)]
     for stay in stays:  # which grows as it is walked
         for revision, steps in naming(stay.path):
@@ -184,7 +203,10 @@ def _arrival(steps: Steps, path: Path) -> DiffStep | None:
 
 
 def _moved_from(past: Past, revision: int, steps: Steps, path: Path) -> Iterator[Path]:
-    """A move is a removal and an insertion in one commit, of the same value or the same key."""
+    """The paths from which this commit moved the row to `path`.
+
+    A move is a removal and an insertion in one commit, with the same value or the same key.
+    """
     if (arrival := _arrival(steps, path)) is None:
         return
     rest, value = path[len(arrival.path) :], arrival.after

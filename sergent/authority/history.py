@@ -1,4 +1,4 @@
-"""Past commits, and following new ones."""
+"""Reading past commits, and following new ones."""
 
 from __future__ import annotations
 
@@ -60,7 +60,11 @@ class Commit:
 
 
 class _Rewinder:
-    """Rebuilds the Scenes around consecutive commits on demand, from the last one."""
+    """Rebuilds the Scene before and after any of a list of consecutive commits, on demand.
+
+    History keeps only diffs, so it applies them, backwards or forwards, from the Scene that it last
+    built.
+    """
 
     def __init__(self, last: Version, entries: Sequence[Entry]) -> None:
         self._entries = entries
@@ -123,7 +127,7 @@ def _commit(entry: Entry, changes: Changes, left_out: LeftOut = _NOTHING) -> Com
 
 
 async def follow(committer: Committer, after: int | None) -> AsyncGenerator[Commit, None]:
-    """A watcher is only a position in the history, so one that stops reading costs nothing."""
+    """Yield each commit after `after`. A watcher keeps only its position and one batch."""
     ledger = committer.ledger
     position = (await committer.off_loop(ledger.head)).revision if after is None else after
     while True:

@@ -20,7 +20,7 @@ CommitKind = Literal["plain", "exact", "rebased"]
 
 
 class Entry(NamedTuple):
-    """One commit. All in it is sealed, and it holds no Scene, so it costs what its change does."""
+    """One commit as a ledger keeps it. Every value is sealed, and it holds a diff but no Scene."""
 
     revision: int
     run_id: str
@@ -33,7 +33,7 @@ class Entry(NamedTuple):
     metadata: Mapping[str, Any]
     undoes: int | None
     erased: bool = False
-    """Whether it has lost a part of itself to an erase, or is one."""
+    """Whether it is an erase, or an erase has removed part of it."""
 
     def without_details(self) -> Entry:
         return self._replace(effects=(), operations=(), metadata={}, erased=True)
@@ -45,18 +45,20 @@ class Erasure(NamedTuple):
 
 
 Decide = Callable[[Version, Any], tuple[Entry, Version]]
-"""From the head, and the store's open transaction for guards, to the next entry and version."""
+"""Given the head and the store's open transaction, it returns the next entry and version."""
 
 
 class Ledger(Protocol):
-    """The commits of one Scene. Any thread may read; `append` is called inside the turn."""
+    """The commits of one Scene. Any thread may read, and `append` needs the commit lock."""
 
     def head(self) -> Version:
         """The latest version. It never waits for a writer."""
 
     def oldest(self) -> int:
-        """The earliest revision that `at` can give. Every Run ID after it is remembered, and in a
-        store every earlier one too."""
+        """The earliest revision that `at` can give.
+
+        Every later commit's Run ID is remembered, and a store remembers the earlier ones too.
+        """
 
     def at(self, revision: int) -> Version:
         """A version no later than the head. Raises `HistoryExpired` before `oldest()`."""
@@ -68,20 +70,20 @@ class Ledger(Protocol):
         """The revision that a Run ID committed as."""
 
     def check_base(self, base: Version) -> None:
-        """Fail if `base` is of a history that a restore has lost."""
+        """Raise if the store has been restored from a backup that lacks `base`."""
 
     def pinned(self, revision: int) -> Ledger:
-        """A ledger that can read from `revision` on, whatever this one forgets meanwhile."""
+        """A ledger that can read from `revision` on, even if this one drops those commits."""
 
     def append(self, run_id: str, decide: Decide, erases: Erasure | None = None) -> Entry | int:
         """Durably add the entry that `decide` gives, and return that very object.
 
-        If `run_id` has committed before, return its revision and do not call `decide`. No other
-        writer may commit between the reading of the head and the end. If `decide` raises, let it
-        pass and keep nothing. `decide` is called again only if its transaction is known to be lost.
-
-        With `erases`, the same transaction takes that row out of the past and of all that waits,
-        and the entry is kept without it.
+        - If `run_id` has committed before, return its revision and do not call `decide`.
+        - No other writer may commit between the reading of the head and the end of this call.
+        - If `decide` raises, let the exception pass and keep nothing.
+        - Call `decide` again only if its transaction is known to have been rolled back.
+        - With `erases`, the same transaction removes that row from the history, from waiting
+          proposals and effects, and from the new entry.
         """
 
 
@@ -93,14 +95,14 @@ class Store(Protocol):
         """The ledger of one Scene, which starts as `initial` if it is new. This does no I/O."""
 
     def _proposals(self, scene_id: str) -> ProposalTable:
-        """Nor does this."""
+        """The table of one Scene's proposals. This does no I/O."""
 
     def _scrub(self) -> None:
         """Leave no byte of what has been deleted in the store's files, where that can be done."""
 
 
 class MemoryLedger:
-    """Keeps the head, and the last `limit` commits."""
+    """The ledger of an authority with no store. It keeps the head and the last `limit` commits."""
 
     def __init__(self, initial: Version, limit: int) -> None:
         self.proposals = MemoryProposals()
@@ -152,7 +154,7 @@ class MemoryLedger:
         entry, version = decide(self._head, None)
         self._by_revision[entry.revision] = entry if erases is None else self._erase(entry, erases)
         self._by_run[run_id] = entry.revision
-        self._head = version  # last: a process forked before this line has none of the commit
+        self._head = version  # set last, so that an `os.fork` sees all of a commit or none
         if forgotten := self._by_revision.pop(entry.revision - self._limit, None):
             del self._by_run[forgotten.run_id]
         return entry

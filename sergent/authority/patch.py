@@ -1,4 +1,9 @@
-"""A rehearsed plan, ready to commit now or after a review."""
+"""`Patch`: a rehearsed plan, ready to commit now or after a review.
+
+A Patch in the process that made it holds its base and its outcome. Its JSON, `_document`, holds
+only the Operations, a preview, and fingerprints of the rows and the outcome. Those let a later
+commit prove that it does what was shown. `patch_text.py` reads that JSON back.
+"""
 
 from __future__ import annotations
 
@@ -30,11 +35,14 @@ from sergent_observability.text import clipped
 
 S = TypeVar("S")
 PLAN_FORMAT = "sergent.patch.v1"
-"""For a Run of one plan, so that an earlier release can still read its Patches."""
+"""The format for a Run of one plan. It is kept so that earlier releases can read those Patches."""
 CALLS_FORMAT = "sergent.patch.v2"
-"""It adds `calls` and `next_place`, and may have no Operation, Intent or view."""
+"""For a plan built call by call.
+
+It adds `calls` and `next_place`, and may have no Operation, Intent or view.
+"""
 TEXT_FORMAT = "sergent.patch.v3"
-"""For a plan that changes a Text. It adds `texts`, and has a long Text's splices, not its whole."""
+"""For a plan that changes a Text. It adds `texts`, and shows a long Text's splices only."""
 _ROW_TEXT_CHARS = 200
 
 
@@ -49,7 +57,7 @@ class ProposedPlan(NamedTuple):
     calls: tuple[Call, ...] | None = None
     """If the plan was built in a Transaction: its Operations, lookups and refusals, in order."""
     next_place: int = 0
-    """For the next Operation, which must not get the IDs of one that was dropped."""
+    """The `Call.place` for the next Operation, which must not reuse that of a dropped one."""
 
     @property
     def places(self) -> Sequence[int]:
@@ -67,7 +75,7 @@ class Patch(Generic[S]):
     """
 
     _message: str | None = None
-    """For its commit's result. `best_of` so passes on the closing message of its winner."""
+    """The `terminal_message` for its commit. `best_of` uses it to pass on its winner's."""
 
     def __init__(
         self,
@@ -220,7 +228,7 @@ class Patch(Generic[S]):
         return document
 
     def _base_texts(self) -> dict[Path, str]:
-        """The Texts that it changes, as they were. None, unless it may be merged."""
+        """The base value of each Text that it changes. It is empty if the plan cannot be merged."""
         base, rehearsal = self._proposed.base.value, self._rehearsal
         if not may_merge(self._scene_types, rehearsal.after, rehearsal.changes, rehearsal.effects):
             return {}
@@ -229,7 +237,10 @@ class Patch(Generic[S]):
         return base_texts(base, paths, bound_rows(self._patterns, rehearsal))
 
     def _dumped_texts(self) -> list[dict[str, Any]]:
-        """History gives a Text as it was at the base, except on a Source, which has no past."""
+        """The paths of `_base_texts`.
+
+        For a Source, which has no past revisions, their values too.
+        """
         base, texts = self._proposed.base, self._base_texts().items()
         if not base.fetches:
             return [{"path": json_path(path)} for path, _ in texts]
@@ -278,18 +289,18 @@ class Preview(Generic[S]):
 
 
 def document_of(patch: Patch[Any]) -> Mapping[str, Any]:
-    """The JSON of its text, which is not to be changed."""
+    """The JSON data of `patch.to_json()`, without the digest. Do not change it."""
     return patch._document
 
 
 def sides_of(patch: Patch[Any] | Preview[Any]) -> tuple[Any, Any]:
-    """The sealed base and the sealed proposal of a Patch that was not read from text."""
+    """The sealed Scenes before and after the plan. A Patch that was loaded from text has none."""
     live = patch._patch if isinstance(patch, Preview) else patch
     return live._proposed.base.value, live._rehearsal.after
 
 
 def row_in_brief(scene: object, row: Path) -> Any:
-    """With its long strings cut short. It is only for telling people which row is meant."""
+    """A row as JSON, with its long strings cut short. It only tells people which row is meant."""
 
     def cut(form: Any) -> Any:
         if type(form) is dict:
@@ -302,13 +313,16 @@ def row_in_brief(scene: object, row: Path) -> Any:
 
 
 def bound_rows(patterns: Patterns, rehearsal: Rehearsal) -> dict[Path, Any]:
-    """The rows that must be unchanged since the base, each with the Scene that proposes it."""
+    """The rows that must be unchanged since the base, each with the Scene that the plan leaves."""
     rows = (row for stretch in rehearsal.bound for row in rows_changed(patterns, *stretch))
     return dict.fromkeys(rows, rehearsal.after)
 
 
 def outcome_fingerprint(rehearsal: Rehearsal, *, by_position: bool = False) -> str:
-    """With `by_position`, as 0.1.0 worked it out for the Patches that it stored."""
+    """A digest of what the non-commuting Operations change and emit.
+
+    `by_position` computes it as 0.1.0 did, for the Patches that it stored.
+    """
     outcome = []
     for before, after, steps in rehearsal.bound:
         steps = diff_by_position(before, after) if by_position else steps
@@ -316,6 +330,7 @@ def outcome_fingerprint(rehearsal: Rehearsal, *, by_position: bool = False) -> s
         whole = [
             step if isinstance(step, Move | Place) else as_change(step, after) for step in bound
         ]
-        # Sorted, because a mapping's changes follow its order, which mostly binds nobody.
+        # Sorted, because the changes follow the order of a mapping's keys, which may differ
+        # harmlessly.
         outcome.append(sorted(map(fingerprint, whole)))
     return fingerprint([outcome, rehearsal.bound_effects])

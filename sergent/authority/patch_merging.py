@@ -1,4 +1,4 @@
-"""Merging for a Patch: finding its Texts as they were at its base, and landing its replay."""
+"""Applies `texts.py` to a Patch: finds the base values of its Texts, and merges its replay."""
 
 from __future__ import annotations
 
@@ -20,10 +20,12 @@ from sergent.scene.paths import value_at
 
 
 async def past_base(committer: Committer, patch: Patch[Any]) -> Version | None:
-    """The base of a Patch that was read from text, if merging may need it. It is for outside the
-    turn, since a past revision can take long to rebuild."""
+    """The base of a Patch that was loaded from text, if a merge may need it.
+
+    Rebuilding a past revision can be slow, so call this before taking the commit lock.
+    """
     if patch._proposed.base.value is None and patch._document.get("texts") and not committer.source:
-        with suppress(HistoryExpired, Reject):  # the check of its lineage says that better
+        with suppress(HistoryExpired, Reject):  # `check_lineage` will give a better error
             read = partial(version_at, committer.ledger, patch.base_revision)
             return await committer.off_loop(read)
     return None
@@ -32,7 +34,10 @@ async def past_base(committer: Committer, patch: Patch[Any]) -> Version | None:
 def with_base_texts(
     committer: Committer, patch: Patch[Any], head: Version, past: Version | None
 ) -> Version:
-    """`head`, with the Texts that the Patch changes as they were, or itself if nothing merges."""
+    """`head`, with each Text that the Patch changes put back to its base value.
+
+    It is `head` itself if there is nothing to merge.
+    """
     if committer.policy == "strict":
         return head
     if patch._proposed.base.value is not None:
@@ -50,7 +55,7 @@ def with_base_texts(
 def merged(
     binding: Sequence[Invariants], patch: Patch[Any], replay: Rehearsal, seen: Any, current: Any
 ) -> Rehearsal:
-    """What the replay on `seen` does to `current`."""
+    """Merge into `current` what `replay` did to `seen`, the Scene from `with_base_texts`."""
     if not may_merge(scene_types(binding), replay.after, replay.changes, replay.effects):
         raise Conflict(
             f"A Text changed after revision {patch.base_revision}, and cannot be merged, since "

@@ -28,6 +28,8 @@ T = TypeVar("T")
 
 
 class _ShownChanges(Changes):
+    """The changes of a loaded Patch, which come from its stored preview and not from Scenes."""
+
     def __init__(self, preview: dict[str, Any], scene_type: Any) -> None:
         self._preview, self._scene_type = preview, scene_type
         changes = [
@@ -52,7 +54,7 @@ class _ShownChanges(Changes):
 
 
 class _LoadedPatch(Patch[Any]):
-    """It has no rehearsal, only the account of one."""
+    """A Patch read from text. It has no Scenes and no Rehearsal, only its JSON document."""
 
     def __init__(
         self,
@@ -95,6 +97,7 @@ def load_patch(
 
 
 def _explained(template: str, read: Callable[[], T]) -> T:
+    """Call `read`, and turn its errors into an `InvalidPatch` worded by `template`."""
     try:
         return read()
     except InvalidPatch:
@@ -107,6 +110,7 @@ def _explained(template: str, read: Callable[[], T]) -> T:
 
 
 def _intact(text: str | bytes) -> dict[str, Any]:
+    """Parse the text, and check its format and its digest."""
     document = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
     if not isinstance(document, dict):
         raise ValueError("it is not a JSON object")

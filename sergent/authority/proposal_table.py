@@ -22,13 +22,13 @@ KEPT_SECONDS = 7 * 24 * 3600
 class ProposalRow(NamedTuple):
     id: str
     author: str
-    """The principal as JSON, or nothing."""
+    """The principal as JSON, or an empty string."""
     digest: str
     created_at: float
     ends_at: float | None
     """When it was answered or, while it waits, when it will expire."""
     body: str | None
-    """Dropped with the answer, since it holds rows of the Scene."""
+    """The proposal as JSON. It holds rows of the Scene, so it is dropped once it is answered."""
     status: Status = "waiting"
     revision: int | None = None
 
@@ -38,7 +38,11 @@ class ProposalRow(NamedTuple):
         return self
 
     def gives_way_to(self, new: ProposalRow) -> bool:
-        """An author may propose again under one Run ID, unless that would undo an answer."""
+        """Whether `new` may replace this row, which has the same ID.
+
+        Its author may replace it with other work, or after it has expired, but never once it is
+        committed.
+        """
         is_other = self.digest != new.digest or self.status == "expired"
         return self.author == new.author and self.status != "committed" and is_other
 
@@ -47,24 +51,25 @@ class ProposalTable(Protocol):
     """The proposals of one Scene. Any call may block. Only `add` creates anything."""
 
     def add(self, row: ProposalRow) -> ProposalRow:
-        """Keep `row`, unless one of its ID does not give way. Returns the one that is kept."""
+        """Store `row`, unless an existing one does not `gives_way_to` it. Returns the one kept."""
 
     def get(self, id: str) -> ProposalRow | None: ...
 
     def waiting(self, author: str | None) -> list[ProposalRow]:
-        """Oldest first. With `None`, those of every author."""
+        """The proposals that wait, oldest first. With `None`, those of every author."""
 
     def answer(self, id: str, digest: str, revision: int | None, commit: Any = None) -> bool:
-        """Mark it committed as `revision`, or else declined, if it waits and has that digest.
+        """Mark a waiting proposal as committed at `revision`, or as declined if that is `None`.
 
-        Given a `PendingCommit`, the mark stands or falls with that commit.
+        Returns `False` if it is not waiting or has another digest. Given a `PendingCommit`, the
+        mark is rolled back if that commit fails.
         """
 
 
 def holds_row(body: str, paths: Sequence[Path], commits: Collection[int], oldest: int) -> bool:
     """Whether a proposal changes the row at one of `paths`, or undoes one of `commits`.
 
-    Of a commit that is no longer kept nobody can tell, and it cannot be undone anyway.
+    An undo of a commit that is no longer kept counts too, since nobody can tell what it changed.
     """
     proposal = json.loads(body)
     if "patch" not in proposal:
@@ -76,7 +81,7 @@ def holds_row(body: str, paths: Sequence[Path], commits: Collection[int], oldest
 
 
 def check_room(authors: list[str], author: str) -> None:
-    """`authors` are those of the other proposals that wait."""
+    """Raise if `author` may not add a proposal. `authors` are those of the ones that wait."""
     if len(authors) >= MAX_WAITING:
         who, most = "This Scene has", MAX_WAITING
     elif author and authors.count(author) >= MAX_WAITING_PER_AUTHOR:
@@ -130,7 +135,7 @@ class MemoryProposals:
         return True
 
     def end(self, is_wanted: Callable[[str], bool]) -> bool:
-        """Expire the proposals with such a body. Whether there were any."""
+        """Expire each proposal whose body `is_wanted` picks. Returns whether there were any."""
         with self._lock:
             rows = [row for row in self._rows.values() if row.body and is_wanted(row.body)]
             for row in rows:

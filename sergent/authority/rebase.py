@@ -1,4 +1,15 @@
-"""What becomes of a Patch in the commit turn, where the Scene may have moved on."""
+"""Decides, under the commit lock, what a Patch commits on the current head.
+
+If nothing has changed since its dry run, that outcome commits as it is. Otherwise the plan is
+replayed on the head, and commits only if all of these hold:
+
+- The replay passes admission, validation and the checks.
+- The rows that the plan writes are as they were at its base, unless a rebase function decides.
+- Under `rebase="view"`, all that the model was told is still true.
+- A plan that was stored or approved, called `shown` here, does exactly what its preview said.
+
+Resuming a Patch as a Transaction makes the same tests, apart from the final checks.
+"""
 
 from __future__ import annotations
 
@@ -55,13 +66,13 @@ def check_patch(
     approved: bool,
     past: Version | None = None,
 ) -> Checked:
-    """The value to commit on `head`. A stored or approved Patch must do just what it showed.
+    """The value to commit on `head`, or else a `Conflict` or another `Failure`.
 
-    `past` is what `past_base` gave.
+    A stored or approved Patch must do exactly what its preview showed. `past` is from `past_base`.
     """
     proposed = patch._proposed
     moved = head.revision != proposed.base.revision
-    if not (moved or stored or committer.source):  # another program's writes move no revision
+    if not (moved or stored or committer.source):  # a Source can change at any time
         after, changes, effects, _, _ = patch._rehearsal
         return new_tuple(Checked, ("exact", after, changes, effects, proposed.plan, proposed.wire))
     with _moving_on(committer, proposed.base, head):
@@ -87,7 +98,11 @@ def _are_same_steps(rehearsed: Sequence[DiffStep], replayed: Sequence[DiffStep])
 
 
 def _as_strict_as(committer: Committer | None, rules: PlanRules) -> PlanRules:
-    """A revision does not show another program's write, so "strict" has to compare answers too."""
+    """The rules to replay by.
+
+    A Source changes without a new revision, so there `policy="strict"` has to compare the answers
+    too.
+    """
     is_strict = committer and committer.source and committer.policy == "strict"
     return rules._replace(rebase="view") if is_strict else rules
 
@@ -123,21 +138,28 @@ def resumed_calls(
 def base_to_resume(
     committer: Committer, stepwise: Stepwise, patch: Patch[Any], head: Version, past: Version | None
 ) -> Version:
-    """`head`, unless a Text has moved. Then the work goes on with it as it was, to be merged."""
+    """The version to resume a Patch on.
+
+    That is `head`, unless another writer has changed one of its Texts. The work then goes on with
+    the old Text, and is merged at the commit.
+    """
     seen = with_base_texts(committer, patch, head, past)
     if seen is head:
         return head
     calls = resumed_calls(committer, stepwise._replace(base=seen.value), patch, seen)
     with _moving_on(
         committer, patch._proposed.base, head
-    ):  # an overlap is told now, not at the end
+    ):  # report an overlap now, and not at the commit
         merged(stepwise.binding, patch, rehearsal_of(seen.value, calls), seen.value, head.value)
     return seen if committer.source else past or patch._proposed.base
 
 
 @contextmanager
 def _moving_on(committer: Committer | None, base: Version, head: Version) -> Iterator[None]:
-    """Around the replay on `head` of what was planned on `base`."""
+    """Wraps a replay on `head` of a plan made on `base`.
+
+    It refuses a stale base under `policy="strict"`, and adds the two revisions to any `Conflict`.
+    """
     if committer and committer.policy == "strict" and head.revision != base.revision:
         raise Failure(
             f"The Scene has moved from revision {base.revision} to {head.revision}. "
@@ -167,7 +189,11 @@ def _rebase(
     stored: bool,
     shown: bool,
 ) -> tuple[ProposedPlan, Rehearsal]:
-    """The plan is replayed on `seen`, which is `head` unless a Text has to be merged."""
+    """Replay the plan and test it.
+
+    Returns the plan, perhaps with new operands, and its outcome. The replay runs on `seen`, which
+    is `head` unless a Text has to be merged.
+    """
     proposed, current, replay, landed = patch._proposed, seen.value, None, None
     refusal: Exception | None = None
     by_function = callable(rules.rebase) and not shown
@@ -182,7 +208,7 @@ def _rebase(
         replay = _replay(Stepwise(rules, binding, current, proposed.inputs.detached()), proposed)
         landed = replay if seen is head else merged(binding, patch, replay, current, head.value)
         verify(binding, head.value, landed.after, landed.changes)
-    except Exception as error:  # weighed below: rows that changed explain it better
+    except Exception as error:  # raised below, unless changed rows explain it better
         if isinstance(error, Conflict) and not isinstance(error, ToldOtherwise):
             raise
         refusal = error
@@ -193,7 +219,8 @@ def _rebase(
     elif not by_function:
         rows = bound_rows(committer.rows, replay) if replay else {}
         conflicts = conflicts_in(rows | rehearsed_rows, proposed.base.value, current)
-    # A Transaction's stored Patch may never have passed what waits for the end.
+    # A Transaction's Patch may be stored before its final checks. If they fail on its own base,
+    # that is a plain refusal and not a conflict.
     is_unjudged = stored and proposed.calls is not None and head.revision == proposed.base.revision
     if refusal and is_unjudged and not conflicts:
         raise refusal
@@ -224,6 +251,7 @@ def _replay(stepwise: Stepwise, proposed: ProposedPlan) -> Rehearsal:
 
 
 def _check_as_shown(rows: Patterns, patch: Patch[Any], current: object, replay: Rehearsal) -> None:
+    """Raise `Conflict` unless the replay changes and emits what the Patch's preview showed."""
     shown = patch._document["outcome"]
     if all(shown != outcome_fingerprint(replay, by_position=old) for old in (False, True)):
         raise Conflict(
@@ -234,6 +262,7 @@ def _check_as_shown(rows: Patterns, patch: Patch[Any], current: object, replay: 
 
 
 def _view_holds(rules: PlanRules, patch: Patch[Any], head: Version, *, shown: bool) -> bool:
+    """Whether the view of a one-plan Run is the same on `head` as the one that its model saw."""
     if (patch._document["view"] if shown else patch._view) is None:
         return True
     try:
@@ -250,6 +279,7 @@ def _view_holds(rules: PlanRules, patch: Patch[Any], head: Version, *, shown: bo
 
 
 def _explained(conflicts: list[dict[str, Any]], refusal: Exception | None, base: int) -> Conflict:
+    """The `Conflict` that reports the changed rows, the replay's refusal, or both."""
     if not isinstance(refusal, Failure):
         return conflict_over(conflicts, base)
     if isinstance(refusal, ToldOtherwise):
@@ -264,6 +294,7 @@ def _explained(conflicts: list[dict[str, Any]], refusal: Exception | None, base:
 
 
 def _with_new_operands(rules: PlanRules, patch: Patch[Any], current: object) -> ProposedPlan:
+    """Call the user's rebase function, and validate the Operations that it returns."""
     proposed = patch._proposed
     assert callable(rules.rebase)
     returned = rules.rebase(patch, fork(proposed.base.value), fork(current))
@@ -293,6 +324,7 @@ def _with_new_operands(rules: PlanRules, patch: Patch[Any], current: object) -> 
 def conflicts_with_shown(
     patch: Patch[Any], current: object, replay: Rehearsal | None
 ) -> list[dict[str, Any]]:
+    """The rows whose value in `current` does not match the fingerprint in the Patch's JSON."""
     # A stored path has JSON keys. The replay supplies the real ones, UUIDs say, without a search.
     paths = [step.path for each in replay.bound for step in each.changes] if replay else []
     prefixes = {path[:end] for path in paths for end in range(len(path) + 1)}
@@ -309,7 +341,10 @@ def conflicts_with_shown(
 def _unshown(
     rows: Patterns, patch: Patch[Any], current: object, replay: Rehearsal
 ) -> list[dict[str, Any]]:
-    """The rows that the replay writes otherwise than the preview said. An unshown base is null."""
+    """The rows that the replay writes differently from the preview.
+
+    `base` is `None` for a row that the preview did not have.
+    """
     shown = {tuple(row["path"]): row for row in patch._document["rows"]}
     conflicts, as_shown = [], row_in_brief if "texts" in patch._document else row_json
     for row in bound_rows(rows, replay):

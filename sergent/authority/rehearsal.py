@@ -1,4 +1,11 @@
-"""Judging a plan against one version: the same steps for a dry run and for a replay."""
+"""Tries a whole plan on one version of a Scene. The dry run and a rebase both use this.
+
+There are three steps: `admit` judges the plan against the base, `rehearse` applies it to a fork and
+seals the outcome, and `verify` validates and checks that outcome. A refusal raises `Reject`.
+
+Throughout, `binding` is the list of `Invariants` that the plan must satisfy: the authority's, if
+there is one, and then the Run's own.
+"""
 
 from __future__ import annotations
 
@@ -35,14 +42,15 @@ _commutes = attrgetter("__traits__.commutes")
 ON_REHEARSAL: ContextVar[Callable[[Any], Callable[[Any], None]] | None] = ContextVar(
     "on_rehearsal", default=None
 )
-"""Set by a layer that follows objects through a plan by their identity, which a diff cannot tell.
+"""Set by a caller that tracks objects through a plan by their identity, which a diff does not show.
 
-It is given the fork before the first Operation, and what it returns is given it after the last.
+It is called with the fork before the first Operation. The function that it returns is called with
+the fork after the last.
 """
 
 
 class Invariants(NamedTuple):
-    """What must hold after a change: of one Run, or of every writer of an authority."""
+    """The type and the checks that a Scene must satisfy, as one Run or one authority sets them."""
 
     scene_type: SceneType
     checks: Sequence[Callable[[Transition[Any]], Problems]]
@@ -52,7 +60,7 @@ class Sight(Protocol):
     """The part of a Scene that a model may see and change, where that is not all of it."""
 
     def part(self, sealed: Any) -> Any:
-        """The sealed Scene, less what is hidden."""
+        """The sealed Scene without its hidden parts."""
 
     def refuse_hidden(self, scene: Any, changes: Sequence[DiffStep]) -> None:
         """Raise `Reject` if the changes touch what is hidden in `scene`."""
@@ -72,7 +80,7 @@ class PlanRules(NamedTuple):
 
 
 class Stretch(NamedTuple):
-    """What a run of Operations that do not commute did."""
+    """What a sequence of consecutive non-commuting Operations did."""
 
     before: Any
     after: Any
@@ -80,10 +88,13 @@ class Stretch(NamedTuple):
 
 
 class Rehearsal(NamedTuple):
+    """The sealed outcome of applying a plan."""
+
     after: Any
     changes: tuple[DiffStep, ...]
     effects: tuple[Effect, ...]
-    # Commuting Operations are bound only by their operands. These are the work of the others.
+    # What the non-commuting Operations changed and emitted. Only this is tested for conflicts and
+    # held to the preview. A commuting Operation need only keep its operands.
     bound: Sequence[Stretch]
     bound_effects: Sequence[Effect]
 
@@ -97,6 +108,7 @@ def operation_id(run_id: str, place: int) -> str:
 
 
 def admit(rules: PlanRules, base: object, plan: Plan, inputs: Inputs) -> None:
+    """Call each Operation's `admit`, and then `check_plan`, all against the base."""
     scene = None
     for index, operation in enumerate(plan):
         if type(operation).admit is not Operation.admit:
@@ -138,7 +150,11 @@ def rehearse(
     binding: Sequence[Invariants],
     places: Sequence[int] | None = None,
 ) -> Rehearsal:
-    """Apply the plan, in order, to one fork of `base`, and diff where the kind of step changes."""
+    """Apply the plan, in order, to one fork of `base`, and seal the outcome.
+
+    A diff is taken at each switch between commuting and non-commuting Operations, to tell their
+    changes apart. `places` gives each Operation's `Call.place`, if that is not its index.
+    """
     scene, after, index = fork(base), base, 0
     flat = rules.decoder.flat_classes
     on_start = ON_REHEARSAL.get()
@@ -174,7 +190,7 @@ def rehearse(
 def seal_fork(
     binding: Sequence[Invariants], before: Any, draft: Any
 ) -> tuple[Any, tuple[DiffStep, ...]]:
-    """`seal_changes`, where each dict that the Scene's type declares a `Table` becomes one."""
+    """As `seal_changes`, after converting each dict that is declared a `Table` into one."""
     for scene_type, _ in binding:
         if scene_type.has_tables:
             draft = scene_type.with_tables(draft, sealed=False)
@@ -182,6 +198,7 @@ def seal_fork(
 
 
 def new_scene(rules: PlanRules, operation: Operation[Any], returned: object) -> object:
+    """Check that what `apply` returned can be the new Scene."""
     if not rules.invariants.scene_type.fits(returned):
         raise TypeError(
             f"{type(operation).__name__}.apply returned {reprlib.repr(returned)}. "
@@ -209,7 +226,7 @@ def verify(
         for check in checks:
             try:
                 problems += problems_from(check, Transition(before, after, changes))
-            except TooManyRows:  # no fault of the plan's
+            except TooManyRows:  # a limit was passed, which is not a failed check
                 raise
             except Reject as refusal:
                 problems.append(refusal.message)
@@ -223,7 +240,7 @@ def reason_for(error: Exception, call: BaseModel) -> str | None:
     """Why a call was refused, or `None` for a KeyError that is a fault in the code."""
     if isinstance(error, Reject):
         return error.message
-    if isinstance(error, ValidationError):  # a row's own constructor or assignment judged it
+    if isinstance(error, ValidationError):  # raised by a row's constructor or by an assignment
         first = error.errors()[0]
         return f"{'.'.join(map(str, (error.title, *first['loc'])))}: {first['msg']}"
     if error.args and _holds(call, error.args[0]):
@@ -232,7 +249,7 @@ def reason_for(error: Exception, call: BaseModel) -> str | None:
 
 
 def _refuse(error: Exception, operation: Operation[Any], index: int, inputs: Inputs) -> None:
-    """Raise the refusal that `error` stands for, if it stands for one."""
+    """Raise `Reject` if `error` is a refusal. Return if it is a fault, for the caller to raise."""
     if (reason := reason_for(error, operation)) is None:
         return
     call = operation.__traits__.call
@@ -246,6 +263,7 @@ def _refuse(error: Exception, operation: Operation[Any], index: int, inputs: Inp
 
 
 def _holds(operand: Any, key: object) -> bool:
+    """Whether `key` occurs anywhere in `operand`. A KeyError for it is then a refusal."""
     parts = operand if shape_of(type(operand)).kind == "set" else children(operand).values()
     with contextlib.suppress(TypeError):  # a key that cannot be copied is no operand
         if same(operand, key) or (isinstance(operand, str) and operand == key):

@@ -1,4 +1,9 @@
-"""Rows, the unit of conflict, and how a conflict over them is told."""
+"""Rows, the unit of conflict: which rows a diff touches, and which of those have changed since.
+
+A changed value's row is a prefix of its path. It is given by the longest `rows=` pattern that
+matches, or else ends at the outermost record that is a value in a mapping, or else is the first two
+keys. A list on the way ends the row there, since an index does not identify an item.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +18,7 @@ from sergent.scene.shapes import shape_of
 from sergent.scene.steps import Change, DiffStep, Move, base_paths, changes_data
 
 Patterns = tuple[Path, ...]
+"""An authority's `rows=`: paths in which `"*"` matches any key or index."""
 _NAMED_IN_MESSAGE = 5
 
 
@@ -32,7 +38,8 @@ def rows_changed(
     old_paths = base_paths(before, changes) if patterns else None
     for step in changes:
         path = next(old_paths) if old_paths else step.path
-        # In a list even to reorder keys needs it unchanged, or that may be done to another item.
+        # Reordering keys is usually no conflict. Inside a list it is, since after a shift it would
+        # be done to another item.
         if type(step) is Change or changes_data(step, after) or in_list(step, after):
             rows[_row(patterns, step, path, before, after)] = after
     return rows
@@ -47,7 +54,7 @@ def in_list(step: DiffStep, value: object) -> bool:
 
 
 def _row(patterns: Patterns, step: DiffStep, path: Path, before: object, after: object) -> Path:
-    if type(step) is Move:  # like a list's, an OrderedDict's order is all of its own
+    if type(step) is Move:  # the order belongs to the whole mapping, as in a list
         path = path[:-1]
     for pattern in patterns:
         pairs = zip(pattern, path, strict=False)
@@ -56,7 +63,7 @@ def _row(patterns: Patterns, step: DiffStep, path: Path, before: object, after: 
     value = before if type(step) is Change and step.after is ABSENT else after
     shape = shape_of(type(value))
     for depth, key in enumerate(path):
-        if shape.kind == "sequence":  # an index is no identity: its item changes as the list shifts
+        if shape.kind == "sequence":  # an index names another item once the list shifts
             return path[: min(2, depth)]
         value = shape.part(value, key)
         holder, shape = shape, shape_of(type(value))

@@ -1,6 +1,8 @@
-"""Sources: state that other programs read and write too. The protocol here is private.
+"""What the commit path needs of a Source, which is state that other programs write too.
 
-A Source's Scene is a record of Tables. `scene/fetching.py` has what fetches their rows.
+A Source's Scene is a record of Tables whose rows are fetched on demand, as `scene/fetching.py`
+describes. Its revision counts only Sergent's commits, so an equal revision does not show that
+nothing has changed. The protocol here is private.
 """
 
 from __future__ import annotations
@@ -25,24 +27,24 @@ SourceT = TypeVar("SourceT", bound="Source[Any]")
 
 
 class LeftOut(NamedTuple):
-    """What a commit changed that today's Scene has no place for, and so is not in its changes."""
+    """Counts the changes of a past commit that the Scene's present classes cannot represent."""
 
     rows: int = 0
     values: int = 0
-    """Those that it set in a row that is there, but in a column that is not."""
+    """Values in a column that the Scene lacks, of a row that it has."""
 
 
 class PastCommit(NamedTuple):
     entry: Entry
     scenes: Callable[[], tuple[Any, Any]]
-    """Gives, with no I/O, sealed Scenes with its rows at hand as they were before and after."""
+    """Gives two sealed Scenes that hold the commit's rows before and after it. It does no I/O."""
     left_out: LeftOut
 
 
 class SourceLedger(Ledger, Protocol):
-    """Each `head()` is a new Scene that has fetched nothing.
+    """The ledger of a Source. Each `head()` is a new Scene that has fetched nothing.
 
-    The head that `append` gives to `decide` reads the truth, and holds it until the commit ends.
+    The head that `append` gives to `decide` reads current data, and locks it until the commit ends.
     """
 
     def at(self, revision: int) -> Version:
@@ -62,15 +64,18 @@ class SourceLedger(Ledger, Protocol):
         return self
 
     def past(self, after: int, through: int) -> Sequence[PastCommit]:
-        """As `entries`."""
+        """As `entries`, with the rows of each commit."""
 
     def undone(self, revision: int, head: Version) -> tuple[Any, Any]:
-        """Inside `decide`: a Scene with a commit's rows as it left them, and one without it."""
+        """Inside `decide`: two Scenes, with a commit's rows as it left and as it found them."""
 
     def write(
         self, head: Version, after: Any, steps: Sequence[DiffStep]
     ) -> tuple[Any, tuple[DiffStep, ...]]:
-        """At the end of `decide`: make the changes, and give them as the Source now has them."""
+        """At the end of `decide`: write the changes to the Source.
+
+        Returns the Scene and the diff as the Source stored them, with any generated values.
+        """
 
 
 class Source(ABC, Generic[S]):
@@ -83,20 +88,20 @@ class Source(ABC, Generic[S]):
 
     @abstractmethod
     def _open(self, name: str | None, initial: Version, store: Store | None) -> SourceLedger:
-        """`initial` has no value. It does no I/O that could be left until later."""
+        """Open the ledger, and leave any I/O that can wait until later. `initial` has no value."""
 
 
 def only_to_read(source: SourceT) -> SourceT:
-    """A copy whose authority stores nothing of Sergent's, and cannot commit."""
+    """A copy of `source` whose authority cannot commit, and stores nothing of its own."""
     twin = copy.copy(source)
     twin._reads_only = True
     return twin
 
 
 async def call_hooks(base: Version, max_rows: int | None, work: Callable[..., T], *args: Any) -> T:
-    """Call what runs hooks on `base`. If they may fetch rows, that is on a worker thread.
+    """Call `work`, which runs the user's hooks on `base`. For a Source it runs on a worker thread.
 
-    A cancelled caller does not wait for the thread, so `work` must only return what it finds.
+    A cancelled caller does not wait for that thread, so `work` must have no side effects.
     """
     if not base.fetches:
         with in_hook:

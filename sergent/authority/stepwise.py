@@ -1,6 +1,8 @@
-"""Rehearsing a plan one call at a time: the same steps in a Transaction and in its replay.
+"""Tries a plan one call at a time. A Transaction and its replay both use this.
 
-Each Operation gets a fork of its own, so one that is refused halfway leaves nothing behind.
+Each Operation gets a fork of its own, and its outcome is sealed, so one that is refused halfway
+leaves nothing behind. Nothing tracks what a call reads. A replay asks each call again, and compares
+the answer with a digest of the one that its caller was given.
 """
 
 from __future__ import annotations
@@ -69,7 +71,7 @@ class Stepwise(NamedTuple):
                 rules.sight.refuse_hidden(before, changes)
         except REFUSALS as error:
             call = refused(Call(*call[:5], told=call.told), error)
-            # Or a hidden row could be told from one that is not there.
+            # The real reason could reveal that a hidden row exists.
             return call._replace(error=RunError(Reject.kind, NOT_ALLOWED)) if rules.sight else call
         answer = context._reported, (), None, before, after, changes, tuple(effects)
         return new_tuple(Call, (*call[:5], *answer, rules.sight, call.told, None))
@@ -77,11 +79,11 @@ class Stepwise(NamedTuple):
     def replay(
         self, calls: Iterable[Call], *, compare: bool, only_needed: bool = False
     ) -> list[Call]:
-        """Each call, answered afresh and in order. Refusals and outside lookups stay as they are.
+        """Answer each call again, in order. Refused calls and outside lookups stay as they are.
 
-        It raises `Reject` at the first Operation that is now refused, and with `compare` it raises
-        `ToldOtherwise` at the first answer that is not what was told. With `only_needed`, a lookup
-        or a view that is not compared is not asked either.
+        It raises `Reject` at the first accepted Operation that is now refused. With `compare` it
+        raises `ToldOtherwise` at the first answer that has changed. With `only_needed` it skips the
+        lookups and views that are not compared.
         """
         replayed, scene, index = [], self.base, 0
         for call in calls:
@@ -112,7 +114,7 @@ class Stepwise(NamedTuple):
 
 
 def _validate_fields(binding: Sequence[Invariants], before: Any, after: Any) -> None:
-    """Without the validators of whole records, which work under way may break."""
+    """Validate field types only. Unfinished work may break the validators of whole records."""
     token = FIELDS_ONLY.set(True)
     try:
         validate_types(binding, before, after)
@@ -121,7 +123,7 @@ def _validate_fields(binding: Sequence[Invariants], before: Any, after: Any) -> 
 
 
 class ToldOtherwise(Conflict):
-    """A call would now get another answer. `index` is its place in `tx.steps`."""
+    """A call's answer has changed since it was given. `index` is its index in `tx.steps`."""
 
     def __init__(self, call: Call, index: int) -> None:
         is_view = call.kind == "view"
@@ -131,7 +133,7 @@ class ToldOtherwise(Conflict):
 
 
 def rehearsal_of(base: Any, calls: Iterable[Call]) -> Rehearsal:
-    """What the accepted Operations come to, just as if they had been one plan."""
+    """The outcome of the accepted Operations, as if they had been applied as one plan."""
     planned = [call for call in calls if call.is_planned]
     bound: list[Stretch] = []
     bound_effects: list[Effect] = []
@@ -152,7 +154,7 @@ def _from_first_to_last(calls: Sequence[Call]) -> Stretch:
     first, last = calls[0], calls[-1]
     if first is last:
         return Stretch(first.before, first.after, first.changes)
-    # It equals `last.after`. But a Table that is one update from its base is diffed by its changed
-    # rows, and any other by all of its pages.
+    # This equals `last.after`, but is faster to diff. A Table that is one update away from its base
+    # is diffed by its changed rows, and any other by all of its pages.
     after = apply_changes(first.before, [step for call in calls for step in call.changes])
     return Stretch(first.before, *seal_changes(first.before, after))

@@ -1,4 +1,4 @@
-"""A Target's way into a Patch's text and back. The text never names a class to load."""
+"""Writes a Target into a Patch's JSON, and reads it back. The JSON never makes a class load."""
 
 from __future__ import annotations
 
@@ -46,6 +46,7 @@ class TargetCodec:
         raise ValueError(f"its Target is a {dumped['type']}, which this Run does not declare")
 
     def _readings(self, value: object) -> Iterator[tuple[str, Any]]:
+        """Each way to read `value`, with its type's name: as JSON, then as each declared type."""
         yield "json", value
         for declared in self._declared:
             try:

@@ -1,7 +1,8 @@
-"""Merging the Texts of a Scene that has moved on.
+"""Merges one writer's changes to Texts with those that others have committed since its base.
 
-Those that a writer changes are put back as they were at the base, and the rows are tested as
-usual. What the writer does to that Scene is then merged into the current one.
+1. `rewound` puts the Texts that the writer changes back to their base values, in the head.
+2. The caller tests the rows and applies the change on that Scene, as it would without Texts.
+3. `merged_texts` makes a three-way merge of each Text into the real head.
 """
 
 from __future__ import annotations
@@ -30,13 +31,19 @@ def may_merge(
     steps: Sequence[DiffStep],
     effects: Sequence[object] = (),
 ) -> bool:
-    """Whatever else a writer does, such as count the words, may rest on the whole old text."""
+    """Whether a writer changes only Texts, and emits nothing.
+
+    Anything else that it does, such as storing a word count, may depend on the whole old text.
+    """
     return not effects and all(changes_text(scene_types, after, step) for step in steps)
 
 
 def base_texts(base: object, paths: Iterable[Path], rows: Collection[Path]) -> dict[Path, str]:
-    """The Texts at `paths`. One in a list is known only by its index, so all the list must be
-    guarded, and it is left out if its row is narrower."""
+    """The base value of each Text at `paths` that can safely be merged.
+
+    A Text in a list is known only by its index, so it is left out unless one of `rows` covers the
+    whole list.
+    """
     texts = {}
     for path in paths:
         guarded = _known_by(base, path)
@@ -46,7 +53,10 @@ def base_texts(base: object, paths: Iterable[Path], rows: Collection[Path]) -> d
 
 
 def rewound(current: Any, texts: Mapping[Path, str]) -> Any:
-    """`current` with these Texts put back, or itself if none has changed or they may have moved."""
+    """`current` with these Texts put back.
+
+    It is `current` itself if none of them has changed, or if they may have moved within a list.
+    """
     changes = [
         Change(path, now, was)
         for path, was in texts.items()
@@ -70,7 +80,7 @@ def _known_by(value: object, path: Path) -> Path:
 def merged_texts(
     base: Any, proposed: Any, steps: Sequence[DiffStep], current: Any, base_revision: int
 ) -> Any:
-    """`current`, with what `steps` did to the Texts of `base`."""
+    """`current`, with the changes from `base` to `proposed` merged in, or else `Conflict`."""
     changes, conflicts, places = [], [], []
     for path, _, _ in steps:
         was, ours, theirs = (value_at(scene, path) for scene in (base, proposed, current))

@@ -63,7 +63,7 @@ class Facts:
     authority_problems: Sequence[str] = ()
     """The problems that only the authority's checks found, in any dry run.
 
-    A replay, which has no authority, needs them to reach the same outcome.
+    They are recorded because a replay or an eval has no authority, and will not meet them.
     """
     group: str | None = None
     """The ID that it shares with the other Runs of its conversation, or else of its flow."""
