@@ -1,4 +1,4 @@
-"""The rows that a model may name in one Scene, and how they are offered."""
+"""The rows that a model may choose for each `KeyOf` operand, as prompt text and as schema."""
 
 from __future__ import annotations
 
@@ -19,15 +19,15 @@ MAX_CHOICES = 100
 
 
 class Choices:
-    """Making one reads the sealed Scene, which may fetch rows. Give it only what is visible."""
+    """The choices in one Scene. Building them may fetch rows. Pass only what the model may see."""
 
     def __init__(self, wanted: Iterable[KeyOf] = (), scene: object = None) -> None:
         self.rows = {key_of: _listed(key_of, scene) for key_of in wanted}
         self.text = "".join(_paragraph(key_of, rows) for key_of, rows in self.rows.items())
-        """For the prompt. It has the keys too, since views, lookups and history speak in keys."""
+        """The choices for the prompt. Keys are listed too, since views and lookups show keys."""
 
     def closed(self, node: Key) -> Schema:
-        """The schema for one reply, which holds the model to the labels."""
+        """The operand's schema for one reply. For an exact `KeyOf` it is an enum of the labels."""
         rows, notes = self.rows[node["keyOf"]], node.get("description")
         described = {"description": notes} if notes else {}
         if not node["keyOf"].exact:
@@ -37,7 +37,10 @@ class Choices:
         return _key_or(node, {"type": "string", "enum": [NOTHING]}) | described
 
     def open(self, node: Key) -> Schema:
-        """A tool's schema. An agent keeps it while rows come and go, so it only describes them."""
+        """The operand's schema for a tool.
+
+        An agent keeps its tools while rows come and go, so the labels are only in the description.
+        """
         key_of = node["keyOf"]
         ask = f"A key of {key_of.path or 'the rows'}"
         if key_of.exact and (rows := self.rows.get(key_of)):
@@ -48,6 +51,7 @@ class Choices:
         return _key_or(node, {"type": "string"}) | {"description": notes.lstrip()}
 
     def label(self, node: Key, key: Any) -> Any:
+        """The label to show for `key` in an example, or the key itself if it has none."""
         rows = self.rows.get(node["keyOf"])
         return rows.labels.get(key, key) if rows and node["keyOf"].exact else key
 
@@ -56,7 +60,7 @@ NO_CHOICES = Choices()
 
 
 def _listed(key_of: KeyOf, scene: object) -> Rows | None:
-    """`None` if there are too many."""
+    """The rows that `key_of` refers to, or `None` if there are too many to list."""
     rows: Any = scene
     for name in steps_to(key_of):
         rows = _field(rows, name)
@@ -68,7 +72,7 @@ def _listed(key_of: KeyOf, scene: object) -> Rows | None:
         return None
     try:
         listed = dict(children(rows).items())
-    except TooManyRows:  # for a `max_rows_read` that is lower still
+    except TooManyRows:  # `max_rows_read` is below MAX_CHOICES
         return None
     names = {}
     for key, row in listed.items():
@@ -95,5 +99,6 @@ def _field(holder: object, name: str) -> Any:
 
 
 def _key_or(node: Key, text: Schema) -> Schema:
+    """A schema that takes the key's own type and, if that is not a string, `text` as well."""
     plain = {"type": node["type"]}
     return plain if node["type"] == "string" else {"anyOf": [plain, text]}

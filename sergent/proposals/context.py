@@ -1,4 +1,4 @@
-"""What a hook knows besides the Scene."""
+"""`Context`, which each hook is given, and the inputs of the Run that it reads from."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ from sergent.scene.table import Table, next_integer_key
 T = TypeVar("T", default=Any)
 
 KEYS = "sergent.keys"
-"""The metadata key of what `new_key` has drawn: `{table: {"place/number": key}}`.
+"""The metadata key under which `new_key` notes the keys it has made: `{table: {"place/n": key}}`.
 
-Patches, records and commits all hold metadata, so each replay finds the keys there.
+Patches, records and commits all hold metadata, so every replay finds the same keys there.
 """
 _MOST_DRAWS = 10
 
@@ -45,7 +45,7 @@ class Effect:
 
 
 class Inputs(NamedTuple):
-    """The sealed facts of one Run that its hooks may read. A `target` of `None` is the Scene."""
+    """The sealed inputs of one Run. A `target` of `None` means the whole Scene."""
 
     run_id: str
     request: str
@@ -56,7 +56,7 @@ class Inputs(NamedTuple):
     intent: Any = None
 
     def detached(self) -> Inputs:
-        """A copy to which the keys that the other draws from now on are not added."""
+        """A copy with its own metadata dict, so that later `new_key` calls affect only one."""
         return self._replace(metadata=dict(self.metadata))
 
 
@@ -77,7 +77,9 @@ class Context(Generic[T]):
         self._inputs = inputs
         self._scene = scene
         self._place = place
+        """Identifies the hook call within the Run, so that its new IDs differ from the others'."""
         self._effects = effects
+        """Where `emit` appends. It is `None` in every hook but an Operation's `apply`."""
         self._issued = self._emitted = 0
 
     @property
@@ -190,7 +192,10 @@ class Context(Generic[T]):
 
 
 def _free_key(table: Table[int, Any], name: str, above: int) -> int:
-    """Another program may have taken a key just now, and the Operation would overwrite its row."""
+    """The next key that is not in use.
+
+    Another program may just have taken one, and the Operation would then overwrite its row.
+    """
     for _ in range(_MOST_DRAWS):
         if (above := next_integer_key(table, above)) not in table:
             return above
@@ -204,7 +209,7 @@ def _free_key(table: Table[int, Any], name: str, above: int) -> int:
 def sealed_answer(value: object, source: str) -> Any:
     try:
         return seal(value)
-    except Reject as error:  # a fault in the code, which no model could mend
+    except Reject as error:  # a fault in the code, so the model is not told to try again
         raise TypeError(f"The value from {source} is not data: {error.message}") from None
 
 

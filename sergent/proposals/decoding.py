@@ -1,4 +1,8 @@
-"""From a reply's JSON to typed Intents and Operations, with no coercion."""
+"""From a reply's JSON to typed Intents, Operations and lookups, with no coercion.
+
+`ModelDecoder` reads one class: it checks the JSON against the schema, rewrites it as plain JSON,
+and has pydantic validate that. `PlanDecoder` picks the right one for each call in a plan.
+"""
 
 from __future__ import annotations
 
@@ -32,6 +36,7 @@ _REPHRASE = "Try again, or describe the field better to the model"
 
 
 def _preprocesses(core: object) -> bool:
+    """Whether a pydantic core schema has a before or wrap validator anywhere in it."""
     if isinstance(core, dict):
         mine = core.get("type") in ("function-before", "function-wrap")
         return mine or any(_preprocesses(v) for key, v in core.items() if key != "serialization")
@@ -49,7 +54,7 @@ class DecodeError(Failure):
 
 
 class ModelDecoder(Generic[M]):
-    """One proposal type's schema, and the way from JSON that fits it to an instance."""
+    """The schema of one pydantic class, and the decoder of JSON that fits it."""
 
     def __init__(self, model: type[M]) -> None:
         self.model = model
@@ -65,8 +70,10 @@ class ModelDecoder(Generic[M]):
         self.flat_validator = (
             model.__pydantic_validator__.validate_python if _is_flat(model) else None
         )
+        """A fast path for a class that `_is_flat`, and otherwise `None`."""
 
     def decode(self, data: Mapping[str, Any], place: str, **metadata: Any) -> M:
+        """A sealed instance, or else `DecodeError`. `place` names the value in that error."""
         if problem := mismatch(self.schema, data):
             raise DecodeError(place + problem, **metadata)
         try:
@@ -76,20 +83,20 @@ class ModelDecoder(Generic[M]):
             first = error.errors()[0]
             path = "".join(f".{key}" for key in first["loc"])
             raise DecodeError(f"{place}{path}: {first['msg']}", **metadata) from None
-        return seal(proposal)  # its validators may have kept a part of it
+        return seal(proposal)  # a validator may have kept a reference into it
 
     def plain(self, data: Mapping[str, Any]) -> Any:
-        """JSON that fits, as pydantic reads it."""
+        """Rewrite JSON that fits the schema into the form that pydantic reads."""
         return as_plain(self.schema, data) if self._has_two_forms else data
 
     def with_keys(self, data: Mapping[str, Any], naming: Naming) -> Any:
-        """What a model wrote, with each row's label replaced. It may raise `Reject`."""
+        """`data`, with each row's label replaced by its key. It may raise `Reject`."""
         return naming.with_keys(self.schema, data)
 
     def as_decoded(self, built: M, place: str) -> M:
-        """One that code has built, as a stored Patch will give it back, or else `DecodeError`.
+        """An instance that code has built, as it would come back from a stored Patch.
 
-        A tree may be too deep for that, and an explicit `UNSET` comes back as left out.
+        An explicit `UNSET` comes back as left out. A tree that is too deep raises `DecodeError`.
         """
         return self.decode(reply_form(built), place) if self._rereads else built
 
@@ -99,7 +106,7 @@ class ModelDecoder(Generic[M]):
 
 
 def _is_flat(model: type[BaseModel]) -> bool:
-    """Whether pydantic's strict mode alone is exact for it: plain scalars, and no user's code."""
+    """Whether it has only plain scalars and no validators, so pydantic's strict mode suffices."""
     core: Any = model.__pydantic_core_schema__
     config = model.model_config
     if core["type"] != "model" or core["schema"]["type"] != "model-fields" or "post_init" in core:
@@ -125,7 +132,7 @@ def _cached_decoder(model: Any) -> ModelDecoder[Any]:
 
 
 def decoder_for(model: type[M]) -> ModelDecoder[M]:
-    """Deriving a schema is slow, and `evolve` configures a Run again for each turn of a chat."""
+    """The cached decoder. Deriving a schema is slow, and a session reconfigures its Run often."""
     return _cached_decoder(model)
 
 
@@ -162,7 +169,7 @@ class PlanDecoder:
         self.key_ofs = tuple(dict.fromkeys(k for d in self.decoders.values() for k in d.key_ofs))
         self._planned = {cls.__traits__.call for cls in operations}
         self.flat_classes = {each.model for each in self.decoders.values() if each.flat_validator}
-        """Those that are frozen and hold only scalars, so that `apply` needs no copy of one."""
+        """The classes that hold only scalars. They are frozen, so `apply` needs no copy of one."""
 
     def _variants(self) -> list[Schema]:
         return [
@@ -172,7 +179,7 @@ class PlanDecoder:
         ]
 
     def list_schema(self, min_items: int) -> Schema:
-        """A list of calls, each of any of these."""
+        """The schema of a list of calls, each to any of the offered classes."""
         variants = self._variants()
         return {
             "type": "array",
@@ -185,7 +192,7 @@ class PlanDecoder:
         return "\n".join(f"- {outline(variant)}" for variant in self._variants())
 
     def as_written(self, wire: Mapping[str, Any], to_label: Rename) -> Any:
-        """A call as a model that is held to the schema writes it."""
+        """A call in the closed dialect, with labels for keys, as a model would write it."""
         return as_written(self.decoders[wire["call"]].schema, wire, to_label)
 
     def with_keys(self, data: Mapping[str, Any], naming: Naming) -> Mapping[str, Any]:
@@ -219,7 +226,7 @@ class PlanDecoder:
         return self.decode_call(call, operands, index)
 
     def decode_call(self, call: str, operands: Mapping[str, Any], index: int | None = None) -> Any:
-        """The Operation or lookup of a name that is offered. `index` is its place in a plan."""
+        """Decode one call to an offered name. `index` is its index in a plan, for the error."""
         decoder = self.decoders[call]
         if decoder.flat_validator:
             try:

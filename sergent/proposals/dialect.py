@@ -1,4 +1,10 @@
-"""The closed schema dialect. A node that stands for more than its JSON says has a class."""
+"""The closed dialect: the subset of JSON Schema to which every provider can hold a model.
+
+Every object lists all its properties, requires them all, and allows no others. Some types, such as
+a map or an optional field, cannot be said directly, and are encoded. The schema node for each of
+those is a `dict` subclass, so it serializes as plain JSON while the code that walks a schema can
+still recognize it.
+"""
 
 from __future__ import annotations
 
@@ -38,11 +44,11 @@ class Omissible(dict[str, Any]):
 
 
 class Key(dict[str, Any]):
-    """The schema of a row's key. Its `keyOf` is for `document`, and is never sent."""
+    """The schema of a row's key. `document` replaces it, so its `keyOf` is never sent."""
 
 
 class Level(dict[str, Any]):
-    """A reference to one level of a recursive type. Inlined, levels would grow exponentially."""
+    """A `$ref` to one level of a recursive type. Inlining the levels would grow exponentially."""
 
     def __init__(self, title: str, note: str | None, target: Schema) -> None:
         # Named by content, so that the levels of several Operations can share one `$defs`.
@@ -54,7 +60,7 @@ class Level(dict[str, Any]):
 
 
 class Deepest(dict[str, Any]):
-    """What is left of a schema where one more level would be past `MAX_LEVELS`."""
+    """A schema from which the options that would nest past `MAX_LEVELS` have been removed."""
 
 
 def closed_object(properties: dict[str, Schema]) -> Schema:
@@ -67,7 +73,7 @@ def closed_object(properties: dict[str, Schema]) -> Schema:
 
 
 def nodes(schema: Schema) -> Iterator[Schema]:
-    """The schema and all within it, in order. A level's contents come once."""
+    """The schema and every node within it, in order. Each `Level` is entered only once."""
     waiting, seen = [schema], set()
     while waiting:
         yield (node := waiting.pop())
@@ -80,7 +86,7 @@ def nodes(schema: Schema) -> Iterator[Schema]:
 
 
 def document(schema: Schema, offer: Callable[[Key], Schema] | None = None) -> Schema:
-    """A copy to send, with its `$defs`. `offer` says how each row's key is asked for."""
+    """A plain copy to send, with its `$defs`. `offer` gives the schema for each `Key`."""
     definitions: Schema = {}
 
     def copy(part: Any) -> Any:

@@ -1,4 +1,7 @@
-"""Whether JSON fits a schema of the closed dialect."""
+"""Checks JSON against a schema of the closed dialect, before pydantic can coerce anything.
+
+It checks JSON types, enums and unknown fields. Missing fields and constraints are left to pydantic.
+"""
 
 from __future__ import annotations
 
@@ -33,7 +36,7 @@ _CLASSES: dict[str, tuple[type, ...]] = {
 
 
 def mismatch(schema: Schema, value: Any) -> str | None:
-    """The first place where `value` has the wrong JSON type or an unknown field, and why."""
+    """The first misfit, as a path and a reason such as `".title: expected ..."`, or `None`."""
     if type(schema) is not dict:
         return _special_mismatch(schema, value)
     if "anyOf" in schema:
@@ -90,7 +93,10 @@ def _union_mismatch(members: list[Schema], value: Any) -> str | None:
 
 
 def _has_other_tag(schema: Schema, value: Any) -> bool:
-    """Ruling such members out first keeps a deep tree from being read once for each of them."""
+    """Whether a tag field rules out this member of a union.
+
+    Testing that first saves walking a deep tree once for each member.
+    """
     return type(value) is dict and any(
         len(field.get("enum", ())) == 1 and name in value and value[name] not in field["enum"]
         for name, field in schema.get("properties", {}).items()
@@ -98,7 +104,7 @@ def _has_other_tag(schema: Schema, value: Any) -> bool:
 
 
 def _nearest(members: list[Schema], problems: list[str], value: Any) -> str:
-    """That of a member whose JSON type the value has, or else all the types that would do."""
+    """The most useful problem: that of a member with the value's JSON type, if there is one."""
     kinds = [member.get("type") for member in members]
     if not all(kinds) or any(type(value) in _CLASSES[str(kind)] for kind in kinds):
         return max(problems, key=lambda text: text[0] == ".")

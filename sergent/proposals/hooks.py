@@ -1,4 +1,4 @@
-"""What all of the user's hooks have in common."""
+"""What all hooks share: checking their signatures, reading their problems, and barring commits."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from sergent.errors import Reject
 
 H = TypeVar("H")
 Problems = str | Iterable[str] | None
-"""What a judging hook returns or yields. Nothing means that all is well."""
+"""What a check returns or yields. `None`, or no strings, means that all is well."""
 
 
 class _HookScope(threading.local):
@@ -38,7 +38,7 @@ def refuse_inside_hook() -> None:
 
 
 def check_hook(name: str, hook: object, *parameters: str, may_await: bool = False) -> None:
-    """Refuse, when it is wired, a hook that could never be called as it will be."""
+    """Raise `TypeError` at configuration if `hook` cannot be called with these parameters."""
     expected = f"a function of ({', '.join(parameters)})"
     if not callable(hook):
         raise TypeError(f"{name} must be {expected}, not {hook!r}.")
@@ -53,6 +53,7 @@ def check_hook(name: str, hook: object, *parameters: str, may_await: bool = Fals
 
 
 def problems_from(hook: Callable[..., Problems], *arguments: object) -> list[str]:
+    """Call a check, and return its problems as a list."""
     returned = hook(*arguments)
     if returned is None:
         return []

@@ -1,4 +1,4 @@
-"""Rows' labels: one for each, and which rows a model's words may mean."""
+"""Gives each row a unique label, and finds the rows that a model's words may mean."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 class Rows:
-    """Labels differ from each other, from other rows' keys and from `NOTHING`, in any case."""
+    """The labels of one mapping's rows.
+
+    Ignoring case, each differs from the other labels, from other rows' keys, and from `NOTHING`.
+    """
 
     def __init__(self, names: dict[Any, str]) -> None:
         self._names = names
@@ -44,7 +47,10 @@ class Rows:
         ]
 
     def called(self, given: str) -> list[Any]:
-        """In any letter case. "Milk (c2)" stays good when the other "Milk" has gone."""
+        """The keys of the rows with this key, name or label, ignoring case.
+
+        "Milk (c2)" still matches after the other "Milk" has gone.
+        """
         wanted = folded(given)
         return [
             key
@@ -53,6 +59,7 @@ class Rows:
         ]
 
     def having_words(self, given: str) -> list[Any]:
+        """The keys of the rows whose names have all these words, whole if possible, or else cut."""
         if not any(map(str.isalpha, given)):  # a bare number is likelier a key than a word
             return []
         wanted = words_of(given)
@@ -85,7 +92,7 @@ def words_of(text: str) -> set[str]:
 
 
 def are_among(wanted: set[str], words: set[str]) -> bool:
-    """Whole, or cut to four letters or more, such as "repo"."""
+    """Whether each wanted word is in `words`, whole or cut to four letters or more."""
     return all(
         len(cut) >= 4 and any(word.isalpha() and word.startswith(cut) for word in words)
         for cut in wanted - words

@@ -1,4 +1,4 @@
-"""From the names that a model gives rows to their keys, one call after another."""
+"""Turns the labels that a model writes for `KeyOf` operands into keys."""
 
 from __future__ import annotations
 
@@ -14,24 +14,26 @@ from sergent.proposals.rewriting import as_written
 
 
 class Naming:
-    """One model's names, in one Run or Transaction. A doubtful name never picks a row.
+    """Resolves the labels in one Run or Transaction, call by call. It never guesses between rows.
 
-    What picks no row is taken for a key, since an earlier call may have made that row. If the
-    choices are `current`, none can have, so it is refused with what there is to choose from.
+    A name that matches no row is passed on as a key, since an earlier call in the same reply may
+    have added that row. With `current`, the choices are refreshed before each call, so such a name
+    is refused, with a list of the choices.
     """
 
     def __init__(self, choices: Choices = NO_CHOICES, *, current: bool = False) -> None:
         self._current = current
         self._meant: dict[tuple[KeyOf, str], Any] = {}
+        """The key to which each name has been resolved so far."""
         self.offer(choices)
 
     def offer(self, choices: Choices) -> None:
         self.choices = choices
         self._written: list[set[str]] = []
-        """The words of each text in the calls since, any of which may name a new row."""
+        """The words of each string in the calls since then. Any may be a new row's label."""
 
     def with_keys(self, schema: Schema, operands: Mapping[str, Any]) -> Any:
-        """Raises `Reject` if the model says that nothing fits, or a name fits several rows."""
+        """`operands` with keys for labels. Raises `Reject` if nothing fits, or several rows do."""
         replaced = as_written(schema, operands, self._key)
         others = as_written(schema, {**operands, "call": None}, lambda node, name: None)
         self._written += map(words_of, _texts_in(others))
@@ -59,7 +61,8 @@ class Naming:
         elif any(are_among(words_of(name), text) for text in self._written):
             return name
         elif not (found := rows.called(name)):
-            if (key_of, folded(name)) in self._meant:  # even if that row has gone, it is no other
+            # it means the same row, even if that has gone
+            if (key_of, folded(name)) in self._meant:
                 return self._meant[key_of, folded(name)]
             found = [] if key_of.exact else rows.having_words(name)
         if len(found) > 1:

@@ -124,12 +124,12 @@ def snake_case(name: str) -> str:
 
 
 def wire_form(call: Operation[Any] | Lookup) -> dict[str, Any]:
-    """An Operation or a lookup as it stands in a model's reply."""
+    """An Operation or a lookup as JSON: its wire name under `"call"`, and its operands."""
     return {"call": call.__traits__.call, **reply_form(call)}
 
 
 def reply_form(model: BaseModel) -> dict[str, Any]:
-    """The JSON that decodes to `model`. Its dump may rename, mask or leave out fields."""
+    """The JSON that decodes to `model`. A plain dump may rename, mask or leave out fields."""
     dumped = model.model_dump(mode="json", by_alias=False, round_trip=True, warnings=False)
     return {
         alias if isinstance(alias := field.validation_alias, str) else name: _operand(

@@ -1,4 +1,4 @@
-"""A schema in a few words, for the prompt: local servers show the model nothing of it."""
+"""Describes a schema briefly for the prompt, since local servers do not show it to the model."""
 
 from __future__ import annotations
 

@@ -1,6 +1,7 @@
-"""Between the closed dialect's way to write a value, and the plain JSON that pydantic reads.
+"""Converts a value between the closed dialect's encoding and the plain JSON that pydantic reads.
 
-What does not fit the schema is left as it is, for the decoder to name.
+For example, the dialect writes the map `{"a": 1}` as `[{"key": "a", "value": 1}]`. A value that
+does not fit the schema is left as it is, for the decoder to report.
 """
 
 from __future__ import annotations
@@ -24,16 +25,17 @@ Rename = Callable[[Key, Any], Any]
 
 
 def has_two_forms(schema: Schema) -> bool:
+    """Whether any part of the schema is written differently in the dialect and in plain JSON."""
     return any(isinstance(node, Pairs | Positions | Omissible) for node in nodes(schema))
 
 
 def as_plain(schema: Schema, value: Any) -> Any:
-    """Maps become objects and tuples arrays, and what is unset is left out."""
+    """The plain form: maps become objects, tuples become arrays, and unset fields are left out."""
     return _Rewriting(plain=True).of(schema, value)
 
 
 def as_written(schema: Schema, value: Any, rename: Rename | None = None) -> Any:
-    """As a model that is held to the schema writes it. `rename` replaces each row's name."""
+    """The dialect's form, as a model writes it. `rename` replaces the value of each `Key`."""
     return _Rewriting(False, rename).of(schema, value)
 
 

@@ -14,9 +14,10 @@ from sergent.proposals.unset import UNSET
 
 
 def schema_of(model: type[BaseModel], *, strict: bool = True) -> Schema:
-    """The model's schema in the dialect, for `document`. A type with no faithful form is refused.
+    """The schema of a pydantic class. Raises `TypeError` for a type that it cannot express.
 
-    Unless it is `strict`, it is ordinary JSON Schema, where a field with a default is optional.
+    With `strict` it is in the closed dialect. Otherwise it is ordinary JSON Schema, in which a
+    field with a default is optional. Pass it through `document` before sending it.
     """
     from pydantic.json_schema import GenerateJsonSchema
 

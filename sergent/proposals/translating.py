@@ -1,4 +1,9 @@
-"""From the JSON Schema that pydantic makes to the closed dialect."""
+"""Translates the JSON Schema that pydantic makes into the closed dialect.
+
+References are inlined, and recursive types are unrolled to `MAX_LEVELS`. A constraint for which the
+dialect has no keyword is put into the description, and pydantic still enforces it. Throughout,
+`place` names the field for error messages.
+"""
 
 from __future__ import annotations
 
@@ -41,6 +46,7 @@ DESCRIBED = {
     "pattern": "Matches the pattern {}",
     "format": "Format: {}.",
 }
+"""The constraints that go into a description, with the words for each."""
 # What the closed dialect can only describe in words, and ordinary JSON Schema has a keyword for.
 _ORDINARY = (
     *("default", "exclusiveMinimum", "exclusiveMaximum"),
@@ -51,11 +57,11 @@ KEYS, _OTHERS = "x-sergent-keys", "additionalProperties"
 UNSET_DEFAULT = "x-sergent-unset-default"
 _SIDES = ("min", "max")
 ANY_JSON = {"x-sergent-any": True}
-"""A JSON Schema for Sergent's own operands that are judged later, against a row's type."""
+"""The schema of a ready-made tool's operand that takes any JSON, and is validated later."""
 
 
 def translated(source: Schema, name: str, *, strict: bool) -> Schema:
-    """Raises `TypeError` for what has no faithful form. `name` is what that calls the whole."""
+    """The translation of `source`. Raises `TypeError`, naming `name`, if there is none."""
     try:
         root = _Translation(source.get("$defs", {}), strict).lower(
             _without(source, "$defs"), name, 0
@@ -75,7 +81,7 @@ def _refuse(place: str, problem: str, remedy: str) -> TypeError:
 
 
 class _TooDeep(Exception):
-    """A level past `MAX_LEVELS`. The nearest union, list or map does without it."""
+    """Raised past `MAX_LEVELS`. The nearest union, list or map catches it and drops that option."""
 
 
 class _Translation:
@@ -89,12 +95,14 @@ class _Translation:
         self._kept = BOUNDS if strict else BOUNDS + _ORDINARY
 
     def lower(self, node: Schema, place: str, depth: int) -> Schema:
+        """Translate one node, with its constraints and its description."""
         if UNSET_DEFAULT in node:
             return self._omissible(node, place, depth)
         if "$ref" in node:
             return self._reference(node, place, depth)
         lowered = self._structure(node, place, depth)
-        if isinstance(lowered, Key | Positions):  # it is not written as what the constraints bind
+        # its encoded form is not what the constraints apply to
+        if isinstance(lowered, Key | Positions):
             told = ["description"] if isinstance(lowered, Key) else ["description", "default"]
             node = {key: node[key] for key in told if key in node}
         lowered |= {key: node[key] for key in self._kept if key in node and key not in lowered}
@@ -111,6 +119,7 @@ class _Translation:
         return lowered
 
     def _if_room(self, node: Schema, place: str, depth: int) -> Schema | None:
+        """As `lower`, but `None` if the node would nest too deeply."""
         try:
             return self.lower(node, place, depth)
         except _TooDeep:
@@ -130,7 +139,7 @@ class _Translation:
             merged["description"] = " ".join(notes)
         if name not in self._recursive:
             return self.lower(merged, place, depth)
-        use = json.dumps(node), depth  # a `$ref` stands alone, so what is beside it goes within
+        use = json.dumps(node), depth  # a `$ref` may have no siblings, so they go in its target
         if use not in self._levels:
             self._levels[use] = Level(
                 name, node.get("description"), self.lower(merged, place, depth)
@@ -213,7 +222,7 @@ class _Translation:
         return Positions(closed_object({str(n): each for n, each in enumerate(lowered)}))
 
     def _member(self, node: Schema, least: Any, place: str, depth: int) -> tuple[Schema, bool]:
-        """A list's or a map's members, and whether there is room for any."""
+        """The schema of a list's or a map's members, and whether any fit within the depth limit."""
         lowered = self.lower(node, place, depth) if least else self._if_room(node, place, depth)
         return lowered or Deepest(type="null"), lowered is not None
 
@@ -259,7 +268,10 @@ def _choices(values: list[Any], place: str) -> Schema:
 
 
 def _recursive(definitions: dict[str, Schema]) -> set[str]:
-    """The definitions that count as a level: each class on a cycle, and an alias if none is."""
+    """The definitions that count as a level of nesting.
+
+    These are the classes on a cycle, and the aliases on a cycle that has no class.
+    """
     named = {name: set(_references(node)) for name, node in definitions.items()}
 
     def is_on_cycle(start: str, avoiding: set[str]) -> bool:

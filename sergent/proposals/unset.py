@@ -13,8 +13,7 @@ UNSET_MARK = "x-sergent-unset"
 
 
 class Unset(enum.Enum):
-    """The type of `UNSET`, which tells an operand that was left out from one that was set to
-    `None`.
+    """The type of `UNSET`, which tells an operand that was left out from one set to `None`.
 
     Declare the field as `title: str | sg.Unset | None = sg.UNSET`, and test it with `self.title is
     sg.UNSET`.

@@ -1,4 +1,9 @@
-"""Ready-made Toolkits, for Scenes that have no Operations of their own, and stock lookups."""
+"""Ready-made tools, for state that has no Operations of its own.
+
+- `for_tables` lets a model read and edit any Scene of Tables, such as a SQL database.
+- `for_folder` lets a model read and edit the text files in a folder.
+- `skills` lets a model read a folder of instructions when it needs them.
+"""
 
 from sergent.toolkits.folder.tools import for_folder
 from sergent.toolkits.skill_folder.lookup import skills

@@ -1,4 +1,4 @@
-"""Example exchanges for a Run of several rounds. A small model follows them better than rules."""
+"""Builds example rounds for a prompt. A small model follows examples better than rules."""
 
 import json
 

@@ -9,11 +9,11 @@ from sergent.stores.folder.scene import parents_of, why_not_text
 
 Files = Table[str, str]
 LAST = "\U0010ffff"
-"""It sorts after every other character."""
+"""The last character in sort order, which closes the range of all paths with a prefix."""
 
 
 def tidied(path: str) -> str:
-    """Models often write `./a.md`, and `.` or `docs/` for a directory."""
+    """The path as a key. Models often write `./a.md`, and `.` or `docs/` for a directory."""
     return "" if path in (".", "/") else path.removeprefix("./").removesuffix("/")
 
 
@@ -45,7 +45,10 @@ def not_found(files: Files, path: str) -> Reject:
 
 
 def check_free(files: Files, path: str) -> None:
-    """The folder would refuse these too, but only when the work is done."""
+    """Refuse a new file that clashes with a directory or a file.
+
+    The folder would too, but only at the end of the work.
+    """
     if is_directory(files, path):
         raise Reject(f"{path!r} is a directory. Give the whole path of the file.")
     for parent in parents_of(path):

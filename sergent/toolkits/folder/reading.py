@@ -15,7 +15,7 @@ _CUT = re.compile(r"\[This is a part of the file, which has [\d,]+ lines\.")
 
 
 def listing(files: Files, directory: str, after: str) -> str:
-    """Every file below, if they are few. Otherwise each subdirectory stands for all that it has."""
+    """The answer of `list_files`: every file below, if they are few, and else one level only."""
     paths = [] if after else found_keys(files, within(directory), MAX_PATHS + 1)
     if after or len(paths) > MAX_PATHS:
         paths = list(islice(_entries(files, directory, after), MAX_PATHS + 1))
@@ -29,6 +29,7 @@ def listing(files: Files, directory: str, after: str) -> str:
 
 
 def _entries(files: Files, directory: str, after: str) -> Iterator[str]:
+    """The files and subdirectories directly in `directory`, from after the path `after`."""
     depth = len(directory) + bool(directory)
 
     def beyond(entry: str) -> str:
@@ -42,6 +43,7 @@ def _entries(files: Files, directory: str, after: str) -> Iterator[str]:
 
 
 def page(files: Files, path: str, line: int, column: int) -> str:
+    """The answer of `read_file`: the text from this line and column, up to `PAGE_CHARS`."""
     text = text_at(files, path)
     lines = text.count("\n") + (not text.endswith("\n"))
     if line > lines:
@@ -57,10 +59,12 @@ def page(files: Files, path: str, line: int, column: int) -> str:
 
 
 def holds_a_cut(text: str) -> bool:
+    """Whether `text` has the note that `page` adds, and so was copied from a partial read."""
     return bool(_CUT.search(text))
 
 
 def matches(files: Files, wanted: str, path: str) -> str:
+    """The answer of `search`: each matching line, with its path and number."""
     if path in files:
         paths = [path]
     elif path and not is_directory(files, path):

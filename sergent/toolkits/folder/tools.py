@@ -1,4 +1,7 @@
-"""`for_folder`, and its tools as a model sees them."""
+"""`for_folder` and its tools.
+
+The docstrings and field descriptions of the tool classes are sent to the model.
+"""
 
 from typing import Annotated, Any
 
@@ -78,7 +81,7 @@ class Replace(Operation[FolderScene]):
     def apply(self, scene: FolderScene, context: Context[Any]) -> None:
         path = tidied(self.path)
         text, old, new = text_at(scene.files, path), self.old, self.new
-        if "\r\n" not in text:  # which only a file that is not yet saved has
+        if "\r\n" not in text:  # only a file that is not yet saved can have CRLF
             old, new = _with_line_feeds(old), _with_line_feeds(new)
         if not old:
             raise Reject(
@@ -136,7 +139,7 @@ def _new_path(path: str) -> str:
 
 
 def _with_line_feeds(text: str) -> str:
-    """A file is read with these, whatever it has, and gets its own kind back when it is saved."""
+    """CRLF as LF. A file is always read with LF, and gets its own line ends back when saved."""
     return text.replace("\r\n", "\n")
 
 

@@ -14,7 +14,10 @@ _WORD_AFTER_HASH = re.compile(r"[ \t]+(#[^\s#]+)")
 
 
 def split(text: str) -> tuple[str, str]:
-    """The front matter, whose lines keep their numbers, and the body."""
+    """The front matter and the body.
+
+    The first is padded, so that its line numbers are the file's.
+    """
     opening = _OPENING.match(text)
     if not opening:
         raise Reject(
@@ -48,7 +51,7 @@ def name_and_description(front: str) -> tuple[str, str]:
 
 
 def _pairs(front: str) -> list[tuple[Any, Any]]:
-    """As nodes, which keep `1.10` and `no` as written, and build nothing for other keys."""
+    """The entries as YAML nodes. Nodes keep `1.10` and `no` as written, and construct no object."""
     import yaml
 
     try:

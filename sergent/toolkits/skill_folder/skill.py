@@ -17,7 +17,7 @@ class Skill(NamedTuple):
     name: str
     description: str
     path: Path
-    """Of its SKILL.md, in a directory whose links are resolved."""
+    """The path of its SKILL.md. Links in the directory part have been resolved."""
 
     def read(self, file: str | None) -> Found:
         directory, file = self.path.parent, file or self.path.name
@@ -47,7 +47,7 @@ class Skill(NamedTuple):
 
 
 def skills_in(folder: Path) -> dict[str, Skill]:
-    """By name, and in that order, so that the prompt is the same on every machine."""
+    """The skills by name, sorted so that the prompt is the same on every machine."""
     found: dict[str, Skill] = {}
     try:
         if not folder.is_dir():
@@ -68,7 +68,7 @@ def skills_in(folder: Path) -> dict[str, Skill]:
 
 
 def _skill_files(directory: Path, seen: set[Path]) -> Iterator[Path]:
-    """All that is below a SKILL.md belongs to that skill, so the search stops there."""
+    """Each SKILL.md below `directory`. The search does not go on inside a skill."""
     if (real := directory.resolve()) in seen:
         return
     seen.add(real)
@@ -97,7 +97,11 @@ def _load(path: Path) -> Skill:
 
 
 def _inside(directory: Path, file: str) -> Path | None:
-    """The regular file of that name, unless it is hidden or outside, as named or as resolved."""
+    """The real path of a regular file in `directory`, or `None`.
+
+    It is `None` too if the file is hidden or outside the directory, before or after links are
+    resolved.
+    """
     named = PureWindowsPath(file)  # which takes either slash, and knows every kind of root
     if named.anchor or _is_hidden(named.parts):
         return None

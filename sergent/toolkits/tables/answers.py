@@ -37,6 +37,7 @@ def _cut(value: Any, most: int) -> str:
 
 
 def holds_a_cut(value: object) -> bool:
+    """Whether `value` has the mark that `_cut` adds, and so was copied from a shortened answer."""
     return bool(_CUT.search(text_of(value)))
 
 

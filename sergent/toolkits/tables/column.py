@@ -29,7 +29,7 @@ class Column:
     annotation: Any
     is_required: bool = True
     is_field: bool = True
-    """If not, it is a part of the key that the row does not repeat, or the whole of the row."""
+    """Whether it is a field of the row. If not, it is a part of the key, or the whole row."""
     is_frozen: bool = False
     alias: str | None = None
     holds_enum_values: bool = False
@@ -52,6 +52,7 @@ class Column:
         return get_origin(self.type) is Literal or isinstance(self.type, enum.EnumType)
 
     def to_write(self, given: Any, place: str, *, holds_json: bool) -> Any:
+        """Parse a model's JSON as a value to store, or raise `Reject`. `place` names the column."""
         if holds_a_cut(given):
             raise Reject(
                 f"The value for {place} was cut short when it was shown, so writing it would lose "
@@ -63,7 +64,7 @@ class Column:
         return self._parsed(self._constrained, given, place)
 
     def to_compare(self, given: Any, place: str) -> Any:
-        """A value to look for need not meet the column's constraints."""
+        """Parse a model's JSON as a value to look for, which need not meet the constraints."""
         return None if given is None else self._parsed(self._bare, given, place)
 
     def _parsed(self, adapter: pydantic.TypeAdapter[Any], given: Any, place: str) -> Any:
@@ -93,7 +94,8 @@ class Column:
         config = pydantic.ConfigDict(
             arbitrary_types_allowed=True, use_enum_values=self.holds_enum_values
         )
-        return pydantic.TypeAdapter(tuple[annotation], config=config)  # a model takes no config
+        # The tuple is needed because TypeAdapter refuses a config for a pydantic model.
+        return pydantic.TypeAdapter(tuple[annotation], config=config)
 
     @cached_property
     def type_in_words(self) -> str:
@@ -104,4 +106,4 @@ class Column:
             schema = schema_of(model)["properties"]["value"]
         except (TypeError, pydantic.PydanticUserError):
             return "any JSON" if self.type is Any else getattr(self.type, "__name__", "JSON")
-        return "JSON" if has_two_forms(schema) else outline(schema)  # here JSON is plain
+        return "JSON" if has_two_forms(schema) else outline(schema)  # these tools take plain JSON

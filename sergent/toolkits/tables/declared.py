@@ -27,7 +27,10 @@ class DeclaredTable:
     _key_columns: dict[str, Column] = attrs.field(init=False, factory=dict)
 
     def key_column(self, name: str, annotation: Any) -> Column:
-        """A part of the key that is no field. It is kept, since its validator is slow to make."""
+        """The Column for a part of the key that is not a field.
+
+        It is cached, being slow to make.
+        """
         return self._key_columns.setdefault(name, Column(name, annotation, is_field=False))
 
 
@@ -57,7 +60,10 @@ def _declared(name: str, key_type: Any, row_type: Any) -> DeclaredTable:
 
 
 def _columns_of(annotation: Any) -> dict[str, Column] | None:
-    """Less the fields that the JSON form hides, which a model may neither see nor search."""
+    """The columns of a row class, or `None` if it has no fields.
+
+    Private and excluded fields are left out, since a model may neither see nor search them.
+    """
     cls: Any = get_origin(annotation) or annotation
     if is_typeddict(cls):
         hinted = hints.hints_of(annotation)

@@ -58,7 +58,8 @@ def found(
     try:
         if limit == 0:
             return {"count": rows.count(conditions)}
-        # Only when asked: a total is guarded too, so each new row would fail the commit.
+        # No total is given unless asked for. It would be guarded too, so any new row would fail the
+        # commit.
         keys = list(rows.find(conditions, order_by=order, limit=most + 1))
     except TypeError as error:
         raise Reject(f"{table.name} cannot be searched or ordered like that: {error}") from None
@@ -102,7 +103,11 @@ def _order(table: OpenTable, order: Sequence[str]) -> list[str]:
 
 
 def _candidates(table: OpenTable, conditions: dict[str, Any]) -> Table[Any, Any]:
-    """A Table that can answer `conditions`, from which those on a bare key are taken out."""
+    """The Table to run the query on.
+
+    `Table.find` knows only fields, so conditions on a key that is not a field are applied here, and
+    are removed from `conditions`.
+    """
     rows = table.rows
     if bare := [each for each in table.key if each.name in conditions and not each.is_field]:
         parts = [conditions.get(name, Range()) for name in table.key_names]

@@ -17,7 +17,7 @@ INSTRUCTIONS = (
 
 
 def view_of(scene_type: type) -> Callable[[Any, Context[Any]], object]:
-    """The answer of `describe`, which saves a round."""
+    """A view that shows the answer of `describe`, which saves the model a round."""
     tables = tables_of(scene_type)
     return lambda scene, context: described(tables, scene)
 

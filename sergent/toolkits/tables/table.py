@@ -1,4 +1,4 @@
-"""A Table of one Scene as rows and columns. Each refusal says how to mend the call."""
+"""One Table of a Scene, seen as rows and columns. Each refusal says how to correct the call."""
 
 import difflib
 from collections import OrderedDict
@@ -57,6 +57,7 @@ class OpenTable:
         return self.columns[name]
 
     def place(self, column: Column) -> str:
+        """The column's name for a message, such as `customer.city`."""
         return f"{self.name}.{column.name}"
 
     def key_from(self, parts: Iterable[Any]) -> Any:
@@ -101,7 +102,7 @@ class OpenTable:
         return {name: found[name] for name in self.columns if found[name] is not ABSENT}
 
     def _check_id(self, key: Any, row: Any) -> None:
-        """In memory a row's `id` is taken for its key. Were it not, the wrong row would change."""
+        """Refuse a row in memory whose `id` is not its key, or the wrong row could be changed."""
         if self.layout is None and self.key[0].is_field and child(row, "id") not in (key, ABSENT):
             raise Reject(
                 f"A row of {self.name} has an id that is not its key, so these tools cannot "
@@ -109,7 +110,10 @@ class OpenTable:
             )
 
     def shown(self, key: Any, row: Any) -> dict[str, Any]:
-        """By way of the row's own JSON form, so that its serializers hide what they hide."""
+        """The row for a model.
+
+        It uses the row's JSON form, so what its serializers hide stays hidden.
+        """
         form, shown = json_form(row), {}
         for name, value in self.values_of(key, row).items():
             column = self.columns[name]
@@ -146,7 +150,11 @@ class OpenTable:
 
     @property
     def makes_keys(self) -> bool:
-        """A text key in a database means something, and so does one that refers to another row."""
+        """Whether `insert` may invent a key.
+
+        It may not for a key of several columns, one that refers to another row, or a text key in a
+        database, since those carry meaning.
+        """
         [name, *others] = self.key_names
         if others or any(name in each["columns"] for each in self.references):
             return False

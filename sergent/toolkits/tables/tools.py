@@ -1,4 +1,7 @@
-"""`for_tables`, and its tools as a model sees them."""
+"""`for_tables` and its tools.
+
+The docstrings and field descriptions of the tool classes are sent to the model.
+"""
 
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -24,8 +27,9 @@ Value = Annotated[Any, WithJsonSchema(ANY_JSON)]
 Key = Annotated[dict[str, Scalar], Field(description="Each column of the key, with its value.")]
 
 _LISTED_TABLES = 50
-"""Up to so many, their names are in the schema, and a model that is held to it cannot miss."""
+"""Up to this many tables, their names are an enum in the schema."""
 _SURELY_DESCRIBED_COLUMNS = 150
+"""Past this many columns one answer may not hold them all, so `describe` takes a filter."""
 
 
 class Describe(SceneLookup[Any]):

@@ -28,7 +28,7 @@ def open_to_write(tables: Tables, scene: Any, name: str) -> OpenTable:
 
 
 def insert(table: OpenTable, given: Mapping[str, Any], context: Context[Any]) -> Any:
-    """Returns the new row's key."""
+    """Add a row from a model's columns, and return its key."""
     keyless = {name for name in table.key_names if given.get(name) is None}
     values = _values(table, {name: given[name] for name in given if name not in keyless})
     missing = [] if table.makes_keys else [name for name in table.key_names if name in keyless]
@@ -73,7 +73,7 @@ def update(table: OpenTable, key: Any, given: Mapping[str, Any]) -> None:
 def _values(
     table: OpenTable, given: Mapping[str, Any], current: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
-    """Those that differ from `current`. All the mistakes are told at once, to save rounds."""
+    """The parsed values that differ from `current`. Mistakes are told together, to save rounds."""
     values, mistakes = {}, []
     for name, raw in given.items():
         try:
@@ -93,7 +93,10 @@ def _values(
 
 
 def _in_order_of(old: Any, new: Any) -> Any:
-    """A model is shown an object's keys sorted, and does not mean to reorder them."""
+    """`new`, with its keys in the order of `old`.
+
+    A model is shown keys sorted, and does not mean to reorder them.
+    """
     if type(old) is not dict or type(new) is not dict:
         return new
     return {key: _in_order_of(old.get(key), new[key]) for key in old | new if key in new}
@@ -108,7 +111,7 @@ def _new_key(table: OpenTable, context: Context[Any]) -> Any:
 
 
 def _new_row(table: OpenTable, values: Mapping[str, Any]) -> Any:
-    """By the class's own constructor, which fills in defaults and may refuse."""
+    """Build a row with its class's own constructor, which fills in defaults and may refuse."""
     if (row_class := table.declared.row_class) is None:
         return values[WHOLE_ROW]
     own = {name: value for name, value in values.items() if table.columns[name].is_field}
@@ -125,7 +128,10 @@ def _new_row(table: OpenTable, values: Mapping[str, Any]) -> Any:
 
 
 def dangling_references(tables: Tables, transition: Transition[Any]) -> Iterator[str]:
-    """The database would refuse these too, but only after a person had approved them."""
+    """A check that each changed row's foreign keys exist.
+
+    The database would refuse them too, but only after a person had approved the change.
+    """
     changed: dict[str, dict[Any, set[str]]] = {}
     for step in steps_of(transition.changes):
         if len(step.path) > 1 and step.path[0] in tables:
@@ -168,5 +174,5 @@ def _may_match_in_another_case(parent: OpenTable, parts: list[Any]) -> bool:
     where = {c.name: Contains(p) if isinstance(p, str) else p for c, p in pairs if c.is_field}
     try:
         return bool(parent.rows.find(where, limit=1))
-    except TypeError:  # its text is no text to the database
+    except TypeError:  # the database does not treat this column as text
         return False
