@@ -1,4 +1,4 @@
-"""What two sequences have in common, in close to linear time whatever they hold."""
+"""Finds a common subsequence of two sequences, in close to linear time whatever they hold."""
 
 from __future__ import annotations
 
@@ -7,14 +7,14 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 Pairs = list[tuple[int, int]]
-"""Indices into the old sequence and the new one, rising in both."""
+"""Pairs of an index in the old sequence and one in the new, increasing in both."""
 
 _EFFORT = 20
-"""Comparisons for each item, past which the shortest edit is given up for a good one."""
+"""The comparisons allowed for each item. Past that, a good edit will do for the shortest."""
 
 
 def longest_rising(numbers: Sequence[int]) -> list[int]:
-    """The indices of a longest rising subsequence. Of several, it prefers the earliest."""
+    """The indices of a longest increasing subsequence. Of several, it prefers the earliest."""
     starts: list[int] = []  # by length, the negated largest number that starts such a run
     runs: list[Any] = []  # and that run, as a linked list of indices
     for index in reversed(range(len(numbers))):
@@ -40,7 +40,7 @@ def common_items(old: Sequence[Hashable], new: Sequence[Hashable]) -> Pairs:
 
 
 def _by_occurrence(old: Sequence[Hashable], new: Sequence[Hashable]) -> Pairs:
-    """Pair an item's first occurrence with its first, and so on, and keep the most in order."""
+    """Pair each item's nth old occurrence with its nth new one, and keep the most in order."""
     places: dict[Hashable, list[int]] = {}
     for index in reversed(range(len(old))):
         places.setdefault(old[index], []).append(index)

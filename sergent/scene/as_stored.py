@@ -2,9 +2,10 @@
 
 
 class AsStored:
-    """Only a reflected row holds one, since nobody could correct a class that Sergent has made.
+    """Wraps such a value, so that validation passes over it.
 
-    It is shown as its value. It can be replaced, and only an undo writes one.
+    Only a reflected row holds one, since the user cannot correct a class that Sergent has made. It
+    is shown as its value. An edit can replace it, and only an undo writes one back.
     """
 
     def __init__(self, value: object) -> None:

@@ -1,4 +1,4 @@
-"""A diff as it is handed out: copies of its values, and its RFC 6902 form."""
+"""`Changes` and `Transition`: a diff as users are given it, with its JSON forms."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class Changes(Sequence[Change]):
         return self._listed
 
     def _whole(self, step: DiffStep) -> Change:
-        """A compact step needs the Scene, which history rebuilds only when it is asked to."""
+        """A step as a `Change`. A compact step needs the Scene, which is fetched only then."""
         if isinstance(step, Change):
             return step
         versions = self._versions()
@@ -87,7 +87,7 @@ class Changes(Sequence[Change]):
         """
         from sergent.scene.text.unified import unified_diff
 
-        # A Scene that is just one Table, as a Folder's is, goes by that Table's keys.
+        # If the Scene is a single Table, as a Folder's is, values are named by key alone.
         fields = shape_of(class_of(self._scene_class()) or object).fields.values()
         is_one_table = [class_of(bare_type(field.annotation)) for field in fields] == [Table]
         return unified_diff(self.as_json(), skipped_keys=int(is_one_table))
@@ -96,7 +96,7 @@ class Changes(Sequence[Change]):
         return type(self._versions()[1])
 
     def _json(self, as_splices: Callable[[Any, Path], bool]) -> list[dict[str, Any]]:
-        """`as_splices` is asked about each long string, given the new Scene and its path."""
+        """The changes as JSON. `as_splices(after, path)` says whether to abridge a long string."""
         (before, after), steps, listed = self._versions(), self._shown_steps(), []
         for step, old_path in zip(steps, base_paths(before, steps), strict=True):
             path, was, now = as_change(step, after)
@@ -139,7 +139,7 @@ def changes_between(before: object, after: object, sealed: Sequence[DiffStep]) -
 
 
 def steps_of(changes: Changes) -> Sequence[DiffStep]:
-    """The sealed steps, which unlike the Changes also say where each key goes."""
+    """The sealed steps behind `changes`, including those that only give a key's position."""
     return changes._steps
 
 
@@ -149,12 +149,12 @@ def brief_json(changes: Changes) -> list[dict[str, Any]]:
 
 
 def stored_json(changes: Changes, scene_types: Sequence[Any]) -> list[dict[str, Any]]:
-    """As `as_json`, with splices for each long Text. Programs may rely on other strings whole."""
+    """As `as_json`, with splices for each long Text. Other strings stay whole, for programs."""
     return changes._json(partial(is_text, scene_types))
 
 
 def changes_by_position(changes: Changes) -> Changes:
-    """The same difference as 0.1.0 told it, to compare with its records and eval cases."""
+    """The same difference as 0.1.0 computed it, to compare with its records and eval cases."""
     before, after = changes._versions()
     steps = [step for step in diff_by_position(before, after) if changes_data(step, after)]
     return changes_between(before, after, steps)

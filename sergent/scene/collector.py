@@ -1,7 +1,7 @@
-"""Keeping the garbage collector out of the way while a large value is built.
+"""Pauses the garbage collector while a large value is built.
 
-It would walk the growing value again and again, and find nothing, since a Scene is a tree. That
-costs more than building does.
+The collector would walk the growing value again and again, which costs more than building it. It
+would find nothing, since a Scene has no cycles.
 """
 
 import gc
@@ -15,7 +15,7 @@ _pausing = threading.Lock()
 
 @contextmanager
 def collector_paused(wanted: bool = True) -> Iterator[None]:
-    """Only the first of several pauses counts, so that busy threads cannot prolong one for ever."""
+    """Of overlapping pauses only the first counts, so busy threads cannot pause it for ever."""
     lock = _pausing
     if not (wanted and gc.isenabled() and lock.acquire(blocking=False)):
         yield
@@ -30,7 +30,10 @@ def collector_paused(wanted: bool = True) -> Iterator[None]:
 
 
 def _make_old() -> None:
-    """Or each generation would walk the new value in turn, and hold up some later commit."""
+    """Move everything to the oldest generation.
+
+    Otherwise each generation would walk the new value in turn, and delay some later commit.
+    """
     if gc.get_freeze_count():  # what the application has frozen must stay so
         gc.collect()
     else:
@@ -39,7 +42,7 @@ def _make_old() -> None:
 
 
 def _resume_in_child() -> None:
-    """The thread that would have ended the pause is not there."""
+    """End a pause after `os.fork`, since the thread that began it does not exist in the child."""
     global _pausing
     if _pausing.locked():
         _pausing = threading.Lock()

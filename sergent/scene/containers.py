@@ -23,7 +23,7 @@ from sergent.scene.shapes import (
 
 
 class Items(Shape):
-    """Lists, sets and their kin."""
+    """The shape of lists, tuples, deques and sets, and of their pyrsistent forms."""
 
     def __init__(self, cls: Any, kind: Kind, *, frozen: bool) -> None:
         super().__init__(cls)

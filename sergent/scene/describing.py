@@ -1,4 +1,4 @@
-"""Which shape a class has."""
+"""Chooses the `Shape` for a class, the first time that `shape_of` meets it."""
 
 from __future__ import annotations
 
@@ -56,6 +56,7 @@ def _has_attributes(cls: Any) -> bool:
 
 
 def _refusal(cls: Any) -> str | None:
+    """Why no Scene may hold this class, or `None` if one may."""
     bases = {(base.__module__, base.__name__) for base in cls.__mro__}
     if hasattr(cls, "_sa_class_manager") or bases & _ORM_BASES:
         return (

@@ -1,7 +1,10 @@
-"""The difference between two versions, found in the same pass that seals the new one.
+"""Finds the difference between two versions, and seals the new one in the same pass.
 
-In a list, removals come first, from the last to the first, and then the rest in rising order. So
-the path of whatever has an `after` is its path in the new version.
+- The new version shares every unchanged part with the old one, and nothing mutable with the fork
+  that it came from. Validation and the test for conflicts rely on that to skip the rest.
+- Applying the steps in order to the old version gives the new one.
+- In a list, removals come first, from the last to the first, and then the other steps by rising
+  index. So a step that has an `after` has its path in the new version.
 """
 
 from __future__ import annotations
@@ -33,7 +36,7 @@ _LARGE_SET = 16
 
 
 def seal_changes(before: S, draft: S) -> tuple[S, tuple[DiffStep, ...]]:
-    """Seal `draft`, sharing with sealed `before` all that is unchanged, and list the steps."""
+    """The sealed form of `draft`, and the steps that lead to it from the sealed `before`."""
     diff = _Diff()
     try:
         return diff.compare(before, draft, ()), tuple(diff.steps)
@@ -42,14 +45,14 @@ def seal_changes(before: S, draft: S) -> tuple[S, tuple[DiffStep, ...]]:
 
 
 def exact_diff(before: S, after: S) -> tuple[S, tuple[DiffStep, ...]]:
-    """As `seal_changes`, for two sealed versions. The result is `after` to the last detail."""
+    """As `seal_changes`, for two sealed versions. Even `1` and `1.0` count as different."""
     diff = _Diff()
     diff.exact = True
     return diff.compare(before, after, ()), tuple(diff.steps)
 
 
 def diff_of_whole_texts(before: object, after: object) -> tuple[DiffStep, ...]:
-    """The diff that has no splices, for where they would only be made whole again."""
+    """The diff with each changed string whole, for a caller that has no use for splices."""
     diff = _Diff()
     diff.splices = False
     diff.compare(before, after, ())
@@ -57,7 +60,7 @@ def diff_of_whole_texts(before: object, after: object) -> tuple[DiffStep, ...]:
 
 
 def diff_by_position(before: object, after: object) -> tuple[DiffStep, ...]:
-    """The diff that knows no moves in a list. Patches and records of 0.1.0 hold such diffs."""
+    """The diff that pairs list items by index. Patches and records of 0.1.0 hold such diffs."""
     diff = _DiffByPosition()
     diff.compare(before, after, ())
     return tuple(diff.steps)
@@ -67,7 +70,7 @@ class _Diff:
     """Each method returns the sealed new value, which is `before` itself if nothing has changed."""
 
     exact = False
-    """If not, a Table takes the rows of a dict put in its place, and `1` stays for `1.0`."""
+    """If not, `1.0` in place of `1` is no change, and a dict in place of a Table becomes one."""
     splices = True
     _made_pairer: Pairer | None = None
 
@@ -165,7 +168,7 @@ class _Diff:
             if now is not was and (now := self.compare(was, now, (*path, key))) is not was:
                 edits[key] = now
                 removes = removes or now is ABSENT
-        if not (ranges or removes) or source_pages(before) is not None:  # which keeps no order
+        if not (ranges or removes) or source_pages(before) is not None:  # a Source has no order
             return shape.rewritten(before, edits) if edits else before
         return self._ordered(
             shape, before, edits, ranges, lambda keys: next_row_keys(before, keys), path, start
@@ -181,7 +184,7 @@ class _Diff:
         path: Path,
         start: int,
     ) -> Any:
-        """Add where keys were and where they go, around a mapping's steps from `start` on."""
+        """Add the `Place` and `Move` steps of a mapping whose own steps begin at `start`."""
         gone = [key for key, part in edits.items() if part is ABSENT]
         added = {key: ABSENT for key in edits if shape.part(before, key) is ABSENT}
         moves = [(fork_key(k), fork_key(end)) for each in ranges for k, end in each.moves()]
@@ -270,6 +273,6 @@ def _with_tables(shape: Shape, parts: dict[str, Any], path: Path) -> dict[str, A
 
 
 def _has_retyped_key(ranges: Sequence[KeyRange]) -> bool:
-    """Whether a key has given way to an equal one that is other data, as `1` to `True`."""
+    """Whether a key was replaced by an equal one of another type, such as `1` by `True`."""
     old = {key: key for each in ranges for key in each.old}
     return not all(same(old.get(key, key), key) for each in ranges for key in each.new)

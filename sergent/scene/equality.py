@@ -14,12 +14,16 @@ from sergent.scene.table import Table, key_ranges, touched_rows
 
 
 def same(sealed: object, other: object) -> bool:
-    """`True` is not `1`, but `1.0` is. Of mappings, only an `OrderedDict`'s order counts."""
+    """Whether two values hold the same data.
+
+    Unlike with `==`, `True` is not `1`, and NaN is NaN. `1.0` is `1`. The order of a mapping's keys
+    counts only in an `OrderedDict`.
+    """
     return sealed is other or Comparison(exact=False).same(sealed, other)
 
 
 class Comparison:
-    """Compares values that do not change while it lives. It walks no differing pair twice."""
+    """Remembers which pairs differ, so the values must not change while it is in use."""
 
     def __init__(self, *, exact: bool) -> None:
         self._exact = exact  # then `1.0` is not `1`, and every mapping's order counts
@@ -51,7 +55,7 @@ class Comparison:
         return False
 
     def _pairs(self, shape: Shape, sealed: Any, other: Any) -> Any:
-        """The parts to compare, or `None` if the two differ already."""
+        """The pairs of parts to compare, or `None` if the two are already known to differ."""
         if shape.kind != "record":
             if len(sealed) != len(other) or not same_settings(shape, sealed, other):
                 return None

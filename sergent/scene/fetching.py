@@ -1,4 +1,9 @@
-"""Fetching the rows of a Scene that lives in a Source, and keeping what was fetched."""
+"""Fetches the rows of a Scene that lives in a Source, and caches them.
+
+A Source supplies a `Reader` for each Table. Each Snapshot puts a `RowCache` in front of it, which
+keeps every row and every query's answer as it was first seen. So a Snapshot does not change under
+its reader while other programs write, and a Run can be replayed from its cache with no Source.
+"""
 
 from __future__ import annotations
 
@@ -21,17 +26,17 @@ MAX_ROWS_READ = 10_000
 UNREAD = "\0unread"
 """What `Reader.find` may give for a row that is a text, if the query did not need to read it."""
 _LAYOUT = sha256(b"layout").hexdigest()
-"""Like every question, it is kept as a digest."""
+"""The key of the layout in `Fetched.answers`, whose keys are all digests."""
 
 
 class Reader(Protocol):
     """One Table of a Source. Its rows are new and sealed. Every call may block."""
 
     def get(self, key: Any) -> Any:
-        """The row, or `ABSENT`, which it also is for what could be no key of this Table."""
+        """The row, or `ABSENT` if there is none or `key` could not be a key of this Table."""
 
     def prefetch(self, keys: Sequence[Any]) -> list[Pair]:
-        """Those of the rows that are quicker to get together. Any may be left out."""
+        """Fetch several rows at once, where that is quicker. Any of them may be left out."""
 
     def find(self, query: Query, skipped: Collection[Any]) -> list[Pair]:
         """The rows that match, less those whose keys are `skipped`, in order."""
@@ -42,10 +47,13 @@ class Reader(Protocol):
         """See `query.Collate`."""
 
     def new_key(self, above: int) -> int:
-        """The next of a sequence, or else one more than every key and than `above`."""
+        """The next value of a sequence, or else one more than both `above` and every key."""
 
     def problem(self, rows: Sequence[Touched], scene: Any) -> str | None:
-        """Why the Source would not take these changes. `scene` is given once the plan is whole."""
+        """Why the Source would refuse these rows, or `None`.
+
+        `scene` is `None` until the plan is complete.
+        """
 
     def layout(self) -> str | None:
         """What the Source knows of the Table that its classes do not say: a `Layout`, as JSON."""
@@ -65,7 +73,7 @@ class Reference(TypedDict):
 
 
 class Layout(TypedDict):
-    """A column goes by the name of its field, or by its own if it is only in the key."""
+    """A Table's key, columns and references. A column has the name of its field, if it has one."""
 
     key: list[str]
     columns: dict[str, ColumnLayout]
@@ -77,13 +85,16 @@ class Fetched(NamedTuple):
     """All that one Table of a Snapshot has learnt from its Source."""
 
     rows: dict[Any, Any]
-    """Each as it was first seen, which may be `ABSENT`."""
+    """Each row as it was first seen, or `ABSENT` if it was not there."""
     answers: dict[str, Any]
-    """By a digest of the question: a list of keys, a number, a problem or the layout."""
+    """Each answer under a digest of its question.
+
+    It is a list of keys, a number, a problem or the layout.
+    """
 
 
 class TooManyRows(Reject):
-    """It is a refusal, so that a model is told and can ask for fewer."""
+    """A read passed `max_rows_read`. It is a `Reject`, so a model is told and can ask for less."""
 
     kind = "limit_exceeded"
 
@@ -105,7 +116,10 @@ _READS: ContextVar[_Reads | None] = ContextVar("reads", default=None)
 
 @contextmanager
 def reading(max_rows: int | None = None) -> Iterator[None]:
-    """Around hooks that may fetch. If the Source fails, so does the block, whoever caught that."""
+    """Wraps hooks that may fetch rows, and sets their limit.
+
+    If the Source fails, the block raises that error, even if a hook has caught it.
+    """
     outer = _READS.get() or _Reads(MAX_ROWS_READ, [])
     reads = _Reads(max_rows or outer.max_rows, [])
     token = _READS.set(reads)
@@ -122,9 +136,10 @@ def reading(max_rows: int | None = None) -> Iterator[None]:
 
 
 class RowCache:
-    """One Table's rows as one Snapshot knows them. The first sight of a row is the one that counts.
+    """One Table's rows as one Snapshot knows them. A row stays as it was first seen.
 
-    `written` are the rows that a version has put in place of the Source's, or `ABSENT`.
+    Several versions share a cache. Each passes its own `written`: the rows that it has changed,
+    with `ABSENT` for those that it has deleted.
     """
 
     __slots__ = ("fetched", "name", "reader")
@@ -148,7 +163,7 @@ class RowCache:
     def find(self, query: Query, written: Mapping[Any, Any]) -> list[Any]:
         most = reads.max_rows if (reads := _READS.get()) else MAX_ROWS_READ
         answers, question = self.fetched.answers, _question("find", query, written)
-        # A refusal is kept as the limit that was passed, so that a replay is refused too.
+        # A refusal is cached as the limit that was passed, so that a replay is refused too.
         known = answers.get(question, 0)
         if type(known) is int and known < most:
             found = self._find(query, written, most)
@@ -168,14 +183,17 @@ class RowCache:
         return self._ask(self.reader.new_key, above)
 
     def layout(self) -> Layout | None:
-        """It is kept among the answers, so that a replay with no database has it too."""
+        """The Table's layout. It is cached with the answers, so a replay with no Source has it."""
         answers = self.fetched.answers
         if _LAYOUT not in answers and (text := self._ask(self.reader.layout)):
             answers[_LAYOUT] = text
         return json.loads(answers[_LAYOUT]) if _LAYOUT in answers else None
 
     def check(self, rows: Sequence[Touched], scene: Any, others: Callable[[], object]) -> None:
-        """Raise `Reject` if the Source would not take the changes. `others` gives all the rest."""
+        """Raise `Reject` if the Source would refuse `rows`.
+
+        `others` gives the plan's other writes.
+        """
         answers = self.fetched.answers
         problem = self._ask(self.reader.problem, rows, scene)
         if problem or any(type(a) is str and q != _LAYOUT for q, a in [*answers.items()]):
@@ -186,21 +204,22 @@ class RowCache:
             raise Reject(problem, metadata={"verification_issues": [problem]})
 
     def _find(self, query: Query, written: Mapping[Any, Any], most: int) -> list[Any] | None:
-        """`None` if the Source has more than `most` such rows."""
-        from sergent.scene.equality import same  # which is built on this module
+        """The keys that match in this version, or `None` if the Source has more than `most`."""
+        from sergent.scene.equality import same  # imported here to avoid a cycle
 
         bounded = query._replace(
             limit=min(most + 1, most + 1 if query.limit is None else query.limit)
         )
         known = self.fetched.rows
-        # The Source is told to skip only the written rows that may match, or that it may give.
+        # Written rows are matched here, and the Source is told to skip them. To keep that list
+        # short it starts with those that may match, and grows if the Source returns any other.
         before = {key: known.get(key, ABSENT) for key in written}
         own = {k: written[k] for k in query.asked_values(before) | query.asked_values(written)}
         while True:
             found = self._ask(self.reader.find, bounded, own.keys())
             if len(found) > most:
                 return None
-            # A row that has changed since its first sight is judged as this version has it.
+            # A row that another program has changed is matched as this version has it.
             stale = [
                 k
                 for k, row in found
@@ -225,7 +244,7 @@ class RowCache:
     def _ask(self, question: Callable[..., T], *arguments: object) -> T:
         try:
             return question(*arguments)
-        except (Reject, TypeError, ValueError):  # the question was at fault, and not the Source
+        except (Reject, TypeError, ValueError):  # a bad query, not a failure of the Source
             raise
         except Exception as failure:
             if reads := _READS.get():
@@ -234,7 +253,7 @@ class RowCache:
 
 
 def _question(verb: str, query: Query, written: Mapping[Any, Any]) -> str:
-    """It leaves out what the written rows were before, which a record may not hold."""
+    """The cache key of a query. It omits the written rows' old values, which a record may lack."""
     return _digest(verb, query, frozenset(written), query.asked_values(written))
 
 

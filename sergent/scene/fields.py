@@ -1,4 +1,4 @@
-"""A record's fields, in one form whichever library declares them."""
+"""Lists a record's fields in one form, for pydantic, dataclasses, attrs and pyrsistent."""
 
 from __future__ import annotations
 
@@ -166,7 +166,7 @@ def _named_tuple_fields(cls: Any, hints: _Hints) -> Iterator[tuple[str, Field]]:
 
 
 def _pyrsistent_fields(cls: Any) -> Iterator[tuple[str, Field]]:
-    """They check their own types, so validation is given none."""
+    """pyrsistent checks these fields' types itself, so each is given the type `Any`."""
     specs = cls._precord_fields if issubclass(cls, pyrsistent.PRecord) else cls._pclass_fields
     for name, spec in specs.items():
         field = Field(Any, sorted(spec.type, key=str), name, optional=not spec.mandatory)

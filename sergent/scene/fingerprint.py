@@ -1,6 +1,6 @@
-"""A digest of all that a value holds, equal for equal data in every process.
+"""A hash of all that a value holds, which is equal for equal data in every process.
 
-Stored Patches hold fingerprints, so what this computes is part of their format.
+Stored Patches hold fingerprints, so what this computes must never change.
 """
 
 from __future__ import annotations

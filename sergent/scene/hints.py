@@ -85,7 +85,7 @@ def _type_arguments(annotation: Any) -> dict[type, dict[Any, Any]]:
 
 
 def _resolved(annotation: Any, declarer: Any, owner: Any) -> Any:
-    """An annotation with its strings evaluated. One that is out of reach counts as `Any`."""
+    """An annotation with its strings evaluated, or `Any` if a name in it cannot be found."""
     module = getattr(sys.modules.get(declarer.__module__), "__dict__", {})
     local = {each.__name__: each for each in (*getattr(declarer, "__type_params__", ()), owner)}
     holder = types.SimpleNamespace(__annotations__={"it": annotation})
@@ -119,7 +119,7 @@ def required_keys(typed_dict: Any, hints: Mapping[str, Any]) -> set[str]:
 
 
 def is_wrapper(annotation: Any) -> bool:
-    """Whether this only qualifies the type that is its first argument."""
+    """Whether this only qualifies its first argument, as `Annotated` and `Required` do."""
     name = getattr(get_origin(annotation), "__name__", None)
     return name in ("Annotated", "Final", "NotRequired", "ReadOnly", "Required")
 

@@ -17,7 +17,7 @@ from sergent.scene.shapes import ABSENT
 class FieldIndex(NamedTuple):
     field: str
     keys_by_value: Pages = NO_PAGES
-    """The keys are those of a small dict, or of `Pages` once they are many."""
+    """For each value, the keys of its rows: in a dict, or in `Pages` once they are many."""
 
     def updated(self, changed: Iterable[Touched]) -> FieldIndex:
         edits: dict[Any, dict[Any, Any]] = {}
@@ -39,7 +39,7 @@ class FieldIndex(NamedTuple):
         return [self.keys_by_value.get(value, {}) for value in values]
 
     def _value_in(self, row: Any) -> Any:
-        """`ABSENT` for what no hashable value can equal, such as a list or NaN."""
+        """The row's value to index, or `ABSENT` if it cannot be indexed, such as a list or NaN."""
         value = ABSENT if row is ABSENT else field_of(row, self.field)
         return value if _is_indexable(value) else ABSENT
 
@@ -47,7 +47,7 @@ class FieldIndex(NamedTuple):
 def _is_indexable(value: Any) -> bool:
     with suppress(TypeError, ArithmeticError):
         hash(value)
-        # What is compared by identity is another value in each copy of its row.
+        # An object that is compared by identity differs in each copy of its row.
         cls: Any = type(value)
         return value is None or (cls.__eq__ is not object.__eq__ and bool(value == value))
     return False
@@ -61,14 +61,17 @@ def _edited(keys: Mapping[Any, Any], edits: dict[Any, Any]) -> Any:
 
 
 def add_index(pages: Pages, field: str) -> None:
-    """Later versions inherit it. Empty pages are shared, and get theirs once they have rows."""
+    """Index `pages` in place, for later versions to inherit.
+
+    Empty pages are shared between Tables, so they are skipped.
+    """
     if pages and field not in pages.indexes:
         index = FieldIndex(field).updated((key, ABSENT, row) for key, row in pages.pairs())
         pages.indexes = {**pages.indexes, field: index}
 
 
 def candidates(pages: Pages, query: Query) -> Iterable[Pair]:
-    """At least the rows that match: the fewest that one index gives, or else all."""
+    """The rows that may match: those from the most selective index, or else all of them."""
     choices = [
         pages.indexes[field].keys_for(plain(wanted))
         for field, wanted in query.where

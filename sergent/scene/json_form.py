@@ -1,7 +1,7 @@
 """The JSON form of a value: what a model, a record or a browser is shown.
 
-It follows pydantic's serializers, so excluded fields, private attributes and secrets stay out.
-It is therefore lossy; `fingerprint` is what to compare.
+It follows pydantic's serializers, so excluded fields, private attributes and secrets stay out. It
+therefore loses data. To compare values, use `same` or `fingerprint`.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ _STRICT = ContextVar("strict", default=False)
 
 
 class _KeyInPlace(str):
-    """No such key is less than another, so sorting leaves them as they are."""
+    """A key that never sorts before another, so that `sort_keys` leaves the order as it is."""
 
     def __lt__(self, other: object) -> bool:
         return False
@@ -70,7 +70,7 @@ def json_form(sealed: object) -> Any:
 
 
 def form_of_fork(value: Any) -> Any:
-    """As `json_form`, for a value that the user's serializers may be given."""
+    """As `json_form`, without the copy, for a value that user serializers may safely be given."""
     if value is None or type(value) in _AS_IS:
         return value
     if isinstance(value, float):
@@ -127,7 +127,7 @@ def _is_binary(error: BaseException) -> bool:
 
 
 def tidy(dumped: Any, value: Any) -> Any:
-    """Put pydantic's sets in an order that no hash seed changes, and spell out NaN."""
+    """Make pydantic's dump of `value` stable: sort its sets, and write NaN as a string."""
     if type(dumped) is float or dumped is None:  # pydantic writes some NaNs as null
         return form_of_fork(value if dumped is None and type(value) is float else dumped)
     if getattr(value, "__pydantic_root_model__", False):  # importing RootModel is slow

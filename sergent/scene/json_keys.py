@@ -20,7 +20,7 @@ _KEYS_SAMPLED = 32
 
 
 def path_from_json(sealed: Any, keys: Sequence[str | int]) -> Path:
-    """The path that `json_path` wrote as `keys`. It goes by the types of a few keys, not a scan."""
+    """The inverse of `json_path`. It learns each mapping's key type from a few of its keys."""
     path = []
     for key in keys:
         shape = shape_of(type(sealed))

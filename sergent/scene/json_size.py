@@ -1,4 +1,4 @@
-"""Tells that a value's JSON form is too long, at the cost of the limit and not of the value."""
+"""Detects that a value's JSON form is too long, without serializing all of a huge value."""
 
 from __future__ import annotations
 
@@ -12,9 +12,10 @@ from sergent.scene.table import Table, rows_in_order
 
 
 def is_longer_than(value: object, limit: int) -> bool:
-    """Whether just the start of `value` has a longer form. If not, the whole still may.
+    """Whether a prefix of `value` already serializes to more than `limit` characters.
 
-    An estimate only chooses how much to try, since serializers can leave anything out.
+    `False` proves nothing, so the caller must still measure the whole. An estimate picks the
+    prefix, which is then really serialized, since a serializer can leave anything out.
     """
     budget = limit
     while (start := _Cutter(budget).cut(value)) is not value:
@@ -59,6 +60,7 @@ class _Cutter:
         if is_whole:
             return value
         if shape.kind in ("mapping", "set") and not shape.keeps_order:
-            # A persistent collection is built from the whole one, and its form is the plain one's.
+            # Building a persistent collection would read all of it, and a plain one has the same
+            # JSON form.
             return kept if is_keyed else list(kept.values())
         return shape.build(value, kept if is_keyed else list(kept.values()))

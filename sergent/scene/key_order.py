@@ -1,4 +1,8 @@
-"""The order of a mapping's keys: which have moved, and moving them."""
+"""The order of a mapping's keys: finding which have moved, and moving them.
+
+A position is always given as the key that follows, or `ABSENT` for the end. Unlike an index, that
+still makes sense after other keys have been added or removed.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +14,7 @@ from sergent.scene.shapes import ABSENT, Moves
 
 
 class KeyRange(NamedTuple):
-    """The keys that two versions of a mapping have in front of one key that has stayed put."""
+    """The keys that two versions of a mapping have before one key that has not moved."""
 
     old: Sequence[Any]
     new: Sequence[Any]
@@ -39,7 +43,7 @@ def next_keys(keys: Iterable[Any]) -> dict[Any, Any]:
 
 
 class Links:
-    """Keys as a doubly linked list. It need be told only of the keys that will be taken out."""
+    """Keys as a doubly linked list. It needs links only for the keys that will be taken out."""
 
     def __init__(self, following: dict[Any, Any]) -> None:
         self.next = following
@@ -63,7 +67,7 @@ class Links:
 
 
 def arranged(mapping: Mapping[Any, Any], moves: Moves) -> list[Any]:
-    """Its keys after `moves`. A key whose neighbour has gone goes last."""
+    """The mapping's keys after `moves`. A key whose following key has gone is put last."""
     links = Links(next_keys(mapping))
     for key, following in moves:
         if key in mapping:

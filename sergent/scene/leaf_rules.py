@@ -1,4 +1,4 @@
-"""The rules that pydantic judges: a leaf's type, and any value's constraints."""
+"""The part of validation that pydantic does: a leaf's type, and any value's constraints."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ from sergent.scene.shapes import fork, is_numpy_scalar, shape_of
 from sergent.scene.validators import Invalid, Validator
 
 Rule = Callable[[Any, Any, Any, Any], None]
-"""Given the new value, the old one or `ABSENT`, and the nearest record and field that hold them."""
+"""Validates one value, or raises `Invalid`.
+
+It is given the new value, the old one or `ABSENT`, and the nearest enclosing record and field name.
+"""
 Config = Mapping[str, Any]
 
 _LEAF_CONFIG = ("str_min_length", "str_max_length", "allow_inf_nan", "regex_engine")
@@ -84,7 +87,7 @@ class AnnotatedRule:
                     constraints.append(item)
         if not constraints:
             steps = [base_rule]
-        elif _holds_parts(base):  # pydantic is given only the constraints, lest it visit every part
+        elif _holds_parts(base):  # given the type too, pydantic would visit every part
             constrained = leaf_rule(Annotated[Any, *constraints], config)
             steps = [
                 base_rule,

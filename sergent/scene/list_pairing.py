@@ -1,4 +1,8 @@
-"""Which item of a list's old version has become which item of its new one."""
+"""Guesses which item of a list's old version has become which item of its new one.
+
+Any pairing gives a correct diff, since the diff compares each pair in full. A good pairing gives a
+small one, in which an insertion does not look like a change to every later item.
+"""
 
 from __future__ import annotations
 
@@ -17,13 +21,13 @@ Items = Sequence[Any]
 
 
 class Pairing(NamedTuple):
-    """An item in no pair is removed or inserted."""
+    """Pairs of an old and a new index. An item in no pair was removed or inserted."""
 
     pairs: Pairs
     moved: dict[int, int]
-    """The old index of each inserted item that is likely to be one of the removed."""
+    """For each inserted item that is probably a removed one, its new index and its old."""
     unchanged: Container[int] = ()
-    """New indices whose items are known to be exactly their pair's."""
+    """The new indices of the items that are known to equal the old ones in their pairs."""
 
 
 def by_position(old: Items, new: Items) -> Pairs:
@@ -51,17 +55,17 @@ def _split_at(split: int, old: Sequence[int], new: Sequence[int]) -> Pairs:
 
 
 class Pairer:
-    """Pairs items so that the diff is small. One serves a whole diff, and looks at a value once.
+    """Pairs list items so that the diff is small. One Pairer serves a whole diff.
 
-    A pairing is only a guess, from tokens that are equal for equal values, so the diff compares
-    the pairs in full.
+    It reduces each value, once, to a hashable token that is equal for equal values, and aligns the
+    tokens.
     """
 
     def __init__(self) -> None:
         self.comparison = Comparison(exact=True)
         self._by_id: dict[int, Hashable] = {}
         self._by_content: dict[Hashable, object] = {}
-        self._sample: int | None = 8  # rows of a Table, since all of them would cost the Scene
+        self._sample: int | None = 8  # rows of a Table to look at, since all would be slow
         self._samples_cut = False
 
     def pair(self, old: Items, new: Items) -> Pairing:
@@ -88,7 +92,7 @@ class Pairer:
                 pairs += self._edited(old, new, ours, theirs)
 
         def cost(pairs: Pairs) -> int:
-            # Writing one item over another is one change if it is plain, and else a few.
+            # Overwriting an item costs one change if it is a leaf, and otherwise a few.
             written = [1 + 2 * _has_parts(new[j]) for i, j in pairs if was[i] != now[j]]
             return sum(written) + len(old) + len(new) - 2 * len(pairs)
 
@@ -97,7 +101,7 @@ class Pairer:
         return Pairing(sorted(pairs), moved)
 
     def _edited(self, old: Items, new: Items, ours: list[int], theirs: list[int]) -> Pairs:
-        """Of items that were all edited, inserted or removed, pair those that are most alike."""
+        """Among the items between two matches, pair those that are most alike."""
         count = min(len(ours), len(theirs))
         if len(ours) == len(theirs):
             return _split_at(count, ours, theirs)

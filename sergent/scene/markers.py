@@ -1,4 +1,4 @@
-"""What a Scene's annotations can say to Sergent, beside their types."""
+"""The markers that a Scene's annotations may carry: `Index`, `Generated` and `Text`."""
 
 from __future__ import annotations
 

@@ -1,8 +1,15 @@
-"""A persistent, insertion-ordered mapping whose update copies only the pages it touches.
+"""`Pages`: the immutable, insertion-ordered mapping that holds a `Table`'s sealed rows.
 
-Rows lie in small plain dicts, whose order a tuple gives. The index from key to page is paged too,
-and grows by linear hashing, one bucket at a time. One big `PMap` would lose the order, and would
-make the garbage collector walk every row of every live version.
+An update gives a new `Pages`, and copies only the pages that it touches.
+
+- `_pages` is a persistent vector of small plain dicts, each of about `PAGE_SIZE` rows.
+- `_order` lists the page numbers in the order of iteration.
+- `_index` maps each key to its page number. It too is a vector of small dicts, which are hash
+  buckets. It grows by linear hashing, which splits one bucket at a time.
+- A version remembers what changed since its parent, so the usual diff looks at no page.
+
+One big `PMap` would lose the order, and would make the garbage collector walk every row of every
+live version.
 """
 
 from __future__ import annotations
@@ -49,14 +56,17 @@ class Pages(Mapping[Any, Any]):
         self._order = order  # the numbers of the pages that have rows
         self._index = index
         self._size = size
-        # A stamp names a version without keeping its rows alive.
+        # A stamp identifies a version without keeping its rows alive, as a reference would.
         self._stamp = object()
         self._parent_stamp: object = None
         self._changed: Iterable[Touched] = ()
         self.converted: tuple[object, tuple[Any, ...]] | None = None
-        """A converter that left every row as it was, and the keys that were written since."""
+        """A cache for `with_rows_converted`.
+
+        It holds a converter that changed no row, and the keys written since.
+        """
         self.indexes: Mapping[str, Any] = _NO_INDEXES
-        """By field. See `scene/indexes.py`."""
+        """The `FieldIndex` of each indexed field. See `indexes.py`."""
         self.largest = 0
         """The largest integer key that this version or an earlier one has held."""
 
@@ -90,7 +100,7 @@ class Pages(Mapping[Any, Any]):
         return _Values(self)
 
     def beside(self, rows: Mapping[Any, Any]) -> list[Touched]:
-        """Each of `rows` with the row that its key has here. Every diff calls this."""
+        """For each of `rows`: its key, the row that this version has there, and that new row."""
         index, pages, buckets, found = self._index, self._pages, len(self._index), []
         for key, row in rows.items():
             number = index[_bucket(key, buckets)].get(key)
@@ -126,7 +136,7 @@ class Pages(Mapping[Any, Any]):
         return ABSENT if number is None else next(iter(self._pages[number]))
 
     def updated(self, edits: Mapping[Any, Any]) -> Pages:
-        """Write rows, and remove the `ABSENT` ones, which must be present. New keys go last."""
+        """A new version with `edits` written. `ABSENT` removes a row, and new keys go last."""
         if self is NO_PAGES and len(edits) > PAGE_SIZE and not self.indexes:
             return _pages_of(edits)
         pages, index, size = self._pages.evolver(), self._index.evolver(), self._size
@@ -162,7 +172,7 @@ class Pages(Mapping[Any, Any]):
         result = Pages(
             pages.persistent(), order, index.persistent() if own_buckets else self._index, size
         )
-        if len(result._pages) > 8 + 4 * size // PAGE_SIZE:  # removals have left most pages hollow
+        if len(result._pages) > 8 + 4 * size // PAGE_SIZE:  # most pages are nearly empty, so repack
             result = NO_PAGES.updated(dict(result.pairs()))
         result.largest = largest
         if self.indexes:
@@ -174,13 +184,13 @@ class Pages(Mapping[Any, Any]):
         return result
 
     def emptied(self) -> Pages:
-        """No rows, but it still knows the largest key."""
+        """A version with no rows that remembers the largest key, so that no key is reused."""
         result = NO_PAGES.updated({})
         result.largest = self.largest
         return result
 
     def moved(self, moves: Moves) -> Pages:
-        """The same rows in another order. A key whose neighbour has gone goes last."""
+        """The same rows in another order. A key whose following key has gone is put last."""
         pages, index, order = self._pages.evolver(), self._index.evolver(), list(self._order)
         own_pages: dict[int, dict[Any, Any]] = {}
         own_buckets: dict[int, dict[Any, Any]] = {}
@@ -214,7 +224,7 @@ class Pages(Mapping[Any, Any]):
         return result
 
     def touched_since(self, old: Pages) -> Iterable[Touched]:
-        """At least the rows that are not the same objects in both."""
+        """Every row that is not the same object in both versions, and perhaps some that are."""
         if self is old:
             return ()
         if self._parent_stamp is old._stamp:
@@ -241,7 +251,7 @@ class Pages(Mapping[Any, Any]):
         return self is old or self._parent_stamp is old._stamp
 
     def ranges_since(self, old: Pages) -> list[KeyRange]:
-        """The keys of the pages that the two do not share."""
+        """The old and new keys of the pages that the two versions do not share."""
         differing = self._pages_unlike(old)
         was, now = old._keys_by_next_page(differing), self._keys_by_next_page(differing)
         return [
@@ -254,7 +264,7 @@ class Pages(Mapping[Any, Any]):
         return differing.union(range(*sorted((len(self._pages), len(other._pages)))))
 
     def _keys_by_next_page(self, numbers: set[int]) -> dict[int | None, list[Any]]:
-        """The keys of each run of these pages, under the page that follows the run."""
+        """The keys of each consecutive group of these pages, by the page that follows the group."""
         runs: dict[int | None, list[Any]] = {}
         keys: list[Any] = []
         for position in compress(count(), map(numbers.__contains__, self._order)):
@@ -276,7 +286,7 @@ class _Values(ValuesView[Any]):
 
 
 def _pages_of(rows: Mapping[Any, Any]) -> Pages:
-    """What adding them one by one would give. Knowing their number, it splits no bucket."""
+    """Build `Pages` in bulk. The number of buckets is known, so none has to be split."""
     pairs = iter(rows.items())
     pages = [dict(islice(pairs, PAGE_SIZE)) for _ in range(0, len(rows), PAGE_SIZE)]
     index: list[dict[Any, Any]] = [{} for _ in pages]

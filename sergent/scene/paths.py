@@ -1,4 +1,4 @@
-"""Paths into a Scene, and the value that is not there."""
+"""Paths into a Scene: tuples of field names, keys and indices."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ def child(sealed: object, key: Any) -> Any:
 
 
 def value_at(sealed: object, path: Path) -> Any:
+    """The value at `path`, not copied, or `ABSENT` if there is none."""
     for key in path:
         sealed = (SHAPES.get(type(sealed)) or shape_of(type(sealed))).part(sealed, key)
     return sealed

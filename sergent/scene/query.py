@@ -1,4 +1,4 @@
-"""What `Table.find` and `Table.count` ask, and what that means for rows at hand."""
+"""The queries of `Table.find` and `Table.count`, and how they run on rows in memory."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ from sergent.scene.shapes import ABSENT, shape_of
 Pair = tuple[Any, Any]
 """A key and its row."""
 Collate = Callable[[str | int, Collection[str]], Mapping[str, int]]
-"""Ranks texts in a Source's order, for a field by its name or a part of the key by its place."""
+"""Ranks strings in a Source's order.
+
+It is given a field's name, or the index of a part of the key.
+"""
 
 _ALREADY_PLAIN = {str, int, float, bool, type(None)}
 
@@ -68,7 +71,7 @@ class Query(NamedTuple):
         return found
 
     def asked_values(self, rows: Mapping[Any, Any]) -> dict[Any, list[Any]]:
-        """For each row that may match, what it has in the fields that the query names."""
+        """For each row that may match, its values in the fields that the query names."""
         fields = [name for name, _ in (*self.where, *self.order)]
         # A Source has its own order for text, so a Range rules no row out.
         loose = Query(tuple(each for each in self.where if type(each[1]) is not Range))
@@ -108,7 +111,7 @@ def checked_query(where: object, order_by: object = None, limit: object = None) 
 
 
 def plain(value: Any) -> Any:
-    """What a value is compared by. A time with no zone counts as UTC."""
+    """The value to compare: an enum's value, and UTC for a time with no zone."""
     if type(value) in _ALREADY_PLAIN:
         return value
     if isinstance(value, enum.Enum):
@@ -126,7 +129,7 @@ def as_written(number: Any) -> Any:
 
 
 def field_of(row: Any, field: str) -> Any:
-    """A row's value to compare. One that lacks the field has `None` there."""
+    """The row's value in a field, ready to compare, or `None` if the row lacks the field."""
     shape = shape_of(type(row))
     if shape.kind == "mapping":
         return plain(row.get(field))
@@ -145,7 +148,7 @@ def _part_of(key: Any, row: Any, field: str) -> Any:
 def _values(rows: list[Pair], field: str) -> list[Any]:
     records = list(map(itemgetter(1), rows))
     shapes = [shape_of(cls) for cls in set(map(type, records))]
-    if all(field in shape.fields and shape.kind == "record" for shape in shapes):  # most are
+    if all(field in shape.fields and shape.kind == "record" for shape in shapes):  # the usual case
         values = list(map(getattr, records, repeat(field), repeat(None)))
         return values if _ALREADY_PLAIN.issuperset(map(type, values)) else list(map(plain, values))
     if not any(

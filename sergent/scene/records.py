@@ -1,4 +1,8 @@
-"""The shapes of classes with fields: models, dataclasses, attrs classes and their kin."""
+"""The shapes of classes with fields: pydantic models, dataclasses, attrs classes and the like.
+
+Instances are built by setting their state directly. No `__init__`, validator or `__setattr__` runs,
+because it would be slow and could change the value.
+"""
 
 from __future__ import annotations
 
@@ -108,7 +112,7 @@ class _Model(_WithFields):
         for name, part in edits.items():
             if part is ABSENT:
                 del fields[name]
-        model = _new(self.cls)  # as `_model` does, less a call for each changed row
+        model = _new(self.cls)  # `_model`, inlined for speed
         _set_fields(model, fields)
         assigned = sealed.__pydantic_fields_set__  # a sealed one never changes, so it can be shared
         _set_assigned(model, assigned if assigned.issuperset(edits) else assigned.union(edits))
@@ -235,7 +239,7 @@ def _model(cls: type, fields: object, assigned: object, extra: object, private: 
 
 @attrs.frozen
 class _FrozenAttrs:
-    """Every frozen attrs class has this one's `__setattr__`."""
+    """Used to recognize frozen attrs classes, which all share this one's `__setattr__`."""
 
 
 class Attributes(_WithFields):
@@ -263,7 +267,8 @@ class Attributes(_WithFields):
             or cls.__setattr__ is _FrozenAttrs.__setattr__
             or getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
         )
-        # `vars()` gets round frozen. But a copy of what is compared by identity is another value.
+        # A frozen instance with a `__dict__` can be changed through `vars()`, so it is copied. One
+        # that is compared by identity is shared anyway, since a copy would not equal it.
         self._shared = frozen and not cached and (not has_dict or cls.__eq__ is object.__eq__)
 
     def fork(self, value: Any) -> Any:

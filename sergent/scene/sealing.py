@@ -1,4 +1,4 @@
-"""Taking in a value from outside, and saying where it is at fault if that cannot be done."""
+"""Takes a private copy of a value from outside, and explains any failure to copy it."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def seal(value: S) -> S:
 
 
 def seal_scene(scene: S) -> S:
-    """As `seal`. A Scene must also be diffed, so it takes fewer classes than metadata does."""
+    """As `seal`, but it also refuses the classes that a Scene may not hold, such as ORM rows."""
     sealed = seal(scene)
     if REFUSED:  # in most programs there is nothing to look for
         check_classes(scene)
@@ -36,7 +36,7 @@ def check_classes(value: object, at: Path = ()) -> None:
 
 
 def path_to(part: object, root: object) -> Path | None:
-    """Where in a fork this very object is. Of a Table, only the fetched rows are looked in."""
+    """The path of this very object in a fork, or `None`. Only a Table's fetched rows count."""
     near = ((key,) for key, value in _parts(root) if value is part)  # which saves most walks
     anywhere = (tuple(keys) for keys, value in _walk(root) if value is part)
     return next(chain(near, anywhere), None)
@@ -48,7 +48,10 @@ def _check_class(value: object, at: Path, keys: list[Any]) -> None:
 
 
 def uncopyable(root: object, error: Exception) -> Exception:
-    """Fork and diff keep no trail, for speed. This looks for the cause once they have failed."""
+    """The error to raise after a fork or a diff has failed.
+
+    For speed those track no path, so this walks the value again to find the cause.
+    """
     try:
         for keys, value in _walk(root):
             if shape_of(type(value)).kind == "leaf" and not _can_fork(value):
@@ -75,7 +78,7 @@ def _can_fork(leaf: object) -> bool:
 
 
 def _walk(root: object) -> Iterator[tuple[list[Any], object]]:
-    """Each value once, with its path in a list that is reused. It raises at a cycle."""
+    """Yield each value once, with its path in a list that is reused. It raises at a cycle."""
     keys: list[Any] = []
     open_values = {id(root): _parts(root)}  # from the root down to where the walk is
     seen = {id(root): root}

@@ -1,9 +1,15 @@
-"""The one description of each class in a Scene: its fields, and how to copy and rebuild it.
+"""`Shape`: all that Sergent knows of a class. It lists fields, and copies and rebuilds instances.
 
-Fork, diff, validation, the JSON form, the store and the command all ask `shape_of(cls)`.
+Fork, diff, validation, the JSON form, the store and the command all ask `shape_of(cls)`. Each shape
+has a kind:
 
-A *sealed* value is one that only the engine holds and that nobody mutates. `fork` of anything
-gives a value fit to be sealed, and `fork` of a sealed value gives one fit to hand out.
+- a "record" has named fields, as a pydantic model or a dataclass does;
+- a "mapping", a "sequence" or a "set" is a container;
+- a "leaf" is anything else, and is compared whole. An atom is an immutable leaf, never copied.
+
+A sealed value is one that only the engine holds, and that nobody changes. `fork` serves in both
+directions: it copies a user's value so that it can be sealed, and a sealed value so that it can be
+handed out.
 """
 
 from __future__ import annotations
@@ -25,7 +31,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Kind = Literal["leaf", "set", "sequence", "mapping", "record"]
 Moves = Sequence[tuple[Any, Any]]
-"""Keys in turn, each with the key to put it in front of, or `ABSENT` for the end."""
+"""Moves to make in order. Each is a key, and the key to put it before or `ABSENT` for the end."""
 
 
 class Absent(enum.Enum):
@@ -38,7 +44,7 @@ class Absent(enum.Enum):
 
 
 ABSENT: Final = Absent.ABSENT
-"""The missing side of a Change: `before` for an addition, `after` for a removal."""
+"""Marks a missing value. It is a Change's `before` in an addition, and its `after` in a removal."""
 
 # Classes whose instances cannot change. `shape_of` adds enums and paths as it meets them.
 ATOMS: set[type] = {
@@ -75,7 +81,7 @@ def fork_values(parts: dict[Any, Any]) -> dict[Any, Any]:
 
 
 def fork_key(key: T) -> T:
-    """A key that is compared by identity must be shared, or it would never be found again."""
+    """Fork a mapping's key, unless the copy would not equal it and so could not be looked up."""
     if (
         type(key) in ATOMS
         or shape_of(type(key)).kind == "leaf"
@@ -90,7 +96,7 @@ def fork_key(key: T) -> T:
 
 
 class Shape:
-    """The description of a class. This one is for an unknown leaf: deep-copied, compared whole."""
+    """The description of a class. This base serves an unknown leaf, which is deep-copied."""
 
     kind: Kind = "leaf"
     keeps_order = False
@@ -121,7 +127,7 @@ class Shape:
         return None
 
     def build(self, like: Any, parts: Any) -> Any:
-        """A new value with the settings of `like`, which takes over `parts`: a dict or a list."""
+        """A new value with the settings of `like`. It may keep `parts`, a dict or a list."""
         raise NotImplementedError
 
     def rewritten(self, sealed: Any, edits: dict[Any, Any], moves: Moves = ()) -> Any:
@@ -154,10 +160,11 @@ class Shape:
     def create(
         self, parts: dict[str, Any], extra: dict[str, Any], unset: Collection[str] = ()
     ) -> Any:
-        """An instance that takes over sealed `parts`, in the order of the fields, and `extra`.
+        """Build an instance from sealed `parts`, in field order, and the undeclared `extra`.
 
-        No validator, converter or `__init__` runs. They had their say when the value was first
-        made, and run again they could rewrite it. `unset` are the fields left to their defaults.
+        No validator, converter or `__init__` runs. They ran when the value was first made, and
+        running them again could change it. `unset` names the fields that were left to their
+        defaults.
         """
         raise NotImplementedError
 
@@ -177,7 +184,7 @@ class Shape:
 def shape_of(cls: type) -> Shape:
     shape = SHAPES.get(cls)
     if shape is None:
-        from sergent.scene.describing import describe_class  # which is built on this module
+        from sergent.scene.describing import describe_class  # here to avoid a cycle
 
         shape = SHAPES.setdefault(cls, describe_class(cls))
     return shape

@@ -14,9 +14,9 @@ EVERY_ROW = Query()
 
 
 class SourcePages(Mapping[Any, Any]):
-    """The rows that one version has written, over a cache that all its kin share.
+    """The rows that one version has written, over a cache shared by all versions from its Snapshot.
 
-    A Source's rows have no order of their own, so they come by key, and nothing moves.
+    A Source's rows have no order of their own, so they are ordered by key, and never move.
     """
 
     __slots__ = ("cache", "written")

@@ -1,4 +1,4 @@
-"""A whole Scene whose Tables are a Source's: making one, and taking stock of what it fetched."""
+"""Builds a Scene whose Tables are in a Source, and saves and restores what it has fetched."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def source_scene(
 
 
 def with_rows(scene: Any, rows: Mapping[tuple[str, Any], Any]) -> Any:
-    """A sealed Scene with these rows, or `ABSENT`, written: each by its Table's field and key."""
+    """`scene` with these rows written, each under its Table's name and key. `ABSENT` deletes."""
     edits: dict[str, dict[Any, Any]] = {}
     for (name, key), row in rows.items():
         edits.setdefault(name, {})[key] = row
@@ -33,7 +33,7 @@ def with_rows(scene: Any, rows: Mapping[tuple[str, Any], Any]) -> Any:
 
 
 def pages_in(scene: object) -> dict[str, SourcePages]:
-    """By field. It is empty unless the Scene came from a Source."""
+    """The pages of each Table, by field name. It is empty unless the Scene came from a Source."""
     shape = shape_of(type(scene))
     if shape.kind != "record" or not shape.has_tables:
         return {}
@@ -54,7 +54,7 @@ def fetched_by(scene: object) -> dict[str, Fetched]:
 
 
 def recall(scene: object, known: Mapping[str, Fetched]) -> None:
-    """Have a Scene take rows and answers that were fetched earlier for its own first sight."""
+    """Fill a Scene's caches with what an earlier Scene fetched, so that it sees the same rows."""
     for name, pages in pages_in(scene).items():
         if name in known:
             pages.cache.fetched.rows.update(known[name].rows)
@@ -62,9 +62,9 @@ def recall(scene: object, known: Mapping[str, Fetched]) -> None:
 
 
 def offline_scene(cls: type, known: Mapping[str, Fetched], lacking: list[str] | None = None) -> Any:
-    """A Scene that has no Source any more.
+    """A Scene that has only the rows and answers in `known`, and no Source, as for a replay.
 
-    A new question is answered from the known rows, and is added in words to `lacking`.
+    Any other question is answered from the known rows, and is described in `lacking`.
     """
     lacking = [] if lacking is None else lacking
     return source_scene(
@@ -73,13 +73,15 @@ def offline_scene(cls: type, known: Mapping[str, Fetched], lacking: list[str] | 
 
 
 def in_memory(scene: Any) -> Any:
-    """A sealed Scene, with any Table of a Source's read whole."""
+    """A sealed Scene, in which any Table from a Source has been read whole into memory."""
     build = shape_of(Table).build
     tables = {name: build(None, {key: p[key] for key in p}) for name, p in pages_in(scene).items()}
     return shape_of(type(scene)).rewritten(scene, tables) if tables else scene
 
 
 class _AtHand:
+    """The `Reader` of an offline Scene."""
+
     def __init__(self, name: str, rows: Mapping[Any, Any], lacking: list[str]) -> None:
         self._name, self._lacking = name, lacking
         self._rows = {key: row for key, row in rows.items() if row is not ABSENT}

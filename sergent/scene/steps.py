@@ -1,6 +1,8 @@
-"""The steps of a diff, as history keeps them, and applying them in either direction.
+"""The steps of a diff, as history keeps them, and how to apply them forwards or backwards.
 
-Users see only `Change`s. The other steps say where keys go, or keep a change small.
+Every step is a `path`, a `before` and an `after`, and swapping the last two reverses it. Users see
+only `Change`s. `Move` and `Place` record the order of a mapping's keys, and `SetEdit` and `Splice`
+keep a small change to a large set or string small.
 """
 
 from __future__ import annotations
@@ -36,7 +38,7 @@ class Change(NamedTuple):
 
 
 class Move(NamedTuple):
-    """The key at `path` goes from in front of one key to in front of another, or of `ABSENT`."""
+    """The key at `path` moves. `before` and `after` are the keys that follow it, or `ABSENT`."""
 
     path: Path
     before: Any
@@ -44,7 +46,7 @@ class Move(NamedTuple):
 
 
 class Place(NamedTuple):
-    """As a `Move`, but no change in itself: where a removed key was, or where a new one goes."""
+    """As `Move`, but it accompanies a Change: where a removed key was, or where a new one goes."""
 
     path: Path
     before: Any
@@ -52,7 +54,7 @@ class Place(NamedTuple):
 
 
 class SetEdit(NamedTuple):
-    """The members that leave a large set, and those that join it."""
+    """The members that leave a large set, as `before`, and those that join it, as `after`."""
 
     path: Path
     before: tuple[Any, ...]
@@ -60,7 +62,7 @@ class SetEdit(NamedTuple):
 
 
 class Splice(NamedTuple):
-    """What a long string loses, and what it gains in the same places."""
+    """The pieces that a long string loses, as `before`, and those that replace them, as `after`."""
 
     path: Path
     before: Pieces
@@ -86,7 +88,7 @@ def as_change(step: DiffStep, after: object) -> Change:
 
 
 def changes_data(step: DiffStep, after: object) -> bool:
-    """Whether it bears on conflicts and approval. Of orders, only an `OrderedDict`'s does."""
+    """Whether a step counts for conflicts and approval. Key order counts only in an OrderedDict."""
     if not isinstance(step, Move | Place):
         return True
     removes = type(step) is Place and step.before is not ABSENT
@@ -182,8 +184,8 @@ def _applied_to_keys(shape: Shape, sealed: Any, steps: Sequence[DiffStep], depth
 
 
 def _applied_to_items(sealed: Any, steps: Sequence[DiffStep], depth: int) -> list[Any]:
-    # Each item gathers its steps, so that it is rebuilt once. The ring is turned to the index at
-    # hand, so that a diff's insertions and removals cost one pass between them.
+    # Each item collects its steps, so that it is rebuilt only once. The deque is rotated to each
+    # step's index, so all the insertions and removals of a diff cost one pass in total.
     ring: deque[tuple[Any, list[DiffStep] | None]] = deque((item, None) for item in sealed)
     at, bound = 0, getattr(sealed, "maxlen", None)
     for step in steps:
@@ -222,6 +224,7 @@ def _equals_its_copy(key: Any) -> bool:
 
 
 def _twin_of(key: Any, held: Iterable[Any]) -> Any:
+    """The member of `held` that is the same data as `key`, or else `key`."""
     return next((each for each in held if same(each, key)), key)
 
 

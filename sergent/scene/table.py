@@ -1,4 +1,9 @@
-"""`Table`: a dict for large collections, whose fork costs only the rows that are touched."""
+"""`Table`: a dict for large collections, whose fork costs only the rows that are touched.
+
+A sealed Table is only its `Pages`. A fork shares those, and copies a row when it is first read. The
+diff then looks only at those copies. The functions after the class are how the rest of the engine
+reaches a Table's internals.
+"""
 
 from __future__ import annotations
 
@@ -187,15 +192,15 @@ class Table(MutableMapping[K, V]):
         return query.matching([*shared, *own.items()])
 
     def _written(self, pages: SourcePages) -> dict[K, Any]:
-        """Each row that is no longer the Source's, or `ABSENT`."""
-        from sergent.scene.equality import same  # which is built on this module
+        """Each row that this Table has changed, with `ABSENT` for those that it has deleted."""
+        from sergent.scene.equality import same  # imported here to avoid a cycle
 
         changed = {k: row for k, was, row in pages.beside(self._own) if not same(was, row)}
         removed = {key: ABSENT for key in self._removed if key not in self._own}
         return {**pages.written, **removed, **changed}
 
     def __eq__(self, other: object) -> bool:
-        # A foreign row's __eq__ is given copies, like any other code of the user's.
+        # A row's __eq__ is user code, so it is given copies.
         if not isinstance(other, Mapping):
             return NotImplemented
         return len(self) == len(other) and self._as_dict() == dict(other.items())
@@ -342,7 +347,7 @@ def dumped_rows(table: object) -> object:
 
 
 def rows_on_show(table: Table[Any, Any]) -> object:
-    """Something to look a dumped row up in, which costs no more than the dump did."""
+    """A mapping in which to look up the rows that were serialized, without fetching others."""
     is_cheap = table._only is None and type(table._shared) is Pages  # a Source would be asked
     return table if is_cheap else table._as_dict(table._only)
 
@@ -390,7 +395,7 @@ def key_ranges(before: Table[Any, Any], after: Table[Any, Any]) -> list[KeyRange
     put_back = sum(key in removed for key in after._added) if removed else 0
     if not put_back:
         return []
-    # Only so many of the last keys can bear on which moves are the fewest.
+    # Keys further from the end cannot affect which moves are the fewest.
     tail = list(islice(reversed(old), 2 * put_back + len(removed)))[::-1]
     return [KeyRange(tail, [*(key for key in tail if key not in removed), *after._added], ABSENT)]
 
@@ -416,7 +421,7 @@ def with_index(table: Table[Any, Any], field: str) -> None:
 
 
 def next_integer_key(table: Table[Any, Any], above: int) -> int:
-    """A key that no row has or had, and that is larger than `above` unless a sequence gives it."""
+    """A key that no row has or has had. Unless a sequence gives it, it is larger than `above`."""
     pages = table._shared
     written = pages.written if isinstance(pages, SourcePages) else (pages.largest,)
     sample = (
@@ -431,7 +436,7 @@ def next_integer_key(table: Table[Any, Any], above: int) -> int:
 
 
 def some_keys(mapping: Any, most: int) -> list[Any]:
-    """The first few keys. A Source is asked for one, since all of its keys are alike."""
+    """A few keys, as samples of their type. A Source's keys are all alike, so it gives one."""
     if source_pages(mapping) is None:
         return list(islice(mapping, most))
     return list(mapping._found(EVERY_ROW._replace(limit=1)))
@@ -453,7 +458,7 @@ def rows_in_order(table: Table[Any, Any]) -> Iterator[tuple[Any, Any]]:
 
 
 def with_rows_converted(table: Table[Any, Any], convert: Callable[[Any], Any]) -> Table[Any, Any]:
-    """`table`, or a copy if `convert` replaces a row. No shared row is looked at twice."""
+    """`table`, or a copy if `convert` replaces any row. Shared rows are converted only once."""
     pages = table._shared
     if not isinstance(pages, Pages):  # a Source's rows are records, which convert their own
         return table
@@ -499,7 +504,7 @@ class _TableShape(Shape):
     def rewritten(self, sealed: Any, edits: dict[Any, Any], moves: Moves = ()) -> Any:
         if not moves:
             return table_over(sealed._shared.updated(edits))
-        # Rows that go are removed last, since they mark the places of others.
+        # Remove rows last, since the moves may use their keys as positions.
         gone = {key: row for key, row in edits.items() if row is ABSENT}
         pages = sealed._shared.updated(edits | dict.fromkeys(gone))
         return table_over(pages.moved(moves).updated(gone))

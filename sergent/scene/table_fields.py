@@ -1,6 +1,7 @@
-"""Makes a `Table` of each dict that stands where a `Table` is declared, with its indexes.
+"""Converts each dict that stands where a `Table` is declared into a Table, with its indexes.
 
-A record converts its own fields whenever it is forked or loaded, so a converter stops at a record.
+A converter is built once from an annotation. It stops at a record, since a record converts its own
+fields whenever it is forked or loaded.
 """
 
 from __future__ import annotations
@@ -20,8 +21,11 @@ from sergent.scene.shapes import children, shape_of
 from sergent.scene.table import Table, with_index, with_rows_converted
 
 Converter = Callable[[Any], Any]
-"""Returns the value itself, or a new one that takes over its parts. So what it makes of a draft
-only shows that the draft needs converting."""
+"""Returns the value itself, or a converted one that shares its parts.
+
+A new Table treats those parts as sealed. So for a value that is not sealed, use the result only to
+learn that it needs converting, and then convert a fork of it.
+"""
 
 
 def table_converter(annotation: Any) -> Converter | None:
@@ -118,7 +122,7 @@ def _union(members: tuple[Any, ...]) -> Converter:
         }
         if len(outcomes) == 1 or all(each is value for each in outcomes.values()):
             return next(iter(outcomes.values()), value)
-        # Only the contents tell which member it is. One that takes it as it is comes first.
+        # Only the contents can tell which member it is. Prefer one that needs no converting.
         ranked = sorted(outcomes.items(), key=lambda pair: pair[1] is not value)
         return next((each for index, each in ranked if is_a(index)(each)), value)
 
@@ -126,7 +130,7 @@ def _union(members: tuple[Any, ...]) -> Converter:
 
 
 def _test_for(annotation: Any) -> Callable[[Any], bool]:
-    from sergent.scene.validation import SceneType  # which is built on this module
+    from sergent.scene.validation import SceneType  # imported here to avoid a cycle
 
     return SceneType(annotation).accepts
 

@@ -1,7 +1,11 @@
 """Checks a new version against its declared types, looking only at what changed.
 
-The diff shares what is unchanged, so identity says what to skip. Containers and records are walked
-here, because pydantic knows neither attrs nor pyrsistent and would visit every row.
+Each annotation is compiled once into a `Rule`, which is given a new value and the old one. The old
+version was valid, and the diff shares what is unchanged, so a part that `is` its old self is
+skipped. Nothing is ever converted.
+
+Containers and records are walked here, and only leaves go to pydantic, which knows neither attrs
+nor pyrsistent and would visit every row.
 """
 
 from __future__ import annotations
@@ -62,9 +66,10 @@ class SceneType:
         return wanted is None or self._class is None or issubclass(self._class, wanted)
 
     def with_tables(self, value: Any, *, sealed: bool = True) -> Any:
-        """`value`, or a copy in which each dict declared a `Table` has become one.
+        """`value`, or a copy in which each dict that is declared a `Table` has become one.
 
-        Records see to their own fields. This is for a Scene that is a TypedDict, say.
+        A record converts its own fields, so this is needed only for other Scenes, such as a
+        TypedDict.
         """
         if self._converter is None or (converted := self._converter(value)) is value:
             return value
@@ -129,12 +134,13 @@ def _rule(annotation: Any, config: Config) -> Rule:
 
 
 def _deferred(make: Callable[[], Rule]) -> Rule:
-    """For a type that may refer to itself."""
+    """Build a rule on first use, since its type may refer to itself."""
     made = cache(make)
     return lambda value, old, holder, name: made()(value, old, holder, name)
 
 
 def _within(key: object, rule: Rule, value: object, old: object, holder: object, name: Any) -> None:
+    """Apply `rule` to one part, and add the part's key to the path of any error."""
     try:
         rule(value, old, holder, name)
     except Invalid as invalid:
@@ -176,7 +182,7 @@ def _changed_items(value: Any, old: Any) -> Iterable[tuple[Any, Any, Any]]:
 
 
 def _any(value: Any, old: Any, holder: Any, name: Any) -> None:
-    """No type is declared here, but a record further down still has its own."""
+    """The rule where no type is declared. A record further down is still held to its own."""
     cls: Any = type(value)
     kind = "leaf" if cls in ATOMS else shape_of(cls).kind
     if kind == "record":
@@ -194,7 +200,7 @@ def _union(members: tuple[Any, ...], config: Config) -> Rule:
     def rule(value: Any, old: Any, holder: Any, name: Any) -> None:
         if value is None and types.NoneType in members:
             return None
-        # The old value vouches for its parts only if it can have matched no other member.
+        # Unchanged parts may be skipped only if the old value was validated as this same member.
         likely = [cls is None or isinstance(value, cls) for cls in classes]
         old = old if sum(likely) == 1 else ABSENT
         nearest = None
@@ -229,13 +235,13 @@ def _mapping(cls: type, key_type: Any, row_type: Any, config: Config) -> Rule:
 
 
 def _ask_source(pages: SourcePages, old: Any, table: Any, scene: Any) -> None:
-    """A Source has limits of its own, such as the length of a column."""
+    """Have the Source check the changed rows against its own limits, such as a column's length."""
     rows = [row for row in touched_rows(old, table) if row[1] is not row[2]]
     pages.cache.check(rows, scene, lambda: {n: p.written for n, p in pages_in(scene).items()})
 
 
 def _items(cls: type, item_type: Any, config: Config) -> Rule:
-    """A collection of one item type, or a tuple, given a list with a type for each place."""
+    """The rule for a collection of `item_type`. For a fixed tuple, that is a list of types."""
     places = [_rule(each, config) for each in item_type] if isinstance(item_type, list) else None
     every = _any if places is not None else _rule(item_type, config)
 
@@ -284,7 +290,10 @@ def _record(annotation: Any) -> Rule:
 
 
 def _is_default(part: Any, default: Any) -> bool:
-    """pydantic trusts a default too. A frozen record, such as a sentinel, arrives as a copy."""
+    """Whether `part` is its field's default, which pydantic does not validate either.
+
+    A frozen record, such as a sentinel, may be a copy of it.
+    """
     return part is default or (
         type(part).__hash__ is not None
         and shape_of(type(part)).kind == "record"
@@ -294,6 +303,7 @@ def _is_default(part: Any, default: Any) -> bool:
 
 @cache
 def _fields_of(annotation: Any) -> Callable[[Any, Any], None]:
+    """The function that validates a record's changed fields, and then runs its own validators."""
     cls = get_origin(annotation) or annotation
     config = hints.config_of(cls)
     shape = shape_of(cls)

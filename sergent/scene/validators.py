@@ -1,4 +1,8 @@
-"""The user's validators, called as judges: on a fork, and with what they return discarded."""
+"""Calls the user's own validators on a changed value, only to learn whether they refuse it.
+
+Each is given a fork, and what it returns is discarded, so no validator can change what is
+committed.
+"""
 
 from __future__ import annotations
 
@@ -19,11 +23,11 @@ _LIKE_VALUES: dict[type, tuple[object, ...]] = {
 }
 
 FIELDS_ONLY = ContextVar("fields_only", default=False)
-"""While it is set, validators that compare one field with another are passed over."""
+"""Set during a Transaction's calls, to skip the validators that compare fields with each other."""
 
 
 class Invalid(Exception):
-    """A bad value. Its path is filled in as the exception passes up through its holders."""
+    """A value that failed validation. Each enclosing rule adds its key to `path` on the way up."""
 
     def __init__(self, problem: str) -> None:
         super().__init__(problem)

@@ -1,4 +1,4 @@
-"""Comparing lines or words, with an effort that is counted, so that every machine agrees."""
+"""Diffs lists of lines or words. Effort is counted, not timed, so that every machine agrees."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ _CALL_COST = 5000
 
 
 class Aligner:
-    """It serves one diff, and finds less once its effort is used up."""
+    """Serves one diff. Once its effort is used up, it gives coarser answers."""
 
     def __init__(self) -> None:
         self._effort = EFFORT
 
     def differences(self, old: Sequence[str], new: Sequence[str]) -> list[Region]:
-        """By index, and never two that touch."""
+        """The regions, by index, in which the two differ. No two of them touch."""
         from rapidfuzz.distance import Indel, Levenshtein  # most programs never need it
 
         ours, theirs = _numbered([old, new])
@@ -44,7 +44,7 @@ class Aligner:
         return regions
 
     def alike(self, old: Sequence[str], new: Sequence[str]) -> list[tuple[int, int]]:
-        """Pairs of lines, in order, that share half their words, and more than with any other."""
+        """Pairs of an old and a new line that share half their words, and are each other's best."""
         from rapidfuzz.distance import LCSseq
 
         sizes = [sum(map(len, side)) // 4 for side in (old, new)]  # about so many words
@@ -64,7 +64,7 @@ class Aligner:
         return [pairs[index] for index in longest_rising([now for _, now in pairs])]
 
     def affords(self, *, pairs: int = 0, calls: int = 0) -> bool:
-        """If so, the effort is spent."""
+        """Whether enough effort is left for this work. If so, it is deducted."""
         cost = pairs + calls * _CALL_COST
         if is_left := cost <= self._effort:
             self._effort -= cost

@@ -1,4 +1,4 @@
-"""Which strings of a Scene are declared as `Text`. Their values do not say."""
+"""Finds out from the annotations whether a string is a `Text`. Its value is a plain `str`."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from sergent.scene.shapes import shape_of
 def is_text(scene_types: Sequence[Any], scene: object, path: Path) -> bool:
     """Whether there is a string at `path`, and one of the annotations makes it a Text."""
     field = shape_of(type(value_at(scene, path[:-1]))).fields.get(path[-1]) if path else None
-    if field and field.annotation is str:  # most are, and every rebase asks
+    if field and field.annotation is str:  # a fast path, since every rebase asks
         return False
     declared, value = list(scene_types), scene
     for key in path:

@@ -1,4 +1,4 @@
-"""How much two texts have in common at their ends, at the speed of comparing memory."""
+"""Finds the common prefix and suffix of two strings, by comparing whole slices for speed."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ _CHUNK = 1 << 15
 
 
 class Region(NamedTuple):
-    """`old[start:stop]` has given way to `new[new_start:new_stop]`."""
+    """One difference: `old[start:stop]` was replaced by `new[new_start:new_stop]`."""
 
     start: int
     stop: int
@@ -54,7 +54,10 @@ def same_behind(old: str, at: int, new: str, new_at: int, most: int) -> int:
 
 
 def trimmed(old: str, new: str, within: Region | None = None, cut_after: str = "") -> Region:
-    """What is left without the common ends. With `cut_after`, they end after such a character."""
+    """The region without the common prefix and suffix.
+
+    With `cut_after`, it begins and ends only after one of those characters.
+    """
     start, stop, new_start, new_stop = within or (0, len(old), 0, len(new))
     most = min(stop - start, new_stop - new_start)
     head = same_ahead(old, start, new, new_start, most)

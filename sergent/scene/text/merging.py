@@ -22,11 +22,15 @@ class _Edit(NamedTuple):
     text: str
     is_ours: bool
     reach: tuple[int, int]
-    """How far either way in the base the same edit could have been made, to the same result."""
+    """The range of the base in which the same edit could have been made with the same result."""
 
 
 def merge(base: str, ours: str, theirs: str) -> str:
-    """`base` with the changes of both. Even equal changes overlap: each may have counted down."""
+    """`base` with the changes of both sides, or else `Overlap`.
+
+    Even identical changes overlap. If two writers each change "3 left" to "2 left", taking one of
+    them would lose an update.
+    """
     edits = sorted([*_edits(base, ours, is_ours=True), *_edits(base, theirs, is_ours=False)])
     parts, done = list[str](), 0
     for before, edit in zip([None, *edits], edits, strict=False):

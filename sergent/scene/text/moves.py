@@ -1,4 +1,4 @@
-"""Which new texts are deleted ones under another name. A Scene does not say."""
+"""Detects renamed texts, which a diff shows only as one deletion and one creation."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from sergent.scene.text.ends import same_behind
 
 _MOST_COMPARISONS = 10_000
-"""Of a new text with a deleted one. Past it, only an unchanged text is known to have moved."""
+"""Past this many pairs of a new and a deleted text, only an unchanged text counts as moved."""
 
 
 def moves(created: Mapping[str, str], deleted: Mapping[str, str]) -> dict[str, str]:
-    """For each new name, the old one: of the same text, or else of one with half the same words."""
+    """The old name for each new one: that of an equal text, or else of one with half its words."""
     names: dict[str, list[str]] = {}
     for name, text in deleted.items():
         names.setdefault(text, []).append(name)

@@ -15,7 +15,7 @@ from sergent.scene.text.words import lines_of, words_of
 
 
 def word_regions(old: str, new: str) -> list[Region]:
-    """By offset, in order, and never two that touch."""
+    """The regions, by character offset and in order, in which the texts differ. None touch."""
     return joined(_WordDiff(old, new).regions(), lambda last, region: last.stop == region.start)
 
 
@@ -54,7 +54,7 @@ class _WordDiff:
             yield trimmed(self._old, self._new, block, cut_after="\n")
 
     def _if_rewrapped(self, block: Region) -> list[Region]:
-        """Nothing, unless lines were only split and joined, and none came or went whole."""
+        """The block's word differences if its lines were only split or joined, or else none."""
         regions = self._word_differences(block)
         changed = ("".join(self._texts(region)) for region in regions)
         if any("\n" in each and each.strip() for each in changed):

@@ -16,9 +16,9 @@ Pieces = tuple[tuple[int, str], ...]
 LONG = 1024
 """The change to a shorter string is kept whole."""
 _SMALL = 256
-"""No smaller splices are looked for within one of this size."""
+"""A region up to this size is not split into smaller splices."""
 _PASSAGE = 32
-"""The least that is worth keeping between two splices."""
+"""The shortest unchanged passage that is worth keeping between two splices."""
 _NEAR = 4096
 """How far back from its old place a passage is looked for, since that search is slow."""
 _SCANS = 24
@@ -53,7 +53,10 @@ def _regions(old: str, new: str) -> Iterator[Region]:
 
 
 def _kept_passage(old: str, new: str, region: Region) -> tuple[int, int] | None:
-    """Where one is in each text. If it repeats, the nearest to its old place is the likeliest."""
+    """The old and new offset of a passage that both versions of `region` have, or `None`.
+
+    If it occurs several times, the one nearest its old place is taken.
+    """
     start, stop, new_start, new_stop = region
     for eighths in (4, 2, 6, 1):
         at = start + (stop - start) * eighths // 8

@@ -27,7 +27,7 @@ def unified_diff(changes: Iterable[Json], *, skipped_keys: int = 0) -> str:
 
 
 def hunk_lines(change: Json) -> Iterator[str]:
-    """Without their ends. A value that is no text is compared as indented JSON."""
+    """The hunks of one change, without line ends. A value that is not a string is shown as JSON."""
     aligner = Aligner()
     if is_spliced(change):
         for old, new in zip(change["before"]["splices"], change["after"]["splices"], strict=True):
@@ -42,7 +42,7 @@ def hunk_lines(change: Json) -> Iterator[str]:
 
 
 def _quoted(name: str) -> str:
-    """As git does it, so that no name can add a line, and `patch` finds the end of each."""
+    """Quote a name as git does, so that it cannot add a line and `patch` can find its end."""
     if not name.isprintable() or '"' in name or "\\" in name:
         data = name.encode(errors="backslashreplace")
         escaped = re.sub(rb'[^ -~]|["\\]', lambda byte: b"\\%03o" % ord(byte[0]), data)
