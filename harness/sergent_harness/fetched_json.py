@@ -17,9 +17,9 @@ from sergent.scene.fetching import Fetched
 from sergent.scene.paths import ABSENT, Path
 from sergent.scene.shapes import fork, shape_of
 from sergent.scene.source_scene import fetched_by, offline_scene, pages_in, with_rows
-from sergent_harness.errors import InputError, at
+from sergent_harness.errors import at
 from sergent_harness.records.schema import SourceAnswers
-from sergent_harness.scene_json import scene_to_json
+from sergent_harness.scene_json import not_a_scene, scene_to_json
 from sergent_harness.scene_reader import InvalidData, read
 
 _BYTES = "$base64"
@@ -81,8 +81,7 @@ def fetched_from_json(
             }
             known[name] = Fetched(rows, answers)
     except InvalidData as error:
-        name = getattr(scene_type, "__name__", scene_type)
-        raise InputError(f"{source} is not a valid {name}, {str(error).rstrip('.')}.") from None
+        raise not_a_scene(scene_type, source, error) from None
     return with_rows(offline_scene(scene_type, known, not_recorded), written)
 
 

@@ -37,9 +37,13 @@ def scene_from_json(scene_type: Any, data: object, source: object) -> Any:
         scene = read(scene_type, data, ())
         SceneType(scene_type).validate(scene)
     except (InvalidData, InvalidScene, RecursionError) as error:
-        name = getattr(scene_type, "__name__", scene_type)
-        raise InputError(f"{source} is not a valid {name}, {str(error).rstrip('.')}.") from None
+        raise not_a_scene(scene_type, source, error) from None
     return scene
+
+
+def not_a_scene(scene_type: Any, source: object, cause: Exception) -> InputError:
+    name = getattr(scene_type, "__name__", scene_type)
+    return InputError(f"{source} is not a valid {name}, {str(cause).rstrip('.')}.")
 
 
 def computed_json(record: Any, name: str) -> Any:

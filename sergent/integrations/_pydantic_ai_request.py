@@ -75,7 +75,8 @@ def settings_for(request: ModelRequest, model: Model) -> ai.ModelSettings:
 def keys_of(model: Model) -> list[str]:
     """The API keys that its SDK clients show, without placeholders such as "x"."""
     clients = [getattr(member, "client", None) for member in _members(model)]
-    clients += [getattr(client, "_api_client", None) for client in clients]  # Google's
+    # google-genai has no public way to its key. If this name goes, that key is not masked.
+    clients += [getattr(client, "_api_client", None) for client in clients]
     keys = [getattr(client, "api_key", None) for client in clients]
     return [key for key in keys if isinstance(key, str) and len(key) >= 8]
 

@@ -176,19 +176,18 @@ class SdkAdapter(Adapter, Generic[SdkClient]):
         self._sdk = sdk
 
     def _client(self, key: str | None, url: str, pool: object) -> Any:
-        client = getattr(self._sdk, self._client_class)(
-            api_key=key or _PLACEHOLDER_KEY,
-            base_url=url,
-            max_retries=0,
-            http_client=pool,
-            **self._client_options,
-        )
+        client = self._new_client(key, url, max_retries=0, http_client=pool, **self._client_options)
         if self._api_key is not None or self._provider != self._sdk_package:
-            # These come from the environment, and go only with its key for the SDK's own provider.
-            # The SDKs have no option to leave them unread.
+            # The SDK has read these from the environment. They may hold secrets, so they go only to
+            # the SDK's own provider, with the environment's key. No public option leaves the
+            # headers unread: `default_headers` and `with_options` both merge them in again.
             client._custom_headers = {}
             client.organization = client.project = client.admin_api_key = None
         return client
+
+    def _new_client(self, key: str | None, url: str, **options: object) -> Any:
+        client_class = getattr(self._sdk, self._client_class)
+        return client_class(api_key=key or _PLACEHOLDER_KEY, base_url=url, **options)
 
     async def _send_with_fallbacks(
         self, client: Any, negotiation: Negotiation, reply: PartialReply

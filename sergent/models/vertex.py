@@ -63,19 +63,15 @@ class _Vertex(CloudAdapter):
 
 
 class _Claude(_Vertex, AnthropicModel):
-    def _client(self, key: str | None, url: str, pool: object) -> Any:
+    def _new_client(self, key: str | None, url: str, **options: object) -> Any:
         parts = _parts(url)
-        client = self._sdk.AsyncAnthropicVertex(
+        return self._sdk.AsyncAnthropicVertex(
             access_token=key,
             base_url=parts["root"],
             project_id=parts["project"],
             region=parts["location"],
-            max_retries=0,
-            http_client=pool,
-            **self._client_options,
+            **options,
         )
-        client._custom_headers = {}  # the environment's, which are meant for Anthropic
-        return client
 
 
 class _Gpt(_Vertex, OpenAIModel):

@@ -3,6 +3,7 @@
 import copy
 import json
 from decimal import Decimal
+from types import SimpleNamespace
 
 import anyio
 import pydantic_ai as ai
@@ -249,6 +250,18 @@ def test_a_fallback_models_members_keep_their_own_headers_on_any_loop(server, wi
     model = PydanticAIModel(FallbackModel(*members), retry=AT_ONCE)
     assert ask(model).text == ask(model).text == ANSWER
     assert [sent.headers["x-team"] for sent in server.requests[:3]] == list("aba")
+
+
+def test_a_key_is_masked_where_googles_client_keeps_it():
+    class Echoing(Model):
+        model_name, system = "echoing", "test"
+        unsupported_settings = frozenset({"timeout", "extra_headers"})
+        client = SimpleNamespace(_api_client=SimpleNamespace(api_key="googles-key"))
+
+        async def request(self, messages, settings, parameters):
+            raise ai.ModelHTTPError(401, "echoing", "No, googles-key.")
+
+    assert "No, [key]." in error_of(PydanticAIModel(Echoing())).message
 
 
 def test_a_model_that_cannot_stream_answers_in_one_piece():

@@ -1,10 +1,22 @@
-"""The `sergent` command. Each subcommand imports what is heavy only when it runs."""
+"""The `sergent` command.
+
+Each subcommand is a function whose docstring is its help. It imports what is heavy only when it
+runs, so that the command starts quickly.
+
+- On a database or a folder: `mcp`, `edit`, `review` and `history` (with undo). `scenes` opens the
+  Scene for them.
+- On stored Scenes: `store`, with its subcommands in the `store_*` modules.
+- On a JSON file: `run`, with `paused_run`.
+- On record files: `runs`, `show`, `report`, `replay` and `evals`. `selection` has their filters.
+- `worker` serves queued Runs.
+- Shared: `options`, `loading` (imports the user's objects), `terminal` (prints and asks) and
+  `help_format`.
+"""
 
 import io
 import sys
 from typing import Any
 
-import typer
 from typer.core import TyperGroup
 
 from sergent_harness.cli import (
@@ -20,6 +32,7 @@ from sergent_harness.cli import (
     show,
     store,
 )
+from sergent_harness.cli.help_format import new_app
 from sergent_harness.cli.terminal import fail
 from sergent_harness.cli.worker import worker
 from sergent_harness.demo.command import demo
@@ -28,6 +41,8 @@ from sergent_harness.text import without_passwords
 
 
 class _Commands(TyperGroup):
+    """Turns an `InputError` into a message and an exit code, and masks passwords in errors."""
+
     def invoke(self, ctx: Any) -> Any:
         try:
             return super().invoke(ctx)
@@ -39,33 +54,29 @@ class _Commands(TyperGroup):
             raise
 
 
-app = typer.Typer(
-    cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+app = new_app(
+    "Let a model change a database or a folder, with your approval and with undo. Also run, "
+    "inspect, replay and evaluate your own Runs. A Run is one request to a model, and a Scene is "
+    "the data that it changes.",
+    {
+        "demo": demo,
+        "mcp": mcp.mcp,
+        "edit": edit.edit,
+        "review": review.review,
+        "history": history.history,
+        "undo": history.undo,
+        "run": run.run,
+        "runs": runs.runs,
+        "show": show.show,
+        "report": report.report,
+        "replay": replay.replay,
+        "case": evals.case,
+        "eval": evals.evaluate,
+        "worker": worker,
+    },
+    _Commands,
 )
-
-
-@app.callback()
-def _sergent() -> None:
-    """Let a model change a database safely. Run, inspect, replay and evaluate Runs."""
-
-
-app.command("mcp")(mcp.mcp)
-app.command("edit")(edit.edit)
-app.command("review")(review.review)
-app.command("history")(history.history)
-app.command("undo")(history.undo)
 app.add_typer(store.app, name="store")
-
-app.command("run")(run.run)
-app.command("runs")(runs.runs)
-app.command("show")(show.show)
-app.command("report")(report.report)
-app.command("replay")(replay.replay)
-app.command("case")(evals.case)
-app.command("eval")(evals.evaluate)
-
-app.command("demo")(demo)
-app.command("worker")(worker)
 
 
 def main() -> None:

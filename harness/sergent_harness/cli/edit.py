@@ -29,19 +29,33 @@ _ROUND_SECONDS = 600
 def edit(
     arguments: Annotated[
         list[str],
-        typer.Argument(metavar="[MODULE:SERVER] REQUEST", help="What the model is to do."),
+        typer.Argument(
+            metavar="[MODULE:SERVER] REQUEST",
+            help="What the model is to do, in quotes. To use your own Toolkit in place of "
+            "--database, name its server first.",
+        ),
     ],
-    model: Annotated[str, typer.Option(metavar="PROVIDER/MODEL", help="The model to ask.")],
+    model: Annotated[
+        str,
+        typer.Option(
+            metavar="PROVIDER/MODEL", help="The model to ask, such as anthropic/claude-sonnet-5-5."
+        ),
+    ],
     database: scenes.Database = None,
     tables: scenes.Tables = None,
     folder: scenes.Folder = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Commit without asking.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the changes.")] = False,
-    max_rounds: Annotated[int, typer.Option(min=1, help="How often to ask the model.")] = 10,
-    timeout: Annotated[float | None, typer.Option(min=0, help="A deadline in seconds.")] = None,
+    max_rounds: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Ask the model at most this many times.")
+    ] = 10,
+    timeout: options.Timeout = None,
     record: options.Record = None,
 ) -> None:
-    """Have a model carry out a request: show the changes, ask, and commit them all or none."""
+    """Have a model change a database or a folder.
+
+    It shows the changes, asks you, and then commits all of them or none.
+    """
     import anyio
 
     from sergent.authority.patch import document_of

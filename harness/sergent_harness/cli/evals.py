@@ -17,22 +17,31 @@ def evaluate(
     run_name: options.RunName,
     cases_file: Annotated[Path, typer.Argument(metavar="CASES", help="A JSON file of cases.")],
     only: Annotated[
-        str, typer.Option(metavar="TEXT", help="Only the cases whose name holds this.")
+        str, typer.Option(metavar="TEXT", help="Only the cases whose name contains this.")
     ] = "",
-    cache: Annotated[Path, typer.Option(metavar="FOLDER", help="Where replies are kept.")] = Path(
-        ".sergent-cache"
-    ),
-    no_cache: Annotated[bool, typer.Option("--no-cache", help="Ask the model afresh.")] = False,
+    cache: Annotated[
+        Path, typer.Option(metavar="FOLDER", help="Where the model's replies are cached.")
+    ] = Path(".sergent-cache"),
+    no_cache: Annotated[
+        bool, typer.Option("--no-cache", help="Ask the model, and use no cache folder.")
+    ] = False,
     offline: Annotated[
         bool, typer.Option("--offline", help="Call no model: an uncached reply fails its case.")
     ] = False,
-    concurrency: Annotated[int, typer.Option(min=1, help="Cases under way at once.")] = 8,
-    min_pass_rate: Annotated[float, typer.Option(min=0, max=1, help="Exit with 1 below it.")] = 1.0,
+    concurrency: Annotated[
+        int, typer.Option(min=1, metavar="N", help="How many cases to run at once.")
+    ] = 8,
+    min_pass_rate: Annotated[
+        float,
+        typer.Option(
+            min=0, max=1, metavar="RATE", help="Exit with 1 if a smaller share of the cases pass."
+        ),
+    ] = 1.0,
     model: options.Model = None,
     record: options.Record = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Run a file of cases, and report which pass."""
+    """Run a file of eval cases, and report which pass."""
     from sergent_harness.evals import runner
     from sergent_harness.evals.cases import load_cases
 
@@ -97,13 +106,18 @@ def case(
     file: options.File,
     run_id: options.RunId,
     to: Annotated[Path, typer.Option(metavar="CASES", help="The file of cases to add it to.")],
-    name: Annotated[str | None, typer.Option(help="By default, the Run ID.")] = None,
+    name: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="The case's name. By default, the Run ID.")
+    ] = None,
     with_replies: Annotated[
-        bool, typer.Option("--with-replies", help="Keep the replies, so that it calls no model.")
+        bool,
+        typer.Option(
+            "--with-replies", help="Keep the model's replies, so that the case calls no model."
+        ),
     ] = False,
     scene_file: options.BaseScene = None,
 ) -> None:
-    """Keep a recorded Run as an eval case that expects what the Run did."""
+    """Save a recorded Run as an eval case that expects what the Run did."""
     from sergent_harness.evals.cases import add_case
     from sergent_harness.evals.from_record import remarks_on
     from sergent_harness.files import ChangedMeanwhile

@@ -14,7 +14,7 @@ def history(
     database: scenes.Database = None,
     tables: scenes.Tables = None,
     folder: scenes.Folder = None,
-    limit: Annotated[int, typer.Option(min=1, help="How many commits to show.")] = 20,
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="How many commits to show.")] = 20,
 ) -> None:
     """Show the latest commits, newest first, with what each one changed."""
     from sergent.review.diff import commit_diff, commit_heading
@@ -34,7 +34,11 @@ def history(
 def undo(
     arguments: Annotated[
         list[str],
-        typer.Argument(metavar="[MODULE:SERVER] REVISION", help="A revision, from history."),
+        typer.Argument(
+            metavar="[MODULE:SERVER] REVISION",
+            help="The commit's number, from `sergent history`. To use your own server in place "
+            "of --database, name it first.",
+        ),
     ],
     database: scenes.Database = None,
     tables: scenes.Tables = None,

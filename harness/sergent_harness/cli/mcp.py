@@ -26,18 +26,23 @@ def mcp(
     tables: scenes.Tables = None,
     folder: scenes.Folder = None,
     read_only: Annotated[
-        bool, typer.Option("--read-only", help="Offer no change, and add no history.")
+        bool, typer.Option("--read-only", help="Offer only the tools that read, and write nothing.")
     ] = False,
     consent: Annotated[
         Consent | None,
         typer.Option(
-            help="Ask about every commit, only about deleting and undoing, or never.",
-            show_default="ask-everything",
+            metavar="MODE",
+            help="When to ask for approval: ask-everything (the default), edit-enabled (only "
+            "before deleting or undoing) or autonomous (never).",
         ),
     ] = None,
     record: options.Record = None,
 ) -> None:
-    """Be an MCP server whose every change is staged, approved, committed whole and undoable."""
+    """Serve a database or a folder to a chat client, over MCP.
+
+    The client's model stages changes, and you approve them. They are committed all or none, and can
+    be undone. The server talks on stdin and stdout, so the client starts it.
+    """
     import anyio
 
     try:

@@ -21,7 +21,10 @@ if TYPE_CHECKING:
 _NAME_A_RUN = "Name what configure_plan_capable_run or configure_intent_only_run returned."
 
 RunName = Annotated[
-    str, typer.Argument(metavar="MODULE:RUN", help="A configured Run, such as app.board:run.")
+    str,
+    typer.Argument(
+        metavar="MODULE:RUN", help="Where to import a configured Run from, as in app.board:run."
+    ),
 ]
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A record file, or a folder of them.")]
 Files = Annotated[list[Path], typer.Argument(metavar="FILE...", help="Record files or folders.")]
@@ -30,12 +33,23 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Model = Annotated[
     str | None, typer.Option(metavar="PROVIDER/MODEL", help="Use this model, not the Run's own.")
 ]
+Timeout = Annotated[
+    float | None,
+    typer.Option(min=0, metavar="SECONDS", help="Stop the Run if it takes longer than this."),
+]
 Record = Annotated[
-    Path | None, typer.Option(metavar="FOLDER", help="Write a record file, with full content.")
+    Path | None,
+    typer.Option(
+        metavar="FOLDER", help="Write a record file there, with prompts, replies and data."
+    ),
 ]
 BaseScene = Annotated[
     Path | None,
-    typer.Option("--scene", metavar="FILE", help="The base Scene, if the record does not hold it."),
+    typer.Option(
+        "--scene",
+        metavar="FILE",
+        help="A JSON file of the Scene that the Run started from, if its record lacks that.",
+    ),
 ]
 
 

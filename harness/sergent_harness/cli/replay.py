@@ -23,15 +23,21 @@ def replay(
     ],
     file: options.File,
     run_id: Annotated[
-        str | None, typer.Argument(metavar="[RUN_ID]", help="One Run. By default, every Run.")
+        str | None,
+        typer.Argument(metavar="[RUN_ID]", help="Replay only this Run. By default, every Run."),
     ] = None,
     scene_file: options.BaseScene = None,
     ignore_prompts: Annotated[
-        bool, typer.Option("--ignore-prompts", help="A changed prompt is no divergence.")
+        bool,
+        typer.Option("--ignore-prompts", help="Do not count a changed prompt as a difference."),
     ] = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Run today's code on recorded Scenes and replies, offline, and name the first difference."""
+    """Check that your current code still does what recorded Runs did.
+
+    It runs the code on each recorded Scene with the recorded replies, and names the differences. No
+    model is called.
+    """
     from sergent_harness import replaying
     from sergent_harness.records.reader import read_runs
     from sergent_harness.scene_file import SceneFile

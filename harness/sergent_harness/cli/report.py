@@ -13,10 +13,13 @@ from sergent_harness.errors import InputError
 
 def report(
     files: Files,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The page to write.")] = Path(
-        "report.html"
-    ),
-    limit: Annotated[int, typer.Option(min=1, help="List the last so many Runs.")] = 5000,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="The page to write.")
+    ] = Path("report.html"),
+    limit: Annotated[
+        int,
+        typer.Option(min=1, metavar="N", help="List only the latest N Runs. The totals cover all."),
+    ] = 5000,
     status: only.Status = None,
     error: only.ErrorKind = None,
     model: only.ModelName = None,

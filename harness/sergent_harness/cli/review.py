@@ -24,15 +24,20 @@ def review(
     database: scenes.Database = None,
     tables: scenes.Tables = None,
     folder: scenes.Folder = None,
-    only_list: Annotated[bool, typer.Option("--list", help="Show them, and ask nothing.")] = False,
+    only_list: Annotated[
+        bool, typer.Option("--list", help="Only show the proposals that wait.")
+    ] = False,
     approve: Annotated[
-        str | None, typer.Option(metavar="ID", help="Approve this one, without asking.")
+        str | None, typer.Option(metavar="ID", help="Approve this proposal, without asking.")
     ] = None,
     decline: Annotated[
-        str | None, typer.Option(metavar="ID", help="Decline this one, without asking.")
+        str | None, typer.Option(metavar="ID", help="Decline this proposal, without asking.")
     ] = None,
 ) -> None:
-    """Show each change that waits for a person, and approve it, decline it or approve a part."""
+    """Approve or decline the changes that wait for a person.
+
+    It shows each proposal in turn. You can also approve only a part of one.
+    """
     from anyio.from_thread import start_blocking_portal
 
     from sergent.review import Proposals

@@ -36,13 +36,21 @@ def run(
     scene: Annotated[Path, typer.Option(metavar="FILE", help="The Scene, as a JSON file.")],
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Write without asking.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the changes.")] = False,
-    target: Annotated[str | None, typer.Option(help="The Target, as text, such as an ID.")] = None,
-    timeout: Annotated[float | None, typer.Option(min=0, help="A deadline in seconds.")] = None,
+    target: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TEXT", help="The Run's Target: what it is to work on, such as an ID."
+        ),
+    ] = None,
+    timeout: options.Timeout = None,
     model: options.Model = None,
     record: options.Record = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Run a request on a JSON file: show the changes, ask, and replace the file."""
+    """Run one of your configured Runs on a JSON file.
+
+    It shows the changes, asks you, and then replaces the file.
+    """
     from sergent import Failure
     from sergent.lifecycle.life import NothingToCommit, Stopped
     from sergent_harness.cli.paused_run import PausedRun

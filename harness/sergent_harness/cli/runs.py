@@ -32,7 +32,7 @@ def runs(
     request: only.Request = None,
     since: only.Since = None,
     until: only.Until = None,
-    totals_only: Annotated[bool, typer.Option("--totals", help="Leave out the list.")] = False,
+    totals_only: Annotated[bool, typer.Option("--totals", help="Print only the totals.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """List recorded Runs, oldest first, with totals of tokens and cost."""
@@ -101,8 +101,8 @@ def _text_rows() -> Callable[["RecordedRun"], str]:
             describe.started(run),
             typer.style(ending, fg=STATUS_COLOURS[run.status]) if coloured else ending,
             duration(run.duration_ms),
-            describe.tokens(run).replace("at least ", ">="),
-            describe.cost(run).replace("at least ", ">="),
+            describe.tokens(run, at_least=">="),
+            describe.cost(run, at_least=">="),
             clipped(visible(describe.headline(run)[: room + 1], one_line=True), room),
         )
 

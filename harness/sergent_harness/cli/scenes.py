@@ -36,7 +36,9 @@ Folder = Annotated[
 Named = Annotated[
     str | None,
     typer.Argument(
-        metavar="[MODULE:SERVER]", help="In place of --database: your own server, or Proposals."
+        metavar="[MODULE:SERVER]",
+        help="In place of --database: where to import your own MCP server or Proposals object "
+        "from, as in app:server.",
     ),
 ]
 Use = Literal["read", "answer", "write"]

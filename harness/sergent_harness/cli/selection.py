@@ -33,20 +33,29 @@ def _parse_time(text: str) -> datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-Status = Annotated[RunStatus | None, typer.Option(help="Only Runs with this status.")]
-ErrorKind = Annotated[str | None, typer.Option(metavar="KIND", help="Only Runs with this error.")]
+Status = Annotated[
+    RunStatus | None,
+    typer.Option(metavar="STATUS", help=f"Only Runs with this status: {', '.join(RunStatus)}."),
+]
+ErrorKind = Annotated[
+    str | None, typer.Option(metavar="KIND", help="Only Runs with this kind of error.")
+]
 ModelName = Annotated[
-    str | None, typer.Option(metavar="TEXT", help="Only Runs whose model's name holds this.")
+    str | None, typer.Option(metavar="TEXT", help="Only Runs whose model's name contains this.")
 ]
 Call = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Only Runs that plan or make this call.")
+    str | None, typer.Option(metavar="NAME", help="Only Runs that use this Operation or lookup.")
 ]
 Request = Annotated[
-    str | None, typer.Option(metavar="TEXT", help="Only Runs whose request holds this.")
+    str | None, typer.Option(metavar="TEXT", help="Only Runs whose request contains this.")
 ]
 Since = Annotated[
     datetime | None,
-    typer.Option(parser=_parse_time, metavar="TIME", help="Only Runs started then or later (UTC)."),
+    typer.Option(
+        parser=_parse_time,
+        metavar="TIME",
+        help="Only Runs started then or later, as in 2026-03-01T14:30 (UTC).",
+    ),
 ]
 Until = Annotated[
     datetime | None,
@@ -69,9 +78,9 @@ class Selection:
         self, files: Sequence[Path], events: "Events | None" = None
     ) -> Iterator["RecordedRun"]:
         """File by file, and so not in order of time."""
-        from sergent_harness.records.reader import record_files, runs_in
+        from sergent_harness.records.reader import runs_and_events
 
-        return filter(self._wants, runs_in(record_files(files), self._note, events))
+        return filter(self._wants, runs_and_events(files, self._note, events))
 
     def described(self) -> list[str]:
         """The filters, as they would be typed."""

@@ -32,12 +32,12 @@ def show(
 ) -> None:
     """Show one recorded Run: what was asked, what was proposed and what came of it."""
     from sergent_harness.records.events import Events
-    from sergent_harness.records.reader import run_in
+    from sergent_harness.records.reader import pick_run, runs_and_events
     from sergent_harness.records.recorded import summary_json
     from sergent_observability.record import timestamp
 
     gathered = Events()
-    run = run_in(file, run_id, warn, gathered)
+    run = pick_run(runs_and_events([file], warn, gathered), run_id, file)
     events = [each._asdict() | {"at": timestamp(each.at)} for each in gathered.of(run)]
     if as_json:
         work = {"operations": run.operations, "changes": run.changes, "effects": run.effects}

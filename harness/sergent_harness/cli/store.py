@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sergent_harness.cli import scenes, store_erase, store_export, store_opening, store_removing
+from sergent_harness.cli.help_format import new_app
 from sergent_harness.cli.options import AsJson
 from sergent_harness.cli.terminal import FAILED, say, say_json
 from sergent_harness.text import visible
@@ -12,12 +13,9 @@ from sergent_harness.text import visible
 if TYPE_CHECKING:
     from sergent.stores.log.inspection import Summary
 
-app = typer.Typer(no_args_is_help=True, help="List, check, export, prune, erase and delete Scenes.")
-
 _COLUMNS = ("name", "kind", "oldest", "latest", "size", "queued_effects")
 
 
-@app.command("list")
 def list_scenes(
     database: scenes.Database = None, folder: scenes.Folder = None, as_json: AsJson = False
 ) -> None:
@@ -52,15 +50,15 @@ def _say_columns(rows: list[list[str]]) -> None:
         say("  ".join(cells).rstrip())
 
 
-@app.command("check")
 def check(
-    name: Annotated[
-        str | None, typer.Argument(metavar="[NAME]", help="Only this Scene.", show_default=False)
-    ] = None,
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Only this Scene.")] = None,
     database: scenes.Database = None,
     folder: scenes.Folder = None,
 ) -> None:
-    """Look for damage in commits, snapshots and the SQLite file. Others may write meanwhile."""
+    """Look for damage in commits, snapshots and the SQLite file.
+
+    Other programs may keep writing meanwhile.
+    """
     from sergent.stores.log.checking import faults_in
     from sergent_harness.records.totals import counted
 
@@ -73,7 +71,14 @@ def check(
         say(f"No faults in {counted(len(stored.rows()) if name is None else 1, 'Scene')}.")
 
 
-app.command("export")(store_export.export)
-app.command("prune")(store_removing.prune)
-app.command("erase")(store_erase.erase)
-app.command("delete")(store_removing.delete)
+app = new_app(
+    "List, check, export, prune, erase and delete stored Scenes.",
+    {
+        "list": list_scenes,
+        "check": check,
+        "export": store_export.export,
+        "prune": store_removing.prune,
+        "erase": store_erase.erase,
+        "delete": store_removing.delete,
+    },
+)

@@ -35,17 +35,18 @@ def erase(
         list[str],
         typer.Argument(
             metavar="[MODULE:NAME] PATH...",
-            help="Your authority, server or Proposals, and the row as words, as in: cards c1.",
+            help="The row, as its table and its key: cards c1. To use your own authority, server "
+            "or Proposals in place of --database, name it first.",
         ),
     ],
     database: scenes.Database = None,
     folder: scenes.Folder = None,
     past_only: Annotated[
-        bool, typer.Option("--past-only", help="Keep the row as it is now.")
+        bool, typer.Option("--past-only", help="Erase only the row's history, and keep the row.")
     ] = False,
     yes: Yes = False,
 ) -> None:
-    """Remove a row from a Scene and from all its past."""
+    """Remove a row from a Scene and from all its history."""
     from sergent.authority.shared import committer_of
     from sergent_harness.cli.store_paths import path_of
 

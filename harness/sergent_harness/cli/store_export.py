@@ -28,17 +28,20 @@ def export(
     database: scenes.Database = None,
     folder: scenes.Folder = None,
     revision: Annotated[
-        int | None, typer.Option(metavar="N", help="This revision, not the latest.")
+        int | None, typer.Option(metavar="N", help="Export this revision, not the latest.")
     ] = None,
     history: Annotated[
-        bool, typer.Option("--history", help="Its commits, one a line, and not the Scene.")
+        bool, typer.Option("--history", help="Export the commits, one a line, and not the Scene.")
     ] = False,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write it to this file.")
     ] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Replace FILE without asking.")] = False,
 ) -> None:
-    """Print a Scene or its history as plain JSON. It needs none of the Scene's classes."""
+    """Print a Scene or its history as plain JSON.
+
+    It needs none of the Scene's Python classes.
+    """
     from sergent.stores.log.exporting import plain_scene
     from sergent_harness.files import replace_file
 

@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 
 Name = Annotated[
     str | None,
-    typer.Argument(metavar="NAME", help="A Scene's name, from list. Not needed with --folder."),
+    typer.Argument(
+        metavar="[NAME]",
+        help="A Scene's name, from `sergent store list`. Not needed with --folder.",
+    ),
 ]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do it without asking.")]
 

@@ -24,7 +24,10 @@ def prune(
     folder: scenes.Folder = None,
     yes: Yes = False,
 ) -> None:
-    """Drop a Scene's older history. Others may write meanwhile."""
+    """Drop a Scene's older history, and keep its data.
+
+    Other programs may keep writing meanwhile.
+    """
     from sergent.stores.log.inspection import inspect_scene, needs_migration
     from sergent_harness.records.totals import counted
 
@@ -75,7 +78,10 @@ def delete(
     folder: scenes.Folder = None,
     yes: Yes = False,
 ) -> None:
-    """Delete a Scene and all its history. A Source's rows or files stay."""
+    """Delete a Scene and all its history.
+
+    If the Scene is your own tables or a folder, only the history is deleted.
+    """
     from sergent_harness.records.totals import counted
 
     with store_opening.opened(database, folder) as stored:

@@ -19,12 +19,18 @@ if TYPE_CHECKING:
 
 def worker(
     module: Annotated[
-        str, typer.Argument(help="The module or file with your RunQueue, or MODULE:NAME.")
+        str,
+        typer.Argument(
+            metavar="MODULE", help="The module or file with your RunQueue, or MODULE:NAME."
+        ),
     ],
     worker_id: Annotated[
         str | None,
         typer.Option(
-            "--id", help="Unique, and the same after a restart.", show_default="the host's name"
+            "--id",
+            metavar="ID",
+            help="This worker's ID, which must be unique and stay the same after a restart. "
+            "By default, the host's name.",
         ),
     ] = None,
     take_over: Annotated[
@@ -32,7 +38,10 @@ def worker(
         typer.Option(metavar="ID", help="Resume the Runs of a worker that will not come back."),
     ] = None,
 ) -> None:
-    """Carry out queued Runs, and run the module's Dispatchers, until SIGINT or SIGTERM."""
+    """Carry out queued Runs, and deliver their effects.
+
+    It serves the module's RunQueue and Dispatchers until SIGINT or SIGTERM.
+    """
     import anyio
 
     from sergent import Failure

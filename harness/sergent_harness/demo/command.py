@@ -19,17 +19,28 @@ _ALTERNATIVES = (
 
 
 def demo(
-    request: Annotated[str, typer.Argument(help="What to ask of the model.")] = DEFAULT_REQUEST,
+    request: Annotated[
+        str,
+        typer.Argument(
+            metavar="[REQUEST]", help=f"What to ask of the model. By default: {DEFAULT_REQUEST}"
+        ),
+    ] = DEFAULT_REQUEST,
     model: Annotated[
-        str, typer.Option(envvar="SERGENT_MODEL", help="provider/model")
+        str,
+        typer.Option(envvar="SERGENT_MODEL", metavar="PROVIDER/MODEL", help="The model to ask."),
     ] = DEFAULT_MODEL,
     web: Annotated[bool, typer.Option("--web", help="Serve a live board on 127.0.0.1.")] = False,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="The port, with --web.")] = 8000,
-    database: Annotated[Path, typer.Option(help="The board's SQLite file, with --web.")] = Path(
-        "sergent-demo.db"
-    ),
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="PORT", help="The port, with --web.")
+    ] = 8000,
+    database: Annotated[
+        Path, typer.Option(metavar="FILE", help="The board's SQLite file, with --web.")
+    ] = Path("sergent-demo.db"),
 ) -> None:
-    """Let a model change a kanban board, all or nothing."""
+    """Try Sergent: a model changes a kanban board.
+
+    The default model is small and runs on this machine. It is downloaded the first time.
+    """
     try:
         client = client_for(model)
     except ValueError as error:

@@ -8,7 +8,7 @@ from sergent.scene.text.passages import is_spliced
 from sergent.scene.text.unified import hunk_lines
 from sergent_harness.records.recorded import RecordedRun, call_names
 from sergent_harness.records.schema import RecordedStep
-from sergent_harness.records.totals import dollars, total_text
+from sergent_harness.records.totals import AT_LEAST, dollars, total_text
 from sergent_harness.text import as_json
 from sergent_observability.redaction import Json
 
@@ -38,14 +38,16 @@ def _session_id(run: RecordedRun) -> str | None:
     return session if isinstance(session, str) else None
 
 
-def cost(run: RecordedRun) -> str:
-    return total_text(dollars(run._spent.cost), run._spent.cost, run.usage.cost is None)
+def cost(run: RecordedRun, at_least: str = AT_LEAST) -> str:
+    return total_text(dollars(run._spent.cost), run._spent.cost, run.usage.cost is None, at_least)
 
 
-def tokens(run: RecordedRun) -> str:
+def tokens(run: RecordedRun, at_least: str = AT_LEAST) -> str:
     usage, spent = run.usage, run._spent
     known = (spent.input_tokens or 0) + (spent.output_tokens or 0)
-    return total_text(f"{known:,}", known, None in (usage.input_tokens, usage.output_tokens))
+    return total_text(
+        f"{known:,}", known, None in (usage.input_tokens, usage.output_tokens), at_least
+    )
 
 
 def plans(run: RecordedRun) -> list[tuple[str, list[Json]]]:

@@ -50,10 +50,10 @@ def read_lines(*paths: PathLike, on_problem: OnProblem = _warn) -> Iterator[Line
 
 def read_runs(*paths: PathLike, on_problem: OnProblem = _warn) -> Iterator[RecordedRun]:
     """The Runs of each file in the order in which they ended, and then its unfinished ones."""
-    return runs_in(paths, on_problem, None)
+    return runs_and_events(paths, on_problem, None)
 
 
-def runs_in(
+def runs_and_events(
     paths: Iterable[PathLike], on_problem: OnProblem, events: Events | None
 ) -> Iterator[RecordedRun]:
     """`read_runs`, which also gathers the events."""
@@ -69,15 +69,13 @@ def find_run(path: PathLike, run_id: str, *, on_problem: OnProblem = _warn) -> R
 
     Of several with one ID it is the last that asked a model, or else the last that is no repeat.
     """
-    return run_in(path, run_id, on_problem, None)
+    return pick_run(read_runs(path, on_problem=on_problem), run_id, path)
 
 
-def run_in(
-    path: PathLike, run_id: str, on_problem: OnProblem, events: Events | None
-) -> RecordedRun:
-    """`find_run`, which also gathers the events."""
+def pick_run(runs: Iterable[RecordedRun], run_id: str, path: PathLike) -> RecordedRun:
+    """Choose among the Runs of the file at `path`, as `find_run` describes."""
     found: RecordedRun | None = None
-    for run in runs_in([path], on_problem, events):
+    for run in runs:
         if run.run_id.startswith(run_id) or run.run_id.partition("_")[2].startswith(run_id):
             if found and found.run_id != run.run_id:
                 raise InputError(

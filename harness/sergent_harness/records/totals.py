@@ -7,6 +7,7 @@ from sergent_harness.records.recorded import RecordedRun
 from sergent_observability.redaction import Json
 
 UNKNOWN = "unknown"
+AT_LEAST = "at least "
 
 
 class Totals:
@@ -58,9 +59,11 @@ class Totals:
         }
 
 
-def total_text(text: str, amount: Decimal | int | None, unknown_parts: int) -> str:
+def total_text(
+    text: str, amount: Decimal | int | None, unknown_parts: int, at_least: str = AT_LEAST
+) -> str:
     """`text` gives `amount`, which is the sum of the known parts."""
-    return text if not unknown_parts else f"at least {text}" if amount else UNKNOWN
+    return text if not unknown_parts else at_least + text if amount else UNKNOWN
 
 
 def counted(number: int, noun: str) -> str:
