@@ -1,4 +1,4 @@
-"""What an observer is, what it is shown, and how a call to it is contained."""
+"""The `Observer` protocol, and calling an observer so that its exceptions cannot fail a Run."""
 
 from collections.abc import Mapping
 from decimal import Decimal
@@ -25,31 +25,58 @@ class ObservedResult(Protocol):
     """The part of a Run's result that can be read without importing the engine."""
 
     @property
-    def run_id(self) -> str: ...
+    def run_id(self) -> str:
+        """The Run's ID."""
+
     @property
-    def status(self) -> Status: ...
+    def status(self) -> Status:
+        """How the Run ended: `success`, `failure` or `cancelled`."""
+
     @property
-    def stage(self) -> Stage: ...
+    def stage(self) -> Stage:
+        """The last stage that the Run reached."""
+
     @property
-    def revision(self) -> int: ...
+    def revision(self) -> int:
+        """The revision that the Run committed, or else the one that it started from."""
+
     @property
-    def error(self) -> RunError | None: ...
+    def error(self) -> RunError | None:
+        """Why the Run did not succeed, or `None` if it did."""
+
     @property
-    def usage(self) -> ObservedUsage: ...
+    def usage(self) -> ObservedUsage:
+        """The tokens and cost of the Run's model calls."""
+
     @property
-    def metadata(self) -> Mapping[str, Any]: ...
+    def metadata(self) -> Mapping[str, Any]:
+        """The metadata that the Run was started with."""
+
     @property
-    def run_record(self) -> RunRecord: ...
+    def run_record(self) -> RunRecord:
+        """The record of all that the Run did."""
 
 
 class Observer(Protocol):
-    """Follows Runs. Both methods are called on the Run's own task, so they must be quick."""
+    """The protocol of an object that follows Runs, such as a logger.
+
+    Both methods are called on the Run's own task, so they must be quick. An exception from either
+    is added to the result's `observer_errors`, and does not fail the Run.
+    """
 
     def progress(self, snapshot: Progress, /) -> None:
-        """Called once per stage reached, then once more with the final status."""
+        """Called once for each stage that is reached, and once more with the final status.
+
+        Args:
+            snapshot: Where the Run is.
+        """
 
     def finished(self, result: Any, /) -> None:
-        """Called once, last, with the `RunResult`, which is an `ObservedResult`."""
+        """Called once, after the last `progress`.
+
+        Args:
+            result: The `RunResult`. Annotate it as `ObservedResult` to avoid importing the engine.
+        """
 
 
 def message_of(error: BaseException) -> str:

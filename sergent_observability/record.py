@@ -18,16 +18,24 @@ def timestamp(moment: datetime) -> str:
 
 @attrs.frozen(repr=False)
 class RunRecord:
-    """The closed record of one Run. It is held as text, so no reader can alter it."""
+    """The record of one finished Run: its steps, model calls and outcome. It is immutable."""
 
     _text: str
 
     def to_json(self) -> str:
-        """The v1 text: ASCII, compact, keys sorted."""
+        """Get the record as JSON, in the format `sergent.run_record.v1`.
+
+        Returns:
+            Compact ASCII text, with its keys sorted.
+        """
         return self._text
 
     def to_dict(self) -> dict[str, Any]:
-        """The same record as plain data, a new copy each time."""
+        """Get the record as plain data.
+
+        Returns:
+            A new copy each time, which you may change.
+        """
         data: dict[str, Any] = json.loads(self._text)
         return data
 

@@ -39,7 +39,14 @@ def check_capture(capture: Capture) -> Capture:
 
 
 def redact(record: RunRecord) -> RunRecord:
-    """A valid v1 record with the same steps, timings, tokens, call names and error kinds."""
+    """Copy a Run Record without its prompts, replies, operands, Scene values and error messages.
+
+    Args:
+        record: The record to copy.
+
+    Returns:
+        A valid record with the same steps, timings, tokens, call names and error kinds.
+    """
     return RunRecord(canonical_json(redact_data(record.to_dict())))
 
 
@@ -99,7 +106,7 @@ def _evidence(evidence: Json) -> Json:
 
 
 def _operation(operation: Json) -> Json:
-    """It has been decoded, so its call and its field names are the application's own."""
+    """Redact an Operation's values. It was decoded, so its names are the application's own."""
     return dict.fromkeys(operation, REDACTED) | _only(operation, "call")
 
 
@@ -110,7 +117,7 @@ def call_name(call: Json) -> str | None:
 
 
 def _call(call: Json) -> Json:
-    """A refused call may not have been decoded, so the names of its operands go as well."""
+    """Redact a call. A refused one may not have been decoded, so its operands' names go too."""
     return _only(call, "action", "number", "kind", "timing", "operation_id", "place") | {
         "call": {"call": call_name(call) or REDACTED}
         if call["error"]

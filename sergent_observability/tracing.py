@@ -40,9 +40,19 @@ _PROVIDERS = {
 
 
 class TracingObserver:
-    """Makes a span for each Run, step, model call and call, and records metrics.
+    """An observer that sends OpenTelemetry spans and metrics.
 
-    The providers default to the global ones. `name` is the `gen_ai.agent.name`.
+    When a Run ends, it makes a span for the Run and for each of its steps, model calls and tool
+    calls.
+
+    Args:
+        name: The name of the agent, which is sent as `gen_ai.agent.name`.
+        capture: With `"full"`, spans also hold prompts, replies, operands and error messages.
+        tracer_provider: Where spans go. The default is the global provider.
+        meter_provider: Where metrics go. The default is the global provider.
+
+    Raises:
+        ValueError: `capture` is neither `"redacted"` nor `"full"`.
     """
 
     def __init__(
@@ -72,9 +82,18 @@ class TracingObserver:
         )
 
     def progress(self, snapshot: Progress, /) -> None:
-        pass
+        """Do nothing, since all spans are made when the Run ends.
+
+        Args:
+            snapshot: Not used.
+        """
 
     def finished(self, result: ObservedResult, /) -> None:
+        """Make the Run's spans from its record, and record its metrics.
+
+        Args:
+            result: The Run's result.
+        """
         record = result.run_record.to_dict()
         record = record if self._full else redact_data(record)
         run = self._trace_run(result, record)
@@ -197,7 +216,7 @@ class TracingObserver:
 
 
 def _encodable(text: str) -> str:
-    """One lone surrogate would make the exporter drop its whole batch."""
+    """Escape lone surrogates, since one would make the exporter drop its whole batch."""
     return text.encode(errors="backslashreplace").decode()
 
 

@@ -1,4 +1,14 @@
-"""Record files, replay and evals. Names are imported on first use, for a quick command."""
+"""Tools around the engine: record files, replay, evals, the report and the `sergent` command.
+
+Names are imported on first use, so that the command starts quickly.
+
+- `records` writes and reads record files, and `report` makes an HTML page of them.
+- `replaying` runs current code on a recorded Run, and `evals` runs files of cases. They share
+  `playback`, `outside_answers` and `differences`.
+- `scene_json`, `scene_reader` and `fetched_json` convert Scenes to and from JSON data.
+- `scene_file` keeps a Scene in a JSON file that people edit too, using `jsonc` and `files`.
+- `cli` is the command, and `demo` its kanban board.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""The one error for what people hand the harness."""
+"""The error for a file or a name that the harness cannot use, and helpers for its messages."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING

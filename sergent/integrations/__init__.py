@@ -1,4 +1,10 @@
-"""A Transaction as the tools of an agent that you already have. Each framework has a module."""
+"""Adapters that give an agent of another framework the tools of a Transaction.
+
+The agent's changes are staged in the Transaction, and you commit all of them or none when it is
+done. There is one module for each framework: `pydantic_ai`, `openai_agents` and `langchain`. Each
+needs its own extra, and is imported on first use. `pydantic_ai` also lets a Run use any of
+pydantic-ai's models.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

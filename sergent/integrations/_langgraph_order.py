@@ -46,7 +46,7 @@ class WrittenOrder:
             self._ended[own].set()
 
     def _up_to(self, call: Mapping[str, Any], messages: Sequence[object]) -> list[_Key]:
-        """The last reply's unanswered calls of these tools, as far as this one."""
+        """List the last reply's unanswered calls of these tools, up to and including `call`."""
         answered = set()
         for message in reversed(messages):
             if isinstance(message, ToolMessage):
@@ -63,7 +63,7 @@ class WrittenOrder:
         return [(None, call.get("id"), 0)]
 
     def _place_of(self, call: Mapping[str, Any], calls: Mapping[_Key, ToolCall]) -> _Key | None:
-        """By its ID if that is enough, since middleware may have changed the rest."""
+        """Find `call` by its ID. Name and arguments only break ties: middleware may change them."""
 
         def mismatch(key: _Key) -> tuple[bool, bool]:
             differs = any(calls[key].get(part) != call.get(part) for part in ("name", "args"))
@@ -73,8 +73,8 @@ class WrittenOrder:
 
 
 def _messages(config: RunnableConfig) -> Sequence[object]:
-    # LangGraph's public way to a graph's state puts it among the model's arguments, and needs
-    # langgraph, which the extra does not. Without this key, calls go in order of arrival.
+    # This key is private to LangGraph. Its public way puts the state among the model's arguments,
+    # and needs langgraph, which the extra does not. If the key goes, calls run as they arrive.
     read = config.get("configurable", {}).get("__pregel_read")
     try:
         messages = read("messages") if read else ()

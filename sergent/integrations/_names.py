@@ -1,4 +1,4 @@
-"""Names for tools that every provider takes. A wire name may have dots, and any letters."""
+"""Tool names that every provider accepts. A call's own name may have dots, and any letters."""
 
 import re
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ _LONGEST = 64
 
 
 def by_offered_name(tools: Sequence[Tool]) -> dict[str, Tool]:
-    """A name that is fine as it is never gives way to one that had to change."""
+    """Give each tool a unique, acceptable name. One that is acceptable already is never changed."""
     wire_names = {tool.name for tool in tools}
     offered: dict[str, Tool] = {}
     for tool in tools:

@@ -84,7 +84,11 @@ class Exchange:
         return isinstance(part, ai.TextPart) and not remark
 
     def _text_of(self, response: ai.ModelResponse) -> str:
-        """Two calls of the tool are joined, and so refused: the first may be half of the plan."""
+        """Get the reply's text.
+
+        If the model called the output tool twice, the two texts are joined, which the decoder
+        refuses. The first alone may be only half of the plan.
+        """
         text = "".join(_text_in(part) for part in response.parts if self._holds_reply(part))
         if self._mode == "native":
             return text

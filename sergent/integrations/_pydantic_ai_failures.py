@@ -9,7 +9,7 @@ from sergent.models.client import ModelError
 from sergent.models.failures import failure, is_unbilled, reported, truncated, unreachable
 from sergent.models.partial_reply import PartialReply
 
-# pydantic-ai knows how many providers word these two, which their status does not tell.
+# The status does not identify these two, but pydantic-ai knows many providers' words for them.
 _KINDS_OVERRIDING_STATUS: dict[type[Exception], str] = {
     errors.ModelQuotaExceededError: "out_of_credit",
     errors.ModelContextWindowExceededError: "limit_exceeded",
@@ -30,7 +30,7 @@ _KINDS: dict[type[Exception], str] = {
 
 
 def translated(error: BaseException, keys: Iterable[str]) -> ModelError:
-    """`keys` are masked, since a server may echo one."""
+    """Make a `ModelError`, with `keys` masked in its message, since a server may echo one."""
     if isinstance(error, BaseExceptionGroup):  # every member of a FallbackModel failed
         return translated(error.exceptions[-1], keys)
     found = _classified(error)

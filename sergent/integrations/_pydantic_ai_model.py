@@ -21,9 +21,22 @@ from sergent.models.retry import DEFAULT_RETRY, RetryPolicy
 
 
 class PydanticAIModel(Adapter):
-    """A pydantic-ai `Model`, or its name such as `mistral:mistral-large-latest`, for `model=`.
+    """A client that lets a Run use any of pydantic-ai's models.
 
-    The settings' `extra` holds pydantic-ai's model settings.
+    Put pydantic-ai's own model settings in `ModelSettings(extra=...)`.
+
+    Args:
+        model: A pydantic-ai `Model`, or its name, such as `mistral:mistral-large-latest`. With a
+            name, the key is read from the environment at each call.
+        prices: Your own prices by model name. They override the public ones.
+        retry: How often to try again after a transient failure.
+        max_concurrent_calls: The most requests in flight at once. Further calls wait in order.
+
+    Raises:
+        ValueError: The name is not `provider:model`, its provider is unknown, or
+            `max_concurrent_calls` is below 1.
+        ImportError: The provider's SDK is not installed.
+        TypeError: An argument has the wrong type.
     """
 
     _provider = "pydantic-ai"
@@ -43,7 +56,7 @@ class PydanticAIModel(Adapter):
 
     @property
     def endpoint(self) -> str:
-        """The base URL of a `Model`. A name's is not known until a call, and is ""."""
+        """The base URL of the `Model`, or "" if only a name was given."""
         return (self._given_model and self._given_model.base_url) or ""
 
     async def _prepare(self, request: ModelRequest) -> PreparedCall:
@@ -64,19 +77,22 @@ class PydanticAIModel(Adapter):
         )
 
     def _build(self) -> Model:
-        """For each call, so that it reads the environment then, and belongs to one event loop."""
+        """Build the named model for one call, with the current environment and event loop."""
         try:
             return infer_model(self._model)
         except UserError as error:
             raise ModelError("missing_credentials", f"{self.name}: {error}") from None
 
     async def _send(self, exchange: Exchange, reply: PartialReply) -> None:
-        # Leaving a Model closes its connections, and a ready one's may be in use by an Agent.
+        # Leaving a Model closes its connections, and an Agent may be using one that was given.
         async with nullcontext() if self._given_model else exchange.model:
             await exchange.attempt(reply)
 
     def _cost(self, response: ModelResponse | None, reply: PartialReply) -> Decimal | None:
-        """Not `response.cost()`, which gives a new model the price of one with a similar name."""
+        """Use the user's price, else what a gateway charged, else the public price.
+
+        pydantic-ai's `response.cost()` would give a new model the price of one with a similar name.
+        """
         if response is None or reply.tokens is None:
             return None
         asked, answered = self._model.partition(":")[2], response.model_name or ""

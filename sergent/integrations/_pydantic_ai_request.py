@@ -61,7 +61,8 @@ def settings_for(request: ModelRequest, model: Model) -> ai.ModelSettings:
         settings["thinking"] = False if given.thinking_effort == "none" else given.thinking_effort
     preferred: dict[str, Any] = {"timeout": given.timeout_seconds, "max_retries": 0}
     headers = [(member.settings or {}).get("extra_headers", {}) for member in members]
-    # A Model has one pool for all event loops, where a connection kept open would break the next.
+    # A Model's one pool serves every event loop, and a connection that one loop left open would
+    # fail in the next.
     if all(own == headers[0] for own in headers):  # ours replace every member's own
         preferred["extra_headers"] = {"Connection": "close", **headers[0]}
     for name, value in preferred.items():

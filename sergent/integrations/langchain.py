@@ -21,7 +21,23 @@ __all__ = ["tools"]
 
 
 def tools(tx: Transaction[Any]) -> list[BaseTool]:
-    """For `create_agent(model, tools(tx))`. Run it with `ainvoke`, and commit when it is done."""
+    """Offer a Transaction's Operations and lookups as LangChain tools.
+
+    The tools are asynchronous, so run the agent with `ainvoke` or `astream`. A refused call is told
+    to the model as a tool error.
+
+    Example:
+        ```python
+        await create_agent(model, tools(tx)).ainvoke(prompt)
+        await tx.commit()
+        ```
+
+    Args:
+        tx: The open Transaction that the calls go to.
+
+    Returns:
+        The tools, for `create_agent`.
+    """
     # Strict schemas: LangChain may close every object, which leaves an ordinary map no keys.
     offered = by_offered_name(tx.tools(strict=True))
     order = WrittenOrder(offered)
@@ -50,7 +66,7 @@ class _Tool(BaseTool):
     async def _arun(self, /, **operands: Any) -> str:
         try:
             step = await self._tx.call(self._wire_name, operands)
-        except (ToolException, ValidationError) as fault:  # these pass for the model's mistakes
+        except (ToolException, ValidationError) as fault:  # LangChain would tell the model of it
             raise RuntimeError(f"{self.name} raised {type(fault).__name__}: {fault}") from fault
         if not step.ok:
             raise ToolException(step.text)

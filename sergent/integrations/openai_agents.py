@@ -20,14 +20,29 @@ __all__ = ["tools"]
 
 
 def tools(tx: Transaction[Any]) -> list[agents.Tool]:
-    """For `Agent(..., tools=tools(tx))`. Commit when the agent is done."""
+    """Offer a Transaction's Operations and lookups as tools of the OpenAI Agents SDK.
+
+    Calls run in the order in which the model wrote them. A refused call is told to the model.
+
+    Example:
+        ```python
+        await Runner.run(Agent(name="editor", tools=tools(tx)), "Move Ann to Oslo")
+        await tx.commit()
+        ```
+
+    Args:
+        tx: The open Transaction that the calls go to.
+
+    Returns:
+        The tools, for `Agent(tools=...)`.
+    """
     in_order = _in_written_order()
 
     def offer(name: str, tool: Tool) -> agents.FunctionTool:
         async def call(context: object, arguments: str) -> str:
             return (await tx.call(tool.name, arguments)).text
 
-        # Not `function_tool`, which would judge the arguments, and tell the model of a fault.
+        # Not `function_tool`, which would validate the arguments, and tell the model of our bugs.
         return agents.FunctionTool(
             name, tool.description, tool.schema, call, tool_input_guardrails=[in_order]
         )

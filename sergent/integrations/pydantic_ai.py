@@ -1,4 +1,4 @@
-"""A Transaction as a pydantic-ai toolset, and a pydantic-ai model as a Run's."""
+"""A Transaction as a pydantic-ai toolset, and a pydantic-ai model as the model of a Run."""
 
 from __future__ import annotations
 
@@ -27,7 +27,23 @@ _UNREAD = "$unread"
 
 
 def toolset(tx: Transaction[Any]) -> AbstractToolset[Any]:
-    """For `agent.run(..., toolsets=[toolset(tx)])`. Commit when the agent is done."""
+    """Offer a Transaction's Operations and lookups as a pydantic-ai toolset.
+
+    Calls run in the order in which the model wrote them. A refused call is told to the model, and
+    uses up none of the agent's retries.
+
+    Example:
+        ```python
+        await agent.run("Move Ann to Oslo", toolsets=[toolset(tx)])
+        await tx.commit()
+        ```
+
+    Args:
+        tx: The open Transaction that the calls go to.
+
+    Returns:
+        The toolset, for `toolsets=`.
+    """
     return _Toolset(tx)
 
 
@@ -71,7 +87,10 @@ class _Toolset(AbstractToolset[Any]):
 
 
 class _NoValidation:
-    """Lets all arguments through. pydantic-ai's hooks expect a dict, so other text goes in one."""
+    """Accepts any arguments, since the Transaction validates them itself.
+
+    pydantic-ai's hooks expect a dict, so text that is not a JSON object is put under `_UNREAD`.
+    """
 
     def validate_python(self, input: Any, **_: Any) -> Any:
         return input

@@ -1,4 +1,17 @@
-"""Model clients. Each, and its provider's SDK, is imported on first use."""
+"""Model clients: what a Run calls to get a reply from a language model.
+
+Most programs only give a Run a name such as `anthropic/claude-sonnet-5-5`. Use the classes here to
+give a key or a URL in code, to cache replies or to route calls. Each class, and its provider's SDK,
+is imported on first use.
+
+- The contract: `client`, `request` and `usage`. `names` turns a name into a client.
+- Around every call: `adapter`, with `retry`, `slots`, `partial_reply`, `failures` and `prices`.
+- On the Anthropic and OpenAI SDKs: `sdk_adapter`, with `endpoints`, `pools`, `lowering` and
+  `fallbacks`.
+- One API each: `anthropic_messages`, `openai_responses`, `chat_completions`, `ollama` and `local`.
+  `gemini`, `azure`, `bedrock` and `vertex` reuse the first three.
+- Clients that wrap others: `cache` and `routing`.
+"""
 
 import importlib
 from typing import TYPE_CHECKING

@@ -13,15 +13,27 @@ from sergent.models.retry import RetryPolicy
 
 @attrs.frozen(kw_only=True)
 class Account:
-    """An account with a provider. It reads no environment variable but the one it names."""
+    """An account with a provider, for a `Router`. It reads no variable but the one it names.
+
+    Attributes:
+        provider: The provider's name, such as `anthropic` or `openai-compatible`.
+        api_key: The account's key.
+        api_key_variable: In place of `api_key`, the environment variable that holds the key. It is
+            read at each call.
+        base_url: Where requests go. The default is the provider's own URL, if it has one.
+        max_concurrent_calls: The most requests in flight at once, for each model of the account.
+
+    Raises:
+        ValueError: The provider is unknown, both `api_key` and `api_key_variable` are given, or a
+            key or URL does not suit the provider.
+        TypeError: `api_key` is not a string.
+    """
 
     provider: str
     api_key: str | None = attrs.field(default=None, repr=False)
     api_key_variable: str | None = None
-    """The environment variable that holds the key, read at each call."""
     base_url: str | None = attrs.field(default=None, repr=False)
     max_concurrent_calls: int = attrs.field(default=64, validator=attrs.validators.ge(1))
-    """For each model of the account."""
 
     def __attrs_post_init__(self) -> None:
         adapter = adapter_class(self.provider)
@@ -40,7 +52,7 @@ class Account:
 def client_of(
     name: str, account: Account | str, model: str, prices: Mapping[str, Price], retry: RetryPolicy
 ) -> ModelClient:
-    """A provider's name in place of an account stands for the environment's."""
+    """Make a client for an account. A string is a provider that the environment sets up."""
     provider = account if isinstance(account, str) else account.provider
     if provider == "local":
         return client_for(f"local/{model}")  # one copy of the weights, however many routers

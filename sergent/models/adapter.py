@@ -1,4 +1,7 @@
-"""What every adapter does around one attempt: wait its turn, time it, cost it, try again."""
+"""What every client does around a request: limit concurrency, time it, price it and retry it.
+
+A subclass supplies only `_prepare`, which gives the function that makes one attempt.
+"""
 
 import itertools
 import re
@@ -32,7 +35,7 @@ class PreparedCall:
 
 
 def unbilled(error: ModelError, identity: ModelIdentity | None = None) -> ModelError:
-    """Mark a failure that came before any request, so that it costs zero and not unknown."""
+    """Mark a failure that came before any request, so that its cost is zero and not unknown."""
     nothing = Tokens(input=0, output=0)
     error.reply = ModelReply(text="", identity=identity, tokens=nothing, cost=Decimal(0))
     return error
@@ -51,6 +54,7 @@ class Adapter(ABC):
 
     @property
     def name(self) -> str:
+        """The name that records show, as `provider/model`."""
         return f"{self._provider}/{self._model}"
 
     def __repr__(self) -> str:
@@ -61,6 +65,18 @@ class Adapter(ABC):
         """Do what comes before the first attempt and is not timed, such as loading the SDK."""
 
     async def complete(self, request: ModelRequest, listener: CallListener, /) -> ModelReply:
+        """Ask the model, and try again after a transient failure if the retry policy allows.
+
+        Args:
+            request: The messages, the schema of the reply, and the settings.
+            listener: Is told of each attempt, and of the text as it arrives.
+
+        Returns:
+            The model's text, with its tokens and cost where they are known.
+
+        Raises:
+            ModelError: No attempt gave a usable reply. Its `kind` says why.
+        """
         try:
             call = await self._prepare(request)
         except ModelError as error:
@@ -74,6 +90,7 @@ class Adapter(ABC):
                 outcome = await self._attempt(call, reply)
             if isinstance(outcome, ModelReply):
                 return outcome
+            # A request that a fallback has changed is sent at once, and uses up no retry.
             wait = 0 if reply.amended else wait_before_retry(self._retry, outcome, next(attempts))
             if wait is None:
                 raise outcome
@@ -81,7 +98,11 @@ class Adapter(ABC):
             await anyio.sleep(wait)
 
     async def _attempt(self, call: PreparedCall, reply: PartialReply) -> ModelReply | ModelError:
-        """A failure is returned, not raised, so that no SDK exception with a key is its cause."""
+        """Make one attempt, within the time limit.
+
+        A failure is returned as a new error. If it were raised here, Python would chain the SDK's
+        exception to it, and that may hold the key.
+        """
         seconds = reply.request.settings.timeout_seconds
         try:
             with anyio.move_on_after(seconds):
@@ -113,7 +134,7 @@ class Adapter(ABC):
 
 
 def _sanitized(message: str, secret: str | None) -> str:
-    """One short printable line with no key in it: servers echo headers and send whole pages."""
+    """Make one short printable line with no key in it. A server may echo headers or whole pages."""
     if secret:
         # A placeholder such as "x" is hidden where it stands alone, not inside other words.
         pattern = re.escape(secret) if len(secret) >= 8 else rf"\b{re.escape(secret)}\b"

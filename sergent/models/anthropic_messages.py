@@ -20,7 +20,26 @@ def _leave_unconstrained(parameters: Json, instruction: str) -> None:
 
 
 class AnthropicModel(SdkAdapter["AsyncAnthropic"]):
-    """`anthropic/<model>`. It reads `ANTHROPIC_API_KEY` and `ANTHROPIC_BASE_URL` by default."""
+    """A client for Claude, through Anthropic's Messages API.
+
+    The name `anthropic/<model>` gives one with the defaults. A key or URL that is not given is read
+    from the environment at each call.
+
+    Args:
+        model: Anthropic's name for the model, such as `claude-sonnet-5-5`.
+        api_key: The key, or a function that returns the current one. The default is
+            `ANTHROPIC_API_KEY`.
+        base_url: The default is `ANTHROPIC_BASE_URL`, or else Anthropic's own.
+        client: An `AsyncAnthropic` that you have set up, in place of `api_key` and `base_url`.
+        prices: Your own prices by model name. They override the public ones.
+        retry: How often to try again after a transient failure.
+        max_concurrent_calls: The most requests in flight at once. Further calls wait in order.
+
+    Raises:
+        ValueError: `model` is empty, `base_url` is not an http or https URL, `max_concurrent_calls`
+            is below 1, or `client` is given together with `api_key` or `base_url`.
+        TypeError: An argument has the wrong type.
+    """
 
     _provider = _sdk_package = _price_provider = "anthropic"
     _client_class = "AsyncAnthropic"

@@ -58,7 +58,7 @@ class _Bedrock(CloudAdapter):
         return signed_in(lambda: self._short_term_key(region), "AWS", "bedrock", remedy)
 
     def _short_term_key(self, region: str) -> str:
-        """It is signed here, with no request, by AWS credentials that renew themselves."""
+        """Sign a key with the AWS credentials, which renew themselves. Signing needs no request."""
         from aws_bedrock_token_generator import BedrockTokenGenerator
         from botocore.exceptions import NoCredentialsError
         from botocore.session import Session
@@ -83,7 +83,27 @@ class _Other(_Bedrock, OpenAICompatibleModel):
 
 
 class BedrockModel(CloudModel):
-    """`bedrock/<model>`, in `AWS_REGION`, with `AWS_BEARER_TOKEN_BEDROCK` or AWS credentials."""
+    """A client for a model on Amazon Bedrock.
+
+    The name `bedrock/<model>` gives one with the defaults. A key or URL that is not given is read
+    from the environment at each call.
+
+    Args:
+        model: Bedrock's ID of the model. It decides whether Anthropic's API or one of OpenAI's is
+            used.
+        api_key: A Bedrock API key, or a function that returns one. The default is
+            `AWS_BEARER_TOKEN_BEDROCK`, or else a short-term key made from your AWS credentials.
+        base_url: The default is `AWS_ENDPOINT_URL_BEDROCK_RUNTIME`, or else the runtime endpoint of
+            `AWS_REGION`.
+        prices: Your own prices by model name. They override the public ones.
+        retry: How often to try again after a transient failure.
+        max_concurrent_calls: The most requests in flight at once. Further calls wait in order.
+
+    Raises:
+        ValueError: `model` is empty, `base_url` is not an http or https URL, `max_concurrent_calls`
+            is below 1.
+        TypeError: An argument has the wrong type.
+    """
 
     _adapters: ClassVar[Mapping[str, type[CloudAdapter]]] = {
         "claude": _Claude,

@@ -25,10 +25,21 @@ _VERSION = "sergent.model_cache.v1"
 
 
 class CachingModel:
-    """Wraps any client and keeps its replies, in memory or in a folder that processes may share.
+    """Wraps any client, and answers a repeated request without calling the model.
 
-    With `on_miss="fail"` the wrapped client is never called, and a miss is a `cache_miss`.
-    `max_entries` bounds the memory; a folder grows until you call `prune`.
+    Failures, and replies that are not a JSON object, are not cached.
+
+    Args:
+        model: The client to wrap, or its name.
+        folder: A folder for the replies, which processes may share. It grows until you call
+            `prune`. By default they are kept in memory.
+        on_miss: With `"fail"` the wrapped client is never called, and a request that is not in the
+            cache fails with `cache_miss`.
+        max_entries: How many replies are kept in memory. It does not apply to a folder.
+
+    Raises:
+        ValueError: `on_miss`, `max_entries` or the model's name is not valid.
+        TypeError: `model` is neither a name nor a client.
     """
 
     def __init__(
@@ -51,10 +62,12 @@ class CachingModel:
 
     @property
     def name(self) -> str:
+        """The wrapped client's name."""
         return self._model.name
 
     @property
     def endpoint(self) -> str:
+        """The wrapped client's base URL, or "" if it has none. It is part of the cache key."""
         return _endpoint_of(self._current())
 
     def __repr__(self) -> str:
@@ -64,6 +77,19 @@ class CachingModel:
         return self._model.current() if isinstance(self._model, Route) else self._model
 
     async def complete(self, request: ModelRequest, listener: CallListener, /) -> ModelReply:
+        """Give the cached reply, or else ask the wrapped client and cache its reply.
+
+        Args:
+            request: The messages, the schema of the reply, and the settings.
+            listener: Is told of each attempt, and of the text as it arrives.
+
+        Returns:
+            The model's text, with its tokens and cost where they are known.
+
+        Raises:
+            ModelError: The wrapped client failed, or there is no cached reply and `on_miss` is
+                `"fail"`.
+        """
         model = self._current()  # once, so that the key names the model that answers
         key = _key(model, request)
         reply = _decode(await self._storage.get(key))
@@ -85,7 +111,17 @@ class CachingModel:
         return reply
 
     async def prune(self, *, before: datetime) -> int:
-        """Remove the replies that were stored before then, of any model, and tell how many."""
+        """Remove old replies from the cache, whichever model gave them.
+
+        Args:
+            before: Replies that were stored before this time are removed.
+
+        Returns:
+            How many were removed.
+
+        Raises:
+            ValueError: `before` has no time zone.
+        """
         check_time("before", before)
         return await self._storage.prune(before)
 
@@ -155,7 +191,7 @@ def _decode(stored: bytes | None) -> ModelReply | None:
 
 
 def _is_entry(stored: bytes) -> bool:
-    """Even one that was cut short, which still holds some of its reply."""
+    """Whether these bytes are a cache entry. One that was cut short counts, so it is pruned too."""
     opening = f'{{\n "version": "{_VERSION}"'.encode()
     return stored.startswith(opening) or _decode(stored) is not None
 

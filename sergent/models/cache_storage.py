@@ -1,4 +1,4 @@
-"""Where cached replies are kept."""
+"""Where `CachingModel` keeps its entries: in memory, or in a folder."""
 
 import logging
 import os
@@ -49,7 +49,7 @@ class MemoryStorage:
 
 
 class FolderStorage:
-    """One file an entry, renamed into place, so no process ever reads half of one."""
+    """Keeps one file for each entry. It is renamed into place, so nobody reads half of one."""
 
     def __init__(self, folder: Path, is_entry: Callable[[bytes], bool]) -> None:
         """`is_entry` tells an entry, or the start of one, from another program's file."""

@@ -32,9 +32,25 @@ def _leave_unconstrained(parameters: Json, instruction: str) -> None:
 
 
 class OpenAICompatibleModel(SdkAdapter["AsyncOpenAI"]):
-    """`openai-compatible/<model>`, at `base_url` or else `SERGENT_BASE_URL`.
+    """A client for any server that speaks OpenAI's Chat Completions, such as vLLM.
 
-    `SERGENT_API_KEY` is sent only to `SERGENT_BASE_URL`. No other key is ever read.
+    The name `openai-compatible/<model>` gives one with the defaults. A key or URL that is not given
+    is read from the environment at each call.
+
+    Args:
+        model: The server's name for the model.
+        api_key: The key, or a function that returns the current one. The default is
+            `SERGENT_API_KEY`, which is sent only to `SERGENT_BASE_URL`. No other key is ever read.
+        base_url: The server's URL, which usually ends in `/v1`. The default is `SERGENT_BASE_URL`.
+        client: An `AsyncOpenAI` that you have set up, in place of `api_key` and `base_url`.
+        prices: Your own prices by model name. They override the public ones.
+        retry: How often to try again after a transient failure.
+        max_concurrent_calls: The most requests in flight at once. Further calls wait in order.
+
+    Raises:
+        ValueError: `model` is empty, `base_url` is not an http or https URL, `max_concurrent_calls`
+            is below 1, or `client` is given together with `api_key` or `base_url`.
+        TypeError: An argument has the wrong type.
     """
 
     _provider = "openai-compatible"

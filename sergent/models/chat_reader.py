@@ -29,7 +29,10 @@ class CompletionReader:
         return self._reason is not None
 
     def _read(self, chunk: Json, *places: str) -> None:
-        """Perplexity fills both places, with the new text and all the text. The first counts."""
+        """Read a chunk, and take its text from the first of `places` that it has.
+
+        Perplexity fills both: one with the new text, and one with all the text so far.
+        """
         if chunk.get("object") == "error":  # older vLLM's form, for which the SDK raises nothing
             raise reported(chunk)
         self._reply.note_metadata(chunk)

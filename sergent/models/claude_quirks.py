@@ -1,4 +1,4 @@
-"""Two ways in which Claude's structured replies stray, as Anthropic documents them."""
+"""Workarounds for two faults in Claude's structured replies, which Anthropic documents."""
 
 import json
 import re
@@ -20,12 +20,13 @@ def is_after_5_5(model: str) -> bool:
 
 
 def add_end_marks(schema: Schema, request: ModelRequest) -> None:
-    """After 5.5, a list may stop at an item that ends in long text. So end each in a short field.
+    """Add a short last field to each list item that may end in text.
 
-    Moving `call` there would have the model write the operands before it picks the Operation.
+    Models after 5.5 may stop a list early at an item that ends in long text. Moving `call` to the
+    end would also work, but the model would then write the operands before it picked the Operation.
     """
     name = _end_mark(request)
-    for node in reversed(list(subschemas(schema))):  # inner lists first, which may settle the outer
+    for node in reversed(list(subschemas(schema))):  # inner first: their marks may end the outer
         for item in _members(node["items"], schema) if "items" in node else ():
             if "properties" in item and _may_end_in_text(item):
                 item["properties"][name] = dict(_END_MARK)
@@ -33,7 +34,7 @@ def add_end_marks(schema: Schema, request: ModelRequest) -> None:
 
 
 def without_end_marks(text: str, request: ModelRequest) -> str:
-    """The pattern cannot match inside a JSON string, where every quote is escaped."""
+    """Remove the added fields. Quotes in a JSON string are escaped, so none matches there."""
     return re.sub(rf',\s*"{_end_mark(request)}"\s*:\s*(true|false)', "", text)
 
 

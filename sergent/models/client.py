@@ -12,7 +12,14 @@ DeltaKind = Literal["text", "reasoning", "message"]
 
 @attrs.frozen(kw_only=True)
 class ModelIdentity:
-    """Who answered."""
+    """Which model answered a call, and through which SDK.
+
+    Attributes:
+        provider: The provider's name, such as `anthropic`.
+        model: The model's name, as the provider reported it if it did.
+        sdk_package: The Python package that made the request.
+        sdk_version: That package's version.
+    """
 
     provider: str
     model: str
@@ -22,7 +29,15 @@ class ModelIdentity:
 
 @attrs.frozen(kw_only=True)
 class Tokens:
-    """A call's token counts. `input` includes both cache counts, and `output` the reasoning."""
+    """The token counts of one model call. `None` means that the provider did not report one.
+
+    Attributes:
+        input: All tokens of the prompt, including `cache_read` and `cache_write`.
+        output: All tokens of the reply, including `reasoning`.
+        cache_read: Input tokens that were read from the provider's prompt cache.
+        cache_write: Input tokens that were written to it.
+        reasoning: Output tokens that the model spent on thinking.
+    """
 
     input: int
     output: int
@@ -33,7 +48,17 @@ class Tokens:
 
 @attrs.frozen(kw_only=True)
 class ModelReply:
-    """The model's text, untouched, and what it cost. `None` means unknown."""
+    """A model's answer, and what it cost. `None` means unknown.
+
+    Attributes:
+        text: The model's text, not yet decoded.
+        identity: Which model answered.
+        tokens: The call's token counts.
+        cost: The call's cost in US dollars.
+        request_id: The provider's ID for the request.
+        cached: True if no model was called. `tokens` and `cost` are then those of the original
+            call, and are not added to a Run's usage.
+    """
 
     text: str
     identity: ModelIdentity | None = None
@@ -41,11 +66,20 @@ class ModelReply:
     cost: Decimal | None = None
     request_id: str | None = None
     cached: bool = False
-    """True when no model was called. Its tokens and cost, the first call's, add nothing."""
 
 
 class ModelError(Exception):
-    """A call that gave no usable reply. `reply` holds what did arrive, for the record."""
+    """Raised by a model client when a call gives no usable reply.
+
+    The Run then fails with the same kind and message. Each argument is also an attribute.
+
+    Args:
+        kind: A stable name for the failure, such as `rate_limited` or `refusal`.
+        message: The cause and the remedy, for people.
+        retryable: Whether the same request may succeed later.
+        retry_after: How many seconds the provider asked to wait, if it did.
+        reply: Whatever text, tokens and cost did arrive, for the record.
+    """
 
     def __init__(
         self,
@@ -68,24 +102,45 @@ class ModelError(Exception):
 
 
 class CallListener(Protocol):
-    """Hears a call while it runs. Use it only from the task that awaits the call."""
+    """What a model client reports to during a call. Use it only from the call's own task."""
 
     def delta(self, text: str, kind: DeltaKind = "text") -> None:
-        """Some more of the reply, or of the summary of the model's reasoning."""
+        """Report the next piece of streamed text.
+
+        Args:
+            text: The new piece only.
+            kind: `text` for the reply, or `reasoning` for a summary of the model's thinking.
+                `message` is for the words to the user that Sergent finds in a reply.
+        """
 
     def attempt_failed(self, error: ModelError) -> None:
-        """The attempt under way failed and will be retried. The last failure is raised instead."""
+        """Report that an attempt failed and will be retried. Raise the last failure instead.
+
+        Args:
+            error: Why the attempt failed.
+        """
 
     def attempt_started(self) -> None:
-        """A request leaves now. A client that never waits or retries need not say so."""
+        """Report that a request is being sent. A client that never waits or retries need not."""
 
 
 class ModelClient(Protocol):
-    """Anything that can answer a request. It may be called by many Runs at once."""
+    """The protocol of a Run's `model`. Many Runs may call one client at the same time."""
 
     @property
     def name(self) -> str:
         """The name in records, such as `anthropic/claude-sonnet-5-5`."""
 
     async def complete(self, request: ModelRequest, listener: CallListener, /) -> ModelReply:
-        """Return the reply or raise `ModelError`. Cancellation must interrupt the call."""
+        """Ask the model for one JSON object. Cancellation must interrupt the call.
+
+        Args:
+            request: The messages, the schema of the reply, and the settings.
+            listener: Is told of each attempt, and of the text as it arrives.
+
+        Returns:
+            The model's text, with its tokens and cost where they are known.
+
+        Raises:
+            ModelError: The call gave no usable reply.
+        """

@@ -1,4 +1,4 @@
-"""What the clouds share: short-lived tokens, and several makers' models under one name."""
+"""What Azure, Bedrock and Vertex AI share: short-lived tokens, and models of several makers."""
 
 import re
 import threading
@@ -38,7 +38,10 @@ class CloudAdapter(SdkAdapter[Any]):
 
 
 def signed_in(get_token: Callable[[], str], cloud: str, extra: str, remedy: str) -> str:
-    """Only the type of a credential library's error is kept, since its text may hold a secret."""
+    """Get a token, or raise `missing_credentials`.
+
+    Only the type of the credential library's error is kept, since its text may hold a secret.
+    """
     try:
         with _SIGNING_IN:  # so that calls at once share one token
             return get_token()
@@ -50,7 +53,7 @@ def signed_in(get_token: Callable[[], str], cloud: str, extra: str, remedy: str)
 
 
 class CloudModel:
-    """A cloud serves each maker's models through that maker's API, which the name picks."""
+    """A client that picks its adapter by the model's name, since each maker has its own API."""
 
     _adapters: ClassVar[Mapping[str, type[CloudAdapter]]]
     """By a pattern for the model's name. The first match wins, and the last matches anything."""
@@ -67,7 +70,6 @@ class CloudModel:
         retry: RetryPolicy = DEFAULT_RETRY,
         max_concurrent_calls: int = 64,
     ) -> None:
-        """What is not given is read from the environment at each call."""
         if not isinstance(model, str) or not model.strip():
             raise ValueError(f"{type(self).__name__} needs the name of a model, not {model!r}.")
         adapter = next(a for pattern, a in self._adapters.items() if re.search(pattern, model))
@@ -83,6 +85,7 @@ class CloudModel:
 
     @property
     def name(self) -> str:
+        """The name that records show, as `provider/model`."""
         return self._adapter.name
 
     @property
@@ -94,4 +97,16 @@ class CloudModel:
         return f"{type(self).__name__}({self._model!r})"
 
     async def complete(self, request: ModelRequest, listener: CallListener, /) -> ModelReply:
+        """Ask the model, and try again after a transient failure if the retry policy allows.
+
+        Args:
+            request: The messages, the schema of the reply, and the settings.
+            listener: Is told of each attempt, and of the text as it arrives.
+
+        Returns:
+            The model's text, with its tokens and cost where they are known.
+
+        Raises:
+            ModelError: No attempt gave a usable reply. Its `kind` says why.
+        """
         return await self._adapter.complete(request, listener)

@@ -1,4 +1,4 @@
-"""From what a provider says went wrong to a stable kind, and a message with the remedy."""
+"""Turns a provider's error into a `ModelError` with a stable kind and a remedy in its message."""
 
 import contextlib
 import email.utils
@@ -36,7 +36,7 @@ _ADVICE = {
     "provider_error": "The provider gave no completion.",
 }
 
-# Error codes and types, most telling first. They outrank the status: a 429 may mean that the
+# Error codes and types, most specific first. They override the status: a 429 may mean that the
 # money ran out, and an error in mid-stream comes under a 200.
 _LABELS = {
     "out_of_credit": {

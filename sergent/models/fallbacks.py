@@ -1,6 +1,9 @@
-"""Changing a request that a server refuses, so that nobody has to configure what it can take.
+"""Fallbacks: simpler forms of a request, which are tried when a server refuses the full one.
 
-A refusal is quick and free, and says what was wrong. No table of servers and limits stays as true.
+Servers differ in the parameters and schema keywords that they accept, and a table of them would
+soon be out of date. A refusal is quick and free, and says what was wrong. So the client matches its
+words against each `Fallback`, changes the request and sends it again. What worked is remembered for
+the URL, so that later calls are not refused first.
 """
 
 import copy
@@ -29,13 +32,13 @@ _MOST_REMEMBERED = 1024
 @attrs.frozen(eq=False)
 class Fallback:
     refusal: str
-    """A pattern for the server's words when it needs this."""
+    """A regular expression for the error messages that call for this fallback."""
     amend: Callable[[Json, ModelRequest], None]
     drops_schema: bool = False
 
 
 def no_bounds(holder: Callable[[Json], Json | None]) -> Fallback:
-    """Describe the schema's bounds in words. `holder` finds the parameter that has the schema."""
+    """Move the schema's bounds into its descriptions. `holder` finds the parameter with it."""
 
     def amend(parameters: Json, _: ModelRequest) -> None:
         if named := holder(parameters):
@@ -62,11 +65,15 @@ def unfenced(text: str) -> str:
 
 
 class KnownFallbacks(set[tuple[str, Fallback, int | None]]):
-    """The concessions that a URL has needed. That it refused one schema says nothing of another."""
+    """The fallbacks that have been needed, each with its URL.
+
+    One that drops the schema also has the schema's hash, since the server may accept another
+    schema.
+    """
 
 
 class Negotiation:
-    """The parameters of one call, as they stand after the concessions made so far."""
+    """The parameters of one call, with the fallbacks that have been applied so far."""
 
     def __init__(
         self,
@@ -90,7 +97,7 @@ class Negotiation:
         return not any(fallback.drops_schema for fallback in self._made)
 
     def fall_back(self, error: ModelError) -> bool:
-        """Make the first concession that answers a refusal and changes something, if one does."""
+        """Apply the first fallback that matches the error and changes something, if any."""
         if error.kind != "provider_error":
             return False
         for fallback in self._keys:
@@ -104,9 +111,10 @@ class Negotiation:
         return False
 
     def remember(self) -> None:
-        """Call it once the server has answered, which proves only the last concession needed.
+        """Remember the last fallback that was applied. Call this once the server has answered.
 
-        An earlier one was a guess. If it was right, the next call will be refused for it alone.
+        The answer does not prove that the earlier ones were needed. If one was, the next call is
+        refused for that alone, and then it is remembered too.
         """
         if len(self._known_fallbacks) > _MOST_REMEMBERED:  # a schema may change with every Scene
             self._known_fallbacks.clear()

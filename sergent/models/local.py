@@ -1,4 +1,4 @@
-"""The embedded model: it runs in this process, held to the schema, with no key and no server."""
+"""The embedded model. It runs in this process, constrained to the schema, with no key or server."""
 
 import importlib
 import json
@@ -28,10 +28,17 @@ _FILES = ["*.json", "*.jinja", "*.txt", "*.safetensors"]
 
 
 class LocalModel(Adapter):
-    """A Hugging Face chat model with safetensors weights, by name or from a folder.
+    """A client that runs a Hugging Face chat model in this process. It needs `sergent[local]`.
 
-    The first call downloads and loads it. Calls take turns, and sampling is greedy unless
-    `extra` sets a temperature.
+    The name `local/<model>` gives one too. The first call downloads and loads the model. Calls run
+    one at a time, and sampling is greedy unless the settings' `extra` has a temperature.
+
+    Args:
+        model: The name on Hugging Face of a model with safetensors weights, or a folder that holds
+            one.
+
+    Raises:
+        ValueError: `model` is empty.
     """
 
     _provider = "local"
@@ -43,11 +50,23 @@ class LocalModel(Adapter):
         self._loading = threading.Lock()
 
     def is_downloaded(self) -> bool:
-        """Whether every file is on this machine. It never uses the network."""
+        """Check for the model's files, without using the network.
+
+        Returns:
+            Whether every file is on this machine.
+        """
         return self._on_disk() is not None
 
     def download_size(self) -> int:
-        """The bytes that `download` would fetch. It blocks, and raises `ModelError`."""
+        """Ask Hugging Face how much is left to download. It blocks.
+
+        Returns:
+            The number of bytes that `download` would fetch.
+
+        Raises:
+            ModelError: The model is unknown, Hugging Face cannot be reached, or the `local` extra
+                is not installed.
+        """
         if self.is_downloaded():
             return 0
         with _from_the_extra("huggingface_hub.utils").disable_progress_bars():
@@ -55,9 +74,13 @@ class LocalModel(Adapter):
         return sum(file.file_size or 0 for file in files if file.will_download)
 
     def download(self) -> Path:
-        """Fetch what is missing, with progress bars on stderr, and return the model's folder.
+        """Fetch the files that are missing, with progress bars on stderr. It blocks.
 
-        It blocks, and raises `ModelError`.
+        Returns:
+            The folder that holds the model.
+
+        Raises:
+            ModelError: The download failed, or the files are not a whole model.
         """
         folder = self._on_disk() or Path(self._fetch())
         if not _is_complete(folder):
@@ -103,8 +126,11 @@ class LocalModel(Adapter):
         )
 
     def load(self) -> None:
-        """Download and load the model now, not on the first call. It blocks, and raises
-        `ModelError`."""
+        """Download and load the model, so that the first call need not. It blocks.
+
+        Raises:
+            ModelError: The model could not be downloaded or loaded.
+        """
         with self._loading:
             if self._runner is not None:
                 return

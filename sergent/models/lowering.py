@@ -1,6 +1,7 @@
-"""Lowering a schema to what one provider accepts.
+"""Lowering a schema: removing the keywords that one provider does not accept.
 
-A dropped constraint moves into the description. The decoder enforces it all the same.
+A removed constraint is written into the description, so the model still reads it. Sergent's decoder
+checks the reply against the full schema.
 """
 
 import json

@@ -18,9 +18,26 @@ if TYPE_CHECKING:
 
 
 class OllamaModel(SdkAdapter["AsyncOpenAI"]):
-    """`ollama/<model>`, at `base_url`, else `OLLAMA_HOST`, else on this machine.
+    """A client for a model that Ollama serves.
 
-    The context window is the server's, unless the settings' `extra` has a `num_ctx`.
+    The name `ollama/<model>` gives one with the defaults. The context window is the server's,
+    unless the settings' `extra` has a `num_ctx`. A key or URL that is not given is read from the
+    environment at each call.
+
+    Args:
+        model: The model's name, as `ollama list` shows it.
+        api_key: A key for a proxy in front of Ollama, or a function that returns one. By default
+            there is none.
+        base_url: The default is `OLLAMA_HOST`, or else `localhost:11434`.
+        client: An `AsyncOpenAI` that you have set up, in place of `api_key` and `base_url`.
+        prices: Your own prices by model name. They override the public ones.
+        retry: How often to try again after a transient failure.
+        max_concurrent_calls: The most requests in flight at once. Further calls wait in order.
+
+    Raises:
+        ValueError: `model` is empty, `base_url` is not an http or https URL, `max_concurrent_calls`
+            is below 1, or `client` is given together with `api_key` or `base_url`.
+        TypeError: An argument has the wrong type.
     """
 
     _provider = "ollama"

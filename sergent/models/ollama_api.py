@@ -1,4 +1,4 @@
-"""Requests to Ollama's own API. The OpenAI SDK's client carries them, with its key and headers."""
+"""Requests to Ollama's own API, sent through the OpenAI SDK's client with its key and headers."""
 
 import re
 from collections.abc import AsyncIterator
@@ -49,7 +49,10 @@ class OllamaChat:
             yield response
 
     async def _check_version(self) -> None:
-        """No reply shows that an old server dropped messages, so its version is all there is."""
+        """Refuse a server so old that it drops messages, which no reply would show.
+
+        It is asked at each call, since the server behind a URL can be replaced at any time.
+        """
         said = await self._ask(self._client.get, "version")
         numbers = tuple(int(n) for n in re.findall(r"\d+", str(said.get("version")))[:3])
         if _UNVERSIONED < numbers < _OLDEST:
@@ -64,7 +67,7 @@ class OllamaChat:
             raise WouldDropInput("This model reads text only. Use one with vision for images.")
 
     async def _ask(self, send: Any, path: str, **arguments: object) -> Json:
-        """What the server says, or nothing if the way to it is open only to chat."""
+        """Get the server's answer, or `{}` if a proxy does not pass this path on."""
         from openai import APIStatusError
 
         try:

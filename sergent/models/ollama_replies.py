@@ -1,4 +1,4 @@
-"""What Ollama answers: one JSON object a line, and errors that have words but no codes."""
+"""Reads Ollama's replies: one JSON object on each line, and errors that have no codes."""
 
 import json
 import re
@@ -96,7 +96,7 @@ class ChatReader:
             )
 
     def whole(self, body: Json) -> bool:
-        """Each line has the form of a whole reply."""
+        """Read one line, since each has the form of a whole reply."""
         self.event(body)
         return "done" in body
 

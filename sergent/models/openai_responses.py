@@ -29,7 +29,26 @@ def _leave_unconstrained(parameters: Json, instruction: str) -> None:
 
 
 class OpenAIModel(SdkAdapter["AsyncOpenAI"]):
-    """`openai/<model>`. It reads `OPENAI_API_KEY` and `OPENAI_BASE_URL` by default."""
+    """A client for OpenAI's models, through the Responses API.
+
+    The name `openai/<model>` gives one with the defaults. A key or URL that is not given is read
+    from the environment at each call.
+
+    Args:
+        model: OpenAI's name for the model.
+        api_key: The key, or a function that returns the current one. The default is
+            `OPENAI_API_KEY`.
+        base_url: The default is `OPENAI_BASE_URL`, or else OpenAI's own.
+        client: An `AsyncOpenAI` that you have set up, in place of `api_key` and `base_url`.
+        prices: Your own prices by model name. They override the public ones.
+        retry: How often to try again after a transient failure.
+        max_concurrent_calls: The most requests in flight at once. Further calls wait in order.
+
+    Raises:
+        ValueError: `model` is empty, `base_url` is not an http or https URL, `max_concurrent_calls`
+            is below 1, or `client` is given together with `api_key` or `base_url`.
+        TypeError: An argument has the wrong type.
+    """
 
     _provider = _sdk_package = _price_provider = "openai"
     _client_class = "AsyncOpenAI"
@@ -76,7 +95,7 @@ class OpenAIModel(SdkAdapter["AsyncOpenAI"]):
 
 
 def _needs_breakpoints(model: str) -> bool:
-    """From 5.6 a cached prefix is found only at a breakpoint. Earlier models refuse one."""
+    """Whether the model finds a cached prefix only at a breakpoint. Those before 5.6 refuse one."""
     version = _GPT_VERSION.search(model)
     return version is not None and (int(version[1]), int(version[2] or 0)) >= (5, 6)
 

@@ -34,7 +34,7 @@ class PartialReply:
         self._listener.delta(text)
 
     def set_final_text(self, text: str) -> None:
-        """Take the provider's final copy of the whole text in place of the pieces."""
+        """Replace the streamed pieces with the whole text, unless that is empty."""
         if not self._parts:
             self.add(text)
         elif text:
@@ -57,7 +57,7 @@ class PartialReply:
             self._listener.delta(text, "reasoning")
 
     def note_metadata(self, fields: Mapping[str, Any]) -> None:
-        """Keep what a response, or its usage, says about who answered and at what rate."""
+        """Keep the model's name and the service tier, if a response or its usage gives them."""
         self.model = fields.get("model") or self.model
         for key in ("service_tier", "speed"):
             if isinstance(fields.get(key), str):

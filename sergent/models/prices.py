@@ -29,7 +29,19 @@ def _optional_dollars(amount: Decimal | str | float | None) -> Decimal | None:
 
 @attrs.frozen(kw_only=True)
 class Price:
-    """US dollars per million tokens. A cache rate that is left out is the input rate."""
+    """A model's rates in US dollars per million tokens, as in `Price(input=3, output=15)`.
+
+    Each rate may be given as a number, a string or a `Decimal`.
+
+    Attributes:
+        input: The rate for the prompt.
+        output: The rate for the reply, thinking included.
+        cache_read: The rate for input that is read from the prompt cache. The default is `input`.
+        cache_write: The rate for input that is written to it. The default is `input`.
+
+    Raises:
+        ValueError: A rate is negative, or is not a finite number.
+    """
 
     input: Decimal = attrs.field(converter=_dollars)
     output: Decimal = attrs.field(converter=_dollars)
@@ -85,7 +97,10 @@ def listed_cost(
 
 
 def _declares(clause: object, spellings: set[str]) -> bool:
-    """Whether a match rule names the model in full. A mere prefix may be an older, dearer one."""
+    """Whether a rule of genai-prices names the model in full.
+
+    A match on a prefix alone may be the price of an older model with a similar name.
+    """
     from genai_prices import types
 
     match clause:

@@ -13,7 +13,16 @@ Role = Literal["system", "user", "assistant"]
 
 @attrs.frozen(kw_only=True)
 class Image:
-    """A picture for the model. A record counts its bytes and never holds them."""
+    """A picture to send to the model. A record keeps its size, and never its bytes.
+
+    Attributes:
+        media_type: Its MIME type, such as `image/png`.
+        data: The bytes of the image file.
+
+    Raises:
+        ValueError: `media_type` is not that of an image.
+        TypeError: `data` is not `bytes`.
+    """
 
     media_type: str = attrs.field(validator=validators.matches_re(r"image/[\w.+-]+"))
     data: bytes = attrs.field(repr=False, validator=validators.instance_of(bytes))
@@ -25,7 +34,17 @@ def _images(given: Iterable[Image]) -> tuple[Image, ...]:
 
 @attrs.frozen
 class Message:
-    """One turn of a conversation."""
+    """One message of a conversation, as in `Message("user", "Hi")`.
+
+    Attributes:
+        role: Who it is from: `system`, `user` or `assistant`.
+        content: Its text.
+        images: Pictures that go with the text.
+
+    Raises:
+        ValueError: `role` is none of the three.
+        TypeError: `content` is not a string, or an image is not an `Image`.
+    """
 
     role: Role = attrs.field()
     content: str = attrs.field()
@@ -55,9 +74,17 @@ def _frozen_json(value: Mapping[str, Any]) -> Mapping[str, Any]:
 
 @attrs.frozen(kw_only=True)
 class ModelSettings:
-    """Settings for one phase of a Run. What is left at `None` is not sent.
+    """Settings for the model calls of one phase of a Run: its Intent, or its plan.
 
-    `extra` holds a vendor's own parameters, such as `temperature`, and is sent as given.
+    Attributes:
+        max_output_tokens: The most tokens that a reply may have, thinking included.
+        timeout_seconds: The time limit of one attempt, from the request to the end of the reply.
+        thinking_effort: The provider's own word for how much to think, such as `low`. `None` sends
+            nothing.
+        extra: The provider's own parameters, such as `temperature`, which are sent as given.
+
+    Raises:
+        ValueError: `max_output_tokens` or `timeout_seconds` is not above zero.
     """
 
     max_output_tokens: int = attrs.field(default=4096, validator=validators.gt(0))
@@ -71,22 +98,33 @@ DEFAULT_SETTINGS = ModelSettings()
 
 @attrs.frozen(kw_only=True)
 class ModelRequest:
-    """One call for one JSON object. It is deeply immutable."""
+    """What a model client is given: a request for one JSON object. It is deeply immutable.
+
+    Attributes:
+        messages: The prompt.
+        schema_name: A name for the reply's schema.
+        schema_json: The JSON Schema that the reply must fit, as text.
+        settings: The token limit, the time limit and the provider's own parameters.
+        stable_messages: How many leading messages are the same in every Run, and so are worth
+            putting in the provider's prompt cache.
+        continues: Whether a later request may repeat all these messages, so that all are worth
+            caching.
+        max_reply_bytes: A client stops reading, with `limit_exceeded`, once the reply is longer
+            than this.
+        cache_scope: Requests that differ in this never share a cached reply. It is never sent.
+        ambient_keys: If false, a client that was given no key must not take one from the
+            environment. It is never sent.
+    """
 
     messages: tuple[Message, ...]
     schema_name: str
     schema_json: str
     settings: ModelSettings = DEFAULT_SETTINGS
     stable_messages: int = 0
-    """How many leading messages are the same in every Run, and so worth caching."""
     continues: bool = False
-    """Whether a later request may repeat all these messages, so that all are worth caching."""
     max_reply_bytes: int = 1 << 20
-    """A client stops reading, with `limit_exceeded`, once the reply is longer than this."""
     cache_scope: str = ""
-    """Never sent. Requests that differ in it never share a cached reply."""
     ambient_keys: bool = True
-    """Never sent. If false, a client given no key must not take one from the environment."""
 
     @property
     def schema(self) -> dict[str, Any]:

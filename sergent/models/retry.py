@@ -12,14 +12,22 @@ _JITTER = random.SystemRandom()  # leaves the application's seeded generator alo
 
 @attrs.frozen(kw_only=True)
 class RetryPolicy:
-    """Transient failures are tried again with the identical request."""
+    """How a client retries a transient failure, such as a rate limit. It sends the same request.
+
+    Attributes:
+        attempts: The most requests for one call, including the first.
+        backoff_seconds: The first wait. Each later one doubles, and each is shortened at random by
+            up to a quarter.
+        max_wait_seconds: The longest wait. If the provider asks for a longer one, the call fails at
+            once.
+
+    Raises:
+        ValueError: `attempts` is below 1, or a time is negative.
+    """
 
     attempts: int = attrs.field(default=3, validator=validators.ge(1))
-    """The most requests for one call, the first included."""
     backoff_seconds: float = attrs.field(default=0.5, validator=validators.ge(0))
-    """The first wait. Each later one doubles, and each is shortened by up to a quarter."""
     max_wait_seconds: float = attrs.field(default=60, validator=validators.ge(0))
-    """The longest wait. A provider that asks for a longer one is not tried again."""
 
 
 DEFAULT_RETRY = RetryPolicy()

@@ -16,22 +16,46 @@ from sergent.models.retry import DEFAULT_RETRY, RetryPolicy, checked_policy
 
 @attrs.frozen(kw_only=True)
 class Assignment:
-    """The model for a purpose and a tier, where `None` stands for any."""
+    """One entry of a `Router`: the model for a purpose and a tier.
+
+    Attributes:
+        purpose: The purpose that it serves, or `None` for any.
+        tier: The tier that it serves, or `None` for any.
+        account: The name of its account, or `None` if a client object was assigned.
+        model: The name that records show, as `provider/model`.
+        client: The client that makes the calls.
+    """
 
     purpose: str | None
     tier: str | None
     account: str | None
-    """`None` when a ready client was assigned."""
     model: str
-    """The name in records: `provider/model`."""
     client: ModelClient = attrs.field(repr=False, eq=False)
 
 
 class Router:
-    """Named accounts, and models assigned to purposes and tiers. Any thread may change it.
+    """Chooses a model for each call by purpose and tier, and can be changed while Runs use it.
 
-    Without `accounts`, each provider is an account of its own name, set up by the environment.
-    With `accounts`, even none, there are no others and nothing falls back on the environment.
+    A purpose and a tier are labels of your own, such as `"planning"` and `"premium"`. Any thread
+    may change a Router.
+
+    Example:
+        ```python
+        router = Router()
+        router.assign("anthropic/claude-sonnet-5-5", purpose="planning")
+        model = router.route(purpose="planning")  # give this to a Run
+        ```
+
+    Args:
+        accounts: The accounts, by name. If this is given, even empty, no key or URL is taken from
+            the environment unless an `Account` names the variable. By default each provider is an
+            account of its own name, which the environment sets up.
+        prices: Your own prices by model name, for the clients of every account.
+        retry: The retry policy of those clients.
+
+    Raises:
+        ValueError: An account's name is empty or has a slash.
+        TypeError: An argument has the wrong type.
     """
 
     def __init__(
@@ -51,7 +75,16 @@ class Router:
             self.set_account(name, account)
 
     def set_account(self, name: str, account: Account) -> None:
-        """Add or replace an account. Calls under way finish on the old one."""
+        """Add or replace an account. Calls under way finish on the old one.
+
+        Args:
+            name: The name to use in `account/model`.
+            account: Its provider and key.
+
+        Raises:
+            ValueError: `name` is empty or has a slash.
+            TypeError: `account` is not an `Account`.
+        """
         if not name or "/" in name:
             raise ValueError(f"An account's name is some text without a slash, not {name!r}.")
         if not isinstance(account, Account):
@@ -61,7 +94,14 @@ class Router:
             self._drop_clients(name)
 
     def remove_account(self, name: str) -> None:
-        """Remove an account that no assignment uses."""
+        """Remove an account.
+
+        Args:
+            name: The account's name.
+
+        Raises:
+            ValueError: There is no such account, or an assignment uses it.
+        """
         with self._lock:
             self._check_account(name)
             for (purpose, tier), model in self._assigned.items():
@@ -74,14 +114,29 @@ class Router:
             self._drop_clients(name)
 
     def accounts(self) -> dict[str, str]:
-        """Each account's name and provider. Keys are never handed back."""
+        """List the accounts, without their keys.
+
+        Returns:
+            Each account's provider, by the account's name.
+        """
         with self._lock:
             return {n: a if isinstance(a, str) else a.provider for n, a in self._accounts.items()}
 
     def assign(
         self, model: str | ModelClient, *, purpose: str | None = None, tier: str | None = None
     ) -> None:
-        """Use `account/model`, or a ready client, for a purpose and a tier; by default for any."""
+        """Choose the model for a purpose and a tier, in place of any earlier choice.
+
+        Args:
+            model: `account/model`, or a client.
+            purpose: The purpose that it serves. By default, any.
+            tier: The tier that it serves. By default, any.
+
+        Raises:
+            ValueError: The account is unknown, the name is malformed, or `model` is a route or
+                leads back to itself through one.
+            TypeError: `model` is neither a name nor a client.
+        """
         if isinstance(model, Route):
             raise ValueError("A route cannot be assigned. Assign the model that it leads to.")
         with self._lock:
@@ -98,18 +153,37 @@ class Router:
                 ) from None
 
     def unassign(self, *, purpose: str | None = None, tier: str | None = None) -> None:
-        """Remove the assignment made for exactly this purpose and tier, if there is one."""
+        """Remove the assignment made for exactly this purpose and tier, if there is one.
+
+        Args:
+            purpose: As it was given to `assign`.
+            tier: As it was given to `assign`.
+        """
         with self._lock:
             self._assigned.pop((purpose, tier), None)
 
     def assignments(self) -> tuple[Assignment, ...]:
+        """List the assignments.
+
+        Returns:
+            One entry for each purpose and tier that has a model.
+        """
         with self._lock:
             return tuple(self._assignment(model, *key) for key, model in self._assigned.items())
 
     def resolve(self, *, purpose: str | None = None, tier: str | None = None) -> Assignment:
-        """The assignment that a call would use now. It raises `ModelError` if there is none.
+        """Find the assignment that a call would use at this moment.
 
-        The first of these wins: both match, the purpose alone, the tier alone, the default.
+        Args:
+            purpose: The call's purpose.
+            tier: The call's tier.
+
+        Returns:
+            The first that exists of those for both labels, for the purpose alone, for the tier
+            alone and for any call.
+
+        Raises:
+            ModelError: None of those exists. Its kind is `no_route`.
         """
         with self._lock:
             for key in ((purpose, tier), (purpose, None), (None, tier), (None, None)):
@@ -123,7 +197,16 @@ class Router:
         )
 
     def route(self, *, purpose: str | None = None, tier: str | None = None) -> ModelClient:
-        """A client that resolves its model afresh for each call."""
+        """Make a client to give to a Run as its `model`.
+
+        Args:
+            purpose: The purpose of its calls.
+            tier: The tier of its calls.
+
+        Returns:
+            A client that calls `resolve` for each request, and so follows later changes to the
+            Router.
+        """
         return Route(self, purpose, tier)
 
     def _assignment(
@@ -157,6 +240,8 @@ class Router:
 
 @attrs.frozen(eq=False)
 class Route:
+    """The client that `Router.route` gives."""
+
     _router: Router = attrs.field(repr=False)
     purpose: str | None
     tier: str | None

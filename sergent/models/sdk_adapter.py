@@ -1,4 +1,8 @@
-"""What the adapters on the Anthropic and OpenAI SDKs share. The two SDKs have one shape."""
+"""The base of the clients that use the Anthropic or the OpenAI SDK, which have the same design.
+
+A subclass sets the class variables, builds the request's parameters, and supplies a `Reader` for
+the response. This module finds the key and URL, sends the request, and translates the SDK's errors.
+"""
 
 import base64
 import importlib
@@ -36,7 +40,7 @@ _IMPORTING = threading.Lock()
 
 
 class Reader(Protocol):
-    """Follows one response, as plain JSON, and fills in its draft."""
+    """Reads one response, as plain JSON, into a `PartialReply`."""
 
     def event(self, event: Json) -> None: ...
 
@@ -73,10 +77,6 @@ class SdkAdapter(Adapter, Generic[SdkClient]):
         retry: RetryPolicy = DEFAULT_RETRY,
         max_concurrent_calls: int = 64,
     ) -> None:
-        """Give a key (or a function that returns one) and a URL, or a ready async SDK `client`.
-
-        What is not given is read from the environment at each call.
-        """
         super().__init__(model, retry, max_concurrent_calls)
         if not (api_key is None or isinstance(api_key, str) or callable(api_key)):
             raise TypeError(f"api_key must be a str or a function, not {type(api_key).__name__}.")
@@ -98,10 +98,11 @@ class SdkAdapter(Adapter, Generic[SdkClient]):
     def _reader(self, reply: PartialReply) -> Reader: ...
 
     def _restored(self, text: str, request: ModelRequest) -> str:
-        """A reply that the provider held to the schema it was sent, in the request's own schema."""
+        """Undo in a reply's text whatever `_parameters` changed in the schema."""
         return text
 
     def _adopt(self, client: Any) -> Any:
+        """Check the user's SDK client, and copy it with the options that Sergent needs."""
         if self._api_key is not None or self._base_url is not None:
             raise ValueError("A ready client has its own key and URL. Give one or the other.")
         packages = {base.__module__.partition(".")[0] for base in type(client).__mro__}
@@ -110,7 +111,8 @@ class SdkAdapter(Adapter, Generic[SdkClient]):
                 f"client must be an {self._sdk_package}.{self._client_class}, "
                 f"not {type(client).__name__}."
             )
-        # It has one pool for all event loops, where a connection kept open would break the next.
+        # Its one pool serves every event loop, and a connection that one loop left open would
+        # fail in the next.
         return client.with_options(max_retries=0, default_headers={"Connection": "close"})
 
     @property
@@ -278,7 +280,7 @@ def data_url(image: Image) -> str:
 
 
 def _read_whole(text: str, reader: Reader) -> None:
-    """Gateways answer with a page or an error body, and a few with the completion in one piece."""
+    """Read a response that is not a stream: a gateway's page, an error or a whole reply."""
     try:
         body = json.loads(text)
     except ValueError:

@@ -6,7 +6,7 @@ from sergent.waiting import Signal
 
 
 class Slots:
-    """Callers stand in one line, and the first `limit` of them run."""
+    """A semaphore: callers join one queue, and the first `limit` of them run."""
 
     def __init__(self, limit: int) -> None:
         if not isinstance(limit, int) or limit < 1:
@@ -16,7 +16,7 @@ class Slots:
         self._lock = threading.Lock()
 
     def held(self) -> "_Ticket":
-        """For an `async with` block."""
+        """Take a slot for the length of an `async with` block."""
         return _Ticket(self)
 
 

@@ -1,4 +1,4 @@
-"""What a Run, or many, used."""
+"""Totals of the calls, tokens and cost of one Run or of many."""
 
 from collections.abc import Iterable
 from decimal import Decimal
@@ -17,14 +17,23 @@ def _sum(left: _N | None, right: _N | None) -> _N | None:
 
 @attrs.frozen(kw_only=True)
 class Usage:
-    """Totals over model calls; add two with `+`. A total is `None` unless every part is known."""
+    """What some model calls used in total. Add two with `+`.
+
+    A total is `None` unless it is known for every call. Cached calls add no tokens and no cost.
+
+    Attributes:
+        calls: How many model calls there were, including cached ones.
+        cached_calls: How many of those a cache answered.
+        input_tokens: The tokens of the prompts.
+        output_tokens: The tokens of the replies, thinking included.
+        cost: The cost in US dollars.
+    """
 
     calls: int = 0
     cached_calls: int = 0
     input_tokens: int | None = 0
     output_tokens: int | None = 0
     cost: Decimal | None = Decimal(0)
-    """In US dollars."""
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -37,7 +46,7 @@ class Usage:
 
 
 def known_total(parts: Iterable[Usage]) -> Usage:
-    """The sum of what is known, which is the least that was used."""
+    """Add up the parts, and count what is unknown as zero. The result is a lower bound."""
     known = (
         attrs.evolve(
             part,

@@ -88,9 +88,26 @@ class _Other(_Vertex, OpenAICompatibleModel):
 
 
 class VertexModel(CloudModel):
-    """`vertex/<model>`, in `GOOGLE_CLOUD_PROJECT`, with Application Default Credentials.
+    """A client for a model on Google's Vertex AI.
 
-    An `api_key` is an OAuth access token, or a function that returns the current one.
+    The name `vertex/<model>` gives one with the defaults. A key or URL that is not given is read
+    from the environment at each call.
+
+    Args:
+        model: Vertex AI's name for the model. It decides whether Anthropic's API or one of OpenAI's
+            is used.
+        api_key: An OAuth access token, or a function that returns the current one. The default is a
+            token for your Application Default Credentials.
+        base_url: A URL that ends in `/projects/PROJECT/locations/LOCATION`. The default is made
+            from `GOOGLE_CLOUD_PROJECT` and `GOOGLE_CLOUD_LOCATION`.
+        prices: Your own prices by model name. They override the public ones.
+        retry: How often to try again after a transient failure.
+        max_concurrent_calls: The most requests in flight at once. Further calls wait in order.
+
+    Raises:
+        ValueError: `model` is empty, `base_url` is not an http or https URL, `max_concurrent_calls`
+            is below 1.
+        TypeError: An argument has the wrong type.
     """
 
     _adapters: ClassVar[Mapping[str, type[CloudAdapter]]] = {

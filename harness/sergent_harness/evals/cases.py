@@ -42,14 +42,37 @@ class _StrictSourceAnswers(SourceAnswers, extra="forbid"):
 
 
 class Case(StrictModel):
-    """A request on a Scene, and what should come of it."""
+    """One eval case: a request on a Scene, and what should come of it.
+
+    Give exactly one of `scene` and `scene_file`. An unknown field is refused.
+
+    Attributes:
+        name: The case's name, which is unique in its file.
+        request: What the model is asked to do.
+        scene: The Scene, as JSON data.
+        scene_file: A JSON file that holds the Scene.
+        fetched: Marks the Scene as only some rows of a Source. By Table, it has the recorded
+            answers to queries, and the keys that were not found.
+        target: The Run's Target, as JSON data.
+        target_type: The name of the Target's class, which the Run must declare, or `json`.
+        messages: The earlier messages of the conversation.
+        now: The time that the Run sees. Set it if the view shows the time, or no reply is ever
+            found in the cache.
+        zone: The name of the time zone that `now` is converted to.
+        run_id: The Run's ID. By default it is derived from `name`.
+        metadata: The Run's metadata.
+        withheld: The names of Operations that the model is not offered, as under a policy.
+        replies: Fixed replies, so that the case calls no model. They are given by step, or as a
+            list in the order in which they are asked for.
+        answers: Fixed answers of outside lookups, which are then not fetched.
+        expect: What must be true for the case to pass. By default, only that the Run succeeds.
+    """
 
     name: Annotated[str, Field(min_length=1)]
     request: str
     scene: Any = None
     scene_file: Path | None = None
     fetched: dict[str, _StrictSourceAnswers] | None = None
-    """Given this, the Scene is some rows of a Source, and this is what else each Table knows."""
     target: Any = None
     target_type: str = "json"
     messages: tuple[EarlierMessage, ...] = ()
@@ -58,11 +81,8 @@ class Case(StrictModel):
     run_id: Annotated[str, Field(pattern=f"^{ID_PATTERN.pattern}$")] | None = None
     metadata: Metadata = Field(default_factory=dict)
     withheld: tuple[str, ...] = ()
-    """The names of Operations that the model is not offered, as under a policy."""
     replies: dict[Literal["intent", "execution_plan"], str] | list[str | FailedReply] | None = None
-    """By step, or in the order in which they are asked for. Given these, it calls no model."""
     answers: list[Answer] | None = None
-    """Those of outside lookups, which are then not fetched."""
     expect: Expectation = Field(default_factory=Expectation)
 
     @model_validator(mode="after")
@@ -87,7 +107,18 @@ class Case(StrictModel):
 
 
 def load_cases(path: str | os.PathLike[str]) -> list[Case]:
-    """The cases of a file. A `scene_file` is found from that file's folder."""
+    """Read a file of eval cases.
+
+    Args:
+        path: The file, which is JSON and may have comments. A case's `scene_file` is relative to
+            this file's folder.
+
+    Returns:
+        Its cases, in order.
+
+    Raises:
+        InputError: The file cannot be read, is not valid, or has no cases.
+    """
     file = Path(path)
     cases = _cases(read_json(file), file)
     if not cases:
@@ -132,7 +163,25 @@ def add_case(
     scene_file: str | os.PathLike[str] | None = None,
     with_replies: bool = False,
 ) -> Case:
-    """Add a case that expects what `recorded` did to the file, which need not exist yet."""
+    """Add a case to a file of eval cases, which expects what a recorded Run did.
+
+    The rest of the file keeps its layout and comments.
+
+    Args:
+        path: The file of cases. It is made if it does not exist.
+        recorded: The Run, from a file that was recorded with `capture="full"`.
+        name: The case's name. By default, the Run ID.
+        scene_file: A JSON file whose content is used in place of the recorded Scene.
+        with_replies: Keep the model's replies, so that the case calls no model.
+
+    Returns:
+        The case that was added.
+
+    Raises:
+        InputError: The Run cannot become a case, the name is taken, or the file is not valid or
+            cannot be written.
+        ChangedMeanwhile: Another program changed the file during the call. It is left as it is.
+    """
     check_convertible(recorded, with_replies)
     file = Path(path)
     scene = base_scene(recorded) if scene_file is None else read_json(Path(scene_file))

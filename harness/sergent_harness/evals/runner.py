@@ -28,27 +28,51 @@ from sergent_harness.scene_json import scene_from_json
 
 @attrs.frozen
 class Verdict:
+    """Whether one eval case passed, and why not.
+
+    Attributes:
+        case: The case.
+        result: The result of its Run.
+        usage: What the replies used when they were first made, even if they came from the cache.
+            `result.usage` is what this evaluation spent.
+        problems: Each way in which the Run did not do what the case expects.
+    """
+
     case: Case
     result: sg.RunResult[Any, Any]
     usage: sg.Usage
-    """What the replies took when they were first made. `result.usage` is what was spent today."""
     problems: tuple[str, ...]
 
     @property
     def passed(self) -> bool:
+        """Whether there are no problems."""
         return not self.problems
 
 
 @attrs.frozen
 class Evaluation:
+    """The outcome of running some eval cases.
+
+    Attributes:
+        verdicts: One for each case, in the order of the cases.
+    """
+
     verdicts: tuple[Verdict, ...]
 
     @property
     def pass_rate(self) -> float:
+        """The share of the cases that passed, from 0 to 1."""
         return sum(verdict.passed for verdict in self.verdicts) / len(self.verdicts)
 
     def check(self, *, min_pass_rate: float = 1.0) -> None:
-        """Raise an `AssertionError` that lists each problem, unless enough cases passed."""
+        """Fail a test unless enough cases passed.
+
+        Args:
+            min_pass_rate: The smallest share of the cases that must pass.
+
+        Raises:
+            AssertionError: Fewer passed. The message lists every problem.
+        """
         __tracebackhide__ = True
         if self.pass_rate < min_pass_rate:
             lines = [f"{each.case}: {text}" for each in self.verdicts for text in each.problems]
@@ -64,9 +88,30 @@ def evaluate(
     concurrency: int = 8,
     observers: Iterable[sg.Observer] = (),
 ) -> Evaluation:
-    """Run each case on a private Scene, with `observers` in place of the Run's own.
+    """Run eval cases, and judge each by what it expects. It blocks.
 
-    Replies are kept in the folder `cache`. With `offline`, one that is not there fails its case.
+    Each case runs on a Scene of its own, with no authority.
+
+    Example:
+        ```python
+        evaluate(run, load_cases("cases.json"), cache=".sergent-cache").check()
+        ```
+
+    Args:
+        run: The configured Run to evaluate.
+        cases: The cases, as `load_cases` gives them.
+        cache: A folder in which the model's replies are kept for later evaluations.
+        offline: Call no model. A case whose reply is not in the cache fails.
+        concurrency: How many cases run at once.
+        observers: Observers to use in place of the Run's own.
+
+    Returns:
+        A verdict for each case, in order. A case that fails raises nothing.
+
+    Raises:
+        InputError: There are no cases, or a case's Scene, Target, zone or withheld Operations do
+            not suit the Run. No model has been called then.
+        ValueError: `concurrency` is below 1.
     """
     return block_on(partial(aevaluate, **locals()))
 
@@ -80,7 +125,24 @@ async def aevaluate(
     concurrency: int = 8,
     observers: Iterable[sg.Observer] = (),
 ) -> Evaluation:
-    """`evaluate`, for async code."""
+    """Run eval cases, and judge each by what it expects. This is `evaluate` for async code.
+
+    Args:
+        run: The configured Run to evaluate.
+        cases: The cases, as `load_cases` gives them.
+        cache: A folder in which the model's replies are kept for later evaluations.
+        offline: Call no model. A case whose reply is not in the cache fails.
+        concurrency: How many cases run at once.
+        observers: Observers to use in place of the Run's own.
+
+    Returns:
+        A verdict for each case, in order. A case that fails raises nothing.
+
+    Raises:
+        InputError: There are no cases, or a case's Scene, Target, zone or withheld Operations do
+            not suit the Run. No model has been called then.
+        ValueError: `concurrency` is below 1.
+    """
     if concurrency < 1:
         raise ValueError(f"concurrency= is at least 1, not {concurrency!r}.")
     # Every case is read before any is paid for.
@@ -154,7 +216,7 @@ class _Calls:
 
 
 class _Meter:
-    """Counts a cached reply as it was first billed, or a ceiling would hold only once."""
+    """Adds up usage. A cached reply counts as first billed, so `max_cost` is tested every time."""
 
     def __init__(self, calls: _Calls, playback: Playback | None, model: sg.ModelClient) -> None:
         self.name = model.name

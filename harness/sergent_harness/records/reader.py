@@ -24,7 +24,15 @@ _BAD_LINES_AT_START = 20
 
 @attrs.frozen
 class Problem:
-    """A part of a file that could not be read."""
+    """A part of a record file that could not be read.
+
+    Attributes:
+        kind: `torn_line` for a last line that was cut short, `damaged_line` for any other bad line,
+            or `unfinished_run` for a Run that has a start and no end.
+        path: The file.
+        line: The number of the line, from 1.
+        message: What is wrong, for people.
+    """
 
     kind: Literal["torn_line", "damaged_line", "unfinished_run"]
     path: Path
@@ -43,20 +51,52 @@ def _warn(problem: Problem) -> None:
 
 
 def read_lines(*paths: PathLike, on_problem: OnProblem = _warn) -> Iterator[Line]:
-    """Every line of the files, events included. A folder stands for its `.jsonl` files."""
+    """Read every line of some record files, including your own events.
+
+    Args:
+        *paths: Record files, or folders whose `.jsonl` files are all read.
+        on_problem: Called with a `Problem` for each part that cannot be read, which is then
+            skipped. The default issues a warning.
+
+    Yields:
+        Each line, with its `timestamp_utc`, `activity`, `event`, `payload`, `run_id`, `scene_id`
+        and `revision`.
+
+    Raises:
+        InputError: A path is missing or unreadable, is not a record file, or has a newer format.
+    """
     for path in record_files(paths):
         yield from (entry.line for entry in _entries(path, on_problem))
 
 
 def read_runs(*paths: PathLike, on_problem: OnProblem = _warn) -> Iterator[RecordedRun]:
-    """The Runs of each file in the order in which they ended, and then its unfinished ones."""
+    """Read the Runs in some record files, one at a time.
+
+    Example:
+        ```python
+        failed = [run for run in read_runs("records") if run.error]
+        ```
+
+    Args:
+        *paths: Record files, or folders whose `.jsonl` files are all read.
+        on_problem: Called with a `Problem` for each part that cannot be read, which is then
+            skipped. The default issues a warning.
+
+    Returns:
+        An iterator. It gives each file's Runs in the order in which they ended, and then its
+        unfinished ones.
+
+    Raises:
+        InputError: A path is missing or unreadable, is not a record file, or has a newer format. It
+            is raised during iteration.
+    """
     return runs_and_events(paths, on_problem, None)
 
 
 def runs_and_events(
     paths: Iterable[PathLike], on_problem: OnProblem, events: Events | None
 ) -> Iterator[RecordedRun]:
-    """`read_runs`, which also gathers the events."""
+    """Do as `read_runs` does, and add the files' events to `events` along the way."""
     for path in record_files(paths):
         for run in _runs(path, on_problem, events):
             if events:
@@ -65,9 +105,20 @@ def runs_and_events(
 
 
 def find_run(path: PathLike, run_id: str, *, on_problem: OnProblem = _warn) -> RecordedRun:
-    """The Run whose ID starts with `run_id`, with or without `run_`.
+    """Find one Run in a record file by its ID.
 
-    Of several with one ID it is the last that asked a model, or else the last that is no repeat.
+    Args:
+        path: A record file, or a folder of them.
+        run_id: The ID or the start of it, with or without `run_`.
+        on_problem: Called with a `Problem` for each part that cannot be read, which is then
+            skipped. The default issues a warning.
+
+    Returns:
+        The Run. If its ID was used several times, this is the last that asked a model, or else the
+        last that was not a repeat of an earlier commit.
+
+    Raises:
+        InputError: No Run matches, Runs with different IDs match, or the file cannot be read.
     """
     return pick_run(read_runs(path, on_problem=on_problem), run_id, path)
 
@@ -92,7 +143,7 @@ def _relevance(run: RecordedRun) -> tuple[bool, bool, datetime]:
 
 
 def record_files(paths: Iterable[PathLike]) -> list[Path]:
-    """Each file once, so that none is counted twice."""
+    """Expand folders to their files. Each file is listed once, so no Run is counted twice."""
     files: dict[Path, Path] = {}
     for path in map(Path, paths):
         if not path.exists():
@@ -105,7 +156,7 @@ def record_files(paths: Iterable[PathLike]) -> list[Path]:
 
 
 def _when_made(path: Path) -> tuple[str, str]:
-    """A record file's name ends with that time."""
+    """A sort key for record files, whose names end with the time at which they were made."""
     return path.name.rpartition("+")[2], path.name
 
 

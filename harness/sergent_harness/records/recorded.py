@@ -1,4 +1,4 @@
-"""One Run as a record file tells it."""
+"""One Run, as it was read from a record file."""
 
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -19,7 +19,17 @@ _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 
 class RecordedRun:
-    """A Run that was read from a file. Its values are JSON, and `None` where none was kept."""
+    """A Run that was read from a record file. `read_runs` and `find_run` make these.
+
+    Its values are JSON data, and not instances of your classes. A value that the file did not keep
+    is `None`.
+
+    Args:
+        record: The parsed Run Record.
+        details: The parsed details that were written just before it, if any.
+        source: The Run Record's JSON data, or `None` for an unfinished Run.
+        place: The file and line, as `path:number`. It is also an attribute.
+    """
 
     def __init__(
         self, record: Record, details: Details | None, source: Json | None, place: str
@@ -35,6 +45,7 @@ class RecordedRun:
 
     @property
     def run_id(self) -> str:
+        """The Run's ID."""
         return self._record.run_id
 
     @property
@@ -44,45 +55,54 @@ class RecordedRun:
 
     @property
     def error(self) -> RunError | None:
+        """Why the Run did not succeed, or `None`."""
         error = self._record.outcome.error
         return RunError(error.kind, error.message, error.metadata) if error else None
 
     @property
     def started_at(self) -> datetime | None:
+        """When the Run started, in UTC."""
         return self._record.timing.started_at
 
     @property
     def duration_ms(self) -> int | None:
+        """How long the Run took, in milliseconds."""
         return self._record.timing.duration_ms
 
     @property
     def model_name(self) -> str | None:
+        """The name of the Run's model, or "" if it had none, as a Transaction has not."""
         return self._record.model_name
 
     @property
     def scene_id(self) -> str | None:
+        """The Scene's ID, or `None` if the Run ended before it read its Scene."""
         return self._record.scene.scene_id
 
     @property
     def flow_path(self) -> str | None:
+        """The Run's place in a flow, such as `root/parallel[1]`, or `None` outside a flow."""
         return self._details.flow_path
 
     @property
     def redacted(self) -> bool:
+        """Whether the Run was recorded without its content, which is the default."""
         return self.request == REDACTED and self._details.capture != "full"
 
     @cached_property
     def request(self) -> str | None:
+        """The text of the request, which is `[redacted]` if the Run is redacted."""
         observed = self._record.evidence("process_input", "input").observation
         return observed if isinstance(observed, str | None) else as_json(observed)
 
     @property
     def intent(self) -> Any:
+        """The Run's Intent."""
         return self._record.evidence("intent").derived_intent
 
     @property
     def operations(self) -> list[Json]:
-        """Those that were committed, which a rebase may have altered, or else those proposed."""
+        """The Operations that were committed, which a rebase may alter, or else those proposed."""
         committed = self._content.committed_operations if self._content else ()
         return list(committed) or self._proposed
 
@@ -96,13 +116,14 @@ class RecordedRun:
 
     @property
     def terminal_message(self) -> str | None:
+        """The message with which the Run ended, if it had one."""
         terminal = self._record.outcome.terminal
         message = terminal and terminal.message and terminal.message.value
         return None if message is None else str(message)
 
     @property
     def committed(self) -> bool:
-        """Whether this Run made a commit. A repeat has only found the first one's."""
+        """Whether this Run made a commit. It did not if its Run ID had committed before."""
         reached = self.status == "success" and self._record.step("commit") is not None
         return reached and not self._record.is_repeat
 
@@ -113,11 +134,12 @@ class RecordedRun:
 
     @property
     def effects(self) -> list[Any] | None:
-        """Likewise: they were handed over only if the Run `committed`."""
+        """The effects of the commit, or else of the dry run. Only a commit's were handed over."""
         return list(self._work.effects) if self._work else None
 
     @cached_property
     def usage(self) -> Usage:
+        """The calls, tokens and cost of the Run's model calls."""
         if self.status == "unfinished":
             return Usage(input_tokens=None, output_tokens=None, cost=None)
         total = sum(map(_usage_of, self._record.model_calls), Usage())

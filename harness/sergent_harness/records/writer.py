@@ -24,10 +24,29 @@ _NAME_PART = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 
 
 class RecordFile:
-    """An observer that records Runs in a new file in `folder`. Any thread may use it.
+    """An observer that records Runs in a new JSON Lines file. Any thread may use it.
 
-    `capture="full"` keeps content, and what replay needs. `scene_reference(snapshot)` then gives
-    a text to keep in place of each base Scene.
+    Close it after its Runs have ended, or use it in a `with` or `async with` block.
+
+    Example:
+        ```python
+        with RecordFile("records", capture="full") as records:
+            sg.run_blocking(run, scene, "Finish c1", observers=[records])
+        ```
+
+    Args:
+        folder: Where the file is made. The folder is made too, if need be.
+        app: The first part of the file's name.
+        log_id: The second part of its name. By default it is random.
+        capture: `"redacted"` leaves out requests, prompts, replies and data. `"full"` keeps them,
+            which replay and eval cases need.
+        scene_reference: With `"full"`, a function from a Run's base Snapshot to a text that is
+            recorded in place of the Scene.
+
+    Raises:
+        ValueError: `app`, `log_id` or `capture` is not valid, or `scene_reference` is given without
+            `capture="full"`.
+        OSError: The file cannot be made.
     """
 
     def __init__(
@@ -54,28 +73,67 @@ class RecordFile:
 
     @property
     def path(self) -> Path:
+        """The absolute path of the file."""
         return self._path
 
     @property
     def error(self) -> OSError | None:
-        """The failure, such as a full disk, that has disabled the file."""
+        """The failure, such as a full disk, after which nothing more is written, or `None`."""
         return self._file.error
 
     def app_event(self, event: str, payload: object = None, *, run_id: str | None = None) -> bool:
-        """Record what the application did, unredacted. False means that the file is disabled."""
+        """Record something that the application did, such as a deployment.
+
+        Args:
+            event: A name of your own.
+            payload: Details that have a JSON form. They are never redacted.
+            run_id: The Run that it concerns, if any.
+
+        Returns:
+            Whether it was written. It is not if `error` is set.
+
+        Raises:
+            ValueError: The name, the payload or the Run ID is not valid, or the file is closed.
+        """
         return self._event("app_activity", event, payload, run_id)
 
     def user_event(self, event: str, payload: object = None, *, run_id: str | None = None) -> bool:
-        """As `app_event`, for what a person did."""
+        """Record something that a person did, such as rating an answer.
+
+        Args:
+            event: A name of your own.
+            payload: Details that have a JSON form. They are never redacted.
+            run_id: The Run that it concerns, if any.
+
+        Returns:
+            Whether it was written. It is not if `error` is set.
+
+        Raises:
+            ValueError: The name, the payload or the Run ID is not valid, or the file is closed.
+        """
         return self._event("user_activity", event, payload, run_id)
 
     def progress(self, snapshot: Progress, /) -> None:
+        """Write a line when a Run starts. The Run calls this.
+
+        Args:
+            snapshot: Where the Run is.
+        """
         if (snapshot.stage, snapshot.status) == ("started", "running"):
             payload = {"snapshot": attrs.asdict(snapshot)}
             about = _about(snapshot.run_id, snapshot.scene_id, snapshot.revision)
             self._file.append(_line("sergent_activity", "run.start", payload, about))
 
     def finished(self, result: RunResult[Any, Any], /) -> None:
+        """Write a Run's record. The Run calls this.
+
+        Args:
+            result: The Run's result.
+
+        Raises:
+            OSError: The file cannot be written. The Run reports it in `observer_errors`.
+            ValueError: The file is closed.
+        """
         record = result.run_record.to_dict()
         scene_id = record["scene"] and record["scene"]["scene_id"]
         about = _about(result.run_id, scene_id, result.revision)
@@ -91,10 +149,11 @@ class RecordFile:
                 raise OSError(f"The Run is not recorded, as {self._path} failed: {self.error}")
 
     def close(self) -> None:
-        """Wait until every line is on the disk."""
+        """Wait until every line is on the disk, and close the file."""
         self._file.close()
 
     async def aclose(self) -> None:
+        """Do as `close` does, without blocking the event loop."""
         with anyio.CancelScope(shield=True):
             await anyio.to_thread.run_sync(self.close)
 

@@ -1,4 +1,8 @@
-"""Today's code on a recorded Run's Scene, replies and outside answers."""
+"""Replay: running current code on a recorded Run's Scene, replies and outside answers.
+
+`replayability` says whether a record can be replayed. `runs` and `transactions` do the replay, and
+`comparing` has the comparisons that they share.
+"""
 
 from collections import Counter
 from functools import partial
@@ -29,11 +33,17 @@ _PER_ASPECT = 10
 
 @attrs.frozen
 class Difference:
-    """One way in which a replay is not the recorded Run. A missing side is `sg.ABSENT`."""
+    """One way in which a replay differs from the recorded Run. `str()` gives it in words.
+
+    Attributes:
+        aspect: What differs: `target`, `intent prompt`, `intent`, `plan prompt`, `answer`,
+            `operations`, `outcome`, `changes` or `effects`.
+        place: Where within that aspect, or "" if it is the whole.
+        recorded: The recorded value, or `sg.ABSENT` if there was none.
+        replayed: The replay's value, or `sg.ABSENT` if there is none.
+    """
 
     aspect: str
-    """`target`, `intent prompt`, `intent`, `plan prompt`, `answer`, `operations`, `outcome`,
-    `changes` or `effects`."""
     place: str
     recorded: Any
     replayed: Any
@@ -46,16 +56,22 @@ class Difference:
 
 @attrs.frozen
 class Replay:
+    """The outcome of replaying a recorded Run.
+
+    Attributes:
+        result: The result of the new Run, on a private copy of the Scene.
+        differences: How it differs from the recorded Run, in the order in which the Run met them.
+            There are at most ten for each aspect.
+        notes: What the replay could not reproduce, and so did not compare.
+    """
+
     result: sg.RunResult[Any, Any]
-    """The Run as it went today, on a private copy of the Scene."""
     differences: tuple[Difference, ...]
-    """In the order in which the Run met them."""
     notes: tuple[str, ...]
-    """What the replay could not reproduce, and so did not compare."""
 
     @property
     def divergence(self) -> Difference | None:
-        """The first difference."""
+        """The first difference, or `None` if there is none."""
         return self.differences[0] if self.differences else None
 
 
@@ -66,10 +82,30 @@ def replay(
     scene: object = None,
     ignore_prompts: bool = False,
 ) -> Replay:
-    """Run `run` as `recorded` ran, with its ID and `now`. A Toolkit will do for a Transaction.
+    """Run your current code on a recorded Run, and compare the two. It blocks.
 
-    No model, outside lookup or observer of `run` is called. `scene` stands in for the recorded
-    base. Raises `InputError` if the record lacks what is needed.
+    The replay has the recorded Scene, Run ID, time and model replies. No model, outside lookup or
+    observer of `run` is called.
+
+    Example:
+        ```python
+        for recorded in read_runs("records"):
+            assert replay(run, recorded).divergence is None
+        ```
+
+    Args:
+        run: The configured Run, as your code has it today. For a recorded Transaction, its Toolkit
+            will do.
+        recorded: The Run to repeat, from a file that was recorded with `capture="full"`.
+        scene: The Scene to start from, in place of the recorded one.
+        ignore_prompts: Do not count a changed prompt as a difference.
+
+    Returns:
+        The new result, and how it differs from the recorded one.
+
+    Raises:
+        InputError: The record lacks what a replay needs, or does not suit `run`.
+        TypeError: `run` is neither a configured Run nor a Toolkit.
     """
     return block_on(partial(areplay, run, recorded, scene=scene, ignore_prompts=ignore_prompts))
 
@@ -81,7 +117,22 @@ async def areplay(
     scene: object = None,
     ignore_prompts: bool = False,
 ) -> Replay:
-    """`replay`, for async code."""
+    """Run your current code on a recorded Run, and compare. This is `replay` for async code.
+
+    Args:
+        run: The configured Run, as your code has it today. For a recorded Transaction, its Toolkit
+            will do.
+        recorded: The Run to repeat, from a file that was recorded with `capture="full"`.
+        scene: The Scene to start from, in place of the recorded one.
+        ignore_prompts: Do not count a changed prompt as a difference.
+
+    Returns:
+        The new result, and how it differs from the recorded one.
+
+    Raises:
+        InputError: The record lacks what a replay needs, or does not suit `run`.
+        TypeError: `run` is neither a configured Run nor a Toolkit.
+    """
     check_replayable(recorded)
     record, run = recorded._record, _run_or_toolkit_for(recorded, run)
     not_recorded: list[str] = []
@@ -116,7 +167,7 @@ def _recorded_scene(scene_type: Any, recorded: RecordedRun, not_recorded: list[s
 
 
 def _run_or_toolkit_for(recorded: RecordedRun, run: object) -> AnyRun | sg.Toolkit[Any]:
-    """A Run for what a model did, and a Toolkit for the rest."""
+    """Give a configured Run if the record had a model, and otherwise a Toolkit."""
     if not isinstance(run, sg.PlanCapableRun | sg.IntentOnlyRun | sg.Toolkit):
         raise TypeError(f"replay takes a configured Run or a Toolkit, not {type(run).__name__}.")
     if recorded._record.has_model:
@@ -131,7 +182,7 @@ def _run_or_toolkit_for(recorded: RecordedRun, run: object) -> AnyRun | sg.Toolk
 
 
 def _start_arguments(run: AnyRun | sg.Toolkit[Any], recorded: RecordedRun) -> dict[str, Any]:
-    """The keywords that every way to start takes."""
+    """The keyword arguments that `invoke_run`, `begin` and `apply_blocking` all take."""
     given = {"request": recorded.request, "run_id": recorded.run_id, "now": recorded.started_at}
     if (content := recorded._content) is None:
         return given
