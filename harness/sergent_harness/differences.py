@@ -1,4 +1,4 @@
-"""Where two pieces of JSON part, in words."""
+"""Finds where two JSON values differ, and describes each difference, for replay and evals."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -38,7 +38,10 @@ def mismatches_in_changes(
     changes: Changes,
     narrowed: Callable[[list[Json]], Sequence[Json]] = list,
 ) -> Iterator[Mismatch]:
-    """There are none if `wanted` is the same difference as 0.1.0 would have listed it."""
+    """Compare expected changes with a Run's. `narrowed` first drops what is not compared.
+
+    Release 0.1.0 paired list items by position. Changes that match in that older form match too.
+    """
     spliced = [change["path"] for change in wanted if is_spliced(change)]
 
     def listed(made: Changes) -> Sequence[Json]:
@@ -75,7 +78,7 @@ def _alone(changes: list[Json]) -> object:
 
 
 def contrast(wanted: object, found: object) -> tuple[str, str]:
-    """Both values in brief. Of two long texts, the part where they begin to differ."""
+    """Show both values briefly. Two long texts are shown from where they begin to differ."""
     if isinstance(wanted, str) and isinstance(found, str):
         start = len(commonprefix([wanted, found])) - _CONTEXT  # noqa: RUF071 (these are texts)
         if start > 0 and max(len(wanted), len(found)) > _WIDTH:

@@ -1,7 +1,10 @@
-"""What a Scene has fetched from its Source, to JSON data and back as a Scene with no Source.
+"""Converts the rows that a Scene has fetched from its Source to JSON data, and back.
 
-Rows are taken field by field, as the Source made them: a validator need not hold for what another
-program wrote, nor for a few rows of a Table.
+A record cannot hold a whole database, so it holds the rows and the query answers that the Run read.
+They are read back as a Scene that has no Source, for replay and evals.
+
+Rows are built field by field with no validation, as the Source built them. A validator need not
+hold for what another program wrote, nor for only a few rows of a Table.
 """
 
 import base64
@@ -26,14 +29,14 @@ _BYTES = "$base64"
 
 
 def fetched_rows(scene: object) -> dict[str, dict[Any, Any]]:
-    """By Table, with nothing fetched for it. It is empty unless the Scene came from a Source."""
+    """Give each Table's rows that are in memory. It is empty for a Scene with no Source."""
     pages = pages_in(scene)
     seen = {name: {**each.rows, **pages[name].written} for name, each in fetched_by(scene).items()}
     return {n: {k: row for k, row in rows.items() if row is not ABSENT} for n, rows in seen.items()}
 
 
 def fetched_to_json(scene: object) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The rows, as a Scene that has just those, and for each Table what else it was asked."""
+    """Give the fetched rows in the form of a Scene, and each Table's `SourceAnswers`."""
     data, asked, pages = {}, {}, pages_in(scene)
     for name, (rows, answers) in fetched_by(scene).items():
         key_type, written = _types(type(scene), name)[0], pages[name].written
@@ -59,7 +62,7 @@ def fetched_from_json(
     source: object,
     not_recorded: list[str],
 ) -> Any:
-    """A Scene that adds to `not_recorded` whatever it is asked for and was not given."""
+    """Rebuild the Scene. It adds to `not_recorded` each later read that it has no answer for."""
     known, written = {}, {}
     try:
         tables = _object(data, ())
@@ -95,7 +98,7 @@ def note_on(not_recorded: Iterable[str], holder: str) -> str:
 
 
 def _types(scene_type: Any, name: str) -> tuple[Any, Any]:
-    """Of a Table's keys and of its rows."""
+    """Give the types of a Table's keys and of its rows."""
     field = shape_of(scene_type).fields.get(name)
     table = field and _bare(field.annotation)
     if hints.class_of(table) is not Table:
@@ -105,7 +108,7 @@ def _types(scene_type: Any, name: str) -> tuple[Any, Any]:
 
 
 def _bare(annotation: Any) -> Any:
-    """Without constraints and validators."""
+    """Strip an annotation of its constraints and validators, and keep its unions."""
     if hints.is_wrapper(annotation):
         return _bare(get_args(annotation)[0])
     if get_origin(annotation) in (Union, types.UnionType):
@@ -114,7 +117,7 @@ def _bare(annotation: Any) -> Any:
 
 
 def _key_text(key_type: Any, key: object) -> str:
-    """JSON text, unless it is a string anyway. Parts that were joined could not be told apart."""
+    """Write a key as a string: as it is if its JSON is one, and otherwise as JSON text."""
     data = [*map(_data, key)] if isinstance(key, tuple) else _data(key)
     if isinstance(data, str) and key_type is not Any:
         return data
@@ -122,7 +125,7 @@ def _key_text(key_type: Any, key: object) -> str:
 
 
 def _missing_text(key_type: Any, key: object) -> str:
-    """That `"7"` was asked for and not found must not be read as that there is no row 7."""
+    """Write a key that was not found. A missing `"7"` is quoted, since the row 7 may exist."""
     return _key_text(Any if type(key) is str and key_type is not str else key_type, key)
 
 

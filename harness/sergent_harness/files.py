@@ -49,7 +49,10 @@ def read_json(path: Path) -> Any:
 
 
 def replace_file(path: Path, text: str, *, expected: bytes | None = None) -> None:
-    """Readers see the old content or the new. A new file is private; an old one keeps its mode."""
+    """Replace a file atomically. A new file is private, and an old one keeps its mode.
+
+    If `expected` is given and the file holds anything else, `ChangedMeanwhile` is raised.
+    """
     target = path.resolve()  # a link stays a link
     if target.exists() and not target.is_file():
         raise InputError(f"{path} is not an ordinary file. Name one.")
@@ -57,7 +60,7 @@ def replace_file(path: Path, text: str, *, expected: bytes | None = None) -> Non
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".sergent-") as scratch:
             temporary = Path(scratch, "new")
             with temporary.open("wb") as file:
-                file.write(text.encode(errors="backslashreplace"))  # in JSON, that is the escape
+                file.write(text.encode(errors="backslashreplace"))  # JSON's escape for a surrogate
                 file.flush()
                 os.fsync(file.fileno())
             _inherit_permissions(temporary, target)

@@ -1,4 +1,4 @@
-"""Kept answers of outside lookups, which replay and evals give in place of fetching."""
+"""Recorded answers of outside lookups, which replay and evals give in place of fetching."""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -43,7 +43,7 @@ class Answer(StrictModel):
 
 
 def recorded_answers(record: Record) -> list[Answer]:
-    """A lookup whose arguments did not fit was never fetched, and so has none."""
+    """List a record's answers. A lookup with invalid arguments was never fetched, so has none."""
     return [
         _answer_in(call)
         for call in record.calls
@@ -73,7 +73,10 @@ def _citations(cited: Sequence[Cited]) -> tuple[sg.Citation, ...]:
 
 
 def answering(host: Host, answers: Sequence[Answer], *, fetch_others: bool = False) -> Host:
-    """`host`, for one Run. A lookup that is asked twice gets its answers in turn, then the last."""
+    """Copy `host` for one Run, so that it answers outside lookups from `answers`.
+
+    A lookup that is asked several times gets its answers in order, and then the last one again.
+    """
     used: set[int] = set()
 
     async def fetch(lookup: sg.OutsideLookup, context: sg.Context[Any]) -> object:
@@ -94,7 +97,7 @@ def answering(host: Host, answers: Sequence[Answer], *, fetch_others: bool = Fal
 
 
 def _is_for(answer: Answer, lookup: sg.OutsideLookup) -> bool:
-    """It is decoded first, since one lookup can be written in several ways."""
+    """Whether an answer is for this lookup. Both are decoded, since the JSON can vary."""
     cls, operands = type(lookup), dict(answer.lookup)
     if operands["call"] != cls.__traits__.call:
         return False

@@ -18,7 +18,7 @@ from sergent_harness.records.schema import Record, TypedTarget
 from sergent_harness.strict_model import StrictModel
 
 CAUSED_BY_REQUEST = ("refusal", "content_filter", "truncated", "invalid_response", "limit_exceeded")
-"""The failures of a model call that are about its request. Any other kind is an outage."""
+"""The failures of a model call that its request causes. Any other kind is an outage."""
 
 
 class FailedReply(StrictModel):
@@ -35,7 +35,10 @@ Reply = str | FailedReply
 
 
 class Playback:
-    """The model of one Run, and its observer: the stage says which reply is wanted."""
+    """A model that gives recorded replies to one Run.
+
+    It must also observe that Run, since the Run's stage tells it which reply is wanted.
+    """
 
     def __init__(
         self, name: str, replies: Sequence[Reply] | Mapping[Any, str | Sequence[Reply]]
@@ -70,7 +73,7 @@ class Playback:
 
 
 def recorded_replies(record: Record) -> list[tuple[str, Reply]]:
-    """In order, each with the name of its step."""
+    """List a record's replies in order, each with the name of its step."""
     replies: list[tuple[str, Reply]] = []
     for step in record.steps:
         if (call := step.model_call) is None:
@@ -104,7 +107,7 @@ def in_zone(now: datetime, zone: str | None, source: str) -> datetime:
 
 
 def load_target(run: AnyRun | sg.Toolkit[Any], target: TypedTarget | None) -> Any:
-    """As a stored Patch's Target is read: only as a type that the Run's own hooks declare."""
+    """Read a recorded Target. As for a stored Patch, its type must be one that the Run declares."""
     if target is None:
         return None
     if isinstance(run, sg.IntentOnlyRun):

@@ -12,7 +12,7 @@ from sergent_harness.scene_reader import InvalidData, is_misread, read
 
 
 def scene_to_json(scene: Any) -> Any:
-    """Unlike the JSON form, it has pydantic's aliases and lacks its computed fields."""
+    """Write a Scene as data that reads back: with pydantic's aliases, and no computed fields."""
     if hasattr(type(scene), "__pydantic_serializer__"):
         with contextlib.suppress(ValueError):  # binary bytes, say: the lossy form never fails
             data = _dumped(scene, round_trip=True)
@@ -51,7 +51,7 @@ def computed_json(record: Any, name: str) -> Any:
 
 
 def _add_late_fields(data: Any, value: Any) -> None:
-    """pydantic leaves out a field that is outside `__init__` and has no default."""
+    """Add the fields that pydantic leaves out: those outside `__init__` that have no default."""
     while getattr(value, "__pydantic_root_model__", False):
         value = value.root
     shape, parts = shape_of(type(value)), children(value)

@@ -1,7 +1,7 @@
-"""JSON data to a Scene of its declared type.
+"""Reads JSON data as a Scene of its declared type.
 
-pydantic reads all that it can. What holds something that it cannot read, or would read wrongly,
-is taken apart here, and each part is offered to pydantic in its turn.
+pydantic reads all that it can. A value that holds something that pydantic cannot read, or would
+read wrongly, is taken apart here, and each part is offered to pydantic in turn.
 """
 
 import contextlib
@@ -40,7 +40,7 @@ _MAKERS: dict[Any, Callable[[Any], Any]] = {
 
 
 class InvalidData(Exception):
-    pass
+    """The data does not fit the type. The message gives the path and the cause."""
 
 
 class _Type(NamedTuple):
@@ -50,9 +50,9 @@ class _Type(NamedTuple):
     fields: Mapping[str, Field]
     bounds: dict[str, int]
     foreign: bool
-    """It holds a class that pydantic reads only if the user has told it how."""
+    """Whether the type holds a class that pydantic reads only with the user's own validator."""
     misread: bool
-    """It holds a record that pydantic would read without a word, and wrongly."""
+    """Whether the type holds a record that pydantic would read wrongly, with no error."""
 
 
 def read(annotation: Any, data: Any, path: Path) -> Any:
@@ -121,7 +121,7 @@ def _take_apart(annotation: Any, data: Any, path: Path) -> Any:
 
 
 def _best_fit(members: tuple[Any, ...], data: object, path: Path) -> Any:
-    """The member with the most of the data's keys is tried first, as pydantic would have it."""
+    """Read a union. As in pydantic, the member with the most of the data's keys is tried first."""
 
     def keys_held(member: Any) -> int:
         if _class_of(member) is None:
@@ -196,7 +196,7 @@ def _bounded(value: Any, bound: int | None, path: Path) -> Any:
 
 
 def _checked(cls: Any, data: Any, path: Path) -> Any:
-    """pyrsistent reads its own classes, but not a record of another library inside one."""
+    """Read a pyrsistent class, first reading any record of another library that is inside it."""
     fields = _type(cls).fields
     if not fields:
         return cls.create(data)

@@ -1,9 +1,9 @@
-"""The base of what a file of eval cases holds."""
+"""The base class of the models that a file of eval cases holds."""
 
 from pydantic import BaseModel, ConfigDict
 
 
 class StrictModel(BaseModel):
-    """People write these, and a misspelt key must not become a check that is never made."""
+    """Refuses unknown keys. People write these files, and a misspelt key must not skip a check."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)

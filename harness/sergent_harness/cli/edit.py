@@ -84,10 +84,10 @@ def edit(
             given: dict[str, Any] = {"timeout": timeout, "observers": observers}
             given["messages"] = examples
             taken = await Proposals(run, authority, actor=scene.actor)._keys_in_use()
-            given["metadata"] = taken | {"request": request}  # so that history can tell it
+            given["metadata"] = taken | {"request": request}  # for `sergent history` to show
             return await (await actor.start(run, authority, request, commit=False, **given))
 
-        # The Run ends before the question: its deadline is not the person's, and Ctrl-C works.
+        # The Run ends before we ask, so --timeout does not hurry the person, and Ctrl-C works.
         result = anyio.run(propose)
         patch = _patch_in(result)
         say_rows(patch_diff(document_of(patch)))
@@ -116,7 +116,7 @@ def _check_model(name: str) -> None:
 def _prompting(
     scene: scenes.Opened, *, is_folder: bool
 ) -> tuple[dict[str, Any], Sequence["Message"]]:
-    """Settings and examples for the ready-made tools. The user's own Toolkit needs neither."""
+    """Give the Run's settings and examples for the built-in tools, or none for the user's own."""
     from sergent.toolkits.folder import prompting as files
     from sergent.toolkits.tables import prompting as tables
 
@@ -143,7 +143,7 @@ def _run_for(
 
 
 def _patch_in(result: "RunResult[Any, Any]") -> Any:
-    """Tell how the Run ended. Unless it left something to commit, so does the command."""
+    """Print how the Run ended, and return its Patch. If it changes nothing, end the command."""
     for trouble in result.observer_errors:
         warn(trouble.message)
     if result.error:

@@ -78,7 +78,10 @@ def mcp(
 
 @contextlib.contextmanager
 def _nothing_on_stdout() -> Iterator[None]:
-    """Not even from a library in C, or a child process, that the user's module starts."""
+    """Send stdout to stderr, since stdout carries the protocol.
+
+    The file descriptor itself is redirected, so this also covers C libraries and child processes.
+    """
     wire = os.dup(1)
     os.dup2(2, 1)
     try:

@@ -102,7 +102,7 @@ def user_prints_to_stderr() -> contextlib.AbstractContextManager[object]:
 
 
 class Spending:
-    """An observer that adds up usage. A Run's own leaves out the rounds of `with_lookups`."""
+    """An observer that adds up usage, since a result's own omits the rounds of `with_lookups`."""
 
     def __init__(self) -> None:
         from sergent import Usage

@@ -35,11 +35,11 @@ class PausedRun:
 
     @property
     def so_far(self) -> sg.RunResult[Any, Any]:
-        """It has no `status` while the Run is paused."""
+        """The result up to this point. It has no `status` while the Run is paused."""
         return sg.RunResult(self._handle._life.facts, ())
 
     def end(self, refusal: BaseException | None) -> sg.RunResult[Any, Any]:
-        """Let a paused Run commit, or else end with `refusal`."""
+        """Let a paused Run commit, or make it fail with `refusal` if that is given."""
 
         async def finish() -> sg.RunResult[Any, Any]:
             self._refusal = refusal

@@ -90,10 +90,10 @@ class _Reviewer:
     ) -> None:
         self._proposals, self._portal, self._tables = proposals, portal, tables
         self.exit_code = 0
-        """That of the first answer that failed."""
+        """The exit code of the first approval or refusal that failed."""
 
     def ask_about(self, proposal: "Proposal") -> bool:
-        """Returns whether to go on to the next."""
+        """Ask what to do with a proposal, and do it. Returns false if the person quits."""
         from sergent import Failure
 
         pick = "[p]ick some, " * (proposal.undoes is None)
@@ -167,7 +167,7 @@ class _Reviewer:
 
 
 def _numbers(text: str, most: int) -> set[int]:
-    """Nothing, if any part of `text` is not one of the numbers or a range of them."""
+    """Parse a list such as `2 4-6`. The set is empty if any part is malformed or out of range."""
     numbers: set[int] = set()
     for word in text.replace(",", " ").split():
         found = _NUMBERS.fullmatch(word)

@@ -67,7 +67,7 @@ def run(
         result = paused.so_far
         refusal: BaseException | None = Stopped()
         try:
-            # Taken now, so that its status and error are the model's doing and not the person's.
+            # Taken before we ask, so that a person's "no" is not reported as the Run's failure.
             report = _json(result) if as_json else {}
             code, written, message = _conclude(result, file, scene, yes, dry_run, as_json)
             unwritten = (

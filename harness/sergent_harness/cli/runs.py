@@ -57,7 +57,7 @@ def runs(
 
 
 def _in_time_order(rows: Iterable[tuple[datetime, str]]) -> Iterator[str]:
-    """A temporary database sorts on disk, so memory does not grow with the files."""
+    """Sort the rows in a temporary database on disk, so memory does not grow with the files."""
     with closing(sqlite3.connect("")) as database:
         database.execute("CREATE TABLE listed (moment, text)")
         stored = ((moment.timestamp(), text) for moment, text in rows)
@@ -86,7 +86,7 @@ def _print_json(rows: Iterable[str], totals: "Totals", selection: only.Selection
 
 
 def _text_rows() -> Callable[["RecordedRun"], str]:
-    """In fixed columns, since a table that measures its rows would have to hold them all."""
+    """Make a row formatter. Its columns are fixed, since measuring would need all rows at once."""
     from sergent_harness.records import describe
     from sergent_harness.records.totals import duration
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 URL_VARIABLE = "SERGENT_DATABASE"
 SCENE_NAME = "sergent-command"
-"""One for all the commands and whichever `--tables`, so that they share history and proposals."""
+"""Every command uses this name, whatever its `--tables`, so they share history and proposals."""
 
 Database = Annotated[
     str | None,
@@ -42,7 +42,10 @@ Named = Annotated[
     ),
 ]
 Use = Literal["read", "answer", "write"]
-"""Only "write" adds Sergent's tables. Without them there is nothing to answer, or to undo."""
+"""What a command does: look, act on earlier proposals and commits, or make new changes.
+
+Only "write" adds Sergent's own tables. Without those there are no proposals or commits to act on.
+"""
 
 
 class Opened(NamedTuple):
@@ -61,7 +64,7 @@ def opened(
     folder: str | None,
     use: Use,
 ) -> Iterator[Opened]:
-    """A `Failure` in the block ends the command with its message."""
+    """Open the Scene that the options name. A `Failure` in the block ends the command."""
     from sergent import Failure
 
     if named and (database or tables):
@@ -193,7 +196,7 @@ def store_at(database: str | None) -> "stores.SqlStore":
 
 
 def _url(given: str | None) -> Any:
-    """No message here quotes it, since a password may be anywhere in a mistyped one."""
+    """Get the database's URL. No error quotes it, since a mistyped one may hide a password."""
     import sqlalchemy as sa
 
     if not (given := given or os.environ.get(URL_VARIABLE)):

@@ -1,4 +1,4 @@
-"""Reading the Runs that `runs` and `report` are asked about."""
+"""The filters of `sergent runs` and `sergent report`, and reading the Runs that match."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -77,7 +77,7 @@ class Selection:
     def read(
         self, files: Sequence[Path], events: "Events | None" = None
     ) -> Iterator["RecordedRun"]:
-        """File by file, and so not in order of time."""
+        """Read the matching Runs file by file, which is not in order of time."""
         from sergent_harness.records.reader import runs_and_events
 
         return filter(self._wants, runs_and_events(files, self._note, events))
@@ -94,7 +94,7 @@ class Selection:
         ]
 
     def exit_if_damaged(self) -> None:
-        """A torn end and an unfinished Run are what any live file has, so they only warn."""
+        """Fail if a line was damaged. Torn ends and unfinished Runs are normal in a live file."""
         if any(problem.kind == "damaged_line" for problem in self.problems):
             raise typer.Exit(FAILED)
 

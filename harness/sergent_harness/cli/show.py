@@ -110,7 +110,7 @@ def _call_entries(group: "CallGroup") -> Iterator[Text]:
     for number, line in enumerate(group.lines, 1):
         marks = plain(line.marks and f"  ({line.marks})", "red" if line.refused else "yellow")
         yield Text.assemble(f"{number}. ", visible(line.asked, one_line=True), marks)
-        if line.answer:  # set in further, so that none of its lines passes for a call
+        if line.answer:  # indented further, so that none of its lines looks like a call
             yield plain("\n".join(f"     {each}" for each in line.answer.split("\n")), "dim")
     for remark in group.remarks:
         yield plain(visible(remark, one_line=True), "yellow")

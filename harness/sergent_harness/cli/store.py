@@ -41,7 +41,7 @@ def _cells(scene: "Summary") -> tuple[str, str, int, int, int, int]:
 
 
 def _say_columns(rows: list[list[str]]) -> None:
-    """Not a table of rich's, which would cut a long name short."""
+    """Print aligned columns. Rich's tables would cut a long name short."""
     from rich.cells import cell_len
 
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]

@@ -25,7 +25,7 @@ _PLACES = {"scene": "the Scene", "tables": "its table", "folder": "the disk"}
 class _Target(NamedTuple):
     stored: Stored
     row: Any
-    """The Scene's, in the store."""
+    """The Scene's row in the store's table of Scenes."""
     authority: "SharedSceneAuthority[Any]"
     actor: "Actor | Unrestricted | None" = None
 
@@ -89,7 +89,7 @@ def _commit(target: _Target, path: tuple[Any, ...], past_only: bool) -> int:
 
 @contextlib.contextmanager
 def _from_options(database: str | None, folder: str | None) -> Iterator[_Target]:
-    """The history that `sergent edit` and `sergent mcp` keep, or a folder's own."""
+    """Open the history that `sergent edit` and `sergent mcp` keep, or a folder's own."""
     with store_opening.opened(database, folder) as stored:
         if folder is None and scenes.SCENE_NAME not in (rows := stored.rows()):
             raise InputError(
@@ -107,7 +107,7 @@ def _from_options(database: str | None, folder: str | None) -> Iterator[_Target]
 
 @contextlib.contextmanager
 def _from_module(name: str) -> Iterator[_Target]:
-    """Nothing is read through the authority yet, since that would migrate or add its Scene."""
+    """Open the user's authority without reading through it, which would migrate or add a Scene."""
     from sergent import SharedSceneAuthority
     from sergent.policy.unrestricted import acting_on
 

@@ -78,7 +78,7 @@ def _confirm_replacing(output: Path, stored: Stored, *, yes: bool) -> None:
 
 
 def _json_line(data: object, indent: int | None = None) -> str:
-    """Any language stays readable, and what a terminal might obey is escaped."""
+    """Write JSON that escapes only unprintable characters, which a terminal might obey."""
     text = json.dumps(data, ensure_ascii=False, indent=indent)
     return (
         _NOT_ASCII.sub(lambda c: c[0] if c[0].isprintable() else json.dumps(c[0])[1:-1], text)
@@ -96,7 +96,7 @@ def _history(stored: Stored, row: Any) -> Iterator[dict[str, Any]]:
     from sergent.stores.tables.images import load_rows
 
     def fetch(inspector: "Inspector") -> tuple[Sequence[Any], Iterable[Iterable["DiffStep"]]]:
-        """The commits, and their steps, which are worked out only after the look has ended."""
+        """Read the commits. Their diffs are lazy, so they are decoded after the read has ended."""
         commits = inspector.all_commits(inspector.scene.first_revision, inspector.scene.revision)
         texts, kind = [commit.changes for commit in commits], inspector.kind()
         if kind == "folder":

@@ -1,4 +1,4 @@
-"""The database that `sergent store` looks after, and the question before anything is destroyed."""
+"""Opening the database for `sergent store`, and asking before anything is destroyed."""
 
 import contextlib
 import os
@@ -29,7 +29,7 @@ Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do it without asking.")]
 
 
 class Stored:
-    """`database` is for looking, and `store` for changing, which may migrate the tables."""
+    """An opened store. Read through `database`, and write through `store`, which may migrate."""
 
     def __init__(self, store: "SqlStore", *, only_name: str | None = None) -> None:
         self.store, self.database, self._only_name = store, _to_look_at(store), only_name
@@ -75,7 +75,7 @@ class Stored:
 
 
 def end_unless_agreed(question: str) -> None:
-    """Only a terminal is asked, so that a script's other input never passes for a yes."""
+    """End the command unless the answer is yes. Piped input never counts as an answer."""
     is_terminal = _has_terminal()
     if not (is_terminal and agrees(question)):
         cause = "" if is_terminal else ", since there is no terminal to ask at"
@@ -102,7 +102,7 @@ def opened(database: str | None, folder: str | None) -> Iterator[Stored]:
 
 
 def reached(store: "SqlStore", *, only_name: str | None = None) -> Stored:
-    """A database that cannot be reached is a bad argument. One that is damaged is not."""
+    """Connect to the store. Failing to connect is an `InputError`, and damage is reported later."""
     import sqlalchemy as sa
 
     from sergent import Failure
@@ -140,7 +140,7 @@ def explaining_failures() -> Iterator[None]:
 
 @contextlib.contextmanager
 def reading_stored_text() -> Iterator[None]:
-    """The store trusts its own text, so damage to it comes as any of these."""
+    """Report damaged text as `store_damaged`. Decoding it may raise any of these errors."""
     from sergent import Failure
 
     try:
@@ -167,7 +167,7 @@ def _store_of_folder(path: str) -> "SqlStore":
 
 
 def _to_look_at(store: "SqlStore") -> "Database":
-    """A store's own connections would make a missing SQLite file, and turn WAL on in a backup."""
+    """Connect for reading. The store's own connections would create a file or turn on WAL."""
     import sqlalchemy as sa
 
     from sergent.stores.database.database import Database

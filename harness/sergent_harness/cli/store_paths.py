@@ -1,4 +1,7 @@
-"""From a row's path as words to its real keys. It goes by types, since the row may be gone."""
+"""Turns the words of a row's path, such as `cards c1`, into keys of the declared types.
+
+It uses the Scene's types and not its data, since the row may already be deleted.
+"""
 
 import contextlib
 import json

@@ -1,4 +1,4 @@
-"""Printing. Nothing here reads markup, or lets an escape code in a value through."""
+"""Printing and asking. Values are never read as Rich markup, and their escape codes are defused."""
 
 import json
 import sys
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from sergent import Changes
 
 FAILED, BAD_INPUT = 1, 2
-"""Exit codes: what was run or judged failed; an argument or a file could not be used."""
+"""Exit codes. With FAILED a Run or a check failed, and with BAD_INPUT an input was unusable."""
 DECLINED, CHANGED_MEANWHILE = 3, 4
 _LINE_STYLES = {"+": "green", "-": "red", "~": "yellow", "!": "magenta"}
 STATUS_COLOURS = {"success": "green", "failure": "red", "cancelled": "yellow", "unfinished": "blue"}
@@ -26,7 +26,7 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def plain(text: object, style: str = "") -> Text:
-    """Anyone's text, for a table cell or `say`."""
+    """Make untrusted text safe for a table cell or for `say`."""
     return Text(visible(text), style=style)
 
 
@@ -37,7 +37,7 @@ def say(*parts: str | Text, stderr: bool = False) -> None:
 
 
 def section(title: str, *entries: str | Text, stderr: bool = False) -> None:
-    """A title over entries, if there are any. They are indented, so none passes for our words."""
+    """Print a title over entries, if there are any. They are indented, so none can fake a title."""
     if entries:
         say(plain(f"\n{title}", "bold"), stderr=stderr)
     for entry in entries:

@@ -92,10 +92,10 @@ async def _serve(name: str, dispatchers: Sequence["Dispatcher"]) -> None:
 
 @contextmanager
 def _noting_signals() -> Iterator[list[int]]:
-    """Windows has no `add_signal_handler`, on which anyio's signal receiver is built."""
+    """Collect SIGINT and SIGTERM in a list. anyio's signal receiver does not work on Windows."""
     received: list[int] = []
     with ExitStack() as stack:
         for number in (signal.SIGINT, signal.SIGTERM):
             earlier = signal.signal(number, lambda number, _: received.append(number))
-            stack.callback(signal.signal, number, earlier)  # so that a second one is not held up
+            stack.callback(signal.signal, number, earlier)  # so a second signal acts at once
         yield received

@@ -45,12 +45,12 @@ class Board(BaseModel):
 
 
 def _id_prefix(context: sg.Context) -> str:
-    """The time at which a plan began, so that it can tell its own new cards from others'."""
+    """Start new IDs with the Run's time, so that a plan can recognise the cards that it added."""
     return f"c{context.now:%Y%m%d%H%M%S%f}"
 
 
 def _key_of(name: str, board: Board, context: sg.Context) -> str:
-    """A model cannot know the ID of a card that its own plan adds, so it gives the title."""
+    """Find a card by its ID, or by its title if this plan added it and so could not know the ID."""
     if name in board.cards:
         return name
     prefix, wanted = _id_prefix(context), name.strip().casefold()

@@ -32,7 +32,7 @@ class Examples:
         self._rarity = {word: math.log(len(self._others) / count) for word, count in uses.items()}
 
     def like(self, request: str) -> list[Example]:
-        """Those that share the rarest words with it. The nearest is last, where it counts most."""
+        """Pick the examples that share the rarest words with the request, the closest last."""
         asked = self._words_in(request)
         scores = [
             math.fsum(self._rarity[word] for word in words & asked) / math.sqrt(len(words) + 2)
@@ -42,6 +42,6 @@ class Examples:
         return [self._others[index] for index in nearest if scores[index]]
 
     def _words_in(self, request: str) -> set[str]:
-        """Which card it names says nothing of what is to be done, so all count as one word."""
+        """Split a request into words. All card names become `*`, since they imply no action."""
         words = re.findall(r"[\w']+|[:>;]", request.casefold())
         return {"*" if word in self._cards else word for word in words}

@@ -40,7 +40,7 @@ class _StagePrinter:
 
 
 async def tour(model: sg.ModelClient, request: str) -> bool:
-    """Returns false, early, if the model could not be reached at all."""
+    """Run the demo's four parts. Returns false at once if the model could not be reached."""
     board = Authority(initial_board(), policy="rebase", checks=[within_doing_limit])
     _show_board(board)
     _heading(f"1. A request to {model.name}")

@@ -1,4 +1,4 @@
-"""The effects that a case expects, and where a Run's part from them."""
+"""The effects that a case expects, and how a Run's effects differ from them."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, repeat
@@ -16,7 +16,7 @@ _ANY = {"$any": True}
 
 
 class ExpectedEffect(StrictModel):
-    """It has no `id`, which tells only where in the plan the effect was emitted."""
+    """An effect that a case expects. Its `id` is not compared, since that is only a position."""
 
     type: str | None = None
     """The name of its class. Two classes with the same fields have the same `data`."""
@@ -48,7 +48,7 @@ def _only_named_keys(effect: Effect, named: Iterable[str]) -> Json:
 
 
 def _filled_in(wanted: Any, found: Any) -> Any:
-    """`wanted`, with what was found in place of each `{"$any": true}`."""
+    """Copy `wanted`, with what was found in place of each `{"$any": true}`."""
     if wanted == _ANY and found is not ABSENT:
         return found
     if isinstance(wanted, dict) and isinstance(found, dict):

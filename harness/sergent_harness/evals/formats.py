@@ -1,6 +1,7 @@
-"""The formats of a file of cases. Each holds all that the one before it does.
+"""The versions of a file of cases. Each can hold all that the one before it can.
 
-A file moves on only when a case needs it, so that an earlier release reads it as long as it can.
+A file's version is raised only when a case needs it, so that older releases can read it for as long
+as possible.
 """
 
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ FORMATS = ("sergent.eval_cases.v1", "sergent.eval_cases.v2", "sergent.eval_cases
 
 class Need(NamedTuple):
     format: str
-    """The earliest that holds a case."""
+    """The earliest format that can hold the case."""
     reason: str = ""
 
     def is_met_by(self, format_: str) -> bool:

@@ -1,4 +1,4 @@
-"""From a recorded Run to a case, as it is written in a file."""
+"""Turns a recorded Run into the JSON data of an eval case."""
 
 from collections.abc import Iterator
 from itertools import chain, repeat
@@ -38,7 +38,7 @@ def check_convertible(recorded: RecordedRun, with_replies: bool) -> None:
 
 
 def case_fields_from(recorded: RecordedRun, with_replies: bool) -> dict[str, Any]:
-    """All of a case but its name, request and Scene."""
+    """Give all the fields of the case except its name, its request and its Scene."""
     case = _run_inputs(recorded)
     if with_replies:
         case["replies"] = _replies(recorded)
@@ -48,7 +48,7 @@ def case_fields_from(recorded: RecordedRun, with_replies: bool) -> dict[str, Any
 
 
 def remarks_on(recorded: RecordedRun, with_replies: bool) -> Iterator[str]:
-    """Where the case is not simply the Run again."""
+    """Tell the user where the case will not simply repeat the recorded Run."""
     error = recorded.error
     if error and was_rehearsed(recorded):
         yield f"The Run ended with {error.kind} after its dry run, so the case expects its plan."
@@ -62,7 +62,7 @@ def remarks_on(recorded: RecordedRun, with_replies: bool) -> Iterator[str]:
 
 
 def _replies(recorded: RecordedRun) -> object:
-    """By step where that can hold them, since an earlier release reads only that form."""
+    """Give the replies by step if that form can hold them, since 0.1.0 reads no other."""
     replies = recorded_replies(recorded._record)
     by_step = {step: reply for step, reply in replies if isinstance(reply, str)}
     if len(by_step) == len(replies):
@@ -125,7 +125,11 @@ def _expected(effect: object, class_name: str | None) -> object:
 
 
 def _end_is_unknown(recorded: RecordedRun, with_replies: bool) -> bool:
-    """Whether its failure says nothing of how the case will end. Replies repeat an outage."""
+    """Whether the Run's failure says nothing about how its case should end.
+
+    That is so if it was interrupted, or if its model was down. But a case that keeps the replies
+    repeats the model's failure.
+    """
     failed = [
         reply for _, reply in recorded_replies(recorded._record) if not isinstance(reply, str)
     ]
@@ -134,13 +138,13 @@ def _end_is_unknown(recorded: RecordedRun, with_replies: bool) -> bool:
 
 
 def _was_cut_short(recorded: RecordedRun) -> bool:
-    """Whether something ended it that no case holds."""
+    """Whether something that a case cannot repeat ended the Run, such as a cancellation."""
     calls = [(call.kind, call.action) for call in recorded._record.calls]
     return was_interrupted(recorded) or ("outside_lookup", "failed") in calls
 
 
 def _authority_problems(recorded: RecordedRun) -> tuple[str, ...]:
-    """A case has no authority, so it meets none of these."""
+    """What the authority's checks reported. A case has no authority, and so none of these."""
     return recorded._content.authority_problems if recorded._content else ()
 
 

@@ -20,7 +20,10 @@ _PER_ASPECT = 3
 def problems_with(
     result: RunResult[Any, Any], used: Usage, expect: Expectation, *, unanswered: bool
 ) -> Iterator[str]:
-    """`unanswered` says that a call to the model failed for want of any answer."""
+    """Describe each way in which a result is not what its case expects.
+
+    `unanswered` is true if the last model call got no answer at all, as in an outage.
+    """
     status, error = expect.status or ("failure" if expect.error else "success"), result.error
     found = f"{error.kind}: {error.message}" if error else "success"
     if result.status != status or (error and expect.error not in (None, error.kind)):
@@ -67,7 +70,7 @@ def _described(aspect: str, found: Iterator[Mismatch]) -> Iterator[str]:
 
 
 def _only_named_keys(wanted: list[Json], steps: list[Json]) -> list[Json]:
-    """An operand that the case leaves out may be anything."""
+    """Drop the operands that the case leaves out, since they may have any value."""
     narrowed = [
         {key: step[key] for key in named if key in step}
         for named, step in zip(wanted, steps, strict=False)
@@ -76,7 +79,7 @@ def _only_named_keys(wanted: list[Json], steps: list[Json]) -> list[Json]:
 
 
 def _without_unasked_before(wanted: list[Json], changes: list[Json]) -> list[Json]:
-    """A case may leave out `before`."""
+    """Drop `before` from each change for which the case does not give one."""
     with_before = {json.dumps(change["path"]) for change in wanted if "before" in change}
     return [
         change

@@ -30,7 +30,10 @@ _skip = json.JSONDecoder().raw_decode
 
 
 class Document:
-    """Raises `json.JSONDecodeError`, also for a repeated key or a NaN, which would be lost."""
+    """A parsed text. `data` is its value, and `bare` its text with the extras blanked out.
+
+    It raises `json.JSONDecodeError`, also for a repeated key or a NaN, which writing would lose.
+    """
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -60,7 +63,7 @@ class Document:
         return [0, *(found.end() for found in NEWLINE.finditer(self.text))]
 
     def _raise_with_place(self) -> None:
-        """The decoder's hooks are not told where they are."""
+        """Find the repeated key or bad number again, since the decoder's hooks get no position."""
         keys: list[set[str]] = []
         for token in _TOKEN.finditer(self.bare):
             try:
@@ -95,7 +98,7 @@ class Span:
 
     @cached_property
     def parts(self) -> "dict[Any, Span]":
-        """By key or index. They are found on demand, so what does not change is not scanned."""
+        """The items or members, by index or key. They are found on first use, to save scanning."""
         if not isinstance(self.data, dict | list):
             return {}
         bare, end, parts = self.document.bare, self.start + 1, {}

@@ -20,7 +20,12 @@ _PIECE = re.compile(rf"({COMMENT})|,|\s+")
 
 
 class Margins(NamedTuple):
-    """The text around one item, in order. `before` stays with the place, the rest with the item."""
+    """The spaces and comments around one item, in the order in which they are written.
+
+    `before` is the gap above it, which stays in place if the item moves. The others move with the
+    item: `lead` is its comments above, `inner` is what comes before its comma, and `trail` is the
+    rest of its line.
+    """
 
     before: str = ""
     lead: str = ""
@@ -36,7 +41,7 @@ class Layout(NamedTuple):
 
 
 def layout_of(container: Span) -> Layout:
-    """Of a container that has items. A comma that starts a line is in its `before` or `tail`."""
+    """Lay out a container that has items. A comma that starts a line is in `before` or `tail`."""
     text, comma = container.document.text, False
     margins: dict[Span, Margins] = {}
     opening = _OPENING.match(text, container.start + 1)
@@ -54,9 +59,9 @@ def layout_of(container: Span) -> Layout:
 
 
 def _split(gap: str) -> tuple[str, str]:
-    """Comments are about the item below them, unless a blank line or a comma comes between.
+    """Split a gap into what stays in place, and the comments that belong to the item below.
 
-    A member that is commented out is about no other, and nor is the heading above it.
+    A blank line or a comma detaches the comments above it. So does a member that is commented out.
     """
     start = None
     for piece in _PIECE.finditer(gap):

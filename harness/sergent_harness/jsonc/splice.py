@@ -23,9 +23,9 @@ class Part(NamedTuple):
     content: Any = ABSENT
     """A scalar, or a list or dict of Parts. If `ABSENT`, the text of `source`."""
     source: Span | None = None
-    """What it was: the layout and comments within come from there."""
+    """The old value, which gives the layout and comments inside this one."""
     place: Span | None = None
-    """The item or member that it stands for: the comments around it come from there."""
+    """The old item or member that this replaces, which gives the comments around it."""
 
 
 def new_part(data: Any) -> Part:
@@ -58,7 +58,7 @@ class _Writer:
         self._escapes = text.isascii() and bool(re.search(r"\\u(?!00[0-7])", document.bare))
 
     def value(self, part: Part, indent: str, like: Span | None, outer: Layout | None) -> str:
-        """For a line that starts with `indent`. `like` is a neighbour to imitate."""
+        """Write a value on a line that starts with `indent`. `like` is a neighbour to imitate."""
         content, source, _ = part
         if source and content is ABSENT:
             return _shifted(self._text[source.start : source.end], source.indent, indent)
@@ -192,5 +192,5 @@ def _run_together(gaps: list[str]) -> str:
 
 
 def _shifted(text: str, old: str, new: str) -> str:
-    """With its later lines moved from one indent to another."""
+    """Change the indent of each line but the first from `old` to `new`."""
     return text if old == new else re.sub(rf"(?<=[\r\n]){old}(?![\r\n])", new, text)

@@ -1,4 +1,4 @@
-"""What the terminal and the report both say of one Run."""
+"""Describes one recorded Run in words, for both the terminal and the report."""
 
 from collections.abc import Iterator
 from datetime import UTC
@@ -51,7 +51,7 @@ def tokens(run: RecordedRun, at_least: str = AT_LEAST) -> str:
 
 
 def plans(run: RecordedRun) -> list[tuple[str, list[Json]]]:
-    """Its Operations under a title, and then those that it proposed, if they were others."""
+    """Give the Run's Operations with a title, and also those it proposed, if they differ."""
     if not run.operations:
         return []
     if run.operations == run._proposed:
@@ -70,14 +70,14 @@ def started(run: RecordedRun) -> str:
 
 
 def headline(run: RecordedRun) -> str:
-    """The request, or for a Run that is redacted or has none, its calls."""
+    """Give the request, or the names of the calls if the request is redacted or missing."""
     if run.request and not run.redacted:
         return run.request
     return ", ".join(call_names(run) or [call.name for call in run._record.calls])
 
 
 def ending(run: RecordedRun) -> str:
-    """One word more exact than the status."""
+    """Say in one word how the Run ended, such as `committed`, `gave_up` or its error's kind."""
     if run.error:
         return run.error.kind
     if run.status != "success":
@@ -149,7 +149,7 @@ def remark(step: RecordedStep) -> str:
 
 
 def is_undecoded(step: RecordedStep) -> bool:
-    """Whether a step failed on its reply, which is then the evidence."""
+    """Whether a step failed because its reply could not be decoded. That reply is always shown."""
     # The last round has the plan as its output, whatever became of its reply.
     call = step.model_call
     return bool(step.error and call and (step.output is None or not call.payloads.parsed_proposal))
@@ -163,7 +163,7 @@ def error_details(run: RecordedRun) -> Iterator[tuple[str, str]]:
 
 
 def changed_lines(change: Json) -> list[str] | None:
-    """As a unified diff, if the change is to a text of several lines or a long one."""
+    """Give a change as a unified diff, if it is to a long text or one of several lines."""
     are_lines = all(isinstance(change.get(side), str) and "\n" in change[side] for side in _SIDES)
     return list(hunk_lines(change)) if are_lines or is_spliced(change) else None
 

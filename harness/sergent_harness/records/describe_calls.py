@@ -1,4 +1,4 @@
-"""What the terminal and the report both say of the calls of a Run or a Transaction."""
+"""Describes the calls of a recorded Run or Transaction, for both the terminal and the report."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -63,7 +63,7 @@ def _remarks(step: RecordedStep, following: RecordedStep | None) -> Iterator[str
 
 
 def _objection(made: Sequence[Call], following: RecordedStep) -> str:
-    """What the checks said. Only the next prompt holds it, on the line after the last answer."""
+    """Find why the checks sent the model back. It is in the next prompt, after the last answer."""
     turns = following.model_call.request.messages if following.model_call else ()
     if not turns or (made and made[-1].error):
         return ""

@@ -1,4 +1,8 @@
-"""What v1 has no key for. It goes in an `app_activity` event, just before the Run's end."""
+"""The details of a Run that the format `sergent.run_record.v1` has no key for.
+
+They include the cost, and with `capture="full"` the base Scene and all else that replay needs. They
+are written as an `app_activity` event just before the Run's end, so the file stays valid v1.
+"""
 
 import json
 import re
@@ -22,7 +26,7 @@ DETAILS_EVENT = "sergent.run_details.v1"
 
 
 def summary_of(result: RunResult[Any, Any], capture: Capture) -> Json:
-    """The part that holds no content."""
+    """Give the details that hold no content, which are recorded even for a redacted Run."""
     cost = result.usage.cost
     optional = {"group": result._facts.group, "spent": _known_part(result)}
     return {
@@ -35,7 +39,7 @@ def summary_of(result: RunResult[Any, Any], capture: Capture) -> Json:
 
 
 def _known_part(result: RunResult[Any, Any]) -> Json | None:
-    """Of a usage whose total is unknown, if the record's own counts would not tell it."""
+    """Give the known part of an unknown total, unless the record's own counts show it."""
     usage = result.usage
     has_tokens = None not in (usage.input_tokens, usage.output_tokens)
     if has_tokens and usage.cost is not None:
@@ -95,12 +99,12 @@ def _base(base: Snapshot[Any], scene_reference: Callable[[Snapshot[Any]], str] |
 
 
 def fingerprint_of(scene: object) -> str:
-    """Of a Source's Scene it covers the rows at hand, so that it fetches none."""
+    """Fingerprint a Scene. For a Source it covers only the rows in memory, and fetches none."""
     return fingerprint(fetched_rows(scene) or scene)
 
 
 def _optional_details(result: RunResult[Any, Any]) -> Json:
-    """What only some Runs have. A key is left out if there is nothing to say."""
+    """Give the details that only some Runs have. A key with nothing to say is left out."""
     facts, details = result._facts, dict[str, Any]()
     if not facts.model_name and facts.journal is not None and result.intent is not None:
         details["intent"] = json_form(result.intent)  # it has resumed the Patch of a Run
@@ -121,7 +125,7 @@ def _optional_details(result: RunResult[Any, Any]) -> Json:
 
 
 def effect_types(result: RunResult[Any, Any]) -> list[str | None]:
-    """The class of each rehearsed effect that is a record, since its JSON does not tell it."""
+    """Name the class of each rehearsed effect that has fields, since its JSON does not."""
     types = [type(each.data) for each in result.patch.preview.effects] if result.patch else []
     return [cls.__name__ if shape_of(cls).kind == "record" else None for cls in types]
 
@@ -132,7 +136,7 @@ def _lookup(call: Call) -> Json:
 
 
 def work_of(result: RunResult[Any, Any]) -> Json:
-    """After a rebase the commit may differ from the dry run, which is what replay repeats."""
+    """Give the changes and effects of the dry run and of the commit, which a rebase may alter."""
     preview = result.patch and result.patch.preview
     types = result.patch._scene_types if result.patch else ()
     return {
@@ -146,7 +150,7 @@ def _work(changes: Changes, effects: Sequence[Effect], scene_types: Sequence[Any
 
 
 def _target(result: RunResult[Any, Any]) -> Json | None:
-    """A Target that was selected is left out: replay selects it again."""
+    """Give the Target if the caller passed it. Replay selects any other again."""
     if not result.target_given:
         return None
     value = json_form(result.target)

@@ -16,12 +16,12 @@ class Event(NamedTuple):
 
 
 class Events:
-    """An event may come long after its Run, or in another file, so ask once all has been read."""
+    """The events of some files. Read all first, since an event may come long after its Run."""
 
     def __init__(self) -> None:
         self._by_run: defaultdict[str | None, list[Event]] = defaultdict(list)
         self.run_ids: set[str] = set()
-        """Those of the Runs that have been read."""
+        """The IDs of the Runs that have been read."""
 
     def add(self, line: Line) -> None:
         who: Literal["user", "app"] = "user" if line.activity == "user_activity" else "app"
@@ -32,12 +32,12 @@ class Events:
 
     @property
     def loose(self) -> list[Event]:
-        """Those that name no Run."""
+        """The events that name no Run."""
         return self._in_order(None)
 
     @property
     def without_a_run(self) -> list[Event]:
-        """The loose ones, and those whose Run is in none of the files."""
+        """The events that name no Run, or whose Run is in none of the files."""
         return self._in_order(*(run_id for run_id in self._by_run if run_id not in self.run_ids))
 
     def _in_order(self, *run_ids: str | None) -> list[Event]:

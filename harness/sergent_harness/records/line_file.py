@@ -1,4 +1,4 @@
-"""A new, private file that grows by whole lines and is synced behind the writer's back."""
+"""A new, private file that grows by whole lines, and is synced to disk by a background thread."""
 
 import logging
 import os

@@ -160,7 +160,7 @@ class RecordedRun:
 
     @property
     def _sort_time(self) -> datetime:
-        """What Runs are put in order by."""
+        """The time by which Runs are sorted. A Run with no start comes first."""
         return self.started_at or _LONG_AGO
 
     @property

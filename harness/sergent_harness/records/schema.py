@@ -1,7 +1,7 @@
-"""The parts of a line that the harness reads.
+"""Pydantic models of the parts of a record file's lines that the harness reads.
 
-They are lenient, so that older and foreign files load: an unknown key is ignored, and a null is
-read as a missing key. `spec/schemas` has the strict form.
+They are lenient, so that files from older releases and other implementations load: an unknown key
+is ignored, and a null is read as a missing key. `spec/schemas` has the strict form.
 """
 
 from datetime import UTC, datetime
@@ -135,9 +135,9 @@ class Call(LenientModel):
     error: Error | None = None
     text: str | None = None
     place: int | None = None
-    """An Operation's. Its new IDs derive from this."""
+    """An Operation's position in the plan, from which its new IDs are derived."""
     value: Any = None
-    """An outside lookup's, as are the citations."""
+    """The answer of an outside lookup. Only those have this and `citations`."""
     citations: tuple[RecordedCitation, ...] = ()
 
     @property
@@ -202,7 +202,7 @@ class Record(LenientModel):
 
     @property
     def has_model(self) -> bool:
-        """A Transaction has none, nor has `apply_blocking`."""
+        """Whether a model was configured. A Transaction has none, and nor has `apply_blocking`."""
         return self.model_name != "" or self.step("intent") is not None
 
     @property
@@ -243,7 +243,7 @@ class Record(LenientModel):
         return isinstance(flags, dict) and flags.get(flag) is True
 
     def step(self, name: str) -> RecordedStep | None:
-        """Of several rounds it is the last, which holds the plan as they left it."""
+        """Find the last step of this name. The last of several rounds holds the final plan."""
         return next((step for step in reversed(self.steps) if step.name == name), None)
 
     def evidence(self, name: str, side: Literal["input", "output"] = "output") -> Evidence:
@@ -256,7 +256,7 @@ class End(LenientModel):
 
 
 class RecordedChange(BaseModel, defer_build=True, extra="forbid"):
-    """Here a null is a value, and only a missing side is absent."""
+    """One change. It is no `LenientModel`, since a null side differs from a missing one."""
 
     path: list[str | int]
     before: Any = None
@@ -272,11 +272,14 @@ class Work(LenientModel):
 
 
 class SourceAnswers(LenientModel):
-    """What a Table of a Source knows besides its rows. Its keys are written as the Scene's are."""
+    """What a Source told one Table, apart from its rows. Keys are written as in the Scene.
+
+    `missing` has the keys that were not found, and `answers` has the result of each query.
+    """
 
     missing: tuple[str, ...] = ()
     written: tuple[str, ...] = ()
-    """The rows that are the Scene's own, and no longer the Source's."""
+    """The keys of the rows that the Scene itself has written, which the Source does not have."""
     answers: dict[str, list[str] | int | str] = Field(default_factory=dict)
 
 
@@ -298,7 +301,7 @@ class EarlierMessage(LenientModel):
 
 
 def _with_integer_keys(metadata: dict[str, Any]) -> dict[str, Any]:
-    """What `new_key` drew is handed to Operations as it is, so `4.0` must be read as 4."""
+    """Read the keys recorded for `new_key` as integers, so that no Operation is given 4.0."""
     if KEYS not in metadata:
         return metadata
     try:
@@ -322,7 +325,7 @@ class Content(LenientModel):
     committed: Work | None = None
     committed_operations: tuple[dict[str, Any], ...] = ()
     effect_types: tuple[str | None, ...] = ()
-    """Of the effects that were rehearsed."""
+    """The name of each rehearsed effect's class."""
     authority_problems: tuple[str, ...] = ()
     intent: Any = None
     looked_up: tuple[Call, ...] = ()

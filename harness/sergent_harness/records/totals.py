@@ -11,7 +11,7 @@ AT_LEAST = "at least "
 
 
 class Totals:
-    """Each sum is of what is known. The Runs that lack a part are counted beside it."""
+    """Sums of what is known, with counts of the Runs whose tokens or cost are partly unknown."""
 
     def __init__(self) -> None:
         self.statuses: Counter[str] = Counter()
@@ -62,7 +62,7 @@ class Totals:
 def total_text(
     text: str, amount: Decimal | int | None, unknown_parts: int, at_least: str = AT_LEAST
 ) -> str:
-    """`text` gives `amount`, which is the sum of the known parts."""
+    """Mark `text`, which shows the known `amount`, as a lower bound if some parts are unknown."""
     return text if not unknown_parts else at_least + text if amount else UNKNOWN
 
 

@@ -11,11 +11,11 @@ from sergent_harness.records.schema import Record
 from sergent_harness.replaying.replayability import was_rehearsed
 
 Mismatches = Iterator[tuple[str, Mismatch]]
-"""Where the two sides part, each with its aspect."""
+"""The mismatches between the record and the replay, each with its aspect."""
 
 
 class Rerun(NamedTuple):
-    """What came of running it again."""
+    """The result of running a recorded Run again, and its mismatches with the record."""
 
     result: sg.RunResult[Any, Any]
     found: Iterable[tuple[str, Mismatch]]
@@ -27,7 +27,7 @@ def record_of(result: sg.RunResult[Any, Any]) -> Record:
 
 
 def compare(aspect: str, old: object, new: object) -> Mismatches:
-    """What one side never reached is `None`. It is told once, as a difference in the outcome."""
+    """Compare one aspect, unless a side never reached it. That shows once, in the outcome."""
     if old is not None and new is not None:
         yield from ((aspect, mismatch) for mismatch in mismatches(old, new))
 
@@ -38,7 +38,7 @@ def compare_targets(old: Record, new: Record) -> Mismatches:
 
 
 def compare_ends(recorded: RecordedRun, result: sg.RunResult[Any, Any], new: Record) -> Mismatches:
-    """The plan, the outcome, and what the dry run changed and emitted."""
+    """Compare the plan, the outcome, and the changes and effects of the dry run."""
     old = recorded._record
     yield from compare("operations", _operations(old), _operations(new))
     yield from compare(

@@ -1,4 +1,4 @@
-"""How far a record can be replayed, and in words why no further."""
+"""Whether a record can be replayed, how far, and the messages that say why not."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -28,7 +28,7 @@ def check_replayable(recorded: RecordedRun) -> None:
 
 
 def check_choices_known(recorded: RecordedRun, run: AnyRun) -> None:
-    """Which row a label means depends on which rows were visible."""
+    """Refuse a Run that chose rows by label in a partial view, which the record lacks."""
     prepared, content = run._prepared, recorded._content
     phases = prepared.intent_phase, prepared.planning and prepared.planning.phase
     if content and content.partial_view and any(phase and phase.key_ofs for phase in phases):
@@ -72,7 +72,7 @@ def _obstacle(recorded: RecordedRun) -> str | None:
 
 
 def _read_more_than_a_view(recorded: RecordedRun) -> bool:
-    """Whether a call was answered or a Target was selected. A view shows only in the prompts."""
+    """Whether a call or the Target's selection read the Scene. A view affects only prompts."""
     record, content = recorded._record, recorded._content
     assert content
     target = record.evidence("process_input").selected_target
@@ -93,12 +93,12 @@ def base_scene(recorded: RecordedRun) -> Any:
 
 
 def source_answers(recorded: RecordedRun) -> dict[str, SourceAnswers] | None:
-    """It is `None` unless the base Scene is only the rows that were fetched from a Source."""
+    """Give what the Source answered, or `None` if the base Scene did not come from a Source."""
     return recorded._content.base.fetched if recorded._content else None
 
 
 def was_interrupted(recorded: RecordedRun) -> bool:
-    """Whether a cancellation, the Run's deadline or its store ended it. No replay does that."""
+    """Whether a cancellation, the deadline or the store ended the Run. No replay repeats those."""
     attempts = [call.attempts[-1] for call in recorded._record.model_calls if call.attempts]
     error = recorded._record.outcome.error
     by_model = any(attempt.error == error for attempt in attempts)

@@ -73,7 +73,10 @@ async def replay_run(
 
 
 def _failed_in_a_fetch(old: Record, new: Record) -> bool:
-    """A fetch that raises leaves no answer in the record, so the replay lacks just that answer."""
+    """Whether the recorded Run ended in an outside lookup that raised.
+
+    That leaves no answer in the record, so the replay fails at the same call for want of one.
+    """
     error = new.outcome.error
     at_the_same_call = (len(old.steps), len(old.calls)) == (len(new.steps), len(new.calls))
     return error is not None and error.kind == NO_ANSWER and at_the_same_call
@@ -82,7 +85,7 @@ def _failed_in_a_fetch(old: Record, new: Record) -> bool:
 def _compare_lookups(
     run: AnyRun, recorded: RecordedRun, result: sg.RunResult[Any, Any]
 ) -> Mismatches:
-    """The rounds of `with_lookups` are not run again, but what they found in the Scene is asked."""
+    """Ask the Scene lookups of `with_lookups` again, without running their rounds."""
     rounds, facts = run._lookup_rounds, result._facts
     if not (rounds and recorded._content and facts.base):
         return
@@ -105,7 +108,7 @@ def _compare_steps(old: Record, new: Record, cut_short: bool) -> Mismatches:
     for number, (was, now) in enumerate(zip(*plans, strict=False), 1):
         if number == 1:
             yield from compare("plan prompt", _prompt(was), _prompt(now))
-        elif not answers_differ:  # or it only repeats the answers that differ
+        elif not answers_differ:  # or the prompt would only repeat that difference
             yield from compare("plan prompt", _added(number, was), _added(number, now))
         calls = now.calls[: len(was.calls)] if cut_short and was is old.steps[-1] else now.calls
         answers_differ = False
@@ -127,7 +130,7 @@ def _prompt(step: RecordedStep | None) -> dict[str, object] | None:
 
 
 def _added(number: int, step: RecordedStep) -> object:
-    """A later round has the schema and the settings of the first."""
+    """Give only the messages of a later round, whose schema and settings are those of the first."""
     prompt = _prompt(step)
     return prompt and {f"round {number}": {"messages": prompt["messages"]}}
 

@@ -91,7 +91,7 @@ async def replay_transaction(
 
 
 class _Ended:
-    """An observer, since `begin` has no result to give if it raises."""
+    """An observer that keeps the result, which `begin` cannot give if it raises."""
 
     result: sg.RunResult[Any, Any] | None = None
 
@@ -105,7 +105,7 @@ class _Ended:
 def _empty_patch(
     kit: sg.Toolkit[Any], recorded: RecordedRun, base: sg.Snapshot[Any], given: dict[str, Any]
 ) -> sg.Patch[Any]:
-    """Resuming it gives the Target and the Intent of the Patch that was resumed, and no calls."""
+    """Make a Patch with no calls, but with the Target and Intent of the resumed one."""
     intent = recorded._content and recorded._content.intent
     if intent is not None:
         try:
@@ -123,7 +123,7 @@ def _empty_patch(
 async def _call_again(
     tx: sg.Transaction[Any], calls: list[Call], found: list[tuple[str, Mismatch]]
 ) -> None:
-    """Add to `found` each answer that differs. A fault is raised, once its call is noted."""
+    """Repeat the calls, and add to `found` each answer that differs, even if its call raises."""
     planned: dict[int | None, sg.Step] = {}
     for number, call in enumerate(calls, 1):
         if not _ran_code(call):
@@ -138,7 +138,7 @@ async def _call_again(
 
 
 def _ran_code(call: Call) -> bool:
-    """Whether the application's code answered it in this Transaction. If not, it did nothing."""
+    """Whether the application's code answered this call. Any other call is not repeated."""
     if call.action in ("resumed", "failed"):
         return not call.error and call.kind != "outside_lookup"
     # What was offered was up to a policy, and arguments that could not be read are not kept whole.
@@ -163,7 +163,7 @@ async def _answer(
     step = await tx.call(call.name, call.operands)
     if step.ok and call.place is not None:
         planned[call.place] = step
-    # Which misfit is named first depends on the order of the keys, and a record sorts them.
+    # Which bad argument is named first depends on the keys' order, and a record sorts them.
     still_undecodable = (
         call.error and step.error and call.error.kind == step.error.kind == DecodeError.kind
     )

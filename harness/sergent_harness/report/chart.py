@@ -1,4 +1,4 @@
-"""The picture: Runs, failures, time taken and cost, as four rows of bars over one time axis."""
+"""The chart: Runs, failures, time taken and cost, as four rows of bars over one time axis."""
 
 import math
 from collections import defaultdict
@@ -136,7 +136,7 @@ def _ticks(periods: Periods, numbers: Sequence[int]) -> Iterator[Markup]:
 
 
 def _is_round(step: int) -> bool:
-    """Whether it is whole units that divide the next unit, as 15 minutes do, or whole days."""
+    """Whether a step in seconds is whole days, or divides the next unit as 15 minutes does."""
     for unit, larger in pairwise((1, MINUTE, HOUR, DAY)):
         if step < larger:
             return step % unit == 0 and larger % step == 0

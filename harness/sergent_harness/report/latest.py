@@ -1,4 +1,4 @@
-"""The last so many Runs by their start, in whatever order they arrive."""
+"""Keeps the Runs that started last, in whatever order they are read."""
 
 import heapq
 import marshal
@@ -12,7 +12,7 @@ from sergent_harness.records.schema import Record
 
 
 class Latest:
-    """The Runs are kept packed, as thousands of `RecordedRun`s take hundreds of megabytes."""
+    """The latest Runs, compressed, since thousands of `RecordedRun`s take hundreds of megabytes."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
@@ -33,7 +33,7 @@ class Latest:
 
 def _packed(run: RecordedRun) -> bytes:
     # The steps of a Record cannot be pickled, so it is made again from its JSON. Only an
-    # unfinished Run has no JSON, and that has no steps.
+    # unfinished Run has no JSON, and that has no steps. `marshal` takes deeper JSON than `pickle`.
     unfinished = run._record if run._source is None else None
     parts = unfinished, marshal.dumps(run._source), run._details, run.place
     return zlib.compress(pickle.dumps(parts), 1)

@@ -1,4 +1,4 @@
-"""HTML in which every string is text. Only `tag` makes markup."""
+"""Building HTML safely: every string is escaped, unless it is a `Markup` such as `tag` makes."""
 
 import re
 from html import escape
@@ -37,9 +37,9 @@ def joined(*children: object) -> Markup:
 
 
 def user_text(name: str, text: str) -> Markup:
-    """An element of a user's or a model's text, which reads in its own direction.
+    """Make an element for a user's or a model's text, which may read from right to left.
 
-    Each quoted string does too, or two Hebrew values in a line of JSON would change places.
+    Each quoted string is isolated too, or two Hebrew values in a line of JSON would change places.
     """
     parts: list[object] = []
     done = 0

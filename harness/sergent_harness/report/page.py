@@ -1,4 +1,4 @@
-"""The page: what it covers, the totals, the picture, and the controls of the list."""
+"""The page: what it covers, the totals, the chart, and the controls of the list."""
 
 import base64
 import hashlib
@@ -34,7 +34,7 @@ class Origin(NamedTuple):
 
 
 def render(runs: Iterable[RecordedRun], origin: Origin, limit: int) -> tuple[str, Totals]:
-    """Totals and a picture of every Run, and the last `limit` in full."""
+    """Make the page, with totals and a chart of every Run, and the last `limit` Runs in full."""
     totals, periods, latest, redacted = Totals(), Periods(), Latest(limit), 0
     for run in runs:
         totals.add(run)
@@ -78,7 +78,7 @@ def _head(script: str) -> Markup:
 
 
 def _caveats(filters: Sequence[str], redacted: int, runs: int) -> Iterator[Markup]:
-    """What a reader who was only sent the page could not know."""
+    """Say if the Runs are filtered or redacted, which a reader of the page could not know."""
     if filters:
         named = (part for each in filters for part in (" ", user_text("code", each)))
         lead = "Every figure here is only of the Runs that match"

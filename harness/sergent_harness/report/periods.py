@@ -25,7 +25,7 @@ class Period:
     failures: int = 0
     cost: Decimal = Decimal(0)
     without_cost: int = 0
-    """The Runs of whose cost some part is unknown."""
+    """How many Runs have a cost that is partly unknown."""
     durations: Counter[int] = attrs.field(factory=Counter)
     """How many Runs took so many milliseconds, to four digits so that there are few keys."""
 
@@ -73,9 +73,10 @@ class Periods:
         return _ORIGIN + timedelta(seconds=max(0, min(number * self.width, _LAST_SECOND)))
 
     def in_order(self, marked: Iterable[int]) -> dict[int, Period]:
-        """By number, with the empty ones between. A few get more around them, to stay bars.
+        """Give the periods to draw, by number, including the empty ones between.
 
-        They reach as far as any `marked` one that is near, as a deployment is before its first Run.
+        The range grows to include any `marked` period nearby, such as that of a deployment just
+        before the first Run. A short range is padded, so that its bars stay narrow.
         """
         if not self._periods:
             return {}

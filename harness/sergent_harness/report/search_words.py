@@ -1,4 +1,4 @@
-"""What a search finds a Run by: all that is its own, and nothing that every prompt repeats."""
+"""The words by which a search finds a Run. Text that every prompt repeats is left out."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,7 +10,7 @@ from sergent_observability.redaction import Json
 
 
 def run_words(run: RecordedRun, events: Sequence[Event]) -> str:
-    """`search.js` adds those of its row: the ID, the outcome and the group."""
+    """List a Run's words. `search.js` adds those of its row: the ID, the outcome and the group."""
     record, error, facts = run._record, run.error, describe.facts(run)
     calls = [*record.calls, *(run._content.looked_up if run._content else ())]
     operations = [each for _, plan in describe.plans(run) for each in plan]
@@ -48,7 +48,7 @@ def changed_path(change: Json) -> str:
 
 
 def _what_differs(change: Json) -> list[object]:
-    """Of a text it is only some lines, or every edit would be found by all of the text."""
+    """Give a change's values. For a text, give only changed lines, or any word would match."""
     if lines := describe.changed_lines(change):
         return [line[1:] for line in lines if line[0] in "-+"]
     return [change.get("before"), change.get("after")]

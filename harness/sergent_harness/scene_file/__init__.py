@@ -1,9 +1,13 @@
 """A Scene that lives in a JSON file, whose text changes only where the Scene does.
 
-To save, both Scenes are turned into trees (`tree_of`). Each new value is matched to an old one
-(`matching`), by identity where the rehearsal kept it (`tracker`). The old values are found in the
-text (`placing`), the new content is put together (`drafting`) and spliced in, and the result must
-read back as the new Scene (`read_back`).
+People edit the file too, so a save must keep its comments, its layout and any keys that the Scene's
+types do not declare, even in a row that has moved. Saving has five steps:
+
+1. `tree` turns the old Scene and the new one into trees.
+2. `matching` pairs each new value with an old one, helped by object identity (`identity`).
+3. `places` finds the old values in the text.
+4. `new_content` works out what the file is to hold, and `jsonc.splice` writes it.
+5. `read_back` checks that the text reads back as the new Scene. If not, nothing is written.
 """
 
 from sergent_harness.scene_file.file import SceneFile

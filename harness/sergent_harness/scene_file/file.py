@@ -37,7 +37,7 @@ class SceneFile:
 
     @contextlib.contextmanager
     def tracking_identity(self) -> Iterator[None]:
-        """Around a Run on `scene`: learn from its rehearsal which row became which."""
+        """Use this around a Run on `scene`, to learn from its dry run which row became which."""
 
         def on_start(fork: object) -> Callable[[object], None]:
             tracker = IdentityTracker(fork)
@@ -58,14 +58,14 @@ class SceneFile:
         return self.write(self.text_for(scene))
 
     def write(self, text: str) -> bool:
-        """Whether there was anything to write. Raises `ChangedMeanwhile`."""
+        """Write the text, and return false if it is unchanged. Raises `ChangedMeanwhile`."""
         if text == self._document.text:
             return False
         replace_file(self._path, text, expected=self._content)
         return True
 
     def text_for(self, scene: object) -> str:
-        """Raises `InputError` if the file cannot hold `scene` and all else that it holds."""
+        """Give the file's new text. Raises `InputError` if that would lose anything."""
         try:
             return self._spliced(scene)
         except RecursionError:
@@ -101,7 +101,7 @@ class SceneFile:
 
         @cache
         def unrepeatable() -> set[ScenePath]:
-            """Defaults, such as the time, that no two readings agree on."""
+            """Find the defaults that differ at each reading, such as the current time."""
             again = scene_from_json(self._scene_type, data, source)
             return {loss.path for loss in losses(read, again)}
 

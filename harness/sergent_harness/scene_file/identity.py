@@ -1,4 +1,4 @@
-"""Follows a Scene's objects through a change by their identity, which values cannot tell."""
+"""Follows a Scene's objects through a change by identity, since different rows may be equal."""
 
 import copy
 import dataclasses
@@ -55,9 +55,9 @@ class IdentityTracker:
             self._originals[id(made)] = original
 
     def origins(self, scene: object) -> dict[Path, Path]:
-        """For each of the first objects that is still in `scene`: where it is, and where it was.
+        """Map the new path of each tracked object that is still in `scene` to its old path.
 
-        A copy stands for its original if that has gone, and has left no other copy.
+        A copy stands for its original if the original has gone and has no other copy.
         """
         found = [(path, id(value)) for path, value in _containers(scene, ())]
         survivors = Counter(self._originals.get(key, key) for _, key in found)

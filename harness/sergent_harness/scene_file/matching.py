@@ -1,8 +1,15 @@
-"""Which value of the old Scene each value of the new one is.
+"""Pairs each value of the new Scene with the value of the old Scene that it continues.
 
-Identity tells, where an object was kept or copied. One that was built anew is known by its key, its
-name or its whole value. What is left is paired by position, and only if no undeclared key depends
-on it.
+A paired value inherits the old one's comments and undeclared keys, so a wrong pair would move one
+row's data to another. The evidence is used in this order:
+
+1. Identity, where an object was kept or copied.
+2. For an object that was built anew: its key, its name (an `id` or a text that no row beside it
+has), or its whole value.
+3. Position. If an undeclared key would depend on such a guess, `Unwritable` is raised instead.
+
+`sources` maps each paired new node to its old one, and `taken` has the paired old nodes. A node is
+"free" while it is unpaired.
 """
 
 import enum
@@ -28,7 +35,7 @@ class Matching:
         *,
         rehearsed: bool,
     ) -> None:
-        """Without a rehearsal the new Scene may be a copy, so that a new object means nothing."""
+        """`rehearsed` is false if the new Scene may be a copy, in which every object is new."""
         self.sources: dict[Node, Node] = {}
         self.taken: set[Node] = set()
         self._places = places
@@ -139,7 +146,7 @@ class Matching:
                 self._pair(part, left.popleft())
 
     def _match_across(self, old: Node, new: Node) -> Iterator[Node]:
-        """What was moved to another key or container. The caller matches its parts meanwhile."""
+        """Pair what has moved to another key or container, and yield each such new node."""
         olds = [node for node in old.walk() if node not in self.taken and _can_move(node)]
         news = [node for node in new.walk() if node not in self.sources and _can_move(node)]
         pairs = self._by_name(news, olds) | _unique_equals(news, olds)
@@ -159,7 +166,7 @@ class Matching:
                 yield part
 
     def _match_rest(self, new: Node, old: Node) -> None:
-        """For the sake of layout and comments: what is in the place of another takes over."""
+        """Pair what is left by position, so that it keeps the old layout and comments."""
         if new.is_keyed:
             pairs = list(self._in_place(new, old))
         else:
@@ -177,11 +184,11 @@ class Matching:
                 self._pair(part, was)
 
     def _fields(self, row: Node) -> dict[Any, Node]:
-        """Those whose value no row beside it has."""
+        """Give the fields of a row whose value no row beside it has."""
         return self._distinct(row.parent).get(row, {}) if row.parent else {}
 
     def _by_name(self, news: list[Node], olds: list[Node]) -> dict[Node, Node]:
-        """Rows that share an `id` or a text that no other has, and that nothing speaks against."""
+        """Pair rows that share a unique `id` or text, unless other fields contradict that."""
         holders: dict[Any, tuple[list[Node], list[Node]]] = defaultdict(lambda: ([], []))
         for side, rows in enumerate((news, olds)):
             for row in rows:
@@ -239,7 +246,7 @@ class Matching:
         return {node: label for node, label in labelled.items() if node and node.is_keyed}
 
     def _check(self, olds: dict[Node, bool], news: dict[Node, bool]) -> None:
-        """A row that is gone takes its undeclared keys along, unless a new row may be it."""
+        """Refuse to drop an old row's undeclared keys if an unpaired new row may be that row."""
         kinds: dict[bool, set[Any]] = {True: set(), False: set()}
         values: set[Any] = set()
         replaced: set[Node] = set()
@@ -277,13 +284,13 @@ def _typed_value_id(node: Node) -> Any:
 
 
 def _kinds(row: Node, holder: Node | None) -> list[Any]:
-    """Two rows that share none of these cannot be the same one."""
+    """Give marks of a row's type and container. Rows that share none cannot be the same row."""
     beside = [holder] if holder and holder.kind != "record" else []
     return [(_type_of(row), key) for key in row.parts] + beside
 
 
 def _near_match_keys(row: Node) -> list[Any]:
-    """Keys that two rows share if they differ in one field at most, and have something else."""
+    """Give hash keys that two rows share if they differ in at most one of several fields."""
     hashes = {key: hash((key, part.value_id)) for key, part in row.parts.items()}
     distinctive = {key for key, part in row.parts.items() if _is_distinctive(part) and part.data}
     total = sum(hashes.values())
@@ -328,7 +335,7 @@ def _unique_equals(news: Iterable[Node], olds: Iterable[Node]) -> dict[Node, Nod
 
 
 def _successors(news: list[Node], olds: list[Node]) -> Iterable[tuple[Node, Node]]:
-    """Of two runs of items in one place, those that are likely to be edits of each other."""
+    """Pair the old and new items of one gap that are likely to be edits of each other."""
     if len(news) == len(olds):
         return zip(news, olds, strict=True)
     alike = {key: was for was in reversed(olds) for key in _near_match_keys(was)}

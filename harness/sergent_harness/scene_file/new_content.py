@@ -1,4 +1,4 @@
-"""What a Scene's file is to hold: its own text, with the differences between two Scenes."""
+"""Works out what a Scene's file is to hold: its old text, with the Scene's changes applied."""
 
 import contextlib
 from collections import defaultdict
@@ -22,7 +22,7 @@ class _Entry(NamedTuple):
     key: Any
     part: Part
     home: Span | None
-    """Where it was, if that was in the same container."""
+    """The entry's old place in the file, if that was in the same container."""
 
 
 class ContentBuilder:
@@ -79,7 +79,7 @@ class ContentBuilder:
         return content
 
     def _item(self, new: Node, like: Span | None) -> Part:
-        """With the comments around it, unless those are about a field that it was in."""
+        """Build an item. It keeps the comments around it, unless it was a record's field."""
         part, old = self.part(new, like), self._sources.get(new)
         in_field = old and old.parent and old.parent.kind == "record"
         return part if in_field else part._replace(place=part.source)
@@ -119,7 +119,7 @@ class ContentBuilder:
         return [self.part(part)._replace(place=span.parts.get(n)) for n, part in enumerate(parts)]
 
     def _entries(self, new: Node, old: Node, span: Span, like: Span | None) -> list[_Entry]:
-        """Of a list, a set or a mapping."""
+        """Build the entries of a list, a set or a mapping, in the order in which to write them."""
         known = self._places.within(old)
         homes: dict[Span, _Entry] = {}
         entries: list[_Entry] = []
@@ -155,7 +155,7 @@ class ContentBuilder:
 
 
 def _recomputed(written: Part, new: Node, old: Node, name: str) -> Part:
-    """A computed field, which is the user's code and may fail on either record."""
+    """Update a computed field. It is the user's code, and may raise on either record."""
     try:
         data = computed_json(new.value, name)
     except Exception as error:
@@ -170,7 +170,7 @@ def _recomputed(written: Part, new: Node, old: Node, name: str) -> Part:
 
 
 def _merged(order: list[_Entry], others: list[_Entry], both: dict[Span, _Entry]) -> list[_Entry]:
-    """`order`, with each entry that only `others` has before the one that it precedes there."""
+    """Add to `order` the entries that only `others` has, each before its successor in `others`."""
     ahead: dict[Span | None, list[_Entry]] = defaultdict(list)
     waiting: list[_Entry] = []
     for entry in others:
@@ -182,7 +182,7 @@ def _merged(order: list[_Entry], others: list[_Entry], both: dict[Span, _Entry])
 
 
 def _by_text(entry: _Entry) -> tuple[Any, ...]:
-    """An order for what has none, which no hash seed changes."""
+    """A sort key for unordered entries that does not depend on the hash seed."""
     content = entry.part.content
     label = entry.key if isinstance(entry.key, str) else content
     return (0, label) if isinstance(label, int | float) else (1, str(label))
@@ -206,7 +206,7 @@ def _path(place: Span, top: Span) -> Path:
 
 
 def _put(content: Any, path: Path, part: Part) -> None:
-    """At a key, or at the end of a validation alias that is a path."""
+    """Put `part` at `path`, which has several keys if the field's validation alias is a path."""
     held = content[path[0]]
     if path[1:]:
         inner = held.content

@@ -1,4 +1,4 @@
-"""Where in its file each value of a Scene was read from."""
+"""Finds the place in the file's text that each value of a Scene was read from."""
 
 import contextlib
 from collections import defaultdict, deque
@@ -18,7 +18,7 @@ from sergent_harness.scene_json import scene_from_json
 
 
 class Places:
-    """Looked for on demand. A default has no place, and an undeclared key has no value."""
+    """The places, found on first use. A default has no place, and an undeclared key has no node."""
 
     def __init__(self, root: Span) -> None:
         self._root = root
@@ -48,7 +48,7 @@ class Places:
         return [key for key, part in span.parts.items() if not (part in known or key in computed)]
 
     def check_rewritable(self, node: Node) -> None:
-        """A validator may have reshaped what it read, so that the rows within have no place."""
+        """Refuse to rewrite a value that a validator reshaped, if that would lose keys."""
         while not (span := self.of(node)) and node.parent:
             node = node.parent
         if not span or self.within(node) or node in self._rewritable:
@@ -108,7 +108,7 @@ def _paired_keys(node: Node, span: Span) -> dict[Span, Node]:
 
 
 def _paired_items(node: Node, span: Span) -> dict[Span, Node]:
-    """In order, unless it is a set, or a validator has sorted or thinned the list."""
+    """Pair items with places: in order, or by content for a set or a list that was reordered."""
     places, parts = list(span.parts.values()), list(node.parts.values())
     held = [set(_scalars(part.data)) for part in parts]
     holders = defaultdict(list)
@@ -145,7 +145,7 @@ def _searched(
     evidence: list[set[Any]],
     holders: dict[Any, list[int]],
 ) -> dict[Span, Node]:
-    """Each place with the first free item that has all of its evidence."""
+    """Pair each place with the first free item that has all the scalars written there."""
     parts, declared = list(node.parts.values()), {keys for keys, _ in holders}
     sets = {leaf: set(numbers) for leaf, numbers in holders.items()}
 
@@ -173,7 +173,10 @@ def _searched(
 
 
 def _as_read(place: Span, classes: set[type], *, with_defaults: bool) -> Iterator[Any]:
-    """Defaults are weak evidence, since the list's validator may have filled those fields in."""
+    """Give the scalars that a place has once it is read as each of `classes`.
+
+    Defaults are weak evidence, since the list's validator may have filled those fields in.
+    """
     for row in (tree_of(read, {}) for cls in classes for read in _read_as(cls, place.data)):
         data = row.data
         if not with_defaults and row.kind == "record" and isinstance(data, dict):
@@ -182,13 +185,13 @@ def _as_read(place: Span, classes: set[type], *, with_defaults: bool) -> Iterato
 
 
 def _folded(leaf: Any) -> Any:
-    """Validators often trim text, or change its case."""
+    """Ignore case and outer spaces, since validators often change them."""
     keys, (_, data) = leaf
     return (keys, data.strip().casefold()) if isinstance(data, str) else leaf
 
 
 def _agree(written: set[Any], held: set[Any]) -> bool:
-    """A key that one row declares may be undeclared in another, and is then no evidence."""
+    """Whether a place and an item agree. A key that the item does not declare is no evidence."""
     if written <= held:
         return True
     keys = {path for path, _ in held}
@@ -208,7 +211,7 @@ def _scalars(data: Any, keys: Path = ()) -> Iterator[Any]:
 
 
 def _keys(data: object) -> set[str]:
-    """At any depth."""
+    """Collect the keys of all objects in `data`, at any depth."""
     if isinstance(data, dict):
         return set(data).union(*map(_keys, data.values()))
     return set().union(*map(_keys, data)) if isinstance(data, list) else set()

@@ -24,7 +24,7 @@ class Loss(NamedTuple):
 
 
 def losses(wanted: Any, found: Any, path: Path = (), enum_values: bool = False) -> Iterator[Loss]:
-    """`enum_values` is the `use_enum_values` of the model that holds them."""
+    """Find what `found` lacks of `wanted`. `enum_values` is their model's `use_enum_values`."""
     if Comparison(exact=True).same(wanted, found):
         return
     if is_numpy_scalar(wanted) and not is_numpy_scalar(found):

@@ -14,7 +14,11 @@ ValueIds = dict[Any, int]
 
 
 class Node:
-    """`value` is `ABSENT` below a serializer that gave the data a shape of its own."""
+    """One value of the tree: the Scene's object (`value`), its JSON (`data`) and its `parts`.
+
+    Two nodes have the same `value_id` if their JSON is equal. `value` is `ABSENT` below a
+    serializer that gave the data a shape of its own.
+    """
 
     __slots__ = ("data", "key", "kind", "parent", "parts", "path", "value", "value_id")
 

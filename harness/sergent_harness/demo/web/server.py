@@ -71,12 +71,12 @@ def serve(model: str | sg.ModelClient, *, database: Path, port: int) -> None:
 
 
 def _cause(error: sg.RunError, principal: object) -> str | None:
-    """Whoever sees this page runs its server, so tell them why a model or the store failed."""
+    """Show why a model or the store failed. That is safe, since the page's user runs the server."""
     return error.message if "retryable" in error.metadata else None
 
 
 def _load(model: LocalModel) -> None:
-    """Loading holds up the whole process, so on a first request it would freeze the board."""
+    """Load the model before serving, since loading would freeze the board."""
     say("Loading the model.")
     try:
         model.load()
