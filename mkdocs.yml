@@ -50,7 +50,6 @@ plugins:
               returns_multiple_items: false
               returns_named_value: false
               warn_missing_types: false  # types are in the signatures
-              warn_unknown_params: false  # Griffe cannot see a constructor that attrs generates
             filters: public
             preload_modules: [sergent_observability]  # sergent exports some of its names
             extensions: [docs/public_reference.py]
