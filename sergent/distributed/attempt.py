@@ -1,4 +1,4 @@
-"""One attempt at a queued Run. Each repeats the one before, as far as that one got."""
+"""One attempt at a queued Run. It replays what earlier attempts recorded, and then goes on."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -26,8 +26,10 @@ from sergent.stores.codec.codec import Codec
 
 
 class Attempt(Job):
+    """A Job whose Runs record their base revisions, model replies and outside lookups."""
+
     handle: RunHandle[Any, Any] | None = None
-    """Of the latest Run."""
+    """The handle of the latest Run."""
     _could_not_start = False
 
     def __init__(
@@ -40,7 +42,7 @@ class Attempt(Job):
         recording: Recording,
         first_base: int | None,
     ) -> None:
-        """Without `first_base`, the first Run takes the latest revision, as a later one does."""
+        """`first_base` is the first Run's revision. Without it, that Run takes the latest."""
         super().__init__(run_id, authority, caller, lambda handle: setattr(self, "handle", handle))
         self._backend, self._recording, self._first_base = backend, recording, first_base
         self._codec, self._numbers = codec, count()
@@ -56,7 +58,7 @@ class Attempt(Job):
             raise
 
     async def finish_turn(self, turn: Turn, save: Callable[[Turn], Awaitable[None]]) -> None:
-        """A turn that will be taken again stays unfinished, or its cost would count twice."""
+        """Save the turn, unless it will be taken again: its cost would then count twice."""
         result = self.handle.result.result() if self.handle and self.handle.result.done() else None
         in_outage = self._could_not_start or (
             result and result.error and result.error.kind in OUTAGES
@@ -79,7 +81,7 @@ class Attempt(Job):
                 options["base"] = await self._base()
             if committer_of(scene).source:
                 rows = await run_sync(self._recorded_rows, number, options["base"])
-        if rows and rows.keys:  # the model may have been told them
+        if rows and rows.keys:  # recorded replies may use the keys that were drawn before
             options["metadata"] = {**sealed_metadata(options.get("metadata")), KEYS: rows.keys}
         recording, has_lookups = self._recording, run._lookup_rounds is not None
         recorded = partial(RecordedModel, recording=recording, has_lookups=has_lookups, rows=rows)
@@ -92,10 +94,10 @@ class Attempt(Job):
     async def _base(self) -> Snapshot[Any]:
         authority, revision, self._first_base = self._authority, self._first_base, None
         if revision is None:
-            # Read outside the step, or DBOS would keep a passing outage as its answer.
+            # Read outside the DBOS step, or a passing outage would be recorded as its result.
             latest = (await authority.aread()).revision
             revision = await self._recording.noted(["base"], partial(_given, latest))
-        if committer_of(authority).source:  # the rows that it had then come from `RecordedRows`
+        if committer_of(authority).source:  # `RecordedRows` supplies the rows as they were
             return snapshot_of(version_of(await authority.aread())._replace(revision=revision))
         return await authority.aread(revision=revision)
 
@@ -106,7 +108,7 @@ class Attempt(Job):
 
 
 async def recorded_usage_and_message(backend: Backend, run_id: str) -> tuple[Usage, str | None]:
-    """The usage and closing message of a Run that committed, and whose worker then died."""
+    """Recover the usage and closing message of a Run that committed before its worker died."""
     replies = await through_outages(partial(run_sync, backend.recorded_replies, run_id))
     message = closing_message(replies[-1].text) if replies and replies[-1] else None
     return sum(map(usage_of, replies), Usage()), message

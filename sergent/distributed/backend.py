@@ -37,7 +37,7 @@ class Backend:
         self.poll_seconds = store.poll_seconds
         self.queue_name = queue_name
         self.url = self.database.url
-        """DBOS's, which `connect` finds."""
+        """The URL of DBOS's database, which is known once `connect` has been called."""
         self._client: DBOSClient | None = None
         self._engine: sa.Engine | None = None
         self._connecting = threading.Lock()
@@ -50,11 +50,11 @@ class Backend:
         self._client, self._engine, self._connecting = None, None, threading.Lock()
 
     def _close_unless_connecting(self) -> None:
-        if self._client:  # so nobody who holds the lock is waiting for this fork
+        if self._client:  # otherwise `connect` may hold the lock, and be waiting for this fork
             self.close()
 
     def connect(self) -> DBOSClient:
-        """A Run may be submitted before any worker has ever started, so this creates the tables."""
+        """Return DBOS's client. It creates the tables, since no worker may have started yet."""
         with self._connecting:
             if self._client is None:
                 self.database.ensure(QUEUE)
@@ -93,7 +93,10 @@ class Backend:
         )
 
     def check_is_same(self, order: Order) -> None:
-        """DBOS keeps the first order of an ID, whose outcome must not pass for another Scene's."""
+        """Raise if the Run ID was first submitted for another Scene, Run, actor or session.
+
+        DBOS keeps only the first order of an ID, whose outcome would otherwise pass for this one's.
+        """
         while not (found := self._call(lambda c: c.list_workflows(workflow_ids=[order.run_id]))):
             self.submit(order)  # the first has just been pruned
         [workflow] = found
@@ -138,7 +141,7 @@ class Backend:
         return None
 
     def aborted(self, run_id: str, status: Status, error: RunError) -> Outcome:
-        """The outcome of a Run that left no result. If it did commit, that is what counts."""
+        """Return the outcome of a Run that left no result. If it did commit, that is a success."""
         last = self.status.progress(run_id)
         if last is None:
             return Outcome(run_id=run_id, status=status, stage="queued", error=error)

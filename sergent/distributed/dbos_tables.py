@@ -15,7 +15,7 @@ from sergent.stores.database.engines import create_engine, gist, is_denial
 
 
 def prepared_url(database: Database) -> sa.URL:
-    """The URL to give DBOS, whose tables are there once this returns."""
+    """Create DBOS's tables if they are missing, and return the URL of their database."""
     if database.is_sqlite:
         url = _sqlite_file(database)
         DBOS.migrate(url.render_as_string())
@@ -38,9 +38,10 @@ def _migrate_postgres(database: Database) -> None:
 
 
 def _sqlite_file(database: Database) -> sa.URL:
-    """SQLite has no schemas, and DBOS's tables have names such as `notifications`.
+    """Choose the SQLite file for DBOS's tables.
 
-    So beside an application's tables they get a file of their own. A queue stays where it began.
+    SQLite has no schemas, and those tables have names such as `notifications`. So they get a file
+    of their own if the store's file has an application's tables. An existing queue never moves.
     """
     path, tables = database.read(_path_and_tables)
     own = Path(f"{path}-sergent-queue")

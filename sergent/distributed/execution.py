@@ -1,4 +1,4 @@
-"""One queued Run in a worker: the body of its DBOS workflow, which a crash makes run again."""
+"""One queued Run in a worker. This is the body of its DBOS workflow, which reruns after a crash."""
 
 import asyncio
 import contextlib
@@ -50,7 +50,7 @@ class Executor:
     async def execute(self, order: Order) -> Outcome:
         try:
             outcome = await self._execute(order)
-        except Exception as problem:  # wrong wiring, or a policy's no: all else ends in a result
+        except Exception as problem:  # a set-up error or a policy's refusal, before any Run began
             if not isinstance(problem, Reject):
                 LOG.error("%s could not be run.", order.run_id, exc_info=problem)
             abort = partial(self._backend.aborted, order.run_id, "failure", error_of(problem))
@@ -108,7 +108,7 @@ class Executor:
             await caller._warrant(await caller._enter(authority), order.run_id)
         conversation = Conversation(self._backend.sessions, session_id) if session_id else None
         options |= {} if conversation else {"messages": order.messages}
-        # A turn must plan on what the turn before it has left, and may have to wait for that.
+        # A turn plans on the Scene that the previous turn leaves, so its base is not yet known.
         first_base = None if conversation else start.revision
         attempt = Attempt(
             self._backend, order.run_id, authority, codec, caller, recording, first_base
@@ -138,7 +138,7 @@ class Executor:
         return flow_result
 
     async def _relay(self, attempt: Attempt, reported: Progress) -> None:
-        """Pass progress out and cancellation in. Snapshots that come in a burst count as one."""
+        """At each poll, store the Run's latest progress, and cancel it if that has been asked."""
         while True:
             await anyio.sleep(self._backend.poll_seconds)
             progress = attempt.handle.progress if attempt.handle else reported
@@ -151,7 +151,7 @@ class Executor:
                     await self._cancel(attempt, reported)
 
     async def _cancel(self, attempt: Attempt, progress: Progress) -> None:
-        """Unless that is too late, as the Run committed before a crash."""
+        """Cancel the attempt, unless the Run had already committed before a crash."""
         if await run_sync(self._status.committed_revision, progress) is None:
             attempt.cancel()
 

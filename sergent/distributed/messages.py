@@ -33,8 +33,10 @@ class Order:
     scene: str
     request: str
     values: str
-    """The Target and the metadata, which may be of the user's classes. If they were given, also
-    `principal`, as its ID and tenant, and `session_id`."""
+    """The Target and the metadata as text, since they may be of the user's classes.
+
+    It also has `principal`, as an ID and a tenant, and `session_id`, if those were given.
+    """
     messages: tuple[Message, ...]
     images: tuple[Image, ...]
     commit: bool
@@ -54,23 +56,24 @@ class Answer:
     """How one model call ended. A failed call may have been billed too."""
 
     question: str
+    """The key under which `Recording` finds it."""
     reply: ModelReply | None
     error: RunError | None = None
 
 
 @attrs.frozen(kw_only=True)
 class SourceAnswer(Answer):
-    """On a Source. A class of its own, so that an earlier release still reads every other."""
+    """An `Answer` on a Source. It is a subclass so that 0.1.0 can still read a plain one."""
 
     base: str
-    """Which of the flow's Runs it was for."""
+    """The `RecordedRows.name` of the Run that it was for."""
     fetched: str
-    """See `RecordedRows.news`."""
+    """What `RecordedRows.dump_new_rows` returned."""
 
 
 @attrs.frozen
 class Note:
-    """Something else that a recovered Run must be told again: a base, or an outside answer."""
+    """Something else that a recovered Run is given again: a base, or an outside lookup's answer."""
 
     question: str
     json: str
@@ -78,7 +81,27 @@ class Note:
 
 @attrs.frozen(kw_only=True)
 class Outcome:
-    """What came of a queued Run. A stored Scene is `authority.read(revision=revision)`."""
+    """What came of a queued Run.
+
+    It does not hold the Scene. Read that with `authority.read(revision=outcome.revision)`.
+
+    Attributes:
+        run_id: The Run's ID.
+        scene_id: The Scene's ID, or `None` if the Run never started.
+        status: `"success"`, `"failure"` or `"cancelled"`.
+        stage: The stage at which the Run ended.
+        committed: Whether it changed the Scene.
+        revision: The revision that it made, or else that of its base. It is `None` if the Run never
+            started.
+        error: Why it failed or was cancelled, if it was.
+        intent: The Intent, as JSON.
+        changes: The committed changes, as `Changes.as_json()` gives them.
+        effects: The effects of the commit.
+        patch: With `commit=False`, the Patch's text, for `run.load_patch`.
+        usage: The calls, tokens and cost of all of its tries.
+        terminal_message: The model's closing message, if it gave one.
+        run_record: The Run Record, or `None` if the Run left no result.
+    """
 
     run_id: str
     scene_id: str | None = None
@@ -86,28 +109,24 @@ class Outcome:
     stage: Stage
     committed: bool = False
     revision: int | None = None
-    """Of the commit, or else of the base. It is `None` if the Run never started."""
     error: RunError | None = None
     intent: Any = None
-    """In its JSON form."""
     changes: Sequence[Mapping[str, Any]] = ()
-    """As `Changes.as_json()` gives them."""
     effects: tuple[Effect, ...] = ()
     patch: str | None = None
-    """With `commit=False`, the text for `run.load_patch`."""
     usage: Usage = attrs.field(factory=Usage)
     terminal_message: str | None = None
     run_record: RunRecord | None = None
 
     @property
     def citations(self) -> tuple[Citation, ...]:
-        """The sources that its lookups gave."""
+        """The sources that the Run's lookups gave."""
         return ()
 
 
 @attrs.frozen(kw_only=True)
 class CitedOutcome(Outcome):
-    """A class of its own, so that a process of an earlier release still reads every other."""
+    """An `Outcome` with citations. It is a subclass so that 0.1.0 can still read a plain one."""
 
     citations: tuple[Citation, ...]
 
@@ -145,7 +164,7 @@ OWN_CODEC = Codec(Order, Start, Answer, SourceAnswer, Note, Outcome, CitedOutcom
 
 
 def pack(outcome: Outcome, codec: Codec) -> Outcome:
-    """Effects become text, so that no class of the user's is needed to read the rest."""
+    """Turn effects into text, so that the rest can be read without the user's classes."""
     effects = tuple(Effect(effect.id, codec.dumps(effect.data)) for effect in outcome.effects)
     return attrs.evolve(outcome, effects=effects)
 
@@ -156,7 +175,7 @@ def unpack(outcome: Outcome, codec: Codec) -> Outcome:
 
 
 class JsonSerializer(Serializer):
-    """In place of DBOS's own, which is pickle."""
+    """Replaces DBOS's own serializer, which uses pickle."""
 
     def name(self) -> str:
         return FORMAT

@@ -1,4 +1,4 @@
-"""Waiting out a database that is down. Nobody is there to retry a queued Run."""
+"""Waiting for a database that is down, since a queued Run has no caller to retry it."""
 
 import logging
 from collections.abc import Awaitable, Callable
@@ -15,7 +15,7 @@ LOG = logging.getLogger("sergent.distributed")
 
 
 async def through_outages(attempt: Callable[[], Awaitable[T]]) -> T:
-    """`attempt` must be safe to repeat, as a Run is by its ID."""
+    """Call `attempt` until the store answers. It must be safe to repeat, as a Run with an ID is."""
     while True:
         try:
             return await attempt()

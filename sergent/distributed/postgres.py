@@ -34,7 +34,7 @@ def engine_for_dbos(url: sa.URL, size: int) -> sa.Engine:
 
 
 def _limit_idle_transactions(connection: Any, _: object) -> None:
-    """Or a frozen worker would keep its rows locked. A pooler's sessions are not ours to change."""
+    """Stop a frozen worker from keeping rows locked. A pooler's shared sessions are left alone."""
     connection.execute(
         "SELECT set_config('idle_in_transaction_session_timeout', '60s', false)"
         " WHERE current_setting('idle_in_transaction_session_timeout') = '0'"
@@ -45,7 +45,7 @@ def _limit_idle_transactions(connection: Any, _: object) -> None:
 
 
 def migrate(database: Database) -> None:
-    """As `DBOS.migrate` does, and under the same lock, but held by a transaction."""
+    """Do what `DBOS.migrate` does, under the same lock, but with a transaction holding the lock."""
     engine = engine_for_dbos(database.url, 2)
     deadline = time.monotonic() + _MIGRATION_SECONDS
     try:

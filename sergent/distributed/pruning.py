@@ -1,6 +1,7 @@
 """Deleting Runs that have ended. Every call blocks.
 
-DBOS's client deletes by ID alone, even a Run that has been submitted again since it was listed.
+This uses SQL on DBOS's tables. DBOS's client deletes by ID alone, so it could delete a Run that had
+been submitted again since it was listed.
 """
 
 from datetime import datetime
@@ -15,7 +16,7 @@ from sergent.stores.schemas import queued_runs
 _BATCH = 200
 _ENDED = ("SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED")
 _TABLES = ("workflow_status", "workflow_input", "workflow_output", "operation_outputs")
-"""DBOS's others follow the first through their foreign keys."""
+"""The rows of DBOS's other tables are deleted with those of the first, by foreign keys."""
 
 
 class Pruning:
@@ -28,11 +29,11 @@ class Pruning:
         self._schema = None if self._store_database.is_sqlite else DBOS_SCHEMA
 
     def delete_some(self) -> int:
-        """One short transaction, which tells how many Runs it deleted."""
+        """Delete a batch of Runs in one short transaction, and return how many."""
         return self._dbos_database.write(self._delete, idempotent=True, foreign_keys=True)
 
     def scrub(self) -> None:
-        """Even if nothing was deleted, as an earlier call may have failed here."""
+        """Rewrite the SQLite files, even if nothing was deleted: an earlier try may have failed."""
         for database in {self._dbos_database, self._store_database}:
             database.scrub()
 
@@ -44,7 +45,7 @@ class Pruning:
         run_ids = transaction.scalars(self._oldest()).all()
         for table in map(self._table, _TABLES):
             transaction.execute(table.delete().where(table.c.workflow_uuid.in_(run_ids)))
-        # A wish to cancel that stayed would stop the next Run of its ID.
+        # A leftover request to cancel would stop the next Run with that ID.
         forget = queued_runs.delete().where(queued_runs.c.run_id.in_(run_ids))
         if self._dbos_database is self._store_database:
             transaction.execute(forget)

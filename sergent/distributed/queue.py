@@ -33,12 +33,29 @@ T = TypeVar("T")
 
 
 class RunQueue:
-    """A durable queue of Runs, in the database of `store`. The constructor does no I/O.
+    """A durable queue of Runs, in the database of a store.
 
-    Workers need `runs`, the configured Runs by name, and `scenes`, a function from a Scene's name
-    to its authority. A process that only submits can leave both out. Each worker carries out up to
-    `concurrency` Runs at once. Applications that share a database differ in `name`.
-    `step` is the flow that carries out a request, such as `partial(retry, attempts=2)`.
+    Any process can submit a Run and follow it by its ID. Workers carry the Runs out. After a crash
+    a Run resumes with the model replies that it already had, and commits at most once. The
+    constructor does no I/O.
+
+    Example:
+        ```python
+        queue = RunQueue(store, runs={"tidy": run}, scenes=open_board)
+        outcome = await queue.result(await queue.submit("tidy", "team", "Finish c1"))
+        ```
+
+    Args:
+        store: The store whose database holds the queue and the Scenes.
+        runs: The configured Runs, by name. Only a worker needs them.
+        scenes: A function from a Scene's name to its authority on `store`. Only a worker needs it.
+        name: The queue's name. Applications that share a database need different ones.
+        concurrency: How many Runs each worker carries out at once.
+        step: The flow that carries out a request, such as `partial(retry, attempts=2)`.
+
+    Raises:
+        TypeError: An argument is of the wrong type.
+        ValueError: `name` or `concurrency` is not valid, or `step` is `best_of`.
     """
 
     def __init__(
@@ -80,10 +97,31 @@ class RunQueue:
         actor: Actor | None = None,
         session_id: str | None = None,
     ) -> str:
-        """Queue a Run durably and return its ID. A `run_id` submitted again is the same Run.
+        """Add a Run to the queue. It is stored once this returns.
 
-        The worker acts for the `actor`'s principal, under the policy that governs the Scene there.
-        With `session_id` the Run is a turn of that session, which is kept in the queue's database.
+        Args:
+            run: The Run's name in the workers' `runs`.
+            scene: The Scene's name, for the workers' `scenes`.
+            request: What the person asks for.
+            target: The Run's Target.
+            messages: Earlier messages of the conversation.
+            images: Images that go with the request.
+            commit: With False, nothing is committed, and the outcome has the Patch's text.
+            run_id: The Run's ID. Submitting an ID again queues nothing new. By default it is
+                random.
+            metadata: JSON data for hooks, guards and history.
+            timeout: The most seconds for all of the Run's tries, once a worker has begun it.
+            actor: Whom the worker acts for, under the policy that governs the Scene there.
+            session_id: Makes the Run a turn of that session, which is kept in the queue's database.
+
+        Returns:
+            The Run's ID.
+
+        Raises:
+            Failure: This queue has `runs`, and `run` is not among them (`unknown_run`), or the
+                database is down.
+            TypeError: An argument is of the wrong type, or `messages` is given with `session_id`.
+            ValueError: `run_id` was submitted before for another Scene, Run, actor or session.
         """
         if not all(isinstance(text, str) for text in (run, scene, request)):
             raise TypeError(
@@ -116,40 +154,90 @@ class RunQueue:
         return order.run_id
 
     async def progress(self, run_id: str) -> Progress:
-        """The latest snapshot that its worker has stored."""
+        """Read how far a Run has got.
+
+        Args:
+            run_id: What `submit` returned.
+
+        Returns:
+            The latest progress that its worker has stored.
+
+        Raises:
+            Failure: There is no such Run, or it has been pruned (`unknown_run`).
+        """
         return await _ask(self._backend.progress, run_id)
 
     async def result(self, run_id: str) -> Outcome:
-        """Wait for the Run to end. A waiter that gives up does not stop it."""
+        """Wait for a Run to end. Cancelling the wait does not stop the Run.
+
+        Args:
+            run_id: What `submit` returned.
+
+        Returns:
+            The outcome. A Run that failed does not raise: see its `error`.
+
+        Raises:
+            Failure: There is no such Run, or it has been pruned (`unknown_run`).
+        """
         while (outcome := await _ask(self._backend.outcome, run_id)) is None:  # noqa: ASYNC110
             await anyio.sleep(self._backend.poll_seconds)
         return outcome
 
     async def cancel(self, run_id: str) -> None:
-        """Have a worker stop the Run. Once its commit has begun the commit wins: see `result`."""
+        """Ask for a Run to be stopped, or skipped if it has not begun.
+
+        This does not wait, and a commit that has begun goes through. Use `result` to learn which
+        happened.
+
+        Args:
+            run_id: What `submit` returned.
+
+        Raises:
+            Failure: There is no such Run, or it has been pruned (`unknown_run`).
+        """
         await _ask(self._backend.cancel, run_id)
 
     async def prune(self, *, before: datetime) -> int:
-        """Delete all that is kept of this queue's Runs that ended before then, and tell how many.
+        """Delete the requests, replies and outcomes of this queue's Runs that have ended.
 
-        Their commits stay. On SQLite it then rewrites the files, so that no byte of them is left.
+        Their commits stay. On SQLite the files are then rewritten, so that no deleted byte is left.
+
+        Args:
+            before: Only Runs that ended before this time are deleted. It must have a time zone.
+
+        Returns:
+            How many Runs were deleted.
         """
         check_time("before", before)
         pruned = 0
         with closing(await run_sync(Pruning, self._backend, before)) as pruning:
             while deleted := await run_sync(pruning.delete_some):
                 pruned += deleted
-                await anyio.sleep(0.02)  # workers that wait for SQLite's lock get their turn
+                await anyio.sleep(0.02)  # let waiting workers take SQLite's lock
             await run_sync(pruning.scrub)
         return pruned
 
     def worker(
         self, worker_id: str, *, take_over: Iterable[str] = (), grace_seconds: int = 10
     ) -> AbstractContextManager[None]:
-        """Carry out Runs, in background threads, until the `with` block ends.
+        """Carry out queued Runs in background threads, for as long as a `with` block lasts.
 
-        It first resumes what its `worker_id` left unfinished, and what the dead workers in
-        `take_over` did. At the end, Runs in flight get `grace_seconds`, and then await a restart.
+        The worker first resumes the Runs that its ID left unfinished. A process can have one
+        worker.
+
+        Args:
+            worker_id: An ID that no other live worker has, and that stays the same over restarts.
+            take_over: The IDs of dead workers, whose unfinished Runs this one resumes too.
+            grace_seconds: How long Runs under way may go on when the block ends. After that they
+                wait for a restart.
+
+        Returns:
+            A context manager that starts the worker on entry, and stops it on exit.
+
+        Raises:
+            ValueError: The queue lacks `runs` or `scenes`, or an ID is not valid.
+            Failure: On entry, a live worker has one of the IDs (`worker_running`).
+            RuntimeError: On entry, this process already has a worker or another DBOS application.
         """
         if not (self._runs and self._scenes):
             raise ValueError("A worker needs a RunQueue that has both runs= and scenes=.")

@@ -1,4 +1,8 @@
-"""A Source has no past revision to go back to, so each recorded reply holds the rows behind it."""
+"""The rows that a queued Run has fetched from a Source, recorded with each model reply.
+
+A Source cannot be read as it was at a past revision. So after a crash, these rows stand in for the
+base that the recorded replies were about.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
@@ -16,15 +20,15 @@ Keys = Mapping[str, Mapping[str, int]]
 
 
 class RecordedRows:
-    """For one Run of a queued flow. Making it gives `base` what earlier attempts had fetched."""
+    """The recorded rows of one Run. Making it loads those of earlier attempts into `base`."""
 
     def __init__(self, name: str, base: object, codec: Codec, recorded: Sequence[Answer]) -> None:
         self._scene, self._codec = base, codec
         self._recorded: dict[str, Fetched] = {}
         while (earlier := self._read(name, recorded)) is None:
-            name += "'"  # the replies are lost with their rows, and the model is asked again
+            name += "'"  # under a new name no recorded reply matches, so the model is asked again
         self.name = name
-        """It is part of each question, so that no reply is used without its rows."""
+        """Part of the key of each recorded reply, so that none is used without its rows."""
         self.keys: Keys = earlier[-1]["keys"] if earlier else {}
         self.keys_now: Callable[[], Keys] = lambda: self.keys
         for each in earlier:
@@ -35,7 +39,7 @@ class RecordedRows:
         recall(self._scene, self._recorded)
 
     def dump_new_rows(self) -> str:
-        """The keys drawn, and what has been fetched since the last reply."""
+        """Return, as text, the keys drawn so far and the rows fetched since the last reply."""
         now, tables = fetched_by(self._scene), {}
         for table, fetched in now.items():
             recorded_table = self._recorded.get(table, Fetched({}, {}))
@@ -57,7 +61,7 @@ class RecordedRows:
         return self._codec.dumps({"tables": tables, "keys": self.keys_now()})
 
     def _read(self, name: str, recorded: Sequence[Answer]) -> list[Any] | None:
-        """`None` if a deployment has changed the row classes too much."""
+        """Decode the recorded rows, or return `None` if they do not fit the current row classes."""
         ours = (each for each in recorded if isinstance(each, SourceAnswer) and each.base == name)
         try:
             return [self._codec.loads(each.fetched) for each in ours]
@@ -66,7 +70,7 @@ class RecordedRows:
 
 
 def _bare(key: Any) -> Any:
-    """An equal key. One that came from an operand may be of a class that no store knows."""
+    """Return an equal key without enums. An operand's enum may be one that the codec lacks."""
     if isinstance(key, tuple):
         return tuple(map(_bare, key))
     return key.value if isinstance(key, Enum) and key == key.value else key

@@ -1,4 +1,4 @@
-"""What a queued Run has learnt from outside, kept as DBOS steps so that it is not bought again."""
+"""A queued Run's model replies and lookups, kept as DBOS steps so that none is paid for twice."""
 
 import hashlib
 import json
@@ -28,10 +28,10 @@ Recorded = TypeVar("Recorded", Answer, Note)
 
 
 class Recording:
-    """It serves one queued Run, over all of its attempts in this process.
+    """The recorded answers of one queued Run, shared by all of its attempts in this process.
 
-    What was kept is found by its question, and not by its place in DBOS's order. So one that is no
-    longer asked, as after a deployment, is passed over.
+    An answer is found by its question, a hash of what was asked, and not by its place in DBOS's
+    order. So if a deployment changes what is asked, the old answer is skipped.
     """
 
     interruption: DBOSBaseException | None = None
@@ -43,6 +43,7 @@ class Recording:
         self.begin(lambda: None)
 
     def begin(self, stop: Callable[[], None]) -> None:
+        """Start an attempt. `stop` cancels it if DBOS interrupts the workflow."""
         self._previous_reply, self._stop = "", stop
         self._times_asked: Counter[str] = Counter()
 
@@ -63,7 +64,8 @@ class Recording:
                 failure = RunError(error.kind, error.message, {"retryable": error.retryable})
                 return new(question, error.reply, failure)
 
-        # A plan answers the instructions and one Intent. After lookups, a reply answers them too.
+        # The question covers the standing instructions and the previous reply, such as the Intent.
+        # After lookups it covers every message, since the reply depends on their answers too.
         answered = request.messages[
             : None if request.continues or asked.has_lookups else request.stable_messages
         ]
@@ -90,7 +92,7 @@ class Recording:
         return Found(noted["value"], citations=[Citation(**each) for each in noted["citations"]])
 
     async def noted(self, about: list[Any], find: Callable[[], Awaitable[object]]) -> Any:
-        """The JSON form of what `find` gave the first time."""
+        """Return the JSON form of what `find` gave when `about` was first asked."""
 
         async def note(question: str) -> Note:
             return Note(question, ordered_json_text(await find()))
@@ -103,7 +105,7 @@ class Recording:
         question = hashlib.sha256(json.dumps(about).encode()).hexdigest()
         times = self._times_asked[question]
         self._times_asked[question] += 1
-        question += f"/{times}" if times else ""  # a second try deserves a second answer
+        question += f"/{times}" if times else ""  # a retry must not get the first try's answer
 
         async def step() -> Answer | Note:
             return await find(question)
@@ -123,12 +125,14 @@ class Recording:
 
 @attrs.frozen
 class RecordedModel:
+    """A model client whose replies go through a `Recording`."""
+
     model: ModelClient
     recording: Recording
     has_lookups: bool
     """Whether its Run is from `with_lookups`."""
     rows: RecordedRows | None
-    """If its Run is on a Source."""
+    """The rows to record with each reply, if its Run is on a Source."""
 
     @property
     def name(self) -> str:

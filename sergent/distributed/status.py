@@ -1,7 +1,7 @@
-"""Progress, and the wish to cancel, of Runs that have not ended.
+"""The progress of Runs that have not ended, and requests to cancel them.
 
-DBOS's own events and messages are steps, which a recovered Run must repeat in the same order.
-Its own cancellation drops the result, even of a Run that has just committed.
+DBOS's own features do not fit. Its events and messages are steps, which a recovered Run would have
+to repeat in the same order. Its cancellation drops the result, even of a Run that has committed.
 """
 
 from collections.abc import Callable
@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 class StatusTable:
-    """Every call blocks."""
+    """One row for each such Run. Every call blocks."""
 
     def __init__(self, database: Database) -> None:
         self._database = database

@@ -79,7 +79,7 @@ def _configure(backend: Backend, engine: sa.Engine | None, worker_id: str) -> No
             "name": APPLICATION,
             "system_database_url": backend.url.render_as_string(),
             "system_database_engine": engine,
-            "run_migrations": False,  # `connect` has
+            "run_migrations": False,  # `Backend.connect` has run them
             "use_listen_notify": False,  # it needs a session, and Runs get no messages
             "dbos_system_schema": DBOS_SCHEMA,
             "application_version": FORMAT,
@@ -88,5 +88,5 @@ def _configure(backend: Backend, engine: sa.Engine | None, worker_id: str) -> No
             "log_level": "WARNING",
         }
     )
-    if DBOS.application_version != FORMAT:  # it kept the application's own configuration
+    if DBOS.application_version != FORMAT:  # DBOS was configured before
         raise RuntimeError(_ONE_DBOS_ONLY)

@@ -1,9 +1,10 @@
-"""A lock on a worker's ID, held for as long as its process lives.
+"""A lock on a worker's ID, which is held for as long as its process lives.
 
-DBOS gives a starting worker every unfinished Run of its ID, even those that a namesake is running.
+DBOS gives a starting worker every unfinished Run of its ID, even if another worker with that ID is
+still running them. The lock stops such a second worker from starting.
 
-The lock belongs to a transaction that stays open. A pooler keeps one session for that, and ends
-it when the worker dies, and `idle_session_timeout` spares it.
+On PostgreSQL the lock belongs to a transaction that stays open. A pooler keeps one session for that
+transaction and ends it when the worker dies, and `idle_session_timeout` does not apply.
 """
 
 import hashlib
@@ -22,12 +23,13 @@ _WAIT_SECONDS = 2
 """Seconds for the database to notice that the last holder was killed."""
 _RENEW_SECONDS = 1
 _RENEW = "SET LOCAL idle_in_transaction_session_timeout = '30s'"
-"""It frees the ID of a machine that has vanished, which a pooler may not notice for hours."""
+"""Frees the ID of a machine that has vanished, which a pooler may not notice for hours."""
 _LOCK_NOT_AVAILABLE = "55P03"
 
 
 @contextmanager
 def locked_worker_id(database: Database, worker_id: str, remedy: str) -> Iterator[None]:
+    """Hold the lock for the block. If another process has it, raise with the advice `remedy`."""
     lock = _Lock(database, worker_id)
     with ExitStack() as ours:
         ours.callback(lock.close)
@@ -39,7 +41,7 @@ def locked_worker_id(database: Database, worker_id: str, remedy: str) -> Iterato
         done = threading.Event()
         renewer = threading.Thread(target=lock.keep, args=[done], name="sergent-lock", daemon=True)
         renewer.start()
-        ours.pop_all()  # the keeper closes it, whenever a server that has hung lets it
+        ours.pop_all()  # the thread closes the lock, since a hung server could block that
         try:
             yield
         finally:
@@ -69,7 +71,7 @@ class _Lock:
         self._connection: sa.Connection | None = None
 
     def take(self) -> bool:
-        """False if another process has it."""
+        """Take the lock, or return False if another process has it."""
         self._connection = self._engine.connect()
         try:
             for statement in self._statements:

@@ -27,7 +27,7 @@ Opening = AbstractAsyncContextManager[Transaction[Any]]
 
 @attrs.define(eq=False)
 class OpenTransaction:
-    """A Transaction that is open between calls. `users` counts those that have or await `lock`."""
+    """A Transaction kept open between calls. `users` counts calls that have or await `lock`."""
 
     transaction: Transaction[Any]
     owner: Principal | None

@@ -1,4 +1,4 @@
-"""The AG-UI endpoint: a Run as that protocol's events. An approval is one of its interrupts."""
+"""The AG-UI endpoint, which sends a Run as that protocol's events. An approval is an interrupt."""
 
 import json
 from typing import Any
@@ -33,7 +33,7 @@ _encode = EventEncoder().encode
 
 
 async def begin(run_input: core.RunAgentInput, viewer: Viewer, runs: Runs) -> FollowedRun | None:
-    """The Run that an input resumes or starts. Its state, tools and context are never read."""
+    """Resume or start the Run that an input asks for. Its state, tools and context are not read."""
     messages = [m for m in run_input.messages if m.role in ("user", "assistant") and m.content]
     request = _text(messages[-1]) if messages and messages[-1].role == "user" else None
     if run_input.resume:
@@ -68,6 +68,7 @@ def _text(message: Any) -> str:
 async def _answer(
     entries: list[core.ResumeEntry], viewer: Viewer, runs: Runs
 ) -> tuple[bool, FollowedRun | None]:
+    """Apply an approval or a refusal. Returns whether it was an approval, and its Run if known."""
     if len(entries) > 1:
         raise bad_request("A Run has one interrupt. Send one resume entry.")
     [entry] = entries
@@ -81,7 +82,7 @@ async def _answer(
     except Refusal as refusal:
         if refusal.status != 404:
             raise
-        return approved, None  # a thread must be able to go on once its Run is forgotten
+        return approved, None  # the AG-UI thread must be able to go on without the Run
     try:
         if run.log.result is None:
             await (run.approve(digest) if approved else run.decline())
@@ -93,7 +94,7 @@ async def _answer(
 
 
 class AgUiResponse:
-    """One response. It starts with the Scene, and ends level with the server."""
+    """One response's events. It starts with the Scene, and ends with the client's copy current."""
 
     def __init__(
         self,
@@ -127,7 +128,7 @@ class AgUiResponse:
         )
         try:
             ending = await self._stream(start)
-        except Exception:  # a client takes a response that just stops for a success
+        except Exception:  # without an error event, the client would take the end for a success
             error = stock_error(RunError("internal_error", ""))
             await self._send(core.RunErrorEvent(message=error["message"], code=error["kind"]))
             raise
@@ -163,13 +164,13 @@ class AgUiResponse:
         self._state_sent.notify()
 
     async def _follow(self, run: FollowedRun) -> list[core.BaseEvent]:
-        """Send each stage as a step, and return the events that close the response."""
+        """Send each stage as an AG-UI step, and return the events that close the response."""
         stage, seen = None, run.log.shown.get(self._answers.get(run.run_id, ""), 0)
         while True:
             following = await run.event_after(seen)
             assert following  # the result comes after every preview
             seen, name, data = following
-            if name == "delta":  # AG-UI cannot take a message back, and this one may not stand
+            if name == "delta":  # AG-UI cannot retract text, and this try may yet fail
                 continue
             if stage:
                 await self._send(core.StepFinishedEvent(step_name=stage))

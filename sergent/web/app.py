@@ -1,4 +1,4 @@
-"""`SceneApp`: how its parts are put together."""
+"""`SceneApp`, which puts the parts of the web app together."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, TypeVar
@@ -23,8 +23,10 @@ from sergent.transaction.opening import bind
 from sergent.web.access import Access, answer_in_json, open_access
 from sergent.web.edits import Edits
 from sergent.web.error_messages import refusal_for
+from sergent.web.executor import RunExecutor
 from sergent.web.feed import Feed
 from sergent.web.limits import WebLimits
+from sergent.web.local_runs import LocalRuns
 from sergent.web.refusals import Quota, closing
 from sergent.web.routes import Handler, Routes
 from sergent.web.runs import Runs
@@ -40,12 +42,42 @@ _DEFAULT_LIMITS = WebLimits()
 class SceneApp:
     """An ASGI app that serves one Scene and one configured Run. Mount it, or serve it as it is.
 
-    `authenticate` gives a request's principal, or `None`. `visible` returns the Scene less what a
-    principal may not see or change, and `explain` words a failure for them. `edits` are the
-    Operations that a person may apply by hand. With `review`, a plan waits for its owner's
-    approval: always, or under a `policy` when consent needs it. `origins` are the other sites whose
-    pages may call. `step` is the flow that serves a request, and `sessions` keeps conversations.
-    `target` makes the Target from what a client sent, or from `None`, and its principal.
+    Clients read the Scene, follow its commits, start Runs, approve their previews, and edit or
+    undo. With a SQL store, several processes can serve one Scene, and a Run that waits for approval
+    survives a restart.
+
+    Example:
+        ```python
+        app = SceneApp(run, board, authenticate=open_access, edits=[MoveCard])
+        uvicorn.run(app)
+        ```
+
+    Args:
+        run: The Run that carries out each request.
+        authority: The Scene's authority.
+        authenticate: A sync or async function from a Starlette request to its `Principal`, or to
+            `None` for a 401. `open_access` asks for no credentials.
+        policy: The policy that made the authority, if one did. Without one, every principal may
+            start Runs, use `edits` and undo their own commits.
+        visible: A function from a copy of the Scene and a principal to the part that they may see
+            and change. It cannot be used on a Source.
+        explain: A function from an error and a principal to the message to send, or to `None` for
+            the stock message.
+        edits: The Operations that a person may apply directly. They must emit no effects.
+        review: Whether a plan waits for its owner's approval. Under a policy it waits only if
+            consent requires that.
+        origins: The other sites whose pages may call, such as `"https://app.example.com"`.
+        limits: The bounds on requests, Runs and streams.
+        step: The flow that serves a request, such as `partial(retry, attempts=2)`.
+        sessions: Where to keep conversations. Without it, clients cannot give a `session_id`.
+        target: A sync or async function from what a client sent as its target, or `None`, and its
+            principal, to the Run's Target.
+
+    Raises:
+        TypeError: An argument is of the wrong type, or `run` is for another type of Scene.
+        ValueError: `policy` does not match the authority, the Run needs a Target and has no way to
+            get one, `visible` is given for a Source, `step` is `best_of`, or an origin is not
+            valid.
     """
 
     def __init__(
@@ -92,19 +124,20 @@ class SceneApp:
             return Quota(what, name, getattr(limits, name), each)
 
         self._streams = Streams(quota("open streams", "max_subscribers"))
-        self._runs = Runs(
+        committer = committer_of(authority)
+        self._executor = RunExecutor(
             run=run.evolve(_host=run._host._replace(commits_unchanged=False)),
             authority=authority,
             review=review,
             step=step,
             sessions=sessions,
-            target=target,
             limits=limits,
+            local_runs=LocalRuns(committer.proposals, committer.poll_seconds),
             quota=quota("live Runs", "max_runs"),
         )
         feed = Feed(authority, with_scenes=visible is not None)
-        edit_handler = Edits(run, authority, tuple(edits))
-        table = Routes(authority, feed, self._runs, edit_handler, self._streams, limits).table()
+        runs, edit_handler = Runs(self._executor, target), Edits(run, authority, tuple(edits))
+        table = Routes(authority, feed, runs, edit_handler, self._streams, limits).table()
         self._starlette = Starlette(
             routes=[self._route(path, handlers) for path, handlers in table.items()],
             middleware=self._access.middleware(["GET", "POST"]),
@@ -115,19 +148,20 @@ class SceneApp:
         await self._starlette(scope, receive, send)
 
     async def aclose(self) -> None:
-        """Refuse new requests, cancel the live Runs and end every stream.
+        """Refuse new requests, cancel the live Runs and end every stream. Call it at shutdown.
 
-        A Run whose proposal waits in a store is not cancelled, but left to the next process.
+        A Run whose proposal waits in a SQL store is not cancelled. Another process can take it
+        over.
         """
         self._closed = True
-        await self._runs.aclose()
+        await self._executor.aclose()
         self._streams.end_all()
 
     def _route(self, path: str, handlers: Mapping[str, Handler]) -> Route:
         async def endpoint(request: Request) -> Response:
             viewer = None
             try:
-                if request.method not in handlers:  # Starlette adds HEAD, which no stream could end
+                if request.method not in handlers:  # Starlette adds HEAD, which a stream would hang
                     raise HTTPException(405, headers={"allow": ", ".join(handlers)})
                 viewer = await self._admit(request)
                 return await handlers[request.method](request, viewer)

@@ -19,7 +19,7 @@ class StateDropper:
         self._depth = 0
         self._in_string = self._in_state = False
         self._backslash = b""
-        """One that ended the last piece, and so escapes the start of the next."""
+        """A backslash that ended the last piece, and so escapes the start of the next."""
 
     def copy(self, piece: bytes, kept: bytearray) -> None:
         """Add to `kept` what `piece` has outside the state."""

@@ -1,4 +1,4 @@
-"""A person's changes: an edit made of Operations, and undo."""
+"""A person's own changes, with no model: an edit that is made of Operations, and an undo."""
 
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -49,12 +49,14 @@ def _check_exists(revision: int, head: Snapshot[Any]) -> None:
 def _rehearsed(rules: PlanRules, base: Version, plan: Plan, inputs: Inputs) -> Rehearsal:
     admit(rules, base.value, plan, inputs)
     rehearsal = rehearse(rules, base.value, plan, inputs, (rules.invariants,))
-    if base.fetches:  # the commit compares rows, so they must be rows before it takes its locks
+    if base.fetches:  # a Source's commit compares rows, so validate them before it locks
         validate_types((rules.invariants,), base.value, rehearsal.after)
     return rehearsal
 
 
 class Edits:
+    """Carries out `/edits` and `/undo`. Each method returns the revision that it made."""
+
     def __init__(
         self,
         run: PlanCapableRun[Any, Any],
@@ -64,7 +66,7 @@ class Edits:
         self._authority = authority
         self._on_source = committer_of(authority).source is not None
         self._edit_lock = anyio.Lock()
-        # A Run's decoder and rehearsal, less what binds only the model's plans.
+        # Edits are decoded and rehearsed as plans are, without the Run's plan check and Target.
         self._rules = None
         if edits:
             editing = run.toolkit.evolve(
@@ -88,7 +90,7 @@ class Edits:
             raise bad_request(f"{error.problem}.") from None
         # Edits that read the latest Scene at the same time would conflict with one another.
         async with self._edit_lock:
-            # Asked first, because an edit that has been made may be refused if it is tried again.
+            # Look for a repeat first, since its Operations might be refused on the new Scene.
             if run_id and (earlier := await revision_of(self._authority, run_id)):
                 return earlier
             seen = await snapshot_at(self._authority, base)
@@ -101,7 +103,7 @@ class Edits:
             if rehearsal.effects:
                 raise TypeError("An edit carries no effects. Keep what emits out of edits=.")
             viewer.refuse_hidden(before, rehearsal.changes)
-            if base is not None:  # an old base must not bring back a right that has been lost
+            if base is not None:  # a row that was visible at the base may be hidden by now
                 latest = version_of(await self._authority.aread()).value
                 viewer.refuse_hidden(latest, rehearsal.changes)
 
@@ -136,6 +138,7 @@ class Edits:
     async def _reporting_conflicts(
         self, viewer: Viewer, scenes: Callable[[], Awaitable[tuple[Any, Any]]]
     ) -> AsyncIterator[None]:
+        """Turn a `Conflict` into a 409 that lists its rows. `scenes` gives base and proposed."""
         try:
             yield
         except HistoryExpired:

@@ -30,7 +30,12 @@ _TOO_MANY_ROWS = (
     "That would read too many rows of a table (max_rows_read). "
     "The server has to ask for fewer, with find(where, limit=...)."
 )
+_STORE_DAMAGED = (
+    "The Scene has been deleted from its store, or the store is damaged. "
+    "The server's log has the cause."
+)
 _SENTENCES = {
+    "store_damaged": _STORE_DAMAGED,
     "validation_error": "The change is not allowed.",
     "forbidden": "You are not allowed to do that.",
     "approval_required": "The change needs an approval, and this server asks for none.",
@@ -59,8 +64,10 @@ _STATUSES = {
     "limit_exceeded": 413,
     "validation_error": 422,
     "store_unavailable": 503,
+    "store_damaged": 503,
     "commit_unknown": 503,
 }
+_WORDED_SERVER_FAULTS = ("provider_unavailable", "commit_unknown", "store_damaged")
 
 
 def error_of(failure: Failure) -> RunError:
@@ -72,6 +79,7 @@ def stock_error(error: RunError) -> Json:
 
 
 def refusal_for(raised: Exception, describe: Callable[[RunError], Json] = stock_error) -> Refusal:
+    """Turn any exception into a response that is safe to send, and log it if it is a 5xx."""
     if isinstance(raised, Refusal):
         return raised
     error = error_of(raised) if isinstance(raised, Failure) else RunError("internal_error", "")
@@ -82,11 +90,12 @@ def refusal_for(raised: Exception, describe: Callable[[RunError], Json] = stock_
 
 
 def is_server_fault(error: RunError) -> bool:
-    """Whether it is the server's operator, more than the client, who has to know."""
-    return error.kind not in _SENTENCES or error.kind in ("provider_unavailable", "commit_unknown")
+    """Tell whether a Run's error should be logged for the server's operator."""
+    return error.kind not in _SENTENCES or error.kind in _WORDED_SERVER_FAULTS
 
 
 def sentence_for(error: RunError, *, sees_all: bool) -> str:
+    """Return the message for a client. `sees_all` says that nothing is hidden from them."""
     if sees_all:
         refusal = error.metadata.get("validation_error") if error.kind == "merge_conflict" else None
         if error.kind == "validation_error":

@@ -12,7 +12,7 @@ from sergent.scene.table import Table
 
 
 def excerpt(scene: Any, places: Iterable[Path] = ()) -> Any:
-    """A sealed Scene in memory with just these rows, each by its Table's field and its key."""
+    """Return a sealed, in-memory Scene with only the rows at `places`, each a Table and a key."""
     pages = pages_in(scene)
     rows: dict[str, dict[Any, Any]] = {name: {} for name in pages}
     for name, key in places:
@@ -23,7 +23,10 @@ def excerpt(scene: Any, places: Iterable[Path] = ()) -> Any:
 
 
 def patch_with_rows(changes: Changes) -> JsonPatch:
-    """It first puts each row as it was, since a client may lack that row, or hold it otherwise."""
+    """Return the changes as a JSON Patch that first sets each changed row to its old value.
+
+    The client may lack that row, or have a copy that another program has since changed.
+    """
     places = dict.fromkeys(step.path[:2] for step in steps_of(changes))
     before, after = changes._versions()
     was, now = json_form(excerpt(before, places)), json_form(excerpt(after, places))

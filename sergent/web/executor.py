@@ -1,7 +1,8 @@
 """Carrying Runs out in this process. Each is a task of its own, so no client can hold one up.
 
-With a store, one process at a time holds a Run, and the others read its log and leave it orders.
-If that process goes, whichever is next asked about the Run takes it over.
+With a SQL store, one process at a time has a Run's lease. The others read the Run's stored log, and
+store its owner's orders, such as an approval, for that process to apply. If the lease runs out, the
+next process that is asked about the Run takes it over.
 """
 
 import asyncio
@@ -40,14 +41,16 @@ from sergent.web.viewer import Viewer
 
 @attrs.define(kw_only=True, eq=False)
 class RunExecutor:
-    _run: PlanCapableRun[Any, Any]
-    _authority: SharedSceneAuthority[Any]
+    """Starts new Runs and takes over abandoned ones, and sees each through to its result."""
+
+    run: PlanCapableRun[Any, Any]
+    authority: SharedSceneAuthority[Any]
     _review: bool
     _step: FlowStep
-    _sessions: SessionStore | None
-    _limits: WebLimits
+    sessions: SessionStore | None
+    limits: WebLimits
     _quota: Quota
-    _local_runs: LocalRuns
+    local_runs: LocalRuns
     finished: dict[str, tuple[Principal, RunLog]] = attrs.field(init=False, factory=dict)
     """The settled Runs that are in no store."""
     is_closed: bool = attrs.field(init=False, default=False)
@@ -56,8 +59,11 @@ class RunExecutor:
     async def start(
         self, viewer: Viewer, new: RunLog, earlier: Sequence[FollowedRun], **options: Any
     ) -> ServedRun | None:
-        """`None` if another process has just started it. `earlier` are its session's live turns."""
-        deadline, lease = time.time() + self._limits.run_seconds, self._lease_on(new)
+        """Start a Run, or return `None` if another process has just started it.
+
+        `earlier` are the live turns of its session, which it supersedes.
+        """
+        deadline, lease = time.time() + self.limits.run_seconds, self._lease_on(new)
         with contextlib.ExitStack() as unless_started:
             unless_started.callback(release := self._quota.take(viewer.principal))
             try:
@@ -80,7 +86,7 @@ class RunExecutor:
         return served
 
     async def take_over(self, viewer: Viewer, row: RunRow, stored: RunLog) -> ServedRun | None:
-        """`None` if another has come first."""
+        """Take over a Run whose lease has run out. Return `None` if another process was first."""
         proposal, lease = await self._proposals(viewer).get(row.run_id), self._lease_on(stored)
         if not (lease and await lease.take_over(row)):
             return None
@@ -88,32 +94,32 @@ class RunExecutor:
             await lease.release()
             raise closing()
         served = self._served(viewer, stored, lease, row.ends_at)
-        step = Takeover(served, viewer.restricted(self._run), proposal, row.orders.split()).step
+        step = Takeover(served, viewer.restricted(self.run), proposal, row.orders.split()).step
         self._launch(served, step, row.ends_at, self._quota.count(viewer.principal), (), {})
         return served
 
     async def aclose(self) -> None:
         self.is_closed = True
         self._quota.close()
-        for served in self._local_runs.runs:
+        for served in self.local_runs.runs:
             served.shut_down()
         if self._tasks:
             await asyncio.wait(self._tasks)
-        await self._local_runs.aclose()
+        await self.local_runs.aclose()
 
     def _lease_on(self, run_log: RunLog) -> RunLease | None:
-        table = self._local_runs.table
-        return RunLease(table, run_log, self._limits.max_finished_runs) if table else None
+        table = self.local_runs.table
+        return RunLease(table, run_log, self.limits.max_finished_runs) if table else None
 
     def _proposals(self, viewer: Viewer) -> Proposals[Any]:
         actor: Any = viewer.actor
-        return Proposals(self._run, self._authority, actor=actor)
+        return Proposals(self.run, self.authority, actor=actor)
 
     def _served(
         self, viewer: Viewer, run_log: RunLog, lease: RunLease | None, deadline: float
     ) -> ServedRun:
         proposal = RunProposal(self._proposals(viewer), run_log.run_id, deadline)
-        return ServedRun(run_log, viewer, self._authority, proposal, lease)
+        return ServedRun(run_log, viewer, self.authority, proposal, lease)
 
     def _launch(
         self,
@@ -124,7 +130,7 @@ class RunExecutor:
         earlier: Sequence[FollowedRun],
         options: dict[str, Any],
     ) -> None:
-        self._local_runs.add(served)
+        self.local_runs.add(served)
         options = options | {"timeout": max(deadline - time.time(), 0)}
         task = asyncio.create_task(self._serve(served, step, release, earlier, options))
         self._tasks.add(task)
@@ -138,14 +144,15 @@ class RunExecutor:
         earlier: Sequence[FollowedRun],
         options: dict[str, Any],
     ) -> None:
-        run = served.viewer.restricted(self._run)
+        """Run the Job, publish its result, and give up its quota and its lease."""
+        run = served.viewer.restricted(self.run)
         try:
             ending = await self._run_job(served, step, run, earlier, options)
             await served.conclude()
             payload = (
                 None
                 if served.is_handed_over
-                else await result_json(served, ending, run, self._authority)
+                else await result_json(served, ending, run, self.authority)
             )
         except Exception as error:  # its clients must not wait for ever
             payload = failure_json(served.viewer.refusal(error).error)
@@ -163,10 +170,10 @@ class RunExecutor:
         served.changed.notify()
         if payload and not (lease or served.refusal):
             self.finished[served.run_id] = served.viewer.principal, served.log
-            if len(self.finished) > self._limits.max_finished_runs:
+            if len(self.finished) > self.limits.max_finished_runs:
                 del self.finished[next(iter(self.finished))]
         if served.lease is None or served.lease.is_saved:
-            self._local_runs.remove(served)
+            self.local_runs.remove(served)
 
     async def _run_job(
         self,
@@ -178,13 +185,13 @@ class RunExecutor:
     ) -> RunResult[Any, Any] | Exception:
         job, (request, session_id, *_) = served.job, served.log.asked
         assert job
-        sessions = self._sessions
+        sessions = self.sessions
         conversation = (
             Conversation(sessions, session_id) if sessions is not None and session_id else None
         )
         helpers = [asyncio.create_task(served.relay_deltas())]
         if earlier:
-            # Outside the Job's flow, which must not gather a Run that this wait takes over.
+            # This wait may take a Run over. It has its own task to keep that out of the Job's flow.
             helpers.append(asyncio.create_task(_all_settled(earlier)))
             job.earlier_turns = partial(asyncio.wait, helpers[1:])
         try:

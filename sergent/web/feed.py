@@ -1,7 +1,8 @@
-"""Commits for many subscribers, from one `watch`.
+"""Sending commits to many subscribers, from one `watch` of the authority.
 
-A subscriber is only a position. The latest commits are kept here, each rendered once for all who
-see the same; a subscriber that is further behind reads the authority's history for itself.
+Nothing is queued for a subscriber, which only remembers its revision. The latest commits are kept
+here, and each is rendered once for all who see the same part of the Scene. A subscriber that is
+further behind reads the authority's history for itself.
 """
 
 import asyncio
@@ -26,7 +27,11 @@ _RECENT_COMMITS = 64
 
 
 class FeedEntry:
-    """A commit between the sealed Scenes around it, which only a partial view needs."""
+    """A commit, with caches of what has been rendered from it for each audience.
+
+    `before` and `after` are the sealed Scenes around it. Only a partial view needs them, so they
+    are `None` in an app without `visible=`.
+    """
 
     def __init__(self, commit: Commit, before: Any) -> None:
         self.commit = commit
@@ -37,7 +42,7 @@ class FeedEntry:
 
 
 class _Watch:
-    """One spell of watching, from the first subscriber's arrival to the last one's leaving."""
+    """One `watch` of the authority, from the first subscriber's arrival until the last leaves."""
 
     def __init__(self) -> None:
         self.subscribers = 0
@@ -77,8 +82,11 @@ class Feed:
         on_snapshot: Callable[[Snapshot[Any]], Awaitable[None]],
         on_entry: Callable[[FeedEntry], Awaitable[None]],
     ) -> None:
-        """Hand over each commit after a revision. With none, or past the history, a snapshot
-        comes first. One also stands for an erase, whose changes do not name the row."""
+        """Call `on_entry` with each commit that follows the revision `after`, until cancelled.
+
+        `on_snapshot` is called first if `after` is `None` or too old. It is also called in place of
+        an erase, whose changes do not name the erased row.
+        """
         with self._subscribed() as watch:
             while True:
                 entries = [] if after is None else await self._next_entries(watch, after)
@@ -133,7 +141,7 @@ class Feed:
         watch.changed.notify()
         async with contextlib.aclosing(self._authority.watch(after=head.revision)) as commits:
             async for commit in commits:
-                if commit.writer == "erase":  # all that is kept here may hold the row
+                if commit.writer == "erase":  # start again, since the kept entries may hold the row
                     return
                 watch.recent.append(FeedEntry(commit, scene))
                 watch.revision, scene = commit.revision, watch.recent[-1].after

@@ -1,7 +1,7 @@
 """`RunLease`: one process's right to carry out a Run whose log is in the store.
 
-It is a lease. Every write names its holder, and so does the Run's commit. So a process that was
-only stalled can change nothing once another has taken over, whatever the clocks say.
+Every write of the log checks the lease's holder, and so does the Run's commit. So a process that
+was only stalled can change nothing once another has taken over, whatever the clocks say.
 """
 
 import time
@@ -24,6 +24,8 @@ def lease_end() -> float:
 
 
 class RunLease:
+    """A Run's row in the store, as the process that has its lease writes it."""
+
     def __init__(self, table: SqlWebRuns, log: RunLog, max_finished: int) -> None:
         self.holder = random_id("hold")
         self._table, self._log = table, log
@@ -36,10 +38,10 @@ class RunLease:
 
     @property
     def is_due(self) -> bool:
-        """Progress and deltas come too fast to be saved one by one."""
+        """Whether to save the log now. Progress and deltas come too fast to save one by one."""
         return not self.is_saved and time.monotonic() - self._saved_at >= _SAVE_SECONDS
 
-    # The next four return whether this process holds the Run.
+    # The next four methods return whether this process has the lease.
 
     async def claim(self, owner: str, deadline: float) -> bool:
         log = self._log
@@ -62,6 +64,7 @@ class RunLease:
         return await run_sync(self._table.take_over, row, self.holder, lease_end())
 
     def confirm(self, commit: PendingCommit[Any]) -> bool:
+        """Check the lease in the commit's transaction, which then locks the row until it ends."""
         return self._table.hold(self._log.run_id, self.holder, lease_end(), commit)
 
     async def save(self) -> bool:

@@ -1,4 +1,8 @@
-"""The Runs that this process holds, kept in step with the store by one task."""
+"""The Runs that this process carries out, and the task that keeps them in step with the store.
+
+That task renews their leases, saves their logs, and polls for reviewers' answers and owners'
+orders. An order is `approve:DIGEST`, `decline:DIGEST`, `cancel` or `supersede`.
+"""
 
 import asyncio
 import time
@@ -17,6 +21,7 @@ from sergent.web.served_run import ServedRun
 class LocalRuns:
     def __init__(self, proposals: ProposalTable, poll_seconds: float | None) -> None:
         self.table = SqlWebRuns(proposals) if isinstance(proposals, SqlProposals) else None
+        """The stored Runs of every process, or `None` if the Scene has no SQL store."""
         self.poll_seconds = poll_seconds or 0.1
         self._proposals = proposals
         self._runs: dict[str, ServedRun] = {}
@@ -24,7 +29,7 @@ class LocalRuns:
 
     @property
     def runs(self) -> list[ServedRun]:
-        """Those that are live, and any whose result the store has yet to take."""
+        """The live Runs, and any whose result has yet to be stored."""
         return [served for served in self._runs.values() if not served.is_handed_over]
 
     def get(self, run_id: str) -> ServedRun | None:
@@ -41,7 +46,7 @@ class LocalRuns:
             del self._runs[served.run_id]
 
     async def order(self, run_id: str, word: str) -> None:
-        """Through the store, even to a Run of this process, so that orders take one sequence."""
+        """Send an order. Even a local Run gets it through the store, which fixes their sequence."""
         served = self.get(run_id)
         if self.table and not (served and served.lease is None):
             await run_sync(self.table.order, run_id, word)
@@ -73,7 +78,7 @@ class LocalRuns:
                 is_failing = True
 
     async def _save_due_logs(self) -> None:
-        until = time.monotonic() + lease.LEASE_SECONDS / 10  # the leases must not wait for long
+        until = time.monotonic() + lease.LEASE_SECONDS / 10  # renewals must not wait long
         for served in self.runs:
             if served.lease and served.lease.is_due and time.monotonic() < until:
                 await served.save()
@@ -86,7 +91,7 @@ class LocalRuns:
                 self.remove(served)
 
     async def _poll(self, runs: Collection[ServedRun]) -> None:
-        """For what reviewers have answered, and then for what owners have ordered."""
+        """Apply what reviewers have answered, and then what owners have ordered."""
         waiting = {
             served: digest
             for served in runs
@@ -109,7 +114,7 @@ class LocalRuns:
             served.apply_orders(given)
 
     async def _orders_to(self, runs: Collection[ServedRun]) -> dict[ServedRun, list[str]]:
-        """It leaves any Run that another process has taken over."""
+        """Read each Run's orders, and hand over any Run whose lease another process has taken."""
         holders = {served: served.lease.holder for served in runs if served.lease and served.job}
         if not (self.table and holders):
             return {}

@@ -1,4 +1,9 @@
-"""What a Run would tell if its proposal were committed, for when it does not see that through."""
+"""A Run's provisional turn: what its turn will be if its proposal is committed as it stands.
+
+It is saved in the Run's log when the Run starts to wait for approval. It keeps what only that Run
+knows, such as the model's message and usage, in case a reviewer commits the proposal or another
+process takes the Run over.
+"""
 
 import json
 from datetime import UTC, datetime
@@ -10,24 +15,29 @@ from sergent.web.responses import Json
 
 
 class ExternalCommit(NamedTuple):
-    """A commit of a Run's ID that the Run itself did not see through."""
+    """A commit under a Run's ID that the Run did not make itself, such as a reviewer's."""
 
     revision: int
     operations: tuple[Json, ...]
 
 
 def provisional_turn(flow_result: FlowResult[Any, Any], *, is_turn: bool) -> Json:
+    """Return the turn's fields as JSON. Only a session's turn keeps what its lookups found."""
     blank = Turn(id="", started_at=datetime.now(UTC), request="", outcome="unfinished")
     turn = completed_turn(blank, flow_result)
     fields = turn.model_dump(exclude={"patch", "digest"}) | ({} if is_turn else {"found": ()})
-    provisional: Json = json.loads(json.dumps(fields, default=str))
-    return provisional
+    as_json: Json = json.loads(json.dumps(fields, default=str))
+    return as_json
 
 
 def committed_fields(
     provisional: Json | None, external_commit: ExternalCommit, *, is_partial: bool
 ) -> Json:
-    """The fields of its turn. A reviewer may have left Operations out, or put others in."""
+    """Return the fields that an external commit changes in the turn.
+
+    A reviewer may have dropped or added Operations. Then the model's message and findings may be
+    untrue, and are left out.
+    """
     proposed = provisional["operations"] if provisional else []
     is_whole = provisional is not None and list(external_commit.operations) == proposed
     return {
@@ -43,7 +53,7 @@ def committed_fields(
 
 
 def merge_provisional(turn: Turn, provisional: Json | None, *, is_partial: bool) -> Turn:
-    """The turn of a Run that was taken over, with what only its first process knew."""
+    """Complete the turn of a Run that was taken over with what only its first process knew."""
     first, is_committed = (
         Turn.model_validate(provisional) if provisional else turn,
         turn.outcome == "committed",

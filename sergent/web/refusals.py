@@ -1,4 +1,4 @@
-"""Saying no to a request, and counting what is bounded."""
+"""Error responses, and the quotas that limit live Runs and open streams."""
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
@@ -11,7 +11,7 @@ from sergent.web.responses import json_response
 
 
 class Refusal(Exception):
-    """An answer that is safe to send to the client as it stands."""
+    """An error response. All that is in it is safe to send to the client."""
 
     def __init__(
         self,
@@ -40,7 +40,7 @@ def closing() -> Refusal:
 
 
 class Quota:
-    """How many of something are held, in all and by each principal."""
+    """Limits how many of something are in use, in all and by each principal."""
 
     def __init__(self, what: str, limit_name: str, in_all: int, each: int | None) -> None:
         self._what, self._limit_name, self._in_all, self._each = what, limit_name, in_all, each
@@ -49,11 +49,11 @@ class Quota:
         self._closed = False
 
     def close(self) -> None:
-        """Give no more, even to a request that was let in earlier."""
+        """Refuse from now on, even a request that was let in earlier."""
         self._closed = True
 
     def take(self, owner: Hashable) -> Callable[[], None]:
-        """Take one, or refuse. Call what it returns, once, to give it back."""
+        """Take one place, or refuse. Call the returned function, once, to release it."""
         if self._closed:
             raise closing()
         if self._each is not None and self._held[owner] >= self._each:
@@ -63,7 +63,7 @@ class Quota:
         return self.count(owner)
 
     def count(self, owner: Hashable) -> Callable[[], None]:
-        """Take one even past the limit, for what another process has let in."""
+        """Take one place even past the limit, for a Run that another process has accepted."""
         self._held[owner] += 1
         self._total += 1
         return partial(self._release, owner)

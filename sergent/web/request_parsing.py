@@ -1,9 +1,7 @@
-"""Reading a request: where it comes from, its body and its numbers."""
+"""Reading a request's JSON body and its numbers, within the app's limits."""
 
 import re
-from collections.abc import Iterable
 from typing import TypeVar
-from urllib.parse import urlsplit
 
 import anyio
 from pydantic import BaseModel, ValidationError
@@ -16,47 +14,11 @@ from sergent.web.refusals import Refusal, bad_request
 
 M = TypeVar("M", bound=BaseModel)
 
-_LOOPBACK = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?")
-_ORIGIN = re.compile(r"https?://[a-z0-9.:\[\]_-]+")
-
-
-def checked_origins(origins: Iterable[str]) -> tuple[str, ...]:
-    listed = tuple(origins)
-    if not all(isinstance(origin, str) and _ORIGIN.fullmatch(origin) for origin in listed):
-        raise ValueError(
-            'origins= is a list such as ["https://app.example.com"]: in lower case, with no path '
-            f"and no wildcard. It is {origins!r}."
-        )
-    return listed
-
-
-def refuse_other_sites(request: Request, origins: tuple[str, ...]) -> None:
-    """Browsers say which page a request comes from, and no page can forge what they say."""
-    origin, site = request.headers.get("origin"), request.headers.get("sec-fetch-site")
-    if origin in origins or site in ("same-origin", "none"):
-        return
-    if site is None and (origin is None or origin.partition("://")[2] == _host(request)):
-        return
-    message = "A page on another site may not use this API. List its origin in origins=."
-    raise Refusal(403, "cross_origin", message)
-
-
-def refuse_other_hosts(request: Request, origins: tuple[str, ...]) -> None:
-    """Any site can point its own name at this server, and is then of the same origin (DNS
-    rebinding). It gets no credentials that way, so this matters only where none are asked for."""
-    host = _host(request)
-    if not _LOOPBACK.fullmatch(host) and all(urlsplit(each).netloc != host for each in origins):
-        message = "With open access only localhost is served. List this site in origins=."
-        raise Refusal(403, "cross_origin", message)
-
-
-def _host(request: Request) -> str:
-    return request.headers.get("host", "").lower()
-
 
 async def read_body(
     request: Request, shape: type[M], limits: WebLimits, *, drops_state: bool = False
 ) -> M:
+    """Read the body as a `shape`. With `drops_state`, AG-UI's `state` is skipped, not stored."""
     media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if media_type != "application/json":
         raise Refusal(415, "bad_request", "Send JSON, with Content-Type: application/json.")

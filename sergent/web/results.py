@@ -1,4 +1,4 @@
-"""How a Run ended, as its owner is told."""
+"""The `result` event of a Run: how it ended, in the form that its owner is sent."""
 
 from typing import Any
 
@@ -29,6 +29,7 @@ async def result_json(
     run: PlanCapableRun[Any, Any],
     authority: SharedSceneAuthority[Any],
 ) -> Json:
+    """Return a Run's result for its owner. An external commit outweighs the Run's own ending."""
     viewer, provisional = served.viewer, served.log.provisional
     payload = failure_json(None)
     citations = provisional["citations"] if provisional else None
@@ -66,6 +67,7 @@ async def _explained(
     run: PlanCapableRun[Any, Any],
     authority: SharedSceneAuthority[Any],
 ) -> Json:
+    """Return the error for the client, with the visible rows of a merge conflict."""
     revision = error.metadata.get("current_live_revision")
     if error.kind != "merge_conflict" or patch is None or revision is None:
         return viewer.error(error)
@@ -81,7 +83,10 @@ async def _explained(
 async def _replayed(
     patch: Patch[Any], run: PlanCapableRun[Any, Any], authority: SharedSceneAuthority[Any]
 ) -> tuple[Any, Any]:
-    """The sides of a stored Patch. Its own rows would tell what a partial view hides."""
+    """Replay a stored Patch, and return the Scenes before and after it.
+
+    The rows that the Patch itself holds cannot be used, since they may show what is hidden.
+    """
     base, rules = (
         version_of(await authority.aread(revision=patch.base_revision)),
         run.toolkit._rules,

@@ -105,7 +105,8 @@ class Routes:
         return json_response({"commits": commits})
 
     async def commits(self, request: Request, viewer: Viewer) -> Response:
-        # An event's ID also names the line of commits and the view, since deltas fit no other.
+        # Event IDs carry a tag for the Scene's origin and the viewer's audience. Deltas apply only
+        # to that same view, so a client that resumes with another tag gets a snapshot.
         head, audience = version_of(await self._authority.aread()), viewer.audience
         stream_tag = derived_id("line", repr((head.origin, audience)))[-8:]
         after = _resume_point(request, stream_tag, head.revision)
@@ -212,7 +213,7 @@ async def _outcome(run: FollowedRun) -> Response:
 
 
 def _turn(turn: Turn) -> Json:
-    """Less what the model was told, and an error's own message: either may quote anything."""
+    """Return a turn for a client, without its findings or error message, which may hold secrets."""
     return {
         "run_id": turn.run_id,
         "started_at": turn.started_at.isoformat(),
@@ -236,7 +237,7 @@ def _key(request: Request) -> str | None:
 
 
 def _resume_point(request: Request, stream_tag: str, latest: int) -> int | None:
-    """The revision that the client holds, or `None` if it needs a snapshot."""
+    """Return the revision that the client has, or `None` if it needs a snapshot."""
     after = _parameter(request, "after")
     if last_id := request.headers.get("last-event-id"):
         parts = _COMMIT_EVENT_ID.fullmatch(last_id)

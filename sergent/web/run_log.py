@@ -23,7 +23,7 @@ class RunRequest(NamedTuple):
     messages: Sequence[Message] = ()
 
     def stored_form(self) -> "RunRequest":
-        """As much as tells a retry from another request. Parsed JSON can take far more room."""
+        """Return what is needed to recognise a retry. The target becomes text, which is smaller."""
         return RunRequest(self.request, self.session_id, json.dumps(self.target, sort_keys=True))
 
 
@@ -35,26 +35,29 @@ class Event(NamedTuple):
 
 @attrs.define(eq=False)
 class RunLog:
-    """Under `retry` it tells of several Runs of one ID, each of which may be previewed."""
+    """A Run's events, and the state that follows from them. The field names are stored keys.
+
+    Under `retry` it covers several Runs of one ID, each of which may have a preview.
+    """
 
     run_id: str
     asked: RunRequest
     version: int = 0
-    """It rises with each change."""
+    """Rises with each change."""
     events: list[Event] = attrs.Factory(list)
     last_id: int = 0
     stage: str = "queued"
     is_running: bool = False
     shown: dict[str, int] = attrs.Factory(dict)
-    """The event of each preview, by its digest."""
+    """The event ID of each preview, by its digest."""
     answers: dict[str, bool] = attrs.Factory(dict)
-    """Its owner's, by digest."""
+    """Whether the owner approved each preview, by its digest."""
     waits_for: str | None = None
     """The digest of the preview that needs an answer."""
     provisional: Json | None = None
-    """Its latest proposal as a `Turn`, for a process that takes over. No client is sent this."""
+    """Its provisional turn, which is stored under the key `draft`. No client is sent this."""
     may_start_again: bool = False
-    """It ended by the server's fault, so a retry of its start is another attempt."""
+    """Whether the server cut it short, so that the same idempotency key starts it again."""
 
     @property
     def result(self) -> Json | None:
@@ -65,6 +68,7 @@ class RunLog:
         return next(reversed(self.shown), None)
 
     def has_moved_past(self, digest: str) -> bool:
+        """Tell whether that preview was shown, and waits for no answer any more."""
         return digest in self.shown and self.waits_for != digest
 
     def event_after(self, seen: int) -> Event | None:
@@ -96,11 +100,11 @@ class RunLog:
             self.version, self.waits_for = self.version + 1, None
 
     def skip_unsaved_ids(self) -> None:
-        """The process before this one may have sent events that it never stored."""
+        """Jump past the IDs of any events that the previous process sent but never stored."""
         self.last_id += _UNSAVED_IDS
 
     def as_text(self) -> str:
-        """If it is long, it keeps only the events that a client cannot do without."""
+        """Return the stored form. A long log keeps only its waiting preview or its result."""
         fields = attrs.asdict(self, recurse=False)
         fields["draft"] = fields.pop("provisional")  # the key of the stored format
         if len(text := json.dumps(fields)) <= _STORED_CHARS:

@@ -14,26 +14,26 @@ from sergent.web.responses import log
 
 
 def proposal_ended_error(status: str | None) -> Failure:
-    """Why a Run cannot commit a proposal that no longer waits."""
+    """Return the error of a Run whose proposal has stopped waiting, with this status."""
     if status == "expired":
         return Failure("Nobody answered in time, and nothing was committed.", kind="timeout")
     return Reject("The proposal was answered elsewhere.", kind="declined")
 
 
 class RunProposal:
-    """One after another, each try's Patch waits under the Run's ID."""
+    """The proposal that is stored under a Run's ID. Each try's Patch replaces the last one's."""
 
     def __init__(self, proposals: Proposals[Any], run_id: str, deadline: float) -> None:
         self._proposals, self._run_id, self._deadline = proposals, run_id, deadline
         self._table, self._committer = proposals._table, proposals._committer
         self.digest: str | None = None
-        """Of the Patch that a commit has to answer. One that could not be stored has none."""
+        """The digest of the stored Patch, or `None` if none could be stored."""
 
     async def submit(self, patch: Patch[Any]) -> None:
-        """If that fails, the Run still waits, but only for its owner, and for this process."""
+        """Store the Patch. If that fails the Run still waits, but only in this process."""
         self.digest = None
         try:
-            if patch.run_id == self._run_id:  # or it is of a Run that the step made up
+            if patch.run_id == self._run_id:  # a custom flow may start Runs with other IDs
                 await self._proposals._submit(patch, self._deadline - time.time())
                 self.digest = patch.digest
         except ValueError as error:  # as when its Target has no JSON form
@@ -42,16 +42,19 @@ class RunProposal:
             log.warning("The proposal of %s was not stored. %s", self._run_id, error.message)
 
     def mark(self, commit: PendingCommit[Any]) -> None:
-        """In the commit's transaction, so that it and a decline cannot both win."""
+        """Answer the proposal in the commit's transaction, so that a decline cannot also win."""
         if self.digest is None:
             return
-        if not (commit.patch and commit.patch.digest == self.digest):  # a later try needed no yes
+        if not (commit.patch and commit.patch.digest == self.digest):  # from a later try
             self._table.answer(self._run_id, self.digest, None, commit)
         elif not self._table.answer(self._run_id, self.digest, commit.revision, commit):
             raise proposal_ended_error("expired" if time.time() >= self._deadline else None)
 
     async def withdraw(self, digests: Collection[str] | None) -> ExternalCommit | None:
-        """End it, if it has one of these digests. Returns any commit that has come first."""
+        """Decline the proposal if its digest is among `digests`. `None` stands for any digest.
+
+        Returns the commit of the Run's ID, if one came first.
+        """
 
         def decline() -> None:
             row = self._table.get(self._run_id)

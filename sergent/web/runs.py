@@ -12,22 +12,17 @@ from weakref import WeakValueDictionary
 import anyio
 from anyio.to_thread import run_sync
 
-from sergent.authority.shared import SharedSceneAuthority, committer_of
 from sergent.errors import Failure
-from sergent.flows.result import FlowStep
 from sergent.ids import ID_PATTERN, random_id, run_id_from
 from sergent.policy import Actor, Principal
 from sergent.review.proposal import author_key
-from sergent.run.configured import PlanCapableRun
-from sergent.session import Session, SessionStore, Turn
+from sergent.session import Session, Turn
 from sergent.session.job import Conversation
 from sergent.session.stores import check_session_id
 from sergent.stores.web_runs import RunRow
 from sergent.web.executor import RunExecutor
 from sergent.web.followed_run import FollowedRun
-from sergent.web.limits import WebLimits
-from sergent.web.local_runs import LocalRuns
-from sergent.web.refusals import Quota, Refusal, bad_request, closing
+from sergent.web.refusals import Refusal, bad_request, closing
 from sergent.web.responses import log
 from sergent.web.run_log import RunLog, RunRequest
 from sergent.web.served_run import ServedRun
@@ -39,39 +34,19 @@ _SETTLING_SECONDS = 2
 
 
 def keyed_id(viewer: Viewer, scene_id: str, purpose: str, key: str) -> str:
-    """Two principals who choose the same idempotency key get different IDs."""
+    """Derive a Run ID from an idempotency key. Principals who choose the same key do not clash."""
     principal = viewer.principal
     return run_id_from(json.dumps(["web", scene_id, principal.tenant, principal.id, purpose, key]))
 
 
 class Runs:
-    def __init__(
-        self,
-        *,
-        run: PlanCapableRun[Any, Any],
-        authority: SharedSceneAuthority[Any],
-        review: bool,
-        step: FlowStep,
-        sessions: SessionStore | None,
-        target: TargetFor | None,
-        limits: WebLimits,
-        quota: Quota,
-    ) -> None:
-        self._run, self._authority, self._limits = run, authority, limits
-        self._sessions, self._target = sessions, target
-        committer = committer_of(authority)
-        self._local_runs = LocalRuns(committer.proposals, committer.poll_seconds)
-        self._table = self._local_runs.table
-        self._executor = RunExecutor(
-            run=run,
-            authority=authority,
-            review=review,
-            step=step,
-            sessions=sessions,
-            limits=limits,
-            quota=quota,
-            local_runs=self._local_runs,
-        )
+    """Finds a principal's Runs, in this process or in the store, and starts new ones."""
+
+    def __init__(self, executor: RunExecutor, target: TargetFor | None) -> None:
+        self._executor, self._target = executor, target
+        self._run, self._authority, self._limits = executor.run, executor.authority, executor.limits
+        self._sessions, self._local_runs = executor.sessions, executor.local_runs
+        self._table = executor.local_runs.table
         self._start_locks: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
 
     @property
@@ -84,11 +59,11 @@ class Runs:
 
     async def find(self, viewer: Viewer, run_id: str) -> FollowedRun:
         run = self._followed(viewer, await self._require(viewer, run_id, None))
-        await run.until(lambda log: True)
+        await run.readable()
         return run
 
     async def live(self, viewer: Viewer, session_id: str | None = None) -> list[FollowedRun]:
-        """Oldest first."""
+        """Return the viewer's Runs that have not settled, oldest first."""
         found: dict[str, RunLog | ServedRun] = {}
         if self._table:
             owner = author_key(viewer.principal)
@@ -101,12 +76,12 @@ class Runs:
                 found[served.run_id] = served
         runs = [self._followed(viewer, each) for each in found.values()]
         for run in runs:
-            await run.until(lambda log: True)
+            await run.readable()
         return [run for run in runs if run.log.result is None]
 
     async def turns(self, viewer: Viewer, session_id: str) -> list[Turn]:
         conversation, actor = self._conversation(session_id), cast(Actor, viewer.actor)
-        await self.live(viewer, session_id)  # which finishes a turn whose process has gone
+        await self.live(viewer, session_id)  # this takes over any turn whose process has died
         return await Session(
             self._run, self._authority, actor=actor, **conversation._asdict()
         ).history()
@@ -114,7 +89,7 @@ class Runs:
     async def start(
         self, viewer: Viewer, asked: RunRequest, key: str | None
     ) -> tuple[FollowedRun, bool]:
-        """The Run, and whether it is new."""
+        """Start a Run, or find the one that `key` has started. Also return whether it is new."""
         if not asked.request.strip():
             raise bad_request("The request is empty. Say what is to be done.")
         stored_form = asked.stored_form()
@@ -136,7 +111,7 @@ class Runs:
             while found is None:
                 found = None if key is None else await self._existing_for_key(viewer, run_id)
                 if is_new := found is None:
-                    # Listed before it is stored, so that no two turns can wait for each other.
+                    # List them before storing this one, so no two turns wait for each other.
                     turns = await self.live(viewer, asked.session_id) if conversation else []
                     earlier = [turn for turn in turns if turn.run_id != run_id]
                     new = RunLog(run_id, stored_form)
@@ -148,16 +123,13 @@ class Runs:
         await run.accepted()
         return run, is_new
 
-    async def aclose(self) -> None:
-        await self._executor.aclose()
-
     async def _existing_for_key(self, viewer: Viewer, run_id: str) -> RunLog | ServedRun | None:
-        """The Run that a key has started, unless it is to be started again."""
+        """Return the Run that a key has started, or remove it if it is to be started again."""
         found = await self._locate(viewer, run_id, None)
         known = found.log if isinstance(found, ServedRun) else found
         if not (known and known.may_start_again):
             return found
-        # The store can tell by now what was in doubt, and commits a Run ID only once.
+        # Starting again is safe even if its commit was in doubt, since a Run ID commits only once.
         if isinstance(found, ServedRun):
             await found.changed.until(lambda: found.job is None)
             await found.save()
@@ -182,6 +154,7 @@ class Runs:
     async def _locate(
         self, viewer: Viewer, run_id: str, known: RunLog | None
     ) -> RunLog | ServedRun | None:
+        """Find the viewer's Run in this process or the store. `known` is reused if current."""
         if served := self._local_runs.get(run_id):
             return served if served.viewer.principal == viewer.principal else None
         if run_id in self._executor.finished:
@@ -196,7 +169,7 @@ class Runs:
     async def _from_row(
         self, viewer: Viewer, row: RunRow, known: RunLog | None
     ) -> RunLog | ServedRun:
-        """The Run of a row, which is taken over if its process has gone."""
+        """Return the Run of a stored row, and take it over if its lease has run out."""
         stored = known if known and not row.body else RunLog.from_text(row.body)
         if row.is_settled:
             return stored
@@ -205,7 +178,7 @@ class Runs:
         is_free = row.held_until <= time.time()
         if not (is_free and (served := await self._executor.take_over(viewer, row, stored))):
             return stored
-        with anyio.move_on_after(_SETTLING_SECONDS):  # it may have ended while nobody held it
+        with anyio.move_on_after(_SETTLING_SECONDS):  # it may have been answered meanwhile
             await served.changed.until(lambda: served.job is None or served.log.waits_for)
         return served
 

@@ -1,4 +1,10 @@
-"""A Run in the process that carries it out: what goes into its log, and how it is answered."""
+"""A Run in the process that carries it out: what goes into its log, and how it is answered.
+
+- Clients are told of a preview or a result only after an attempt to save it, since their next
+  request may go to another process.
+- A Run that has been handed over saves nothing more, and publishes no result.
+- However a Run ends here, `conclude` leaves none of its proposals waiting.
+"""
 
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractContextManager
@@ -47,22 +53,23 @@ class ServedRun:
         self.run_id, self.log, self.viewer = run_log.run_id, run_log, viewer
         self.proposal = proposal
         self.lease = lease
-        """Without one, no other process knows of it."""
+        """`None` if no other process can know of this Run."""
         self.job: _Job | None = _Job(self, authority)
+        """`None` once the Run has ended here."""
         self.changed = Signal()
         self.refusal: Refusal | None = None
-        """Why it could not be started."""
+        """Why the Run could not be started."""
         self.external_commit: ExternalCommit | None = None
         self.is_accepted = run_log.asked.session_id is not None
-        """Whether it has started, or is a turn, which may have to wait for another."""
+        """Whether it has started. A turn is accepted at once, since it may have to wait long."""
         self.is_taken_over = False
         """Whether another process began it."""
         self.is_handed_over = False
-        """Whether it is now another process's to finish."""
+        """Whether it has been left for another process to finish."""
         self.is_interrupted = False
-        """Whether it was the server that cancelled it."""
+        """Whether the server, and not its owner, cancelled it."""
         self.is_saving = False
-        """Meanwhile no client is told of it, for the client's next request may go elsewhere."""
+        """Whether a preview or a result is being saved, and so may not be shown yet."""
         self._committer = committer_of(authority)
         self._is_cancelled = self._is_superseded = self._is_concluded = False
         self._proposal_endings: dict[str, str | None] = {}
@@ -71,13 +78,13 @@ class ServedRun:
         self._pieces_read = self._earlier_attempts = self._attempt = 0
 
     def apply_orders(self, orders: Iterable[str]) -> None:
-        """Its owner's orders, which may be given any number of times."""
+        """Apply the owner's orders. Applying one again changes nothing."""
         for order in orders:
             verb, _, digest = order.partition(":")
             if verb == "cancel":
                 self.is_interrupted = False
                 self._cancel()
-            elif verb == "supersede":  # a no to its proposal, now or when that comes
+            elif verb == "supersede":  # decline its proposal, now or when there is one
                 self._is_superseded = True
                 self.log.stop_waiting(False)
             elif digest == self.log.waits_for:
@@ -85,13 +92,14 @@ class ServedRun:
         self.changed.notify()
 
     def proposal_ended(self, digest: str, status: str | None) -> None:
-        """That proposal no longer waits. With no `status` it has been replaced."""
+        """Note that a proposal has stopped waiting. With no `status`, it was replaced."""
         self._proposal_endings[digest] = status
         if digest == self.log.waits_for:
             self.log.stop_waiting()
             self.changed.notify()
 
     def shut_down(self) -> None:
+        """Hand the Run over if another process could finish it, and otherwise cancel it."""
         if self.is_taken_over or (self.lease and self.log.waits_for and self.proposal.digest):
             self.hand_over()
         elif not self._is_cancelled:
@@ -102,18 +110,18 @@ class ServedRun:
         if self.job and not self._is_cancelled:
             self._is_cancelled = True
             self.log.stop_waiting()
-            if not self.is_taken_over:  # whose Job has to go on, for its turn is stored already
+            if not self.is_taken_over:  # that Job must go on, to finish its stored turn
                 self.job.cancel()
 
     def hand_over(self) -> None:
-        """Stop here, and leave its proposal, its turn and its log as they are. Any thread may."""
+        """Stop here, leaving the proposal, the turn and the log as they are. It is thread-safe."""
         self.is_handed_over = True
         if job := self.job:
             job.cancel()
         self.changed.notify()
 
     async def save(self) -> None:
-        """It never raises: the log is saved again later."""
+        """Save the log. A failure is only logged, since the log is saved again later."""
         if self.lease is None or self.is_handed_over:
             return
         shown = set(self.log.shown)
@@ -126,6 +134,7 @@ class ServedRun:
             log.exception("The log of %s was not saved.", self.run_id)
 
     def guarded(self) -> AbstractContextManager[None]:
+        """Within the block, the Run's commit also checks its lease and answers its proposal."""
         return one_more_guard(self._committer.scene_id, self.run_id, self._guard)
 
     def _guard(self, commit: PendingCommit[Any]) -> None:
@@ -134,7 +143,7 @@ class ServedRun:
             raise Reject("Another process has taken this Run over.", kind="cancelled")
         self.proposal.mark(commit)
 
-    # The Run calls the next three, as its observer and its approver.
+    # The next three methods are the Run's observer and its approver.
 
     def progress(self, snapshot: Progress, /) -> None:
         if snapshot.run_id == self.run_id:  # a round of with_lookups has an ID of its own
@@ -166,7 +175,7 @@ class ServedRun:
         try:
             return await self.answer_to(preview.digest)
         except Failure:
-            if life:  # so that its record tells of a reviewer's commit, as that of a repeat does
+            if life:  # if a reviewer committed it, the Run's record must show that commit
                 earlier = partial(self._committer.earlier_commit, self.run_id)
                 await life.under_commit_lock(self._committer, earlier)
                 if life.facts.committed:
@@ -174,7 +183,10 @@ class ServedRun:
             raise
 
     async def answer_to(self, digest: str) -> bool:
-        """Its owner's. A reviewer's raises, or a policy's audit would take it for the owner's."""
+        """Wait for the owner's answer to a preview.
+
+        If a reviewer answers, this raises, or a policy would audit that answer as the owner's.
+        """
         await self.changed.until(lambda: self.log.waits_for != digest)
         if digest in self._proposal_endings:
             raise proposal_ended_error(self._proposal_endings[digest])
@@ -183,7 +195,7 @@ class ServedRun:
         return self.log.answers[digest]
 
     async def relay_deltas(self) -> None:
-        """Pass the closing message on as it streams, until this is cancelled."""
+        """Add the model's closing message to the log as it streams, until this is cancelled."""
         while True:
             await self.changed.until(lambda: self._handle and not self._handle.result.done())
             assert self._handle
@@ -191,7 +203,7 @@ class ServedRun:
                 self._log_new_deltas()
 
     async def conclude(self) -> None:
-        """Leave no proposal waiting, and learn whether it was committed after all."""
+        """Withdraw any proposal that still waits, and learn whether someone else committed it."""
         digests: set[str] | None = self._submitted
         if self.is_handed_over:  # only those that the next process cannot know of
             digests = self._submitted - self._stored_previews
@@ -205,10 +217,10 @@ class ServedRun:
         except Exception as error:
             log.exception("The proposal of %s was not withdrawn.", self.run_id)
             if self.lease and isinstance(error, Failure) and error.kind in _OUTAGES:
-                self.hand_over()  # it is taken over once the store can tell what came of it
+                self.hand_over()  # a takeover finishes it once the store is back
 
     def amended_turn(self, turn: Turn) -> Turn:
-        """With what the Runs of this process could not know."""
+        """Add to `turn` the work of an earlier process, and any commit that someone else made."""
         provisional, is_partial = self.log.provisional, self.viewer.is_partial
         if self.is_taken_over:
             turn = merge_provisional(turn, provisional, is_partial=is_partial)
@@ -218,6 +230,7 @@ class ServedRun:
         return turn
 
     async def settle(self, result: Json) -> None:
+        """Publish the Run's result."""
         kind = result["error"] and result["error"]["kind"]
         was_interrupted = self.is_interrupted and kind in ("cancelled", "timeout")
         self.log.may_start_again = was_interrupted or kind == "commit_unknown"

@@ -15,12 +15,13 @@ class Streams:
         self._open: set[anyio.CancelScope] = set()
 
     def check_room(self, owner: Principal) -> None:
+        """Refuse now if opening a stream would be refused."""
         self._quota.take(owner)()
 
     def open(
         self, owner: Principal, produce: Callable[[Emit], Awaitable[None]], seconds: float
     ) -> EventStream:
-        """A response that has taken a place, and gives it back however its sending ends."""
+        """Return a stream that counts against the quota until it ends, within `seconds`."""
         release = self._quota.take(owner)
         lifetime = anyio.CancelScope(deadline=anyio.current_time() + seconds)
         self._open.add(lifetime)

@@ -1,4 +1,4 @@
-"""The step of a Run that another process began: it waits for an answer to the stored proposal."""
+"""Finishing a Run that another process began. Only its stored log and proposal are left of it."""
 
 from typing import Any
 
@@ -20,7 +20,10 @@ from sergent_observability import Progress
 
 
 class Takeover:
-    """Without a proposal to go on with, the Run is cancelled, as at a shutdown."""
+    """Provides the flow for such a Run: it waits for an answer to the proposal, and commits it.
+
+    If the Run has no current proposal, it is cancelled, as it would be at a shutdown.
+    """
 
     def __init__(
         self,
@@ -39,9 +42,7 @@ class Takeover:
         if self._proposal is None:
             served.is_interrupted = True
             log.stop_waiting()
-        served.apply_orders(
-            orders
-        )  # first, since it may be the owner's approval that was committed
+        served.apply_orders(orders)  # first: a commit may be due to its owner's approval
         if self._proposal:
             served.proposal.digest = self._proposal.digest
             owner_said_no = not (log.waits_for or log.answers.get(self._proposal.digest))
@@ -52,7 +53,7 @@ class Takeover:
         self, _: object, authority: SharedSceneAuthority[Any], request: str, **options: Any
     ) -> FlowResult[Any, Any]:
         served, actor = self._served, self._served.viewer.actor
-        # The wait has a life of its own, so that it is cancelled and timed out as a Run is.
+        # The wait gets a Lifecycle, so that it can be cancelled and time out as a Run does.
         facts = Facts(checked_inputs(request, None, served.run_id, None, None), "")
         committer, facts.base = bind(self._run._prepared.scene_type, authority, None, "")
 
@@ -82,7 +83,7 @@ class Takeover:
         assert result
         return decided_by(result, whole.runs)
 
-    # It observes the commit, which has a Run ID of its own and goes through the stages again.
+    # These two observe `commit_patch`, which has its own Run ID and repeats the earlier stages.
 
     def progress(self, snapshot: Progress, /) -> None:
         if snapshot.stage == "commit":

@@ -1,8 +1,9 @@
-"""One principal's sight of the Scene. Every value that a client gets from it is made here.
+"""What one principal sees of the Scene. Every value that a client gets from the Scene is made here.
 
-A partial view is never a filter over what was worked out for the whole Scene. Deltas, previews and
-conflicts are worked out again from the visible Scenes, so they cannot say more than those do.
-A Source has no partial view, and all but `scene` is worked out from the rows concerned.
+For a partial view, nothing is computed on the whole Scene and then filtered. Deltas, previews and
+conflicts are computed again from the visible Scenes, so they cannot reveal more than those do.
+
+A Source has no partial view. There, all but `scene` is computed from just the rows concerned.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -42,6 +43,8 @@ Explain = Callable[[RunError, Principal], str | None]
 
 @attrs.frozen
 class Viewer:
+    """The principal of one request, with their actor and the hooks `visible` and `explain`."""
+
     principal: Principal
     actor: Actor | Unrestricted
     _visible: Visible | None
@@ -51,7 +54,7 @@ class Viewer:
 
     @property
     def audience(self) -> Hashable:
-        """Equal for two viewers only if they see the same."""
+        """A cache key, which is equal for two viewers only if they see the same."""
         return self.principal if self._visible else None
 
     @property
@@ -72,7 +75,7 @@ class Viewer:
         }
 
     async def snapshot(self, snapshot: Snapshot[Any]) -> Json:
-        """What a stream's deltas apply to. Those of a Source bring their own rows."""
+        """Return the state that a stream starts from. A Source's is empty: deltas bring rows."""
         if not self._on_source:
             return await self.scene(snapshot)
         empty = json_form(excerpt(version_of(snapshot).value))
@@ -90,7 +93,7 @@ class Viewer:
         return patch_with_rows(changes) if self._on_source else changes.json_patch()
 
     def commit(self, entry: FeedEntry) -> Json:
-        """Of a commit that is wholly out of sight, only that its revision has passed."""
+        """Describe a commit. Of one that changed only hidden things, give just the revision."""
         commit, patch, mine = entry.commit, self.delta(entry), self.is_author_of(entry.commit)
         payload = {"revision": commit.revision, "patch": patch, "mine": mine}
         if patch or mine or not self._visible:
@@ -131,7 +134,7 @@ class Viewer:
         current: Snapshot[Any],
         proposed: Any,
     ) -> Json:
-        """A failure, with those of its rows in which this principal can see a change."""
+        """Describe a conflict, with those of its rows in which this principal can see a change."""
         scenes = {"base": base, "current": version_of(current).value, "proposed": proposed}
         forms = {s: await anyio.to_thread.run_sync(self._form, v) for s, v in scenes.items()}
         conflicts = []
@@ -145,7 +148,7 @@ class Viewer:
     def source_conflict(
         self, error: RunError, rows: Iterable[Json], scene: Any, revision: int
     ) -> Json:
-        """The rows are as the commit found them, which no later read of a Source could show."""
+        """Describe a conflict on a Source, with its rows as the commit found them."""
         empty = excerpt(scene)
         form = json_form(empty)
         conflicts = [
@@ -163,17 +166,18 @@ class Viewer:
         return payload
 
     def refuse_hidden(self, scene: Any, changes: Sequence[steps.DiffStep]) -> None:
-        """Of the same kind as for a row that is not there, so a client cannot tell them apart."""
+        """Refuse a change to something hidden, with the same kind of error as for a missing row."""
         if self._visible and touches_hidden(scene, self.part(scene), changes):
             raise Reject("It changes something that visible= hides from this principal.")
 
     def restricted(self, run: PlanCapableRun[Any, Any]) -> PlanCapableRun[Any, Any]:
-        """The model sees and changes no more than the principal, for it does as it is asked."""
+        """Limit the Run's model to what the principal sees, since it would tell them if asked."""
         if self._visible is None:
             return run
         return run.evolve(_host=run._host._replace(sight=self))
 
     def part(self, sealed: Any) -> Any:
+        """Return the visible part of a sealed Scene, also sealed."""
         if self._visible is None:
             return sealed
         part = self._visible(fork(sealed), self.principal)
@@ -186,7 +190,7 @@ class Viewer:
 
 
 def _by_alias(value: Any, form: Any, path: Sequence[Any]) -> list[str]:
-    """A row's path names fields, where the JSON form may have their aliases."""
+    """Return a row's path as keys of the JSON form, which may use the aliases of fields."""
     keys = []
     for key in path:
         field = shape_of(type(value)).fields.get(key)

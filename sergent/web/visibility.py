@@ -14,7 +14,10 @@ from sergent.scene.steps import DiffStep, Move, Place, base_paths, changes_data
 
 
 def touches_hidden(whole: Any, seen: Any, steps: Sequence[DiffStep]) -> bool:
-    """`seen` is the visible part of `whole`. To add to something, it is enough to see that."""
+    """Tell whether `steps` change a part of `whole` that is not in `seen`, its visible part.
+
+    Adding to a container counts as a change to that container.
+    """
     paths = set()
     for step, path in zip(steps, base_paths(whole, steps), strict=True):
         if not isinstance(step, Move | Place):

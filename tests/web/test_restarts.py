@@ -21,6 +21,7 @@ from sergent.stores.web_runs import SqlWebRuns
 from sergent.testing import finish
 from sergent.web import WebLimits, lease
 from sergent.web.local_runs import LocalRuns
+from sergent.web.run_log import RunLog, RunRequest
 from tests.tables.conftest import app, postgres_app  # noqa: F401
 from tests.tables.shop import SCHEMA, open_shop
 from tests.web.cluster import (  # noqa: F401
@@ -312,3 +313,25 @@ async def test_a_role_that_cannot_make_the_tables_still_serves_its_own_runs(
     a = await node(url=app.url.replace("sergent@", f"{role}@"))
     assert (await a.ann.approve(await a.ann.start(write("eggs"))))["committed"]
     assert "create_tables()" in caplog.text
+
+
+def test_a_provisional_turn_is_stored_under_the_key_draft():
+    text = RunLog("run_1", RunRequest("Count"), provisional={"message": "Done"}).as_text()
+    assert json.loads(text)["draft"] == RunLog.from_text(text).provisional == {"message": "Done"}
+
+
+async def test_a_deleted_scene_is_named_as_the_cause(node, open_store, database_url, caplog):
+    ann = (await node()).ann
+    await ann.edit(write("before"))
+    await anyio.to_thread.run_sync(open_store(database_url).delete, "desk")
+    responses = [
+        await ann.get("/scene"),
+        await ann.get("/history"),
+        await ann.get("/commits"),
+        await ann.edit(write("after")),
+        await ann.post("/undo", json={"revision": 1}),
+        await ann.post("/runs", json={"request": plan(write("after"))}),
+    ]
+    assert [refusal(each) for each in responses] == [(503, "store_damaged")] * 6
+    assert all("has been deleted" in each.json()["error"]["message"] for each in responses)
+    assert "restart this process" in caplog.text
