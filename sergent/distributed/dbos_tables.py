@@ -11,7 +11,8 @@ from dbos import DBOS
 from sergent.distributed.postgres import DBOS_SCHEMA, migrate
 from sergent.errors import Failure
 from sergent.stores.database.database import Database
-from sergent.stores.database.engines import create_engine, gist, is_denial
+from sergent.stores.database.engines import create_engine
+from sergent.stores.database.errors import gist, is_denial
 
 
 def prepared_url(database: Database) -> sa.URL:

@@ -17,7 +17,8 @@ import sqlalchemy as sa
 from sergent.distributed.outages import LOG
 from sergent.errors import Failure
 from sergent.stores.database.database import Database
-from sergent.stores.database.engines import create_engine, gist, is_busy, sqlstate
+from sergent.stores.database.engines import create_engine
+from sergent.stores.database.errors import gist, is_busy, sqlstate
 
 _WAIT_SECONDS = 2
 """Seconds for the database to notice that the last holder was killed."""

@@ -97,7 +97,7 @@ class SqlWebRuns:
         update = web_runs.update().where(self._ours, _C.run_id == row.run_id, is_free)
         return self._write(update.values(holder=holder, held_until=until))
 
-    def hold(self, run_id: str, holder: str, until: float, commit: Any = None) -> bool:
+    def extend_lease(self, run_id: str, holder: str, until: float, commit: Any = None) -> bool:
         """Whether `holder` still has it. Given a `PendingCommit`, that holds until it has ended."""
         update = web_runs.update().where(*self._held(run_id, holder)).values(held_until=until)
         return bool(commit.transaction.execute(update).rowcount) if commit else self._write(update)

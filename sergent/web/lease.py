@@ -65,7 +65,7 @@ class RunLease:
 
     def confirm(self, commit: PendingCommit[Any]) -> bool:
         """Check the lease in the commit's transaction, which then locks the row until it ends."""
-        return self._table.hold(self._log.run_id, self.holder, lease_end(), commit)
+        return self._table.extend_lease(self._log.run_id, self.holder, lease_end(), commit)
 
     async def save(self) -> bool:
         log, version, self._saved_at = self._log, self._log.version, time.monotonic()

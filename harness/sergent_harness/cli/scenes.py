@@ -154,7 +154,7 @@ def _from_url(
     import sergent as sg
     from sergent.authority.source import only_to_read
     from sergent.stores import SqlTables
-    from sergent.stores.database.engines import gist
+    from sergent.stores.database.errors import gist
     from sergent.stores.store import add_tables_for_review, has_log
     from sergent.toolkits import for_tables
 

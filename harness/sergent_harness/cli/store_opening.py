@@ -106,7 +106,7 @@ def reached(store: "SqlStore", *, only_name: str | None = None) -> Stored:
     import sqlalchemy as sa
 
     from sergent import Failure
-    from sergent.stores.database.engines import gist
+    from sergent.stores.database.errors import gist
     from sergent.stores.log.schema import SCHEMA
 
     stored = Stored(store, only_name=only_name)

@@ -16,7 +16,7 @@ import sergent.stores.fork_safety as fork_safety
 from sergent.scene.hints import hints_of
 from sergent.scene.records import NamedTuple
 from sergent.scene.shapes import ATOMS, shape_of
-from sergent.stores.codec.scalars import CodecError
+from sergent.stores.codec.errors import CodecError
 
 CHECKED = (CheckedPMap, CheckedPSet, CheckedPVector)
 _ROOTS = (BaseModel, RootModel, PClass, PRecord, *CHECKED)

@@ -17,10 +17,9 @@ from sergent.scene.paths import ABSENT, Path, describe
 from sergent.scene.steps import Change, DiffStep, Move, Place, SetEdit, Splice
 from sergent.stores.codec.classes import Classes
 from sergent.stores.codec.decoding import Decoder, PlainDecoder
-from sergent.stores.codec.encoding import Encoder
-from sergent.stores.codec.encoding import to_text as to_text
+from sergent.stores.codec.encoding import Encoder, to_text
+from sergent.stores.codec.errors import CodecError, mismatch
 from sergent.stores.codec.pieces import ITEM_BUDGET, fragments, in_pieces
-from sergent.stores.codec.scalars import CodecError
 
 _LARGE_TEXT = 256 * 1024
 _STEP_KEYS: dict[Any, str] = {
@@ -126,7 +125,8 @@ class Codec:
                 else:
                     steps.append(kind(path, *map(decoder.hashable, sides)))
         except CodecError as error:
-            raise _unreadable(error, path) from None
+            error.path = (*path, *error.path)
+            raise mismatch(error) from None
         return tuple(steps)
 
 
@@ -169,16 +169,4 @@ def _reading() -> Iterator[None]:
     try:
         yield
     except CodecError as error:
-        raise _unreadable(error, ()) from None
-
-
-def _unreadable(error: CodecError, at: Path) -> Failure:
-    return mismatch(f"At {describe((*at, *error.path))}: {error.problem}")
-
-
-def mismatch(problem: str) -> Failure:
-    return Failure(
-        f"What is stored does not fit today's classes. {problem.rstrip('.')}. Nothing stored was "
-        "changed. To convert a Scene, add a function to SqlStore(upgrades={SceneType: [...]}).",
-        kind="scene_mismatch",
-    )
+        raise mismatch(error) from None

@@ -16,7 +16,8 @@ from sergent.scene.shapes import shape_of
 from sergent.scene.table import Table
 from sergent.stores.codec.classes import Classes
 from sergent.stores.codec.encoding import FACTORIES
-from sergent.stores.codec.scalars import READERS, CodecError
+from sergent.stores.codec.errors import CodecError
+from sergent.stores.codec.scalars import READERS
 
 _WRAPPERS: dict[str, Callable[[Any], Any]] = {
     "$tuple": tuple,

@@ -27,7 +27,8 @@ from sergent.scene.equality import same
 from sergent.scene.shapes import Shape, is_numpy_scalar, shape_of
 from sergent.scene.table import Table
 from sergent.stores.codec.classes import CHECKED, Classes, is_named_tuple
-from sergent.stores.codec.scalars import WRITERS, CodecError, joins_in_json, write_numpy
+from sergent.stores.codec.errors import CodecError
+from sergent.stores.codec.scalars import WRITERS, joins_in_json, write_numpy
 
 MAX_DEPTH = 128
 """Far enough below Python's own limit that what was written can be read from any stack."""

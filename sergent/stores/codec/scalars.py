@@ -16,15 +16,7 @@ from zoneinfo import ZoneInfo
 import pydantic
 from pydantic_core import TzInfo
 
-
-class CodecError(Exception):
-    """A value that cannot be stored, or stored data that fits no class. It gathers its path."""
-
-    def __init__(self, problem: str, *path: object) -> None:
-        super().__init__(problem)
-        self.problem = problem
-        self.path = path
-
+from sergent.stores.codec.errors import CodecError
 
 WRITERS: dict[type, tuple[str, Callable[[Any], Any]]] = {}
 READERS: dict[str, Callable[[Any], Any]] = {}

@@ -15,12 +15,10 @@ import attrs
 from sergent.scene.containers import Dict, Items
 from sergent.scene.shapes import ATOMS, SHAPES, Moves, Shape
 from sergent.scene.steps import DiffStep
-from sergent.stores.codec.codec import Codec, keeps_places, to_text
+from sergent.stores.codec.codec import Codec, keeps_places
 from sergent.stores.codec.decoding import Decoder
-from sergent.stores.codec.encoding import Encoder
-from sergent.stores.codec.scalars import CodecError
-
-SAME_KEYS = "it has keys or members that only their own class can tell apart"
+from sergent.stores.codec.encoding import Encoder, to_text
+from sergent.stores.codec.errors import KeysNeedClasses
 
 
 class ClassName(NamedTuple):
@@ -158,7 +156,7 @@ class _Decoder(Decoder):
             return _tagged(self.decode(body[1]), tag, self._class(body[0][0]))
         value = super()._tagged(tag, body)
         if tag in ("$dict", "$set", "$frozenset", "$PSet") and len(value) < len(body):
-            raise CodecError(SAME_KEYS)
+            raise KeysNeedClasses("it has keys or members that only their own class can tell apart")
         return value
 
 

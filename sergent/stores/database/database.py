@@ -17,15 +17,10 @@ from sergent.stores.database.engines import (
     borrowed_engine,
     checked_url,
     create_engine,
-    damaged,
-    gist,
-    is_busy,
-    is_damage,
-    is_denial,
-    is_outage,
     prepare_to_write,
     retry_while_busy,
 )
+from sergent.stores.database.errors import damaged, gist, is_busy, is_damage, is_denial, is_outage
 from sergent.stores.database.prepared import Prepared, wrapped
 from sergent.stores.database.scrubbing import empty_log, vacuum
 from sergent.stores.database.sqlite_file import BorrowedFile, SqliteFile, refresh
@@ -84,6 +79,17 @@ class _Transaction(_Connection):
     def __init__(self, engine: sa.Engine) -> None:
         super().__init__(engine)
         self.process = os.getpid()
+        self.restore: Callable[[], None] | None = None
+        """Puts back the settings that were changed on a borrowed connection."""
+
+    def release(self) -> None:
+        """Give the connection back, which rolls back anything that was not committed."""
+        if self.process != os.getpid():  # a forked child must leave the parent's commit alone
+            fork_safety.keep_forever(self)
+            return
+        if self.restore and not self.invalidated:
+            self.restore()
+        sa.Connection.close(self)
 
 
 def _check_not_forked(transaction: sa.Connection) -> None:
@@ -180,6 +186,25 @@ class Database:
         else:
             attempt = partial(self._read_postgres, work, in_transaction)
         return self.with_retries(attempt, idempotent=True)
+
+    def read_consistently(self, work: Callable[[sa.Connection], T]) -> T:
+        """As `read`, but all the statements see the database as it was at one instant.
+
+        `work` should only fetch, because without WAL, SQLite's writers wait until it is done.
+        """
+        begin, end = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", "ROLLBACK"
+        if self.is_sqlite:  # a borrowed connection may be in a transaction already
+            begin, end = "SAVEPOINT looking", "RELEASE looking"
+
+        def in_transaction(connection: sa.Connection) -> T:
+            connection.exec_driver_sql(begin)
+            try:
+                return work(connection)
+            finally:
+                if not connection.invalidated:
+                    connection.exec_driver_sql(end)
+
+        return self.read(in_transaction)
 
     def write(
         self,
@@ -322,40 +347,48 @@ class Database:
     def _transact(self, work: Callable[[sa.Connection], T], foreign_keys: bool) -> T:
         modified = self._check_file()
         connection = _Transaction(self._writers)
-        restore = None
         try:
             if self.is_sqlite:
-                transaction = connection.begin()
-                refresh(connection, modified)
-                restore = prepare_to_write(connection, foreign_keys, borrowed=self.is_borrowed)
-                retry_while_busy(partial(_BEGIN.run, connection, {}), self.timeout)
+                transaction = self._begin_sqlite(connection, modified, foreign_keys)
             else:
-                is_pooled = postgres.is_pooled(connection, self.timeout)
-                restore = postgres.stop_preparing(connection) if is_pooled else None
-                transaction = connection.begin()
-                if is_pooled or self.is_borrowed:
-                    postgres.begin(connection, self.timeout, durable=not self.is_borrowed)
+                transaction = self._begin_postgres(connection)
             result = work(connection)
             _check_not_forked(connection)
             self._check_file()
-            try:
-                if self.is_sqlite:  # without WAL it has to wait until no program is reading
-                    retry_while_busy(partial(_COMMIT.run, connection, {}), self.timeout)
-                if not (self.is_sqlite and self.is_borrowed):  # the WriterPool needs it too
-                    transaction.commit()
-            except sa.exc.DBAPIError as error:
-                if is_outage(error) and not is_busy(error):
-                    connection.invalidate()
-                    raise _CommitFailed from error
-                raise
+            self._commit(connection, transaction)
             return result
         finally:
-            if connection.process == os.getpid():
-                if restore and not connection.invalidated:
-                    restore()
-                sa.Connection.close(connection)
-            else:
-                fork_safety.keep_forever(connection)
+            connection.release()
+
+    def _begin_sqlite(
+        self, connection: _Transaction, modified: int | None, foreign_keys: bool
+    ) -> sa.RootTransaction:
+        transaction = connection.begin()
+        refresh(connection, modified)
+        connection.restore = prepare_to_write(connection, foreign_keys, borrowed=self.is_borrowed)
+        retry_while_busy(partial(_BEGIN.run, connection, {}), self.timeout)
+        return transaction
+
+    def _begin_postgres(self, connection: _Transaction) -> sa.RootTransaction:
+        if is_pooled := postgres.is_pooled(connection, self.timeout):
+            connection.restore = postgres.stop_preparing(connection)
+        transaction = connection.begin()
+        if is_pooled or self.is_borrowed:
+            postgres.begin(connection, self.timeout, durable=not self.is_borrowed)
+        return transaction
+
+    def _commit(self, connection: _Transaction, transaction: sa.RootTransaction) -> None:
+        try:
+            if self.is_sqlite:  # without WAL, COMMIT has to wait until no program is reading
+                retry_while_busy(partial(_COMMIT.run, connection, {}), self.timeout)
+            # SQLAlchemy must be told too, or it would not hand the connection to the WriterPool.
+            if not (self.is_sqlite and self.is_borrowed):
+                transaction.commit()
+        except sa.exc.DBAPIError as error:
+            if is_outage(error) and not is_busy(error):
+                connection.invalidate()
+                raise _CommitFailed from error
+            raise
 
     def call_library(self, work: Callable[[], T]) -> T:
         """Call a library that has its own connections to this database, with a read's care."""

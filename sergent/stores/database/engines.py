@@ -1,7 +1,6 @@
 """How SQLite and PostgreSQL are connected to, so that commits are durable and waits end."""
 
 import os
-import re
 import sqlite3
 import time
 from collections.abc import Callable
@@ -13,7 +12,7 @@ from typing import Any
 import sqlalchemy as sa
 
 import sergent.stores.fork_safety as fork_safety
-from sergent.errors import Failure
+from sergent.stores.database.errors import is_busy
 from sergent.stores.database.postgres import set_up
 from sergent.stores.database.prepared import OWN_POOL, execute
 from sergent.stores.database.writer_pool import WriterPool
@@ -24,7 +23,6 @@ _OTHER_TABLES = (
     "SELECT 1 FROM sqlite_master WHERE type = 'table'"
     " AND name NOT GLOB 'sergent_*' AND name NOT GLOB 'sqlite_*' LIMIT 1"
 )
-_SQLITE_MISSING = re.compile(r"no such (table|column)|table \w+ has no column")
 
 
 def checked_url(given: str | sa.URL | sa.Engine) -> sa.URL:
@@ -170,51 +168,3 @@ def _drop_socket(connection: Any) -> None:
     # `fileno` raises if the connection is closed already.
     with suppress(connection.OperationalError), open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), connection.fileno(), inheritable=False)
-
-
-def damaged(cause: str) -> Failure:
-    return Failure(
-        f"{cause}. Nothing was changed. If the Scene was deleted, or the database restored from a "
-        "backup, restart this process. Otherwise restore it: only Sergent may change its tables.",
-        kind="store_damaged",
-    )
-
-
-def is_damage(error: sa.exc.DBAPIError, *, was_whole: bool) -> bool:
-    """Whether the file is corrupt, or a table of Sergent's, or a column of one, has gone."""
-    code = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF
-    if code == sqlite3.SQLITE_CORRUPT or (was_whole and code == sqlite3.SQLITE_NOTADB):
-        return True
-    return "sergent_" in (error.statement or "") and (
-        sqlstate(error) in ("42P01", "42703") or _SQLITE_MISSING.match(str(error.orig)) is not None
-    )
-
-
-def gist(cause: object) -> str:
-    return str(getattr(cause, "orig", cause)).strip().partition("\n")[0]
-
-
-def sqlstate(error: BaseException) -> str:
-    """PostgreSQL's code for an error, or nothing if the error is not from its server."""
-    return getattr(getattr(getattr(error, "orig", None), "diag", None), "sqlstate", None) or ""
-
-
-def is_busy(error: Exception) -> bool:
-    code: int = getattr(getattr(error, "orig", error), "sqlite_errorcode", 0)
-    return code & 0xFF == sqlite3.SQLITE_BUSY
-
-
-def is_denial(error: sa.exc.DBAPIError) -> bool:
-    """Whether a statement lacks a privilege, or the server takes no writes."""
-    return sqlstate(error) in ("42501", "25006") and error.statement is not None
-
-
-def is_outage(error: sa.exc.DBAPIError) -> bool:
-    """Whether the database is at fault, and not the statement."""
-    if getattr(error.orig, "sqlite_errorcode", None) == sqlite3.SQLITE_ERROR:
-        return False
-    return (
-        error.connection_invalidated
-        or isinstance(error, sa.exc.OperationalError)
-        or type(error) is sa.exc.DatabaseError  # SQLite's "file is not a database"
-    )

@@ -16,7 +16,8 @@ import sqlalchemy as sa
 
 import sergent.stores.fork_safety as fork_safety
 from sergent.errors import Failure
-from sergent.stores.database.engines import damaged, retry_while_busy
+from sergent.stores.database.engines import retry_while_busy
+from sergent.stores.database.errors import damaged
 
 _Inode = tuple[int, int] | str
 """A file that is missing goes by its path."""

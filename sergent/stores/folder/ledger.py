@@ -66,12 +66,17 @@ class FolderLedger(SourceLedger):
         return self._log.find(run_id)
 
     def past(self, after: int, through: int) -> Sequence[PastCommit]:
-        rows, read, plans = self._log.commits(after, through), None, []
-        while rows and rows != read:  # an erase or a prune may take their versions away meanwhile
-            texts = [row.changes for row in rows]
-            plans = self._database.read(partial(load_plans, self._origin, texts))
-            rows, read = self._log.commits(after, through), rows
-        return list(map(self._past, rows, plans))
+        self._log.check_not_pruned(after)
+        if after >= through:  # a Folder that is only read may have no database yet
+            return []
+        origin = self._origin
+
+        def read(connection: sa.Connection) -> Any:
+            rows = self._log.commits(after, through, connection)
+            return rows, load_plans(origin, [row.changes for row in rows], connection)
+
+        # In one read, or an erase or a prune could delete the file versions that the rows name.
+        return list(map(self._past, *self._database.read_consistently(read)))
 
     def _past(self, row: Row, plan: Callable[[], DiskPlan]) -> PastCommit:
         def scenes() -> tuple[Any, Any]:

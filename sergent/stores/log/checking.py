@@ -12,14 +12,16 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from sergent.errors import Failure, Reject
+from sergent.errors import Reject
 from sergent.scene.equality import same
 from sergent.scene.paths import ABSENT, Path, describe
 from sergent.scene.shapes import children, shape_of
 from sergent.scene.steps import apply_changes
 from sergent.scene.text.splices import spliced
-from sergent.stores.codec.stand_ins import SAME_KEYS, STAND_INS, TaggedItems, record_in
+from sergent.stores.codec.errors import KeysNeedClasses, SceneMismatch
+from sergent.stores.codec.stand_ins import STAND_INS, TaggedItems, record_in
 from sergent.stores.database.database import Database
+from sergent.stores.database.errors import StoreDamaged
 from sergent.stores.log.details import entry_of
 from sergent.stores.log.file_versions import digest
 from sergent.stores.log.inspection import Deleted, Inspector, Kind, inspect_scene, scene_rows
@@ -46,10 +48,8 @@ def faults_in(database: Database, name: str | None = None) -> list[str]:
             with suppress(Deleted):
                 for fault in _scene_faults(database, found[each]):
                     faults.append(f"{each!r}: {fault}.")
-    except Failure as failure:
-        if failure.kind != "store_damaged":
-            raise
-        faults.append(failure.message.partition(" Nothing was changed.")[0])
+    except StoreDamaged as damage:
+        faults.append(f"{damage.reason}.")
     return faults
 
 
@@ -239,10 +239,10 @@ def _version_faults(path: str, versions: Sequence[Row]) -> Iterator[str]:
 
 def _needs_classes(error: Exception) -> bool:
     """Sound data may have keys that are equal as stand-ins. It cannot be replayed here."""
-    return isinstance(error, Failure) and SAME_KEYS in error.message
+    return isinstance(error, SceneMismatch) and isinstance(error.reason, KeysNeedClasses)
 
 
 def _cause(error: Exception) -> str:
-    if isinstance(error, Failure):  # its advice is for a program with classes
-        return error.message.partition("classes. ")[2].partition(". Nothing stored")[0]
+    if isinstance(error, SceneMismatch):  # its message gives advice to a program with classes
+        return str(error.reason)
     return f"{type(error).__name__}: {error}"

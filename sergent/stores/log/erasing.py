@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from sergent.authority.forgetting import no_such_row
 from sergent.authority.proposal_table import holds_row
 from sergent.scene.paths import Path
-from sergent.stores.codec.codec import to_text
+from sergent.stores.codec.encoding import to_text
 from sergent.stores.database.database import Database
 from sergent.stores.log.details import erased_details
 from sergent.stores.log.pruning import clear_through

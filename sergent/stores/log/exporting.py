@@ -4,14 +4,13 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sergent.scene.as_stored import AsStored
 from sergent.scene.json_form import json_form, json_key, json_text
 from sergent.scene.paths import ABSENT
 from sergent.scene.shapes import shape_of
 from sergent.scene.steps import Change, DiffStep, Move, Place, Splice, apply_changes
 from sergent.stores.codec.stand_ins import STAND_INS, Record, record_in
 from sergent.stores.database.database import Database
-from sergent.stores.database.engines import damaged
+from sergent.stores.database.errors import damaged
 from sergent.stores.log.details import entry_of
 from sergent.stores.log.inspection import Inspector, inspect_scene
 from sergent.stores.log.statements import Row, expired
@@ -73,8 +72,6 @@ def plain(value: Any) -> Any:
     """As `json_form`, for a value with stand-ins."""
     if record := record_in(value):
         return _plain_record(record)
-    if type(value) is AsStored:
-        return plain(value.value)
     if hasattr(value, "get_secret_value"):
         return _MASK
     if type(value) is int and value.bit_length() > _MOST_BITS:

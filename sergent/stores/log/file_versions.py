@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from sergent.scene.text.splices import spliced, splices_between
 from sergent.stores.database.database import check_format
-from sergent.stores.database.engines import damaged
+from sergent.stores.database.errors import damaged
 from sergent.stores.log.schema import commits
 from sergent.stores.log.statements import Row
 from sergent.stores.schemas import file_versions as _table

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from sergent.errors import Reject
 from sergent.stores.database.database import Database
-from sergent.stores.database.engines import damaged
+from sergent.stores.database.errors import damaged
 from sergent.stores.log.details import revision_at
 from sergent.stores.log.opening import FOLDER_BINDING, SOURCE_LAYOUT
 from sergent.stores.log.schema import SCHEMA, commits, outbox, pieces, scenes, snapshots
@@ -128,23 +128,15 @@ def scene_rows(database: Database) -> dict[str, Row]:
 
 
 def inspect_scene(database: Database, scene: Row, work: Callable[[Inspector], T]) -> T:
-    """`work` should only fetch: without WAL, SQLite's writers wait until it is done."""
-    begin, end = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", "ROLLBACK"
-    if database.is_sqlite:  # a borrowed connection may be in a transaction already
-        begin, end = "SAVEPOINT looking", "RELEASE looking"
+    """Call `work` on the Scene's rows as they are at one instant. It should only fetch."""
 
-    def in_one_read(connection: sa.Connection) -> T:
-        connection.exec_driver_sql(begin)
-        try:
-            now = connection.execute(_SCENES.filter_by(id=scene.id, origin=scene.origin)).first()
-            if now is None:
-                raise Deleted("The Scene was deleted meanwhile.", kind="not_found")
-            return work(Inspector(connection, now))
-        finally:
-            if not connection.invalidated:
-                connection.exec_driver_sql(end)
+    def read(connection: sa.Connection) -> T:
+        now = connection.execute(_SCENES.filter_by(id=scene.id, origin=scene.origin)).first()
+        if now is None:
+            raise Deleted("The Scene was deleted meanwhile.", kind="not_found")
+        return work(Inspector(connection, now))
 
-    return database.read(in_one_read)
+    return database.read_consistently(read)
 
 
 def needs_migration(database: Database) -> bool:

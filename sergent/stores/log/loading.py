@@ -9,7 +9,7 @@ from sergent.authority.snapshot import Version
 from sergent.errors import Failure
 from sergent.scene.collector import collector_paused
 from sergent.scene.steps import apply_changes
-from sergent.stores.codec.codec import to_text
+from sergent.stores.codec.encoding import to_text
 from sergent.stores.codec.restoring_fields import whole_scene
 from sergent.stores.codec.stand_ins import STAND_INS
 from sergent.stores.codec.unknown_fields import (

@@ -9,8 +9,9 @@ from sergent.scene.paths import ABSENT
 from sergent.scene.shapes import fork
 from sergent.scene.steps import DiffStep, apply_changes
 from sergent.scene.validation import SceneType
-from sergent.stores.codec.codec import Codec, mismatch
+from sergent.stores.codec.codec import Codec
 from sergent.stores.codec.decoding import Decoder, PlainDecoder
+from sergent.stores.codec.errors import mismatch
 from sergent.stores.database.database import Database
 from sergent.stores.log.chosen_defaults import ChosenDefaults
 from sergent.stores.log.statements import Row

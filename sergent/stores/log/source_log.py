@@ -68,11 +68,14 @@ class SourceLog:
     def find(self, run_id: str) -> int | None:
         return self._log().find(run_id)
 
+    def check_not_pruned(self, revision: int) -> None:
+        if revision < (first := self.first().revision):
+            raise expired(revision, first)
+
     def commits(
         self, after: int, through: int, within: sa.Connection | None = None
     ) -> Sequence[Row]:
-        if after < (first := self.first().revision):
-            raise expired(after, first)
+        self.check_not_pruned(after)
         try:
             return self._log(within).commits(after, through, details=True)
         except Rewritten as pruned:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, NoReturn
 import sqlalchemy as sa
 
 from sergent.errors import HistoryExpired
-from sergent.stores.database.engines import damaged
+from sergent.stores.database.errors import damaged
 from sergent.stores.database.prepared import Prepared
 from sergent.stores.log.schema import commits, pieces, scenes, snapshots
 

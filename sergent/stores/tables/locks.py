@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import sqlalchemy as sa
 
-from sergent.stores.database.engines import sqlstate
+from sergent.stores.database.errors import sqlstate
 from sergent.stores.database.prepared import execute
 from sergent.stores.tables.access import Tables
 

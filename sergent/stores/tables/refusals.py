@@ -5,7 +5,7 @@ import sqlite3
 import sqlalchemy as sa
 
 from sergent.errors import Reject
-from sergent.stores.database.engines import sqlstate
+from sergent.stores.database.errors import sqlstate
 from sergent.stores.tables.sql import is_raised_by_trigger
 
 _POSTGRES = {

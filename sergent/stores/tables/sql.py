@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from sergent.stores.database.engines import gist, sqlstate
+from sergent.stores.database.errors import gist, sqlstate
 from sergent.stores.database.prepared import execute
 from sergent.stores.tables.catalog import Column, ForeignKey
 
