@@ -1,4 +1,13 @@
-"""What a fork waits for, and what its child starts afresh. Only the forking thread lives on."""
+"""Keeps connections and locks sound across `os.fork()`. This is not about forks of a Scene.
+
+Only the forking thread lives on in the child. Any lock or SQLite transaction that another thread
+held would stay held there for ever. So:
+
+- Work that must not be cut in two runs under `without_forking`. A fork waits for that work, for up
+  to `_PATIENCE` seconds, and new work waits for the fork.
+- Objects register `in_child` hooks, which give them new locks and connections.
+- A child never closes its parent's connection (`keep_forever`).
+"""
 
 import ctypes
 import os
@@ -13,14 +22,14 @@ T = TypeVar("T")
 _Hooks = weakref.WeakKeyDictionary[Any, Callable[[Any], None]]
 
 _PATIENCE = 3.0
-"""Seconds that a fork waits. What it waits for may be a guard that is waiting for the fork."""
+"""Seconds that a fork waits at most, since it may be waiting for a guard that waits for it."""
 
 _before: _Hooks = weakref.WeakKeyDictionary()
 _in_child: _Hooks = weakref.WeakKeyDictionary()
 
 
 def before_fork(owner: T, hook: Callable[[T], None]) -> None:
-    """While `owner` lives, call `hook(owner)` when a fork has done its waiting."""
+    """While `owner` lives, call `hook(owner)` just before each fork, once the fork has waited."""
     with _gate.lock:
         _before[owner] = hook
 
@@ -31,7 +40,7 @@ def in_child(owner: T, hook: Callable[[T], None]) -> None:
 
 
 def without_forking(work: Callable[[], T], *, writes: bool = False) -> T:
-    """Do `work`, which a fork must not cut in two."""
+    """Do `work` while forks of this process wait. `writes` says that it is a write transaction."""
     gate, thread = _gate, threading.get_ident()
     if thread in gate.inside or thread in gate.forking:
         return work()
@@ -50,21 +59,26 @@ def without_forking(work: Callable[[], T], *, writes: bool = False) -> T:
 
 
 def keep_forever(connection: object) -> None:
-    """Python would otherwise close it, at the latest as the process ends."""
+    """Leak a connection on purpose. Python would otherwise close it, at the latest on exit."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(connection))
 
 
 class _Gate:
+    """Which threads are about to fork, and which are doing work that a fork waits for."""
+
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.changed = threading.Condition(self.lock)
         self.forking: set[int] = set()
         """The threads that are about to fork."""
         self.inside: dict[int, bool] = {}
-        """The threads that hold a fork off, and whether each writes."""
+        """The threads that are in `without_forking`, and whether each of them writes."""
 
     def is_clear(self) -> bool:
-        if self.inside.get(threading.get_ident()):  # a guard forks, and other writers wait for it
+        """Whether this thread may fork now."""
+        # A guard is forking. The other writers are waiting for its commit, so it cannot wait for
+        # them.
+        if self.inside.get(threading.get_ident()):
             return all(self.inside.values())
         return self.inside.keys() <= {threading.get_ident()}
 
@@ -96,7 +110,7 @@ def _in_forked_child() -> None:
 
 
 def _unlock_cached_properties() -> None:
-    """In Python 3.11 each has one lock for all instances, which a lost thread may have held."""
+    """In Python 3.11 a `cached_property` has one lock, which a parent's thread may have held."""
     ours = [module for name, module in sys.modules.items() if name.startswith("sergent.")]
     for cls in {each for module in ours for each in vars(module).values() if type(each) is type}:
         for member in vars(cls).values():

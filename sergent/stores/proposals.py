@@ -14,7 +14,7 @@ _COLUMNS = [proposals.c[name] for name in ProposalRow._fields]
 
 
 class SqlProposals:
-    """See `authority.proposal_table.ProposalTable`."""
+    """The `ProposalTable` of a stored Scene. That protocol says what each method does."""
 
     def __init__(self, database: Database, scene_id: str) -> None:
         self._database, self._scene_id = database, scene_id
@@ -44,7 +44,7 @@ class SqlProposals:
         return next(iter(self._read(self._select(id))), None)
 
     def without_bodies(self, ids: Collection[str]) -> list[ProposalRow]:
-        """Cheap enough to poll."""
+        """These proposals without their Patches, which makes the query cheap enough to poll."""
         columns = [sa.null() if each is proposals.c.body else each for each in _COLUMNS]
         return self._read(sa.select(*columns).where(self._ours, proposals.c.id.in_(ids)))
 
@@ -73,6 +73,7 @@ class SqlProposals:
         return sa.select(*_COLUMNS).where(*self._named(id))
 
     def _waits(self) -> list[sa.ColumnElement[bool]]:
+        """The conditions that select this Scene's proposals that are unanswered and not expired."""
         in_time = sa.or_(proposals.c.ends_at.is_(None), proposals.c.ends_at > time.time())
         return [self._ours, proposals.c.status == "waiting", in_time]
 

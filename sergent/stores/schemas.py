@@ -1,4 +1,8 @@
-"""The tables of the layers that are built on a store. They are here for `create_tables`."""
+"""The SQL tables of policies, sessions, the queue, proposals, web Runs and file versions.
+
+Most are used by packages above this one. They are defined here so that `SqlStore.create_tables` can
+create them all.
+"""
 
 import sqlalchemy as sa
 
@@ -81,7 +85,7 @@ WEB_RUNS = Schema("web_runs", 1, web_runs.metadata)
 file_versions = sa.Table(
     "sergent_file_versions",
     sa.MetaData(),
-    sa.Column("origin", sa.Text, primary_key=True),  # which names the folder's line of commits
+    sa.Column("origin", sa.Text, primary_key=True),  # identifies the folder's history
     sa.Column("file", sa.Text, primary_key=True),  # a digest of its path
     sa.Column("number", sa.BigInteger, primary_key=True, autoincrement=False),
     sa.Column("start", sa.BigInteger, nullable=False),  # the last version that is stored whole
@@ -92,5 +96,5 @@ FOLDERS = Schema("folders", 1, file_versions.metadata)
 
 
 def has_table(connection: sa.Connection, table: sa.Table) -> bool:
-    """Each of these is created only when it is first needed."""
+    """Whether the table exists. Each of these is created only when it is first needed."""
     return sa.inspect(connection).has_table(table.name)

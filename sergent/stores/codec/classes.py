@@ -40,10 +40,11 @@ def full_name(cls: type) -> str:
 
 
 class Classes:
-    """All that some annotations and a sample value reach, and the subclasses of those.
+    """The classes that some annotations and a sample value refer to, and their subclasses.
 
-    A class goes by its bare name, so it can move between modules, unless two share that name.
-    Stored text also says where each such class was, in case a namesake is added later.
+    A class is stored under its bare name, so that it can move between modules. If two classes share
+    a name, each is stored under its full name. A text also gives the full name of each class in it,
+    in case a second class of that name is added later.
     """
 
     def __init__(self, annotations: Iterable[Any], sample: object = None) -> None:
@@ -76,6 +77,7 @@ class Classes:
         return self._names.copy()
 
     def name_of(self, cls: type) -> str:
+        """The name that `cls` is stored under. Raises `CodecError` if it cannot be stored."""
         if cls not in self._names:
             self._register_subclasses()
         if cls in self._names:
@@ -91,12 +93,19 @@ class Classes:
         raise CodecError(f"the store does not know the class {full_name(cls)}. {_REMEDY}")
 
     def exact_name(self, cls: type) -> str:
-        """The full name, unless that means another class that the same function made."""
+        """The full name of `cls`, or its stored name if another class has the same full name.
+
+        That happens when one function defines a class each time it is called.
+        """
         name = self.name_of(cls)
         return full_name(cls) if self._by_name[full_name(cls)] is cls else name
 
     def named(self, name: str, stored_as: str | None = None, *, same_layout: bool = True) -> Any:
-        """The class that was stored under `name`. Its writer knew it as `stored_as`."""
+        """The class for a stored `name`.
+
+        `stored_as` is the full name that the class had in the program that wrote the text, if the
+        text gives it. `same_layout` says that that program declared the same types as this one.
+        """
         if (stored_as or name) not in self._by_name:
             self._register_subclasses()
         if name in self._by_name and full_name(self._by_name[name]) == stored_as:
@@ -119,6 +128,7 @@ class Classes:
         return len(self._full_names.get(name, ())) > 1
 
     def _collect(self, annotation: Any) -> None:
+        """Note every class that `annotation` refers to, at any depth."""
         if id(annotation) in self._seen:
             return
         self._seen[id(annotation)] = annotation
@@ -126,6 +136,7 @@ class Classes:
             self._collect(inner)
 
     def _inside(self, annotation: Any) -> Iterable[Any]:
+        """The annotations directly inside this one. A class that is stored by name is noted too."""
         origin = get_origin(annotation)
         if origin is Literal:
             return map(type, get_args(annotation))
@@ -151,11 +162,12 @@ class Classes:
         return generic.get("origin"), *self._outlined(annotation, hints)
 
     def _outlined(self, cls: type, hints: dict[str, Any]) -> Iterable[Any]:
+        """Add the class's fields to what `layout` is a digest of, and return their annotations."""
         self._outline.add(f"{cls.__name__} {hints!r}")
         return hints.values()
 
     def _register_subclasses(self) -> None:
-        """They are looked for again on a miss, as one may be defined after the store opens."""
+        """This runs again when a class is not found, since one may be defined at any time."""
         with self._lock:
             for cls in self._found:  # which grows as it is walked
                 for subclass in _subclasses(cls):
@@ -178,7 +190,11 @@ class Classes:
 
 
 def _subclasses(cls: type) -> list[type]:
-    """Without the class that a decorator discards when it adds slots, which may linger."""
+    """The direct subclasses of `cls`.
+
+    A decorator that adds slots makes a new class. The one that it discards may linger, and is left
+    out here.
+    """
     found = list[type](type.__subclasses__(cls))
     slotted = {full_name(each) for each in found if "__slots__" in vars(each)}
     return [each for each in found if "__slots__" in vars(each) or full_name(each) not in slotted]

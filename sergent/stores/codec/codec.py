@@ -1,8 +1,12 @@
-"""Values as JSON text that gives them back exactly. This needs no database.
+"""`Codec`: the stored text of a value, or of the steps of a commit.
 
-A text is the encoded value, or a list of a commit's steps. Where 0.1.0 would have left something
-out, that is wrapped as `{"$classes": {bare name: full name}, "data": ...}`. A large value
-is always wrapped, with `$classes` last, since they are known only when it has been written.
+A text is one JSON value: an encoded value (see `encoding`), or a list of encoded steps. It is often
+wrapped, as `{"$classes": {bare name: full name}, "data": ...}`. Release 0.1.0 wrote no wrapper, and
+one is added only for:
+
+- a text that names any of the user's classes;
+- a commit that removes something, or has a step other than a `Change`;
+- a large value. There `$classes` comes last, since they are known only once it has been written.
 """
 
 import json
@@ -48,16 +52,19 @@ class Codec:
         return Classes(self._annotations, self._sample)
 
     def dumps(self, value: object, *, at: Path = ()) -> str:
-        """Raises `InvalidScene`, with the path below `at`, for what would not come back."""
+        """The text of `value`. If it would not come back exactly, this raises `InvalidScene`.
+
+        `at` is the value's own path in the Scene, for that error's message.
+        """
         encoder = self.encoder()
         return _text(_encode(encoder, value, at), encoder)
 
     def dump_pieces(self, value: object) -> Iterator[str]:
-        """A text for `loads`, in pieces to be joined. It is made as they are asked for."""
+        """As `dumps`, in pieces to be joined. Each piece is encoded when it is asked for."""
         try:
             yield from in_pieces(self._fragments(value))
         except CodecError:
-            self.dumps(value)  # which fails too, and knows the whole path
+            self.dumps(value)  # this fails too, and its error has the whole path
             raise
 
     def _fragments(self, value: object) -> Iterator[str]:
@@ -72,13 +79,16 @@ class Codec:
             yield _text(data, encoder)
 
     def loads(self, text: str, decoder: Decoder | None = None, layout: str | None = None) -> Any:
-        """A sealed value. Raises a `scene_mismatch` failure if the classes no longer fit."""
+        """Decode a sealed value. If the classes do not fit the text, this raises `SceneMismatch`.
+
+        `layout` is the `Classes.layout` of the program that wrote the text.
+        """
         decoder = decoder or self.decoder()
         with _reading(), collector_paused(len(text) > _LARGE_TEXT):
             return decoder.decode(_data(text, decoder, layout))
 
     def loads_or_plain(self, text: str) -> Any:
-        """For what is only shown. If a class has gone or changed, its records come as dicts."""
+        """As `loads`, for data that is only shown. If its classes do not fit, records are dicts."""
         try:
             return self.loads(text)
         except Failure:
@@ -131,12 +141,12 @@ class Codec:
 
 
 def keeps_places(changes: str) -> bool:
-    """Whether the text of a commit that removes a key says where that key was."""
+    """Whether a commit's text says where each key that it removed was. Those of 0.1.0 do not."""
     return changes.startswith("{")
 
 
 def _without_tuples(step: DiffStep, side: Any) -> Any:
-    """They would each need a tag."""
+    """One side of a step with lists for its tuples, each of which would be stored with a tag."""
     if type(step) is Splice:
         return list(map(list, side))
     return list(side) if type(step) is SetEdit else side

@@ -34,14 +34,14 @@ _WRAPPERS: dict[str, Callable[[Any], Any]] = {
 }
 _SETS: dict[str, Callable[[Any], Any]] = {"$set": set, "$frozenset": frozenset, "$PSet": pset}
 _Plan = tuple[list[str] | None, Callable[..., Any]]
-"""The keys that a class's usual record is stored with, or `None` for an enum, and its maker."""
+"""The keys that a class's records usually have (`None` for an enum), and what builds one."""
 
 
 class Decoder:
-    """It takes over the data that it is given, and notes which defaults it had to supply.
+    """Builds values from parsed JSON, which it changes in place. It notes what it defaults.
 
-    Any field that the data lacks is *filled*. It is *invented* if its default came from a factory
-    that may give another value each time.
+    A field that the stored data lacks is *filled* with its default. That default is *invented* if
+    it came from a factory that may give another value each time, such as `uuid4`.
     """
 
     def __init__(self, classes: Classes) -> None:
@@ -61,6 +61,7 @@ class Decoder:
         return bool(self._inventions)
 
     def invented_in(self, record: object) -> Collection[str]:
+        """The names of the fields of `record` that were given an invented default."""
         return self._inventions.get(id(record), (None, ()))[1]
 
     def begin(self, full_names: Mapping[str, str], layout: str | None = None) -> None:
@@ -90,7 +91,11 @@ class Decoder:
         return self._parts(data, data.items())
 
     def hashable(self, data: Any) -> Any:
-        """A key or a member of a set. Later commits must find it, whatever defaults it is given."""
+        """Decode a mapping's key or a set's member.
+
+        The same text always gives an equal key, even if it has an invented default, because later
+        commits must find it again.
+        """
         if type(data) is not dict or next(iter(data)) in READERS:
             return self.decode(data)
         text, count = json.dumps(data), len(self._inventions)
@@ -107,7 +112,7 @@ class Decoder:
                 if type(part) is dict:
                     holder[key] = self._instance(part) if "$class" in part else self.decode(part)
                 elif type(part) is list:
-                    for item in part:  # most lists are complete as they are
+                    for item in part:  # most lists hold only plain values
                         if type(item) is dict or type(item) is list:
                             self._parts(part, enumerate(part))
                             break
@@ -169,7 +174,7 @@ class Decoder:
         return self._plans[cls]
 
     def _fitted(self, cls: type, data: dict[str, Any], unset: set[str]) -> Any:
-        """A record that has more or less than the fields of today's class, or another order."""
+        """Build a record whose stored fields, or their order, differ from its class's."""
         shape = shape_of(cls)
         fields, invented, absent = shape.fields, [], data.pop("$absent", ())
         extra = self.decode(data.pop("$extra")) if "$extra" in data else {}
@@ -217,9 +222,10 @@ def may_vary(field: Field, default: object) -> bool:
 
 
 class PlainDecoder(Decoder):
-    """For upgrade functions: a record or enum member is a dict, with its class's name at `type`.
+    """Decodes for upgrade functions: each record or enum member becomes a dict.
 
-    What must be hashable, a key or a member of a set, is still built from today's classes.
+    The dict has the name of its class under the key `type`. A mapping's key or a set's member must
+    be hashable, so it is still built from the program's classes.
     """
 
     def __init__(self, classes: Classes) -> None:

@@ -33,7 +33,7 @@ from sergent.stores.codec.scalars import WRITERS, joins_in_json, write_numpy
 MAX_DEPTH = 128
 """Far enough below Python's own limit that what was written can be read from any stack."""
 MARKER = f"{secrets.token_hex(16)}:"
-"""With a number, it stands for a collection that was put off. It is never stored or shown."""
+"""Followed by a number, this stands for a deferred collection. It is never stored or shown."""
 
 # ASCII, so that NUL and lone surrogates are escapes, which any text column takes.
 to_text = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
@@ -69,6 +69,8 @@ def are_text(keys: Collection[Any]) -> bool:
 
 
 class Encoder:
+    """Encodes the values of one text. With `plain_records` it takes an upgrade function's dicts."""
+
     def __init__(self, classes: Classes, *, plain_records: bool = False) -> None:
         self._classes = classes
         self._plain_records = plain_records
@@ -77,9 +79,9 @@ class Encoder:
         self._names: dict[type, str] = {}
         self._record_shapes: dict[type, Shape] = {}
         self.budget = sys.maxsize
-        """How many more items of collections to encode. See `pieces.py`."""
+        """How many more items of collections may be encoded now. Only `pieces` sets a limit."""
         self.deferred: dict[str, tuple[Any, int]] = {}
-        """By its marker, each collection that there was no room for, and its depth."""
+        """Each collection that was over the budget, with its depth, by its marker."""
         self._markers = 0
 
     def encode(self, value: Any, depth: int = 0) -> Any:
@@ -240,7 +242,8 @@ class Encoder:
         shape = shape_of(cls)
         self._values({name: parts[name] for name in shape.fields if name in parts}, data, depth)
         if extra := {name: part for name, part in parts.items() if name not in shape.fields}:
-            # Told apart, so that a model that stops allowing extra fields is a mismatch.
+            # The two have different tags, so that it is a mismatch if a model stops allowing extra
+            # fields.
             stray = issubclass(cls, pydantic.BaseModel) and not shape.takes_extra
             data["$attributes" if stray else "$extra"] = self._mapping(extra, depth)
 
@@ -252,7 +255,7 @@ class Encoder:
         if issubclass(cls, enum.Enum):
             return self._values(parts, data, depth)
         shape = shape_of(cls)
-        # A name left over is far more likely a forgotten field than an attribute.
+        # An unknown name is far more likely a field that the function forgot than an attribute.
         for name in parts:
             is_attribute = name[:1] == "_" and shape.takes_attribute(name)
             if not (name in shape.fields or shape.takes_extra or is_attribute):

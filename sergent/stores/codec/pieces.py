@@ -1,8 +1,8 @@
-"""The text of a large value, made a little at a time so that other threads hardly notice.
+"""Encodes a large value a little at a time, so that other threads hardly notice.
 
-The encoder is given little room, and leaves a marker for each collection that does not fit. Those
-are then written in batches, in the same way. So no call of `json` is long, and too few objects are
-alive at once to set off the garbage collector.
+The encoder is given a small budget of items, and leaves a marker in place of each collection that
+exceeds it. Each of those is then encoded in batches, in the same way. So no call of `json` is long,
+and too few objects are alive at once to set off the garbage collector.
 """
 
 import re
@@ -14,8 +14,9 @@ from typing import Any
 from sergent.stores.codec.encoding import MARKER, Encoder, are_text, to_text
 
 PIECE = 256 * 1024
+"""The characters in each stored piece of a snapshot."""
 BATCH = 16 * 1024
-"""Characters, which take about half a millisecond to make."""
+"""The characters to encode in one batch, which takes about half a millisecond."""
 ITEM_BUDGET = 2048
 """The items of collections that are encoded in one go."""
 
@@ -23,12 +24,12 @@ _MARKERS = re.compile(f'"({MARKER}[0-9]+)"')
 
 
 def fragments(encoder: Encoder, data: Any) -> Iterator[str]:
-    """The text of encoded `data`, with what was put off in the place of each marker."""
+    """The text of encoded `data`, with each deferred collection in the place of its marker."""
     return _filled_in(encoder, to_text(data))
 
 
 def in_pieces(texts: Iterable[str]) -> Iterator[str]:
-    """The same text in pieces of one size, but for the last."""
+    """The same text, cut into pieces of `PIECE` characters and a last, shorter one."""
     held: list[str] = []
     size = rested_at = 0
     for text in texts:
@@ -46,7 +47,10 @@ def in_pieces(texts: Iterable[str]) -> Iterator[str]:
 
 
 def release_gil() -> None:
-    """A commit drops the GIL at each database call, and would wait 5 ms to get it back."""
+    """Let other threads run.
+
+    A commit drops the GIL at each database call, and would otherwise wait 5 ms to get it back.
+    """
     time.sleep(0)
 
 

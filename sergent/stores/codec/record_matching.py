@@ -1,4 +1,8 @@
-"""Which record is which in a commit. The log knows only places, so a move is told by looks."""
+"""Works out which of the records that a commit adds are moves of records that it removes.
+
+The log has only paths, and records have no identity. So a move is inferred from a record's content
+and its key.
+"""
 
 from collections import defaultdict, deque
 from collections.abc import Collection, Hashable, Iterable, Iterator
@@ -13,14 +17,19 @@ _SIGNATURES = 5
 
 
 class Candidate(NamedTuple):
+    """A record that a commit adds or removes."""
+
     value: Any
     signatures: tuple[Hashable, ...]
-    """The surest first: all its fields, then those with no default, each with its key and without,
-    and then its key alone."""
+    """What to match it by, the surest first.
+
+    These are its key and all its fields; all its fields; its key and its required fields; its
+    required fields; and its key alone.
+    """
 
 
 class RecordMatcher:
-    """Pairs the records that arrive with those that leave."""
+    """Pairs each record that a commit adds with the most similar one that it removes."""
 
     def __init__(self, leaving: Collection[Candidate], arriving: Collection[Candidate]) -> None:
         self._matches: dict[int, Any] = {}
@@ -36,14 +45,18 @@ class RecordMatcher:
                     self._taken.add(id(match))
 
     def match_for(self, arrival: Any, in_its_place: Any) -> Any:
-        """With no other twin it is an edit of what was in its place, unless that has moved."""
+        """The earlier self of an added record, or `None` if it is new.
+
+        With no match it counts as an edit of the record that was in its place, unless that one has
+        moved elsewhere.
+        """
         return self._matches.get(
             id(arrival), None if id(in_its_place) in self._taken else in_its_place
         )
 
 
 def candidate(unknown: UnknownFields, path: Path, value: Any) -> Candidate:
-    """`value` is a record. An integer may be only an index, so it counts as no key."""
+    """The `Candidate` for a record at `path`. An int may be only an index, so it is not a key."""
     record = record_in(unknown.visible(value))
     assert record
     key = (record.cls.name, path[-1]) if path and type(path[-1]) is not int else None
@@ -59,7 +72,7 @@ def candidate(unknown: UnknownFields, path: Path, value: Any) -> Candidate:
 def candidates_in(
     unknown: UnknownFields, places: Iterable[tuple[Path, Any]]
 ) -> Iterator[Candidate]:
-    """The records in some values, at any depth."""
+    """A `Candidate` for each record in these values, at any depth."""
     for path, value in places:
         if record_in(value):
             yield candidate(unknown, path, value)

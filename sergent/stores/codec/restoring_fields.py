@@ -1,4 +1,7 @@
-"""Putting the unknown fields back into what a program writes. All values here are stand-ins."""
+"""Puts the unknown fields back into what a program writes. All values here are stand-ins.
+
+`unknown_fields` says what *unknown*, *visible* and *whole* mean.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -16,10 +19,11 @@ from sergent.stores.codec.unknown_fields import UnknownFields, mapped
 def whole_steps(
     unknown: UnknownFields, steps: Sequence[DiffStep], before: Any, restored: Sequence[DiffStep]
 ) -> list[DiffStep]:
-    """Visible `steps` made whole, given the whole Scene `before` them.
+    """Add the unknown fields to the visible `steps` of a commit on the whole Scene `before`.
 
-    A record that arrives gets the fields of its twin among those that leave, or that the
-    `restored` steps once took away. A new record gets the defaults.
+    Each record that the commit puts somewhere takes those fields from its match among the records
+    that the commit removes. In an undo, `restored` has the steps of the undone commit, and the
+    records that they removed can match too. A record with no match gets the defaults.
     """
     paths = list(base_paths(before, steps))
     whole = [
@@ -28,7 +32,8 @@ def whole_steps(
         else step
         for step, path in zip(steps, paths, strict=True)
     ]
-    # A diff tells some moves as edits, as when two rows swap or a list shifts under an edited item.
+    # A diff shows some moves as edits, as when two rows swap or a list shifts under an edited item.
+    # Such a record is replaced whole, so that its unknown fields move with it.
     edited = _edited(unknown, whole, paths, before)
     matcher = _matcher(unknown, whole, restored, edited)
     if moved := [
@@ -45,14 +50,14 @@ def whole_steps(
 
 
 def whole_scene(unknown: UnknownFields, visible: Any, stored: Any) -> Any:
-    """The Scene that is `stored`, with the defaults that this program has filled in."""
+    """The `visible` Scene, which has gained default values, with the unknown fields of `stored`."""
     return _completed(unknown, visible, stored, None)
 
 
 def _edited(
     unknown: UnknownFields, steps: Sequence[DiffStep], paths: list[Path], before: Any
 ) -> list[Change]:
-    """Each record of a collection that has unknown fields and is edited, as if it were replaced."""
+    """Each edited record that has unknown fields and is in a collection, as one `Change`."""
     olds: dict[Path, Any] = {}
     for step, path in zip(steps, paths, strict=True):
         value, is_held = before, False
@@ -87,7 +92,7 @@ def _matcher(
 def _with_replacements(
     steps: Sequence[DiffStep], replacements: Sequence[Change]
 ) -> Iterator[DiffStep]:
-    """Each replacement stands for all the steps beneath it."""
+    """`steps`, with each replacement in place of all the steps beneath its path."""
     by_path, done = {each.path: each for each in replacements}, set()
     for step in steps:
         above = (step.path[:depth] for depth in range(len(step.path)))
@@ -99,7 +104,11 @@ def _with_replacements(
 
 
 def _completed(unknown: UnknownFields, value: Any, old: Any, matcher: RecordMatcher | None) -> Any:
-    """`old` was in its place. In a list that says nothing, unless no item can have moved."""
+    """`value` with its unknown fields, which come from its match or else from the defaults.
+
+    `old` is the value that was at the same path. In a commit, list items may have shifted, so there
+    the old item at the same index does not count.
+    """
     old = matcher.match_for(value, old) if matcher else old
     is_list = shape_of(type(value)).kind == "sequence" and type(value) is not NamedItems
     held = ABSENT if is_list and matcher else old

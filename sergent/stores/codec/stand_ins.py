@@ -1,7 +1,9 @@
-"""Stored data read with none of the user's classes, and written back with nothing lost.
+"""Reads stored data with none of the user's classes, and writes it back with nothing lost.
 
-Each instance of a class gets a *stand-in*, which has a shape, so a commit's steps apply to it.
-Pruning and erasing work on these, and so does a program whose classes lack some stored fields.
+Each instance of a user's class is read as a *stand-in*: a generic object that holds the name of the
+class and the stored fields. Stand-ins have shapes, so a commit's steps can be applied to them.
+Pruning, erasing, checking and exporting use them, and so does a program whose classes lack some
+stored fields. `STAND_INS` is the codec that does this.
 """
 
 from __future__ import annotations
@@ -29,7 +31,7 @@ class ClassName(NamedTuple):
 
 @attrs.define(eq=False)
 class Record:
-    """For a record or an enum member. Like any sealed value, it is never changed."""
+    """The stand-in for a record or an enum member. Like any sealed value, it is never changed."""
 
     cls: ClassName
     parts: dict[str, Any]
@@ -52,7 +54,7 @@ class Record:
 
 
 class NamedItems(tuple[Any, ...]):
-    """For a named tuple, whose steps go by index."""
+    """The stand-in for a named tuple. It is a tuple, since steps reach its fields by index."""
 
     record: Record
 
@@ -64,24 +66,26 @@ class NamedItems(tuple[Any, ...]):
 
 
 class TaggedDict(dict[Any, Any]):
-    """For a mapping that is stored with a class: a checked map, or a `defaultdict`'s factory."""
+    """The stand-in for a pyrsistent checked map, or for a `defaultdict` of a user's class."""
 
     tag: str
     cls: ClassName
 
 
 class TaggedItems(tuple[Any, ...]):
-    """For a checked vector or set, which are stored alike."""
+    """The stand-in for a pyrsistent checked vector or checked set, which are stored alike."""
 
     tag: str
     cls: ClassName
 
 
 def record_in(value: object) -> Record | None:
+    """The fields of a `Record` or of a `NamedItems`, or `None` for any other value."""
     return value if type(value) is Record else value.record if type(value) is NamedItems else None
 
 
 def with_record(like: object, record: Record) -> Any:
+    """A stand-in of the same kind as `like`, with the fields of `record`."""
     return NamedItems.of(record) if type(like) is NamedItems else record
 
 
@@ -199,7 +203,10 @@ class _StandInCodec(Codec):
         return self.load_changes(changes, self.decoder(), self.classes.layout)
 
     def in_place_of(self, changes: str, steps: Sequence[DiffStep]) -> str:
-        """The new text of a commit. If 0.1.0 made it, it must not seem to say where keys were."""
+        """The text of `steps`, to replace the commit text `changes`.
+
+        If 0.1.0 wrote that commit, the new text is left unwrapped too. See `keeps_places`.
+        """
         text = self.dump_changes(steps)
         is_old = keeps_places(text) and not keeps_places(changes)
         return to_text(json.loads(text)["data"]) if is_old else text

@@ -1,7 +1,9 @@
-"""Stored fields that this program's classes lack, as when newer code has added them.
+"""Hides the stored fields that this program's classes lack, as when newer code has added them.
 
-A snapshot lists every field that some writer's class gave a default. Only those may be unknown: a
-record without one still fits the class that has it.
+Each snapshot lists every field to which some writer's class gave a default. Only those fields may
+be *unknown*, because a record that is written without one still fits the class that has it.
+
+A *visible* value has had its unknown fields removed. A *whole* value has them all.
 """
 
 from __future__ import annotations
@@ -28,7 +30,10 @@ Defaults = dict[str, dict[str, str | None]]
 def with_defaults_of(
     codec: Codec, recorded: Defaults, filled: Collection[tuple[type, str]]
 ) -> Defaults:
-    """`recorded`, and the fields of the codec's classes. Only a `filled` one's default is made."""
+    """The `recorded` defaults, plus the fields that have a default in the codec's classes.
+
+    The value of a default is worked out only for the fields in `filled`.
+    """
     merged = dict(recorded)
     for cls, name in codec.classes.names.items():
         old, fields = recorded.get(name, {}), shape_of(cls).fields
@@ -40,6 +45,7 @@ def with_defaults_of(
 
 
 def _constant(codec: Codec, field: Field) -> str | None:
+    """The field's default as stored text, or `None` if it may differ from one call to the next."""
     with suppress(Exception):  # a factory may need the record's other fields
         default = field.new_default({})
         if not may_vary(field, default):
@@ -53,7 +59,11 @@ def load_defaults(text: str | None) -> Defaults:
 
 
 def find_unknown_fields(codec: Codec, recorded: Defaults) -> UnknownFields | None:
-    """A class that lacks one field and brings another may have renamed it, so it hides nothing."""
+    """The `recorded` fields that the codec's classes lack, or `None` if there are none to hide.
+
+    A class that lacks one field and adds another may have renamed it, so none of its fields is
+    hidden. Nor are a named tuple's, unless they are its last ones.
+    """
     unknown, by_index = {}, False
     for cls, name in codec.classes.names.items():
         fields, old = shape_of(cls).fields, recorded.get(name, {})
@@ -66,19 +76,23 @@ def find_unknown_fields(codec: Codec, recorded: Defaults) -> UnknownFields | Non
 
 
 class UnknownFields:
-    """All values here are stand-ins. *Visible* ones lack the unknown fields."""
+    """The unknown fields of each class. All the values that its methods take are stand-ins."""
 
     def __init__(self, fields: Defaults, recorded: Defaults, by_index: bool) -> None:
-        """`by_index` says that some are a named tuple's."""
+        """`by_index` says that some fields are a named tuple's, which steps reach by index."""
         self._fields, self.optional, self._by_index = fields, recorded, by_index
         self._names = {name for each in fields.values() for name in each}
 
     def fields_of(self, value: Any) -> dict[str, str | None]:
+        """The unknown fields of this value's class, with their defaults."""
         record = record_in(value)
         return self._fields.get(record.cls.name, {}) if record else {}
 
     def visible(self, value: Any) -> Any:
-        """Keys and members of sets stay whole, as two of them might otherwise become one."""
+        """`value` without its unknown fields, at any depth.
+
+        Keys and members of sets keep theirs, as two of them might otherwise become equal.
+        """
         if type(value) is dict and type in value:  # a record, as an upgrade function has left it
             unknown = self._fields.get(value[type], {})
             value = {name: part for name, part in value.items() if name not in unknown}
@@ -91,7 +105,10 @@ class UnknownFields:
         return mapped(value, lambda _, part: self.visible(part))
 
     def field_of(self, step: DiffStep, after: Callable[[], Any]) -> Path | None:
-        """The unknown field that a step is in, given the Scene that its commit ends in."""
+        """The path of the unknown field that `step` changes, if it changes one.
+
+        `after` gives the whole Scene after the step's commit.
+        """
         if not any(
             key in self._names or (self._by_index and type(key) is int) for key in step.path
         ):
@@ -113,7 +130,10 @@ class UnknownFields:
         ]
 
     def has_changed(self, then: Any, now: Any) -> bool:
-        """A field that a record has gained since is no change, while it has its default."""
+        """Whether two values differ.
+
+        A field added since `then` counts only if it has been changed from its default.
+        """
         olds, news = children(then), children(now)
         if (old := record_in(then)) and (new := record_in(now)):
             defaults = self.optional.get(new.cls.name, {})
@@ -128,7 +148,7 @@ class UnknownFields:
 
 
 def mapped(value: Any, function: Callable[[Any, Any], Any]) -> Any:
-    """With `function(key, part)` in place of each part. It shares what is unchanged."""
+    """`value` with `function(key, part)` in place of each part. What is unchanged is shared."""
     edits = {}
     for key, part in children(value).items():
         if type(part) not in ATOMS and (new := function(key, part)) is not part:

@@ -1,4 +1,11 @@
-"""Transactions that outlast a dropped connection, and tables that carry a format version."""
+"""`Database`: reads and transactions that outlast a dropped connection, and versioned tables.
+
+- The caller passes a function of a connection, which may be called again after an outage.
+- A write is one transaction, and is on the disk when it returns.
+- If a COMMIT goes unanswered, the function runs again only if it is idempotent. Otherwise, or if
+  the server stays away, the failure is `commit_unknown`.
+- A borrowed Engine gets each connection back with the settings that it had.
+"""
 
 import os
 import threading
@@ -59,6 +66,8 @@ def check_format(what: str, found: int, latest: int) -> None:
 
 
 class _Connection(sa.Connection):
+    """A Connection that wraps a driver's error during its own set-up, as SQLAlchemy does not."""
+
     def __init__(self, engine: sa.Engine) -> None:
         try:
             super().__init__(engine)
@@ -69,7 +78,7 @@ class _Connection(sa.Connection):
 
 
 class _Transaction(_Connection):
-    """What guards are given. If one ended it, half a commit would stand."""
+    """A write's connection. Guards are given it, and must not end it halfway through a commit."""
 
     def commit(self) -> NoReturn:
         raise RuntimeError("The store ends this transaction itself. To undo it, refuse or raise.")
@@ -101,7 +110,10 @@ def _check_not_forked(transaction: sa.Connection) -> None:
 
 
 def check_still_open(transaction: sa.Connection) -> None:
-    """An ORM Session can roll it back all the same, and SQLite would then commit each row alone."""
+    """Raise if a guard has ended the transaction, as an ORM Session's rollback can.
+
+    SQLite would otherwise commit each of the later statements on its own.
+    """
     _check_not_forked(transaction)
     driver = transaction.connection.driver_connection
     if not (transaction.in_transaction() and getattr(driver, "in_transaction", True)):
@@ -116,7 +128,7 @@ class _CommitFailed(Exception):
 
 
 class Database:
-    """Every call blocks, and may run its function again on a new connection."""
+    """The connections to one database. Every call blocks, and may run its function again."""
 
     def __init__(self, given: str | sa.URL | sa.Engine, timeout: float) -> None:
         self._borrowed = given if isinstance(given, sa.Engine) else None
@@ -129,16 +141,22 @@ class Database:
         if self.is_sqlite:
             self._file = BorrowedFile(self.url) if self.is_borrowed else SqliteFile(self.url)
         self.must_exist = False
-        """Set once the application's tables are expected. SQLite would make a new, empty file."""
+        """Whether a missing SQLite file is an error.
+
+        It is set if the application's tables are in it.
+        """
         self.may_be_absent = False
-        """Set for a file that is made only when there is something to write."""
+        """Whether a missing SQLite file counts as empty.
+
+        It is set for a folder's own store, which a read must not create.
+        """
         self._ready: set[str] = set()
         self._reached = False
         self._start_afresh()
         fork_safety.in_child(self, Database._start_afresh)
 
     def _start_afresh(self) -> None:
-        """All that belongs to one process. Even an engine holds locks."""
+        """Make the Engines and locks, which a forked child must not share with its parent."""
         self._readers = self._engine(writes=False)
         self._writers = self._engine(writes=True)
         # SQLite has one writer, and makes the others poll. Within a process they can queue.
@@ -163,7 +181,7 @@ class Database:
         self._ready.clear()
 
     def in_background(self, work: Callable[[], None]) -> None:
-        """`close`, and the end of the process, wait for it."""
+        """Run `work` on a thread. `close`, and the end of the process, wait for it."""
         thread = threading.Thread(target=work, name="sergent-store", daemon=False)
         try:
             thread.start()
@@ -177,9 +195,10 @@ class Database:
         return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
 
     def read(self, work: Callable[[sa.Connection], T], *, in_transaction: bool = False) -> T:
-        """Each statement sees the latest commit. It never waits for a writer.
+        """Call `work` with a connection on which each statement sees the latest commit.
 
-        With `in_transaction`, PostgreSQL keeps a SET LOCAL for as long as `work` lasts.
+        It never waits for a writer. With `in_transaction`, PostgreSQL keeps a SET LOCAL for as long
+        as `work` lasts.
         """
         if self.is_sqlite:
             attempt = partial(fork_safety.without_forking, partial(self._read_sqlite, work))
@@ -336,6 +355,7 @@ class Database:
         return self._with_file_lock(transact) if self.is_sqlite else transact()
 
     def _with_file_lock(self, write: Callable[[], T]) -> T:
+        """Call `write` as this process's only writer of the SQLite file."""
         lock = self._file_lock
         if not lock.acquire(timeout=self.timeout):
             raise self.unavailable("another commit holds the file's lock")
@@ -391,7 +411,7 @@ class Database:
             raise
 
     def call_library(self, work: Callable[[], T]) -> T:
-        """Call a library that has its own connections to this database, with a read's care."""
+        """Call a library that has its own connections here, with a read's checks and retries."""
 
         def checked() -> T:
             self._check_file()
@@ -401,6 +421,10 @@ class Database:
         return self.with_retries(attempt, idempotent=True)
 
     def _check_file(self) -> int | None:
+        """Raise if the SQLite file was replaced.
+
+        Returns when it was modified, or 0 if it is missing.
+        """
         if self._file is None:
             return None
         modified = self._file.check()
@@ -445,6 +469,7 @@ class Database:
 
     @property
     def where(self) -> str:
+        """The URL for messages, without its password or options."""
         return self.url.set(query={}).render_as_string(hide_password=True)
 
     def unavailable(self, cause: object) -> Failure:

@@ -58,7 +58,10 @@ def checked_url(given: str | sa.URL | sa.Engine) -> sa.URL:
 def create_engine(
     url: sa.URL, timeout: float, *, writes: bool, factory: type = sqlite3.Connection
 ) -> sa.Engine:
-    """Readers have a pool of their own, so writers that queue for a lock never hold them up."""
+    """An Engine for readers or for writers.
+
+    They have separate pools, so writers that are waiting for a lock never hold a reader up.
+    """
     options: dict[str, Any] = {"pool_timeout": timeout, "hide_parameters": True}
     options["execution_options"] = {OWN_POOL: True}
     options["poolclass"] = WriterPool if writes else sa.QueuePool
@@ -86,10 +89,14 @@ def create_engine(
 
 
 def borrowed_engine(engine: sa.Engine, *, writes: bool) -> sa.Engine:
-    """The same pool. SQLAlchemy gives each connection its own isolation level back."""
+    """The application's Engine at the isolation level that Sergent needs.
+
+    It shares the pool, and SQLAlchemy restores each connection's level when it is given back.
+    """
     if engine.name == "sqlite":
         return engine
-    # To leave autocommit, psycopg2 changes the session, which behind a pooler is another's by then.
+    # psycopg2 leaves autocommit by changing the session, and behind a pooler another client has
+    # that session by then. So it reads in a transaction too.
     begins = writes or engine.driver == "psycopg2"
     return engine.execution_options(isolation_level="READ COMMITTED" if begins else "AUTOCOMMIT")
 
@@ -97,7 +104,7 @@ def borrowed_engine(engine: sa.Engine, *, writes: bool) -> sa.Engine:
 def prepare_to_write(
     connection: sa.Connection, foreign_keys: bool, *, borrowed: bool
 ) -> Callable[[], None] | None:
-    """Ready a SQLite connection for BEGIN. For a borrowed one, it returns what puts it back."""
+    """Ready a SQLite connection for BEGIN. For a borrowed one, return what undoes this."""
     driver: Any = connection.connection.driver_connection
     was_open = driver.in_transaction  # an application may have its connections begin at once
     if was_open:
@@ -123,10 +130,10 @@ def prepare_to_write(
 
 
 def retry_while_busy(attempt: Callable[[], object], timeout: float) -> None:
-    """Ask for SQLite's write lock, often.
+    """Repeat `attempt` every 2 ms while another connection holds SQLite's write lock.
 
-    Its own waiting slows to ten tries a second, at which busy processes starve the one that has
-    waited longest. It does not wait at all when two processes create the file at once.
+    SQLite's own waiting slows to ten tries a second, at which busy processes starve the one that
+    has waited longest. And it does not wait at all when two processes create the file at once.
     """
     deadline = time.monotonic() + timeout
     while True:
@@ -164,7 +171,11 @@ def _connect_postgres(
 
 
 def _drop_socket(connection: Any) -> None:
-    """Closing would end the parent's session. Keeping it would keep a dead parent's locks."""
+    """In a forked child, let go of the parent's socket without a word to the server.
+
+    Closing the connection would end the parent's session. Keeping the socket open would keep the
+    parent's locks held if it died.
+    """
     # `fileno` raises if the connection is closed already.
     with suppress(connection.OperationalError), open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), connection.fileno(), inheritable=False)

@@ -28,7 +28,11 @@ def damaged(reason: str) -> StoreDamaged:
 
 
 def is_damage(error: sa.exc.DBAPIError, *, was_whole: bool) -> bool:
-    """Whether the file is corrupt, or a table of Sergent's, or a column of one, has gone."""
+    """Whether the file is corrupt, or a table of Sergent's, or a column of one, has gone.
+
+    `was_whole` says that the file has been read before, so "not a database" is no mistake in the
+    URL.
+    """
     code = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF
     if code == sqlite3.SQLITE_CORRUPT or (was_whole and code == sqlite3.SQLITE_NOTADB):
         return True
@@ -38,6 +42,7 @@ def is_damage(error: sa.exc.DBAPIError, *, was_whole: bool) -> bool:
 
 
 def gist(cause: object) -> str:
+    """The first line of an error's message, without the statement that SQLAlchemy adds."""
     return str(getattr(cause, "orig", cause)).strip().partition("\n")[0]
 
 

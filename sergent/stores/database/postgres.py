@@ -1,6 +1,8 @@
-"""PostgreSQL's settings, which hold whether or not a pooler lends each transaction its session.
+"""PostgreSQL's settings, which must hold both on a direct connection and behind a pooler.
 
-A session of Sergent's own gets them once. Any other gets them with each BEGIN, and keeps none.
+A direct connection that Sergent opened gets its settings once, for the session. A pooler may run
+each transaction in another session, and a borrowed connection must be left as it was. So those get
+the settings with each BEGIN, for that transaction alone.
 """
 
 import math
@@ -36,7 +38,10 @@ def set_up(driver: Any, info: dict[Any, Any], timeout: float) -> None:
 
 
 def is_pooled(connection: sa.Connection, timeout: float) -> bool:
-    """Or may be. psycopg2 prepares nothing, and so would gain little by asking."""
+    """Whether the connection may lead to a pooler.
+
+    psycopg2 is taken to, unasked. It prepares no statements, so it would gain little by knowing.
+    """
     if connection.dialect.driver == "psycopg2":
         return True
     info = connection.info
@@ -46,7 +51,10 @@ def is_pooled(connection: sa.Connection, timeout: float) -> bool:
 
 
 def stop_preparing(connection: sa.Connection) -> Callable[[], None] | None:
-    """A pooler would take the statements away with the session. Returns what undoes this."""
+    """Stop psycopg from preparing statements, and return a function that undoes this.
+
+    A prepared statement belongs to one session, and a pooler may use another the next time.
+    """
     driver: Any = connection.connection.driver_connection
     threshold = getattr(driver, "prepare_threshold", None)  # psycopg2 prepares nothing
     if threshold is None:
@@ -71,7 +79,7 @@ def begin(connection: sa.Connection, timeout: float, *, durable: bool = False) -
 
 
 def end_read(connection: sa.Connection) -> None:
-    """With a COMMIT, since at a ROLLBACK psycopg drops what it has prepared."""
+    """End a read with COMMIT, since a ROLLBACK drops psycopg's prepared statements."""
     if not connection.invalidated:
         with suppress(sa.exc.DBAPIError):  # what was read stands
             _on_driver(connection, lambda driver: driver.commit())
@@ -82,7 +90,7 @@ def _lock_timeout(timeout: float) -> str:
 
 
 def _leads_to_pooler(driver: Any, timeout: float) -> bool:
-    """A pooler greets its client with a process ID that it has made up."""
+    """A pooler gives its client a made-up process ID, which differs from the server's."""
     return bool(int(_ask(driver, "SELECT pg_backend_pid()", timeout)) != driver.info.backend_pid)
 
 
@@ -97,9 +105,10 @@ def _on_driver(connection: sa.Connection, call: Callable[[Any], Any]) -> Any:
 
 
 def _ask(driver: Any, text: str, timeout: float) -> Any:
-    """The first value of the last statement, if it has one. Any failure closes the connection.
+    """Run `text` through libpq, and return the first value of its last statement, if any.
 
-    psycopg would send a BEGIN of its own first, and wait for as long as a full pooler queues it.
+    psycopg itself would send a BEGIN first, and would wait without limit while a full pooler queues
+    it. Any failure closes the connection.
     """
     link, value = driver.pgconn, None
     try:
@@ -123,5 +132,5 @@ def _ask(driver: Any, text: str, timeout: float) -> Any:
 
 
 def went_unanswered(error: sa.exc.DBAPIError) -> bool:
-    """Whether the whole timeout has been spent on it already."""
+    """Whether the error is that `_ask` has waited out the whole timeout, so no retry is due."""
     return isinstance(getattr(error.orig, "__cause__", None), TimeoutError)

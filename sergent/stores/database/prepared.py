@@ -1,6 +1,6 @@
-"""Statements that every commit runs. SQLAlchemy writes them, and the driver runs them directly.
+"""Runs the statements of every commit directly on the driver. SQLAlchemy only compiles them.
 
-Its own way to run one costs a third as much as a whole durable commit on a fast disk.
+Running one through SQLAlchemy costs a third as much as a whole durable commit on a fast disk.
 """
 
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ _DIALECTS = (sqlite.dialect(paramstyle="named"), postgresql.psycopg.dialect())  
 
 
 class Prepared:
-    """Its parameters and results are only numbers and text, which need no converting."""
+    """A statement that is compiled once. It converts no value, so use only numbers and text."""
 
     def __init__(self, statement: sa.ClauseElement, *, has_rows: bool = True) -> None:
         self._texts = {each.name: str(statement.compile(dialect=each)) for each in _DIALECTS}
@@ -33,7 +33,10 @@ class Prepared:
         return rows[0] if rows else None
 
     def _cursor(self, connection: sa.Connection) -> Any:
-        """psycopg's keeps its converters for as long as it is given the same statement."""
+        """On Sergent's own psycopg connections, each statement keeps one cursor.
+
+        A cursor that is given the same statement again reuses its converters.
+        """
         pooled = connection.connection
         driver: Any = pooled.driver_connection
         is_own = OWN_POOL in connection.get_execution_options()
@@ -45,7 +48,7 @@ class Prepared:
 
 
 def execute(connection: sa.Connection, text: str, values: Any = ()) -> tuple[list[Any], int]:
-    """The rows of a statement in the driver's own style, and how many it changed."""
+    """Run SQL with the driver's own placeholders. Returns its rows, and how many it changed."""
     dialect, driver = connection.dialect, connection.connection.driver_connection
     assert driver
     try:

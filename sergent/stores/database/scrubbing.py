@@ -21,6 +21,6 @@ def vacuum(timeout: float, connection: sa.Connection) -> None:
 
 
 def empty_log(connection: sa.Connection) -> bool:
-    """Whether it could: any reader or writer may be in the way. The -wal stays the same file."""
+    """Empty the -wal file in place. Returns false if a reader or a writer was in the way."""
     [(is_blocked, _, _)], _ = execute(connection, "PRAGMA wal_checkpoint(TRUNCATE)")
     return not is_blocked

@@ -1,7 +1,10 @@
-"""Whether this process's SQLite connections can still be trusted with their file.
+"""Notices when this process's SQLite connections can no longer be trusted with their file.
 
-They keep what they opened, whatever is at its path by now. And SQLite counts its locks once for
-each file and process, so one connection that is left over spoils all later ones to that file.
+That happens if the file is replaced or deleted, since a connection keeps the file that it opened.
+It also happens in a child that inherits an open connection through `os.fork()`.
+
+Such a connection is *abandoned*: it is never used or closed again. SQLite counts its locks once for
+each file and process, so one abandoned connection makes that file unusable in this process.
 """
 
 import os
@@ -20,8 +23,9 @@ from sergent.stores.database.engines import retry_while_busy
 from sergent.stores.database.errors import damaged
 
 _Inode = tuple[int, int] | str
-"""A file that is missing goes by its path."""
+"""What identifies a file: its device and inode, or its path if it is missing."""
 _unusable: dict[_Inode, Callable[[], Failure]] = {}
+"""The files that have an abandoned connection, each with the failure to raise."""
 
 
 class _Connection(sqlite3.Connection):
@@ -38,6 +42,8 @@ class _Connection(sqlite3.Connection):
 
 
 class SqliteFile:
+    """Watches the file, and its -wal file, under the connections that Sergent opens itself."""
+
     factory = _Connection
 
     def __init__(self, url: sa.URL) -> None:
@@ -45,18 +51,21 @@ class SqliteFile:
         self._log = f"{self._path}-wal"
         self._open: weakref.WeakSet[_Connection] = weakref.WeakSet()
         self._inodes: tuple[_Inode, _Inode] = self._path, self._log
-        """Of the file and its log. Neither changes rightly while a connection is open."""
+        """The file's and its -wal file's, which must not change while a connection is open."""
         self._lock = threading.RLock()
         fork_safety.in_child(self, SqliteFile._after_fork)
 
     def watch(self, engine: sa.Engine, owner: object, timeout: float) -> None:
-        """No idle connection crosses a fork, or is left for Python to close unseen."""
+        """Track the Engine's connections.
+
+        Idle ones are closed before a fork, and when `owner` goes.
+        """
         sa.event.listen(engine, "connect", partial(self._opened, timeout))
         fork_safety.before_fork(engine.pool, lambda pool: pool.dispose())
         weakref.finalize(owner, fork_safety.without_forking, engine.pool.dispose)
 
     def _opened(self, timeout: float, connection: _Connection, _: object) -> None:
-        # A read, which opens the log.
+        # Any read makes SQLite open the -wal file, whose inode is noted below.
         retry_while_busy(lambda: connection.execute("PRAGMA schema_version").fetchall(), timeout)
         with self._lock:
             if not self._open:
@@ -71,7 +80,7 @@ class SqliteFile:
             self._open.discard(connection)
 
     def check(self) -> int:
-        """Raise unless the file is the one that was opened. It gives the time it was modified."""
+        """Raise unless the file is the one that was opened. Returns when it was modified."""
         inode, modified = self._compare()
         if _unusable and (failure := _unusable.get(self._inodes[0] if self._open else inode)):
             raise failure()
@@ -88,7 +97,11 @@ class SqliteFile:
         return inode, modified
 
     def _abandon(self, failure: Callable[[], Failure]) -> None:
-        """Closing would roll the parent's commit back, or copy a stale log over a restored file."""
+        """Leak the open connections, and mark the file as unusable.
+
+        Closing one would roll the parent's commit back, or copy a stale -wal file over a restored
+        database.
+        """
         for connection in self._open:
             _unusable.setdefault(self._inodes[0], failure)
             if not connection.abandoned:
@@ -132,7 +145,10 @@ def _path_of(url: sa.URL) -> str:
 
 
 def refresh(connection: sa.Connection, modified: int | None) -> None:
-    """SQLite goes by the log alone, and would keep its cache of a file that is overwritten."""
+    """Drop the connection's page cache if the file's time has changed.
+
+    SQLite looks only at the -wal file, so it would keep its cache of a file that was overwritten.
+    """
     driver = connection.connection.driver_connection
     if isinstance(driver, _Connection) and driver.modified != modified:
         driver.execute("PRAGMA shrink_memory")

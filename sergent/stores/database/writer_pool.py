@@ -1,6 +1,6 @@
-"""The writers' pool, one of whose connections stays checked out from commit to commit.
+"""The writers' connection pool, which keeps one connection checked out between commits.
 
-A checkout and its return cost a tenth of a whole commit.
+Checking a connection out and in again would cost a tenth of a whole commit.
 """
 
 import sqlite3
@@ -29,7 +29,7 @@ class WriterPool(sa.QueuePool):
 
 
 class _Loan:
-    """A pooled connection in all but its `close`."""
+    """Wraps a pooled connection, so that `close` can keep it for the next commit."""
 
     def __init__(self, pool: WriterPool, pooled: sa.PoolProxiedConnection) -> None:
         self._lender, self._pooled = pool, pooled
@@ -40,7 +40,7 @@ class _Loan:
         return getattr(self._pooled, name)
 
     def close(self) -> None:
-        """Any more go back to the pool, where a writer may be waiting for one."""
+        """Only one is kept. Others go back to the pool, where a writer may be waiting for one."""
         if self._pooled.is_valid and not (self._lender.kept or _is_busy(self.driver_connection)):
             self._lender.kept.append(self._pooled)
         else:

@@ -9,13 +9,15 @@ from sergent.stores.folder.tree import Tree, folded
 
 
 class CaseIndex:
+    """A cache of directory listings, each of which holds until its directory's time changes."""
+
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self._listings: dict[str, tuple[int, dict[str, set[str]]]] = {}
         """By directory: when it was last changed, and its names by their folded form."""
 
     def matching(self, path: str) -> list[str]:
-        """The paths that are there under the last name of `path`, in any case."""
+        """The existing paths in the directory of `path` that have its name, in any case."""
         parent, slash, name = path.rpartition("/")
         if (changed_at := self._changed_at(parent)) is None:
             return []
@@ -29,7 +31,7 @@ class CaseIndex:
 
     @contextmanager
     def writing(self, paths: Collection[str]) -> Iterator[None]:
-        """Around a commit, whose own names are added to the listings so that they stay in use."""
+        """Wrap a commit. Its own names are added to the listings, so that those stay valid."""
         parts = {part.rpartition("/") for path in paths for part in (*parents_of(path), path)}
         current = [(parent, name) for parent, _, name in parts if self._is_current(parent)]
         yield

@@ -31,7 +31,10 @@ def dump_plan(connection: sa.Connection, origin: str, plan: DiskPlan) -> str:
 def load_plans(
     origin: str, texts: Sequence[str], connection: sa.Connection
 ) -> list[Callable[[], DiskPlan]]:
-    """Each is rebuilt when it is called, so that many commits to a large file take little room."""
+    """For each commit's text, a function that rebuilds its plan with no further query.
+
+    A plan is rebuilt only when it is needed, so many commits to a large file take little memory.
+    """
     commits, wanted = list(map(load_commit, texts)), defaultdict[str, list[int]](list)
     for path, *sides in (file for commit in commits for file in commit["files"]):
         wanted[path] += [side[0] for side in sides if side]

@@ -25,7 +25,7 @@ def erase_file(eraser: Eraser, path: Path, *, is_found: bool) -> None:
 
 
 class _FileHistory:
-    """A `forgetting.Past` in which each file is a digest of its text, which shows its moves."""
+    """The history for `forget` to search. Each file is a digest of its text, which shows moves."""
 
     def __init__(self, eraser: Eraser) -> None:
         self._eraser = eraser

@@ -19,17 +19,21 @@ _NO_LINK_OR_PIPE = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 
 class File(NamedTuple):
     saved: str
-    """As it is on the disk, with any BOM and carriage returns. Or else a stand-in."""
+    """The text as it is on the disk, with any BOM and carriage returns, or else a `placeholder`."""
     mode: int | None = None
-    """A new file gets the usual one."""
+    """The permission bits. With `None`, a new file gets the default ones."""
     owner: tuple[int, int] | None = None
 
     @property
     def text(self) -> str:
+        """The text as the Scene has it: without a BOM, and with CRLF turned into LF."""
         return self.saved.removeprefix(_BOM).replace("\r\n", "\n")
 
     def with_text(self, text: str) -> "File":
-        """Untouched lines keep their ends, and new ones get the kind that most have."""
+        """This file with a new text.
+
+        Untouched lines keep their ends, and new ones get the commonest.
+        """
         saved = self.saved.removeprefix(_BOM)
         crlf, ends = saved.count("\r\n"), saved.count("\n")
         if 0 < crlf < ends or "\r\r\n" in saved:
@@ -57,7 +61,7 @@ def _with_mixed_ends(text: str, saved: str, usual: str) -> str:
 
 
 def read_file(place: str) -> File | None:
-    """`None` unless a regular file is there."""
+    """The file at `place`, or `None` unless a regular file is there."""
     try:
         if not stat.S_ISREG(os.lstat(place).st_mode):
             return None

@@ -24,9 +24,10 @@ _CLASSES = {  # which pathspec does not know
 
 
 class Rules(NamedTuple):
-    """Those that bind in one directory: each file's, with the way from there, innermost first."""
+    """The ignore rules that apply in one directory."""
 
     specs: tuple[tuple[str, PathSpec[Pattern]], ...] = ()
+    """Each ignore file's patterns, innermost first, with the path from that file to here."""
 
     def exclude(self, name: str, *, is_directory: bool) -> bool:
         for prefix, spec in self.specs:
@@ -44,16 +45,17 @@ class Rules(NamedTuple):
         specs = list(self.specs)
         for file in (_git_directory(directory) / "info/exclude", directory / IGNORE_FILE):
             try:
-                # Its text is the key, since a file's time can miss a change.
+                # The file is read each time, and only its compiled patterns are cached, since its
+                # time of modification can miss a change.
                 text = file.read_text("utf-8-sig", "replace") if os.path.isfile(file) else ""
             except OSError:
-                text = "*"  # nothing tells what it excludes
+                text = "*"  # it cannot be read, so exclude everything
             specs[:0] = [("", _spec(text))] if text else []
         return Rules(tuple(specs))
 
 
 def rules_at(root: str) -> Rules:
-    """If the folder is inside a repository, the rules above it bind too."""
+    """The rules of the folder itself. If it is inside a repository, those above it apply too."""
     folder = Path(root)
     top = next((p for p in (folder, *folder.parents) if os.path.lexists(p / ".git")), folder)
     rules = Rules()._with_those_at(top)
@@ -79,8 +81,12 @@ def _spec(text: str) -> PathSpec[Pattern]:
 
 
 def _patterns(text: str) -> Iterator[Pattern]:
-    """git asks about each directory in turn, where pathspec lets a pattern match all that is below
-    one. So patterns and paths both get a last part, and then only whole paths match."""
+    """Compile the lines of an ignore file.
+
+    git tests each directory on its own, whereas pathspec lets a pattern match all that is below a
+    directory. So patterns and paths both get an extra last part, a NUL with `d` or `f`, and then
+    only whole paths match.
+    """
     for line in text.split("\n"):
         line = line if line.endswith("\\ ") else line.rstrip(" ")
         sign, glob = ("!", line[1:]) if line.startswith("!") else ("", line)

@@ -26,7 +26,7 @@ _logger = logging.getLogger("sergent.stores")
 
 
 class Pending(NamedTuple):
-    """A commit that stands if the log of `origin` has its Run ID."""
+    """The contents of `plan.json`: a commit that stands if the log of `origin` has its Run ID."""
 
     origin: str
     run_id: str
@@ -67,7 +67,7 @@ class Journal:
         return Pending(**data)
 
     def apply(self, plan: DiskPlan, origin: str, run_id: str) -> None:
-        """Make the changes durably. They stay in doubt until `clear`."""
+        """Make the changes durably. They can be taken back until `clear` is called."""
         self._stage(plan, origin, run_id)
         numbered = list(enumerate(plan.files))
         for number, (path, before, after) in numbered:
@@ -111,6 +111,7 @@ class Journal:
             os.unlink(os.path.join(self.place, name))
 
     def _stage(self, plan: DiskPlan, origin: str, run_id: str) -> None:
+        """Write the new files, link the old ones, then write the plan, all in the journal."""
         for number, (path, before, after) in enumerate(plan.files):
             if after:
                 _write(self._new(number), after)
@@ -123,12 +124,14 @@ class Journal:
         files = [(path, bool(before), _digest(after)) for path, before, after in plan.files]
         pending = Pending(origin, run_id, files, [*plan.made], {**plan.emptied})
         _write(f"{self._plan}.new", File(json.dumps({"format": FORMAT, **pending._asdict()})))
-        _sync(self.place)  # or after a power cut, a staged file that is lost would seem placed
+        # Otherwise a power cut could lose a staged file, which would then seem to have been renamed
+        # into place.
+        _sync(self.place)
         os.replace(f"{self._plan}.new", self._plan)
         _sync(self.place)
 
     def _unchanged(self, path: str, file: File | None) -> str:
-        """The place of `path`, if that still holds this file, or still holds nothing."""
+        """The place of `path`, which must still hold `file`, or nothing if that is `None`."""
         place = self._tree.place(path)
         if self._tree.why_outside(path) or (
             read_file(place) != file if file else os.path.lexists(place)
@@ -159,7 +162,7 @@ class Journal:
             os.replace(place, self._new(number))
 
     def _save_old_copy(self, pending: Pending, old: str, path: str) -> None:
-        """The other writer saw the file only as the commit left it, so its old self is saved."""
+        """Save the earlier contents of a file that someone has changed since the commit."""
         if os.path.exists(old):
             name = sha256(f"{pending.run_id}/{path}".encode(errors="replace")).hexdigest()[:16]
             os.replace(old, kept := self._tree.place(f"{STATE_DIRECTORY}/kept-{name}"))

@@ -1,4 +1,10 @@
-"""One authority's commits to a folder. The log's COMMIT decides whether a change stands."""
+"""One authority's commits to a folder. The log's COMMIT decides whether a change stands.
+
+A commit takes the folder's lock, opens a transaction on the log, changes the files under the
+journal, commits that transaction and clears the journal. If a journal is left behind, the next
+holder of the lock asks the log. It keeps the files if the log has the commit, and otherwise takes
+them back.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
@@ -41,7 +47,9 @@ class _OpenCommit:
     transaction: sa.Connection
     run_id: str
     undone: DiskPlan | None = None
+    """In an undo: what the undone commit did on the disk."""
     logged: str = ""
+    """The text of the changes, for the log."""
 
 
 class FolderLedger(SourceLedger):
@@ -178,7 +186,7 @@ class FolderLedger(SourceLedger):
             self._commit = None
 
     def _resolve_journal(self) -> bool:
-        """Clear the journal, and say whether it held a commit that stands."""
+        """Keep or take back the journal's commit, and clear it. Returns whether one was kept."""
         with on_disk(self._tree):
             pending = self._journal.pending()
         stands = pending and has_committed(self._database, pending.origin, pending.run_id)
@@ -215,7 +223,7 @@ class FolderLedger(SourceLedger):
         return head._replace(value=scene, scene_id=self._scene_id)
 
     def _scenes(self, files: Sequence[FileChange]) -> tuple[Any, Any]:
-        """With these files at hand, as they are before and after."""
+        """The Scenes before and after these changes. Neither reads those files from the disk."""
         known = Fetched({path: _text(was) for path, was, _ in files}, {})
         scene = source_scene(FolderScene, self._readers, {"files": known})
         return scene, _with_texts(scene, files)

@@ -13,7 +13,7 @@ from sergent.stores.folder.scene import parents_of
 from sergent.stores.folder.tree import Tree
 
 Directory = Sequence[int]
-"""Its mode, its user and its group."""
+"""A directory's mode, user and group."""
 
 
 class ChangedMeanwhile(Exception):
@@ -34,11 +34,14 @@ class DiskPlan(NamedTuple):
     made: Mapping[str, Directory | None]
     """The directories to make, outermost first, each as it was if an undo brings it back."""
     emptied: Mapping[str, Directory]
-    """Those to remove if they are left empty, outermost first."""
+    """The directories to remove if they are left empty, outermost first."""
 
 
 def disk_plan(tree: Tree, rows: Sequence[Touched], undone: DiskPlan | None) -> DiskPlan:
-    """In an undo, what is left as the `undone` commit made it goes back to the last byte."""
+    """What to do on the disk for these changed rows.
+
+    In an undo, a file that is still as the `undone` commit left it is restored byte for byte.
+    """
     current = {path: _as_seen(tree, path, was) for path, was, _ in rows if was is not ABSENT}
     deleted = [path for path, _, now in rows if now is ABSENT]
     created = [path for path, was, _ in rows if was is ABSENT]
@@ -93,7 +96,7 @@ def _moved(rows: Sequence[Touched], current: Mapping[str, File]) -> dict[str, Fi
 
 
 def _new_file(tree: Tree, path: str, text: str) -> File:
-    """It is staged elsewhere, so it has to be given the group that its directory hands on."""
+    """A new file is staged in the journal, so it must be given a set-group-ID directory's group."""
     parent = os.stat(tree.nearest_directory(path))
     return File(text, owner=(-1, parent.st_gid) if parent.st_mode & stat.S_ISGID else None)
 

@@ -20,7 +20,7 @@ from sergent.waiting import on_event_loop
 
 @contextmanager
 def on_disk(tree: Tree) -> Iterator[None]:
-    """Around work that leaves nothing behind if the disk fails it."""
+    """Turn an `OSError` into `store_unavailable`. Use it only where nothing has been changed."""
     try:
         yield
     except OSError as error:
@@ -70,7 +70,11 @@ class FolderReader:
         return None
 
     def _matches(self, query: Query, skipped: Collection[Any]) -> Iterator[Pair]:
-        """By path. Only a query about the text reads files, and it passes over those with none."""
+        """The matching files, in order of path.
+
+        Files are read only if the query is about their text, and then those that are not text are
+        skipped.
+        """
         by_path = Query(tuple(each for each in query.where if each[0] != "text"))
         reads = "text" in dict([*query.where, *query.order])
         span = dict(query.where).get("key")

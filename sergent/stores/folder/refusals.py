@@ -21,7 +21,11 @@ _BAD_IN_NEW_NAME = re.compile(r"[\x00-\x1f\x7f\\]")
 def refusals(
     tree: Tree, case_index: CaseIndex, rows: Sequence[Touched], *, is_whole: bool
 ) -> Iterator[str]:
-    """Names are compared only once the plan `is_whole`, since it may yet make room for one."""
+    """A sentence for each change that cannot be made.
+
+    New names are checked for clashes only once the plan `is_whole`, since a later step may delete
+    what is in the way.
+    """
     for path, was, now in rows:
         why = _for_path(tree, path, was) or (None if now is ABSENT else _for_text(now))
         if why:
@@ -52,7 +56,7 @@ def _for_path(tree: Tree, path: str, was: Any) -> str | None:
 
 
 def _is_read_only(place: str) -> bool:
-    """Renaming would replace such a file, and root may write any, so its mode is asked too."""
+    """The mode is checked too, since a rename replaces a read-only file and root may write any."""
     try:
         mode = os.lstat(place).st_mode
     except OSError:  # it has gone, which the commit will find
@@ -75,6 +79,7 @@ def _for_text(text: str) -> str | None:
 def _clashes(
     tree: Tree, case_index: CaseIndex, created: Sequence[str], deleted: Collection[str]
 ) -> Iterator[str]:
+    """A sentence for each new path that collides with another, in the plan or on the disk."""
     planned: dict[str, tuple[str, bool]] = {}
     for path in created:
         for part in (*parents_of(path), path):

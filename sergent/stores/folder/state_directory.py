@@ -1,4 +1,4 @@
-"""The folder's `.sergent` directory, and the lock that makes its commits take turns."""
+"""The folder's `.sergent` directory, and the lock that admits one commit at a time."""
 
 import os
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ HISTORY = f"{STATE_DIRECTORY}/history.db"
 
 
 def check_state_directory(tree: Tree) -> None:
-    """A folder may have come from a stranger, with links where Sergent is about to write."""
+    """Refuse links where Sergent is about to write, since the folder may come from a stranger."""
     for place in map(
         tree.place,
         (STATE_DIRECTORY, HISTORY, f"{STATE_DIRECTORY}/journal", f"{STATE_DIRECTORY}/lock"),
@@ -23,7 +23,7 @@ def check_state_directory(tree: Tree) -> None:
 
 
 def make_state_directory(tree: Tree) -> None:
-    """Only its owner may enter it, since history holds files that others may not read."""
+    """Create it for its owner alone, since the history holds files that others may not read."""
     check_state_directory(tree)
     if not os.path.isdir(journal := tree.place(f"{STATE_DIRECTORY}/journal")):
         with suppress(FileExistsError):
@@ -38,7 +38,7 @@ def make_state_directory(tree: Tree) -> None:
 
 @contextmanager
 def folder_lock(tree: Tree, seconds: float) -> Iterator[bool]:
-    """It gives whether the lock was had in time."""
+    """Wait up to `seconds` for the lock, and yield whether it was acquired."""
     lock = FileLock(tree.place(f"{STATE_DIRECTORY}/lock"))
     with suppress(Timeout):
         lock.acquire(seconds, poll_interval=0.002)

@@ -21,7 +21,7 @@ def folded(name: str) -> str:
 
 
 class Tree:
-    """A path is relative, with `/` between its parts. A place is where that is on this machine."""
+    """The files under `root`. A path is relative to it, and a place is an absolute path."""
 
     def __init__(self, root: str) -> None:
         self.root = root
@@ -30,7 +30,7 @@ class Tree:
         return os.path.join(self.root, *path.split("/")) if path else self.root
 
     def why_outside(self, path: object) -> str | None:
-        """Why `path` is not a place in the folder's own part of the disk."""
+        """Why `path` is malformed, is reserved or goes through a link, or `None` if it is not."""
         if type(path) is not str or any(map(_INVALID_NAME.search, names := path.split("/"))):
             return 'is no path within the folder. Write it as in "notes/may.md"'
         if len(names) > _MAX_DEPTH:
@@ -44,6 +44,7 @@ class Tree:
         return None
 
     def why_hidden(self, path: str) -> str | None:
+        """As `why_outside`, and also if a `.gitignore` excludes the path."""
         if why := self.why_outside(path):
             return why
         directory, _, name = path.rpartition("/")
@@ -53,7 +54,7 @@ class Tree:
         return None
 
     def _rules_in(self, directory: str) -> Rules | None:
-        """`None` if the directory is itself excluded."""
+        """The ignore rules in a directory, or `None` if the directory is itself excluded."""
         rules = rules_at(self.root)
         for path in parents_of(f"{directory}/") if directory else ():
             if rules.exclude(name := path.rpartition("/")[2], is_directory=True):
@@ -67,7 +68,10 @@ class Tree:
         return read_file(self.place(path))
 
     def has(self, path: str) -> bool:
-        """Whether anything has just this last name. Some file systems answer to others too."""
+        """Whether something has exactly this last name.
+
+        Some file systems ignore case or accents' form.
+        """
         directory, name = os.path.split(place := self.place(path))
         if not os.path.lexists(place):
             return False
@@ -79,7 +83,7 @@ class Tree:
         return self.has(path) and os.path.isdir(self.place(path))
 
     def nearest_directory(self, path: str) -> str:
-        """The place of the innermost one above `path` that exists."""
+        """The place of the innermost directory above `path` that exists."""
         return next(filter(os.path.isdir, map(self.place, parents_of(path)[::-1])), self.root)
 
     def _has_all(self, path: str) -> bool:

@@ -1,7 +1,7 @@
-"""Finding damage in stored Scenes, with none of their classes, while others write.
+"""Finds damage in stored Scenes, with none of their classes, while others write.
 
-Each finding comes from one short look, and nothing that was read is compared with a later look.
-So a prune or an erase in between raises no false alarm, and never makes the check start again.
+Each finding comes from one short, consistent read, and data from two reads is never compared. So a
+prune or an erase in between raises no false alarm, and never makes the check start again.
 """
 
 import json
@@ -85,6 +85,7 @@ def _scene_faults(database: Database, scene: Row) -> Iterator[str]:
 
 
 def _faults_at_the_ends(inspector: Inspector) -> list[str]:
+    """Check that the history starts with a snapshot, and stops at the Scene's revision."""
     scene, snapshots, faults = inspector.scene, inspector.snapshots(), []
     if not snapshots or snapshots[0].revision != scene.first_revision:
         faults.append(f"its history starts at revision {scene.first_revision} with no snapshot")
@@ -100,6 +101,7 @@ def _faults_at_the_ends(inspector: Inspector) -> list[str]:
 def _batch(
     kind: Kind, after: int, through: int, inspector: Inspector
 ) -> tuple[range, Sequence[Row], set[tuple[str, int]]]:
+    """The revisions that should be there, the commits that are, and a folder's file versions."""
     after = max(after, inspector.scene.first_revision)
     versions = _versions_kept(inspector) if kind == "folder" else set()
     return range(after + 1, through + 1), inspector.commits(after, through), versions
@@ -118,7 +120,7 @@ def _gaps(expected: range, rows: Sequence[Row]) -> Iterator[str]:
 def _commit_faults(
     kind: Kind, row: Row, versions: set[tuple[str, int]], paths: dict[str, str]
 ) -> Iterator[str]:
-    """It notes in `paths` the path of each file that it meets, by its digest."""
+    """Check that a commit can be read. A folder's paths are added to `paths`, by their digests."""
     try:
         entry_of(STAND_INS, row, ())
         if kind == "scene":
@@ -139,7 +141,10 @@ def _commit_faults(
 def _segment(
     kind: Kind, snapshot: Row, inspector: Inspector
 ) -> tuple[Row, str, Sequence[Row], str | None] | None:
-    """A snapshot with its text, the commits up to the next, and the text that they must give."""
+    """A snapshot, its text, the commits up to the next snapshot, and that one's text.
+
+    The last is `None` if those commits need not reproduce it.
+    """
     later = inspector.snapshots(snapshot, limit=2)
     if not later or (later[0].revision, later[0].epoch) != (snapshot.revision, snapshot.epoch):
         return None  # it was pruned meanwhile
@@ -168,7 +173,7 @@ def _snapshot_faults(
         return
     try:
         steps, expected = steps_in(rows), next_text and STAND_INS.loads(next_text)
-    except Exception:  # each of these is reported in its own turn
+    except Exception:  # reported where that commit or snapshot is checked
         return
     try:
         value = apply_changes(value, steps)
@@ -202,7 +207,7 @@ def _difference(one: Any, other: Any) -> Path | None:
 
 
 def _class_name(value: object) -> str | None:
-    """Without the module, which only a writer that knows a namesake adds."""
+    """A record's class without its module, which is stored only if two classes share a name."""
     record = record_in(value)
     return record.cls.name.rpartition(".")[2] if record else None
 

@@ -1,8 +1,12 @@
-"""Gives a field from a factory, such as `uuid4`, one value in commits that predate the field.
+"""Gives a new field whose default varies, such as `uuid4`, one value throughout the history.
 
-The Scene's own rows got their values when it was stored in its new shape. Going back from there,
-a record keeps the value that it had later. A record that had been removed by then has no later
-self, so its value is chosen when it is first read, and kept in a table.
+Old commits lack the field, so decoding them *invents* a new value each time. `DefaultsResolver`
+replaces each invented value with one that every read agrees on:
+
+- The records of the latest Scene got their values when it was stored in the new classes.
+- Going back from there, a record keeps the value that it had at the later revision.
+- A record that had been removed by then has no later value. One is chosen when it is first read,
+  and is kept in the table `sergent_defaults`, under a digest of where the record was.
 """
 
 from collections import Counter, defaultdict
@@ -26,7 +30,7 @@ T = TypeVar("T")
 _defaults = sa.Table(
     "sergent_defaults",
     sa.MetaData(),
-    sa.Column("origin", sa.Text, primary_key=True),  # which names the Scene's line of commits
+    sa.Column("origin", sa.Text, primary_key=True),  # identifies the Scene's history
     sa.Column("place", sa.Text, primary_key=True),  # a digest of where the record was
     sa.Column("value", sa.Text, nullable=False),
 )
@@ -34,13 +38,17 @@ DEFAULTS = Schema("defaults", 1, _defaults.metadata)
 
 
 def drop_chosen_defaults(transaction: sa.Connection, origin: str) -> None:
-    """An erase drops them all: it renumbers the places, and a factory may have read the row."""
+    """Delete all of a Scene's chosen values.
+
+    An erase must do so, because it renumbers the steps that identify them, and because a factory
+    may have derived a value from the erased row.
+    """
     if has_table(transaction, _defaults):
         transaction.execute(_defaults.delete().filter_by(origin=origin))
 
 
 class ChosenDefaults:
-    """The values that were chosen for one Scene. It serves one read."""
+    """The stored values of one Scene's removed records. An instance serves one read of history."""
 
     def __init__(self, database: Database, codec: Codec, head: Version) -> None:
         self._database = database
@@ -50,7 +58,7 @@ class ChosenDefaults:
         self._new: dict[str, str] = {}
 
     def agreed(self, read: Callable[[], T]) -> T:
-        """The result of `read`, with the values that every other process will get too."""
+        """Call `read`. If it chose new values, store them and call it again with those that won."""
         result = read()
         if not self._new:
             return result
@@ -63,6 +71,7 @@ class ChosenDefaults:
         return read()
 
     def value_for(self, place: Path, candidate: object) -> Any:
+        """The value that was chosen for `place`, which is `candidate` if there was none yet."""
         if self._stored is None:
             self._database.ensure(DEFAULTS)
             ours = sa.select(_defaults.c.place, _defaults.c.value)
@@ -75,7 +84,7 @@ class ChosenDefaults:
 
 
 class DefaultsResolver:
-    """Replaces the defaults that one decoder has invented with those that hold."""
+    """Replaces the defaults that one decoder has invented with the agreed values."""
 
     def __init__(self, decoder: Decoder, chosen: ChosenDefaults) -> None:
         self._decoder = decoder
@@ -83,7 +92,10 @@ class DefaultsResolver:
         self._matches: dict[str, Any] = {}
 
     def scene(self, value: Any, later: Any, last: Any) -> Any:
-        """A Scene from before an upgrade function, given the next that is known and the last."""
+        """Resolve a Scene from before an upgrade function.
+
+        `later` is the next Scene that has been resolved, and `last` is the Scene at the upgrade.
+        """
         here, there = (self._by_content(self._filled_records(each)) for each in (value, later))
         self._matches = {
             content: matches[0]
@@ -95,7 +107,7 @@ class DefaultsResolver:
     def steps(
         self, steps: Sequence[DiffStep], revision: int, after: object, head: object
     ) -> tuple[DiffStep, ...]:
-        """A commit's steps, given the Scene that it ended in."""
+        """Resolve a commit's steps, given the resolved Scene `after` it and the latest Scene."""
         arrived = self._by_content(
             value_at(after, step.path)
             for step in steps
@@ -118,8 +130,12 @@ class DefaultsResolver:
         return tuple(resolved)
 
     def value(self, value: Any, later: Any, place: Path, hint: Any = ABSENT) -> Any:
-        """`later` is the same thing at a later revision, if it lived on. What that lacks is chosen
-        for good, from `hint` if that has it."""
+        """Resolve one value, at any depth.
+
+        `later` is the same thing at a later revision, or `ABSENT` if it was removed. A default that
+        `later` cannot supply is chosen for good under `place`, and is taken from `hint` if that has
+        it.
+        """
         shape = shape_of(type(value))
         if shape.kind == "leaf":
             return value
@@ -151,7 +167,7 @@ class DefaultsResolver:
         return shape.build(value, list(parts.values()) if shape.kind == "sequence" else parts)
 
     def _items(self, items: list[Any], later: Any, place: Path, hint: Any) -> list[Any]:
-        """An item is known by its content or, if that has been edited, by its index."""
+        """Resolve a list or a set. An item is matched by content or, if edited, by index."""
         later_items, contents = _listed(later), list(map(self._content, items))
         indices = defaultdict(list)
         for index, item in enumerate(later_items):

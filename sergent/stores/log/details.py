@@ -33,6 +33,7 @@ def dump_details(codec: Codec, entry: Entry) -> str:
 
 
 def erased_details(text: str) -> str:
+    """The details of a commit that touched an erased row, without anything that could quote it."""
     details = STAND_INS.loads(text)
     kept = {name: details[name] for name in ("writer", "kind", "at", "undoes") if name in details}
     return STAND_INS.dumps(kept | {"erased": True})
@@ -43,7 +44,7 @@ def committed_at(text: str) -> datetime:
 
 
 def revision_at(scene: Row, time: datetime, commits: Callable[[int, int], Sequence[Row]]) -> int:
-    """The revision that the Scene had then, or else its oldest."""
+    """The revision that the Scene had at `time`, or its oldest if that was earlier."""
 
     def time_of(revision: int) -> datetime:
         return committed_at(commits(revision - 1, revision)[0].details)

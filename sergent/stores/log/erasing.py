@@ -1,4 +1,9 @@
-"""Erasing a row from a log, in the erase's own transaction. Each kind of log says where it is."""
+"""The part of an erase that all logs share. It runs in the erase's own transaction.
+
+`scene_erasing`, `tables/erasing` and `folder/erasing` each find the row in their kind of commit.
+`Eraser` then stores the rewritten commits, and clears the details, effects, proposals and web Runs
+that may quote the row.
+"""
 
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -20,7 +25,10 @@ _BATCH = 500
 
 
 def search_text_for(key: object) -> str:
-    """A text that is in whatever holds `key`, if one is sure. It saves decoding the rest."""
+    """A substring of any stored text that has `key`, so that other texts need not be decoded.
+
+    It is empty, and so matches everything, if the key has no single sure spelling.
+    """
     if type(key) is str and key.isascii():
         return to_text(key)[1:-1]
     return str(key) if type(key) is int and key.bit_length() < 64 else ""
@@ -35,15 +43,20 @@ class Eraser:
         *,
         owns_database: bool = False,
     ) -> None:
-        """`owns_database` says that all in the database is this Scene's, under whatever name."""
+        """With `owns_database`, every proposal and web Run is this Scene's, under any name."""
         self._owns_database = owns_database
         self.transaction = transaction
-        self.scene = log.scene(lock=True)  # which waits for any piece of a snapshot
+        # This waits for any piece of a snapshot that is being written.
+        self.scene = log.scene(lock=True)
         self._database, self._log = database, log
         self._ours = commits.c.scene == self.scene.id
 
     def commits_with(self, text: str) -> Iterator[Row]:
-        """In order, with pruned ones that still have their changes, for an effect that waits."""
+        """The commits whose changes contain `text`, oldest first.
+
+        A pruned commit is included if it still has its changes, as it does while its effects are
+        queued.
+        """
         find = sa.func.instr if self._database.is_sqlite else sa.func.strpos
         query = sa.select(commits.c.revision, commits.c.changes).order_by(commits.c.revision)
         query = query.where(self._ours, commits.c.changes != "", find(commits.c.changes, text) > 0)
@@ -62,9 +75,10 @@ class Eraser:
         *,
         is_found: bool,
     ) -> None:
-        """Store the commits' new `changes`, and clear what tells of those that `touched` the row.
+        """Store the commits' new `changes`, and clear all else about those that `touched` the row.
 
-        `paths` are the row's places. `is_found` says that it was met somewhere else.
+        `paths` are the places that the row has had. `is_found` says that the caller saw the row
+        outside the commits, as in a snapshot. If it was nowhere, this raises `Reject`.
         """
         run, run_ids = self.transaction.execute, []
         for revision, text in changes.items():
@@ -87,6 +101,7 @@ class Eraser:
         return sa.true() if self._owns_database else table.c.scene_id == self.scene.scene_id
 
     def _end_proposals(self, paths: Sequence[Path], touched: Collection[int]) -> list[str]:
+        """Delete the Patch of each proposal that has the row, and return their IDs."""
         if not has_table(self.transaction, proposals):
             return []
         ours = self._rows_in(proposals)
@@ -101,7 +116,7 @@ class Eraser:
         return [row.id for row in ended]
 
     def _drop_web_runs(self, run_ids: set[str]) -> None:
-        """A settled one's previews and conflicts are in no form that can be searched, so all go."""
+        """Delete these Runs. Settled ones all go too, as their previews cannot be searched."""
         if not has_table(self.transaction, web_runs):
             return
         ours = self._rows_in(web_runs)

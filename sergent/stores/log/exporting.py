@@ -18,11 +18,11 @@ from sergent.stores.log.stored_scenes import steps_in
 
 _MASK = "**********"
 _MOST_BITS = 2000
-"""Of an integer. Python may refuse to write more digits, and others to read them."""
+"""A larger integer is exported as hex text, since Python may refuse to write its digits."""
 
 
 def plain_scene(database: Database, scene: Row, revision: int | None = None) -> Any:
-    """The latest revision by default. An old one has the fields that it was stored with."""
+    """The Scene at a revision, by default the latest, with the fields that it was stored with."""
 
     def fetch(inspector: Inspector) -> tuple[str, Sequence[Row]]:
         at = inspector.scene.revision if revision is None else revision

@@ -1,4 +1,8 @@
-"""Every text that a folder's commits have found in a file or left there, mostly as splices."""
+"""Every text that a folder's commits have found in a file or left there.
+
+The versions of a file are numbered. Some are stored whole, and the others as splices to the version
+before. A whole version and the splices after it make a *chain*.
+"""
 
 import json
 from collections import defaultdict
@@ -17,9 +21,9 @@ from sergent.stores.schemas import file_versions as _table
 from sergent.stores.schemas import has_table
 
 FORMAT = 1
-"""Of a folder's commits, which `folder/commit_format.py` describes."""
+"""The format of a folder's commits, which `folder/commit_format.py` describes."""
 _LONGEST_CHAIN = 250
-"""So many splices at most lie between a version and the last whole one."""
+"""The most versions that may follow a whole one as splices."""
 
 _of_file = (_table.c.origin == sa.bindparam("origin")) & (_table.c.file == sa.bindparam("file"))
 _HEADER = sa.select(_table.c.number, _table.c.start, _table.c.digest).where(_of_file)
@@ -34,7 +38,7 @@ _CHAIN = (
 
 
 class Chain:
-    """Consecutive versions of a file. It rebuilds them with no database, quickest in order."""
+    """Consecutive versions of a file, already fetched. It is quickest to ask for them in order."""
 
     def __init__(self, rows: Sequence[Any]) -> None:
         self._rows = {row.number: row for row in rows}
@@ -54,7 +58,7 @@ class Chain:
 
 
 class Versions:
-    """Of one file, in the line of commits `origin`."""
+    """The stored versions of one file, in the history that `origin` identifies."""
 
     def __init__(self, connection: sa.Connection, origin: str, path: str) -> None:
         self._connection, self._which = connection, {"origin": origin, "file": digest(path)}
@@ -65,12 +69,12 @@ class Versions:
         return Chain(self._connection.execute(_CHAIN, self._which | span).all())
 
     def digest_of(self, number: int) -> str:
-        """Nothing for an empty text, which says nothing of where a file came from."""
+        """A digest of the version's text. For an empty file it is empty, as that proves no move."""
         row = self._connection.execute(_HEADER.filter_by(number=number), self._which).one()
         return "" if row.digest == digest("") else str(row.digest)
 
     def keep_only(self, numbers: Collection[int]) -> None:
-        """The first of each run of those that stay is stored whole, so it needs none that go."""
+        """Delete the other versions. One that was a splice to a deleted version is stored whole."""
         run, ours = self._connection.execute, _table.update().filter_by(**self._which)
         start_of = {row.number: row.start for row in run(_HEADER, self._which)}
         for number in sorted(numbers):
@@ -84,7 +88,7 @@ class Versions:
             run(_table.delete().filter_by(**self._which, number=number))
 
     def keep(self, text: str) -> int:
-        """Its number. It is stored unless it is the latest already."""
+        """Store `text` as the next version, unless it is the latest already. Returns its number."""
         last, ours = self._connection.execute(_LAST, self._which).first(), digest(text)
         latest, self._latest = self._latest, text
         if last and last.digest == ours:
@@ -106,7 +110,7 @@ def load_commit(text: str) -> Any:
 
 
 def drop_unused_versions(transaction: sa.Connection, scene: Row) -> None:
-    """Those that no commit names any more. It needs the Scene's lock."""
+    """Delete the versions that no commit refers to. The caller must hold the Scene's lock."""
     used = defaultdict[str, set[int]](set)
     with_text = sa.select(commits.c.changes).where(
         commits.c.scene == scene.id, commits.c.changes != ""

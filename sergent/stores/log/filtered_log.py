@@ -1,6 +1,8 @@
-"""The log as a program sees it whose classes lack some stored fields, and its commits made whole.
+"""The log for a program whose classes lack some stored fields, as in a rolling deployment.
 
-Such a program keeps the Scene twice: in its own classes, and in stand-ins that have every field.
+Such a program keeps the Scene twice: in its own classes, and in stand-ins that have every field. It
+reads commits and snapshots with the unknown fields removed, and puts those fields back into each
+commit that it writes.
 """
 
 from collections.abc import Sequence
@@ -21,7 +23,11 @@ from sergent.stores.log.stored_scenes import StoredScenes, StoredVersion
 
 
 class FilteredLog(Log):
-    """What predates the last upgrade function stays whole, since that function may need it."""
+    """A `Log` whose commits and snapshots have only the fields that this program knows.
+
+    Those from before the last upgrade function are not filtered, since that function may need any
+    field.
+    """
 
     def __init__(
         self,
@@ -80,7 +86,10 @@ class FilteredLog(Log):
     def _check_unchanged(
         self, step: DiffStep, before: Any, after: Any, revision: int, *, whole_row: bool
     ) -> None:
-        """The undo's own test of its rows could not see the unknown fields."""
+        """Raise `Conflict` if the unknown fields have changed since the commit that is undone.
+
+        The undo has tested its rows already, but could not see those fields.
+        """
         paths = rows_changed((), before, after, [step]) if whole_row else [step.path]
         for path in paths:
             if self._unknown.has_changed(value_at(after, path), value_at(self._known.value, path)):

@@ -1,4 +1,4 @@
-"""The latest version of a stored Scene, and following the log from it."""
+"""The latest version of a stored Scene in memory, and bringing it up to date from the log."""
 
 from typing import Any, NamedTuple
 
@@ -20,28 +20,37 @@ LARGE_SNAPSHOT = 256 * 1024
 
 
 class Head(NamedTuple):
+    """A version of the Scene, with all that a process must know to commit on it."""
+
     version: Version
     key: int
+    """The `id` of the Scene's row."""
     stamp: int
     first_revision: int
+    """The oldest revision of the history when the Scene was loaded."""
     epoch: int
     upgraded_at: int
+    """The commits up to this revision predate the last upgrade function."""
     interval: int
-    """The weight of log between snapshots. It is the Scene's size, so that whatever that is, a
-    commit's share of the next snapshot is in proportion to its change."""
+    """The weight of commits after which a snapshot is due.
+
+    It is the size of the Scene, so a commit's share of the next snapshot is in proportion to its
+    own change, however large the Scene is.
+    """
     weight: int
-    """Of the log since the last snapshot that this process knows."""
+    """The weight of the commits since the last snapshot that this process knows of."""
     defaults: Defaults
+    """The fields that have a default in any writer's classes, as the next snapshot lists them."""
     unknown: UnknownFields | None
     """The stored fields that this program's classes lack."""
     stored: Any
-    """If there are any such, the Scene with them, in stand-ins."""
+    """If there are unknown fields, the whole Scene with them, in stand-ins."""
     filled: bool = False
-    """It has defaults for new fields, which the database must learn before they are changed."""
+    """Whether new fields were given defaults. The Scene must then be stored before a commit."""
     has_unrecorded_defaults: bool = False
-    """Its classes have fields with defaults that other programs must first be told to keep."""
+    """Whether `defaults` has fields that the stored list lacks. Older code needs them listed."""
     must_store_now: bool = False
-    """It differs from what other processes would load, so it must be stored before it is used."""
+    """Whether other processes would load another value, so it must be stored before any use."""
 
     @property
     def mark(self) -> Mark:
@@ -49,32 +58,35 @@ class Head(NamedTuple):
 
     @property
     def must_store_before_commit(self) -> bool:
-        """Whether something has to be stored before a commit can be made on it."""
         return self.filled or self.has_unrecorded_defaults
 
     def log(self, database: Database) -> Log:
         return Log(database.read, self.mark, self.epoch)
 
     def filtered(self, log: Log, mapper: SceneMapper) -> Log:
-        """`log`, less what this program's classes have no place for."""
+        """`log` without the stored fields that this program's classes lack."""
         if self.unknown is None:
             return log
         known = StoredVersion(self.version.revision, self.epoch, self.stored, self.interval)
         return FilteredLog(log, self.unknown, known, self.upgraded_at, mapper.upgrades)
 
     def is_far_behind(self, revision: int) -> bool:
-        """Whether the latest snapshot is a shorter way there than the log."""
+        """Whether loading the latest snapshot is less work than replaying up to `revision`."""
         return (revision - self.version.revision) * ROW_COST > 4 * self.interval
 
     def owes_snapshot(self, added: int) -> bool:
-        """It falls to the commit that ends the interval. Others give its process time to do it."""
+        """Whether this process should write a snapshot, after a commit of weight `added`.
+
+        That falls to the process whose commit completes the interval. In case it has died, any
+        process does it a quarter of an interval later.
+        """
         return self.weight - added < self.interval <= self.weight or (
             self.weight >= 1.25 * self.interval
         )
 
 
 def follow(log: Log, mapper: SceneMapper, head: Head, revision: int, epoch: int) -> Head | None:
-    """`head` moved on to a position, or `None` if it must be loaded afresh."""
+    """`head` with the commits up to `revision` applied, or `None` if it must be loaded afresh."""
     if epoch != head.epoch:
         return None
     if revision <= head.version.revision:

@@ -1,4 +1,8 @@
-"""Past versions and commits, in today's classes."""
+"""Reads past revisions and commits, in the program's current classes.
+
+A past revision is rebuilt by undoing commits, from the head or from a later snapshot. One from
+before an upgrade function is replayed forwards as a plain Scene, which that function then converts.
+"""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
@@ -70,7 +74,7 @@ class _History:
         return [*self._upgraded_entries(rows[:old]), *entries]
 
     def _start_for(self, revision: int) -> tuple[Any, int]:
-        """What to rewind from: the head, or a snapshot where that is less work."""
+        """The Scene to rewind from, and its revision: the head, or a snapshot if cheaper."""
         version, decoder = self._head.version, self._mapper.codec.decoder()
         snapshot = self._log.snapshot_after(revision, self._mapper.upgrades)
         if snapshot and (version.revision - snapshot.revision) * ROW_COST > snapshot.size:
@@ -96,7 +100,10 @@ class _History:
         return found[::-1]
 
     def _replayed(self, revision: int, otherwise: Any) -> Any:
-        """Forwards from a snapshot, since the log of 0.1.0 does not say where a removed key was."""
+        """Rebuild a revision forwards from a snapshot, to get the order of its keys right.
+
+        The commits of 0.1.0 do not say where a removed key was, so undoing one puts the key last.
+        """
         snapshot = self._log.snapshot_before(revision, self._head.epoch)
         value = self._replay(snapshot, revision, decoder := self._mapper.codec.decoder())
         return otherwise if decoder.invented else value
@@ -125,7 +132,7 @@ class _History:
                 before = after
 
     def _converter(self, first: int) -> Callable[[_Plain], Any]:
-        """From a plain Scene, at revision `first` or later, to today's classes."""
+        """A function from a plain Scene, at revision `first` or later, to the program's classes."""
         checkpoints = cache(partial(self._checkpoints, first))
 
         def later_than(revision: int) -> tuple[Any, Any]:
@@ -135,7 +142,7 @@ class _History:
         return lambda plain: self._converted(plain, partial(later_than, plain.revision))
 
     def _converted(self, plain: _Plain, later: Callable[[], tuple[Any, Any]]) -> Any:
-        """`later` gives the next landmark and the last, if defaults have to be taken from them."""
+        """`later` gives the next checkpoint and the last, if invented defaults need resolving."""
         decoder = self._mapper.codec.decoder()
         value, unknown = self._mapper.upgraded(plain.value, plain.upgrades), self._head.unknown
         value = self._mapper.from_plain(unknown.visible(value) if unknown else value, decoder)
@@ -146,7 +153,7 @@ class _History:
         )
 
     def _checkpoints(self, first: int) -> list[tuple[int, Any]]:
-        """Today's Scene by revision: at the upgrade, and around each commit that displaces rows.
+        """Converted Scenes by revision: at the upgrade, and around each commit that displaces rows.
 
         Between two of them every row stays in its place, so it can be followed through its edits.
         """

@@ -1,6 +1,7 @@
-"""Looking at stored Scenes from outside: with no classes, in any format, and with no write.
+"""Reads stored Scenes for the `sergent store` commands: without classes, and without writing.
 
-So it migrates nothing, and asks only for the columns that every format has.
+Unlike `Log`, this must work on tables that have not been migrated. So it asks only for the columns
+that every format has.
 """
 
 import json
@@ -37,30 +38,31 @@ class Summary(NamedTuple):
     oldest: int
     latest: int
     size: int
-    """Of the text of its commits, snapshots and file versions."""
+    """The characters in its commits, snapshots and file versions."""
     queued_effects: int
 
 
 class Inspector:
-    """One Scene's rows at one instant, so no commit, prune or erase is seen half done."""
+    """Reads one Scene's rows as of one instant, so no commit, prune or erase is seen half done."""
 
     def __init__(self, connection: sa.Connection, scene: Row) -> None:
         self.connection, self.scene = connection, scene
 
     def commits(self, after: int, through: int) -> Sequence[Row]:
-        """Those that are there, in order."""
+        """The commits in a range, oldest first. In a damaged history some may be missing."""
         query = _COMMITS.filter_by(scene=self.scene.id).order_by(commits.c.revision)
         between = commits.c.revision > after, commits.c.revision <= through
         return self.connection.execute(query.where(*between)).all()
 
     def all_commits(self, after: int, through: int) -> Sequence[Row]:
+        """As `commits`, but a missing one fails as `store_damaged`."""
         rows = self.commits(after, through)
         if len(rows) < through - after:
             raise damaged("The history lacks commits")
         return rows
 
     def snapshots(self, start: Row = None, limit: int | None = None) -> Sequence[Row]:
-        """Those that are not pruned, oldest first, without their text. `start` is one of them."""
+        """The headers of the snapshots that are not pruned, oldest first, from `start` on."""
         c = snapshots.c
         kept = [c.scene == self.scene.id, c.revision >= self.scene.first_revision, c.size > 0]
         if start:
@@ -69,7 +71,7 @@ class Inspector:
         return self.connection.execute(query).all()
 
     def text_of(self, snapshot: Row) -> str:
-        """As much of it as is there."""
+        """The snapshot's text, which is short of its `size` if pieces are missing."""
         read, place = (
             self.connection.scalars,
             {"scene": self.scene.id, "revision": snapshot.revision},
@@ -113,11 +115,11 @@ class Inspector:
 
 
 class Deleted(Reject):
-    """The Scene went between two looks at it."""
+    """The Scene was deleted between two reads."""
 
 
 def scene_rows(database: Database) -> dict[str, Row]:
-    """By name, sorted."""
+    """The row of each Scene, by its name and sorted."""
     if database.version_of(SCHEMA) is None:
         return {}
     rows = database.read(lambda connection: connection.execute(_SCENES).all())

@@ -1,4 +1,13 @@
-"""One Scene's commits in a database. The head is kept in memory, and follows the log's tail."""
+"""`SqlLedger`: the commits of one Scene in a database.
+
+- The head is kept in memory. A read asks the database for its latest revision, and applies the
+  commits that other processes have made since.
+- A commit is one transaction. It locks the Scene's row, brings the head up to date, calls `decide`
+  and appends the result.
+- The head in memory only moves forward, and only to what has been committed.
+- Loading may write, so it never happens inside a commit's transaction.
+- A snapshot is written after its commit, which stands even if the snapshot fails.
+"""
 
 import logging
 import threading
@@ -33,7 +42,7 @@ _logger = logging.getLogger("sergent.stores")
 
 
 class _HeadNotReady(Exception):
-    """Rolls the transaction back, for something that must be done outside it."""
+    """Rolls the commit back, because the head must first be loaded or stored outside it."""
 
 
 class _Sent(NamedTuple):
@@ -45,11 +54,15 @@ class _Sent(NamedTuple):
 
 
 class _Repeat(Exception):
+    """Rolls the commit back, because its Run ID has committed. With `ours`, this call did that."""
+
     def __init__(self, revision: int, ours: _Sent | None) -> None:
         self.revision, self.ours = revision, ours
 
 
 class SqlLedger:
+    """The `Ledger` of a stored Scene. That protocol says what each public method does."""
+
     def __init__(
         self, database: Database, mapper: SceneMapper, loader: Loader, effects: Codec
     ) -> None:
@@ -96,7 +109,11 @@ class SqlLedger:
         return self._log(self._cached_head()).find(run_id)
 
     def check_base(self, base: Version) -> None:
-        """What this ledger gave out precedes its head, which every statement checks."""
+        """Fail as `store_damaged` if `base` is from a history that a restore has replaced.
+
+        A version from this ledger needs no check. It precedes the head, whose mark every statement
+        checks.
+        """
         if base.read_at and base.read_at[0] != self._token:
             Log(self._database.read, base.read_at[1]).position()
 
@@ -115,7 +132,8 @@ class SqlLedger:
             log = self._log(known).within(connection)
             claim = log.claim(run_id, stamp)
             if claim.earlier is not None:
-                # Asked here, so that an outage now still counts as one during the commit.
+                # Ask inside the transaction, so that an outage now is handled as one during the
+                # commit.
                 is_ours = sent and log.is_ours(claim, sent.head.mark)
                 raise _Repeat(claim.earlier, sent if is_ours else None)
             head = follow(log, self._mapper, known, claim.revision, claim.epoch)
@@ -163,14 +181,15 @@ class SqlLedger:
                     return repeat.revision
                 made = repeat.ours
                 break
-            except Rewritten as pruned:  # which only an undo can meet, as it reads its commit
+            except Rewritten as pruned:  # only an undo reads an old commit here
                 raise expired(pruned.first_revision - 1, pruned.first_revision) from None
             except _HeadNotReady:
                 known = self._latest()
                 if known.filled:
                     loaded = (
                         known if known.has_unrecorded_defaults else None
-                    )  # else it has defaults to learn
+                        # Without `loaded` it reads the Scene again, to learn the filled defaults.
+                    )
                     self._advance_head(self._loader.reshape(known.mark, loaded), known)
                 elif known.has_unrecorded_defaults:
                     self._advance_head(self._loader.record_defaults(known), known)
@@ -186,7 +205,7 @@ class SqlLedger:
     def _erase(
         self, transaction: sa.Connection, log: Log, head: Head, erases: Erasure
     ) -> tuple[str, Head]:
-        """The changes that the erase is logged with, and `head` in the epoch that it starts."""
+        """Erase a row. Returns the changes to log for that, and the head in its new epoch."""
         scene, eraser = head.version.value, Eraser(self._database, transaction, log)
         path = erase_row(eraser, log, self._mapper, scene, erases.path)
         head = head._replace(epoch=head.epoch + 1)
@@ -198,6 +217,8 @@ class SqlLedger:
         return self.codec.dump_changes(reinsertion(scene, erases.path)), head
 
     def _snapshot(self, head: Head) -> None:
+        """Write a snapshot if one is still due, on a thread if it is large."""
+
         def write() -> None:
             with _logging_errors(head):
                 counted = self._loader.recount(head)
@@ -221,9 +242,11 @@ class SqlLedger:
         return head.log(self._database)
 
     def _cached_head(self) -> Head:
+        """The head in memory, which may be behind the database. The first call loads it."""
         return self._head or self._reload(None)
 
     def _latest(self) -> Head:
+        """The head, brought up to date with the database."""
         known = self._head
         if known is None:
             return self._reload(None)
@@ -235,6 +258,7 @@ class SqlLedger:
         return self._reload(known) if head is None else self._advance_head(head, known)
 
     def _from_history(self, earliest: int, latest: int, read: Callable[[Log, Head], T]) -> T:
+        """Call `read` for a range of revisions, and again if a prune or an erase interrupts it."""
         head = self._cached_head()
         while earliest >= self.oldest():
             head = head if latest <= head.version.revision else self._latest()
@@ -250,7 +274,10 @@ class SqlLedger:
         return self._latest()
 
     def _advance_head(self, head: Head, since: Head | None) -> Head:
-        """The later of the one that is kept and `head`, which is known to follow from `since`."""
+        """Make `head` the head in memory, unless that is later already. Returns the later one.
+
+        `since` is the head that `head` was derived from, if another thread may have replaced that.
+        """
         while True:
             with self._head_lock:
                 kept = self._head
@@ -259,7 +286,8 @@ class SqlLedger:
                 if kept is None or since is None or kept.stamp == since.stamp:
                     self._head = head
                     return head
-            # Another thread kept this meanwhile. If a restore has lost it, that must not be hidden.
+            # Another thread set `kept` meanwhile. If a restore has lost that commit, fail here and
+            # do not hide it behind the new head.
             self._log(kept).position()
             since = kept
 
@@ -270,7 +298,7 @@ def _position(head: Head) -> tuple[int, int, bool]:
 
 @contextmanager
 def _logging_errors(head: Head) -> Iterator[None]:
-    """The commit stands already, so a snapshot that fails is only a longer tail to read."""
+    """Log a snapshot's failure. Its commit stands, and readers only have more to replay."""
     try:
         yield
     except Rewritten:  # an erase or a prune has outdated it

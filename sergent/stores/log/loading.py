@@ -1,4 +1,4 @@
-"""Loading a stored Scene, and writing it down whole."""
+"""Loads a stored Scene from its last snapshot and the commits after it, and writes snapshots."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -38,7 +38,11 @@ class Loader:
         self.outbox = outbox
 
     def load(self, known: Head | None) -> Head:
-        """It writes only for a new Scene, a new outbox, an upgrade or a default that varies."""
+        """Load the latest version, from the same history as `known` if that is given.
+
+        This writes only for a new Scene, a new outbox, a new upgrade function or an invented
+        default.
+        """
         while True:
             scene = Log(self._database.read, known.mark).scene() if known else self._open()
             with suppress(Rewritten):
@@ -49,9 +53,10 @@ class Loader:
                 return self.reshape(mark_of(scene))
 
     def reshape(self, mark: Mark, loaded: Head | None = None) -> Head:
-        """Store the Scene in the shape of today's classes, unless another process just has.
+        """Store the Scene in the program's classes as a new epoch, unless another just has.
 
-        With a head that was `loaded` in them, writers need not wait for it to be loaded again.
+        Given a head that is already `loaded`, this does not load it again while it holds the
+        Scene's lock.
         """
 
         def write(transaction: sa.Connection) -> Head:
@@ -63,7 +68,10 @@ class Loader:
         return self._database.write(write, idempotent=True)
 
     def record_defaults(self, head: Head) -> Head:
-        """Start an epoch with no new snapshot, as no stored record lacks a field of `head`."""
+        """Add this program's fields with defaults to the last snapshot's list, and start an epoch.
+
+        No stored record lacks one of those fields, so no new snapshot is needed.
+        """
 
         def note(transaction: sa.Connection) -> Head:
             log = head.log(self._database).within(transaction)
@@ -80,7 +88,7 @@ class Loader:
         return self._database.write(note, idempotent=True)
 
     def recount(self, head: Head) -> Head:
-        """`head`, weighed from the latest snapshot that any process has written."""
+        """`head`, with its weight counted from the latest snapshot that any process has written."""
 
         def weigh(connection: sa.Connection) -> Head:
             log, revision = head.log(self._database).within(connection), head.version.revision
@@ -160,7 +168,11 @@ class Loader:
 
     @property
     def _as_first_written(self) -> tuple[str | None, int, int]:
-        """Each authority draws its own origin, so a Scene that has it was made from this one."""
+        """The origin, revision and epoch of a Scene that this authority created and nobody changed.
+
+        Each authority draws its own origin, so such a Scene is the initial value and need not be
+        decoded.
+        """
         return self._initial.origin, self._initial.revision, 0
 
     def _reshape(self, transaction: sa.Connection, head: Head) -> Head:

@@ -1,4 +1,4 @@
-"""One Scene's classes and upgrade functions, and how they read and write its rows."""
+"""`SceneMapper`: turns one Scene's stored rows into values of the program's classes."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -20,6 +20,11 @@ Upgrade = Callable[[Any], Any]
 
 
 class SceneMapper:
+    """A Scene's type, its codec and its upgrade functions.
+
+    A *plain* Scene is what an upgrade function takes and gives, in which each record is a dict.
+    """
+
     def __init__(
         self, database: Database, scene_type: SceneType, codec: Codec, upgrades: Sequence[Upgrade]
     ) -> None:
@@ -50,10 +55,11 @@ class SceneMapper:
         return self._scene_type.with_tables(apply_changes(value, steps))
 
     def _for(self, decoder: Decoder, value: Any) -> Any:
-        """Today's types say nothing of the plain Scene that an upgrade function is given."""
+        """Turn the declared mappings into Tables, unless the decoder makes a plain Scene."""
         return value if isinstance(decoder, PlainDecoder) else self._scene_type.with_tables(value)
 
     def check(self, value: object, before: object = ABSENT) -> None:
+        """Validate data that other classes wrote. Only what differs from `before` is looked at."""
         try:
             self._scene_type.validate(value, before)
         except InvalidScene as invalid:
@@ -63,7 +69,7 @@ class SceneMapper:
         return self._scene_type.with_tables(self.codec.from_plain(plain, decoder))
 
     def upgraded(self, plain: Any, done: int) -> Any:
-        """A plain Scene that has been through the first `done` functions, put through the rest."""
+        """Apply the upgrade functions after the first `done` to a plain Scene."""
         plain = fork(plain)
         for function in self._functions[done:]:
             name = getattr(function, "__name__", repr(function))

@@ -13,13 +13,18 @@ from sergent.stores.log.snapshots import Header, put_snapshot
 from sergent.stores.log.statements import Mark, Row
 
 SOURCE_LAYOUT = "source"
-"""Marks a Source's snapshot, which holds what its name is bound to and none of its rows."""
+"""The layout of a Source's log, whose snapshot has its *binding* and none of its rows.
+
+The binding says which kind of Source, and which scope, the name belongs to.
+"""
 FOLDER_BINDING = '{"source": "folder"}'
 
 _SELECT = sa.select(scenes).where(scenes.c.scene_id == sa.bindparam("wanted"))
 
 
 class FirstSnapshot(NamedTuple):
+    """What to store for a new Scene. The functions are called only if it is new."""
+
     layout: str
     upgrades: int
     defaults: Callable[[], str | None]
@@ -29,7 +34,7 @@ class FirstSnapshot(NamedTuple):
 def open_scene(
     database: Database, name: str, initial: Version, first: FirstSnapshot, *, outbox: bool
 ) -> Row:
-    """It writes only for a new Scene, or a new outbox."""
+    """The Scene's row. This writes only to create the Scene, or to turn its outbox on."""
 
     def find(connection: sa.Connection) -> Row:
         return connection.execute(_SELECT, {"wanted": initial.scene_id}).first()
@@ -71,7 +76,10 @@ def has_scene(database: Database, scene_id: str) -> bool:
 
 
 def has_committed(database: Database, origin: str, run_id: str) -> bool | None:
-    """`None` if that line of commits is not here. It waits for any COMMIT that is under way."""
+    """Whether the Run ID has committed, or `None` if this database lacks the history `origin`.
+
+    It takes the Scene's lock, and so waits for any COMMIT that is under way.
+    """
 
     def ask(connection: sa.Connection) -> bool | None:
         locking = sa.select(scenes.c.id).where(scenes.c.origin == origin).with_for_update()

@@ -27,7 +27,7 @@ _MIXED_LAYOUT = "mixed"
 
 
 def prune(database: Database, scene: Row, before: int | datetime) -> int:
-    """Returns the oldest revision that is left. If it is cut short, calling it again ends it."""
+    """Returns the oldest revision that is left. If it is interrupted, a second call finishes it."""
     log, first = Log(database.read, mark_of(scene)), None
     while first is None:
         with suppress(Rewritten):  # by an erase, or by another prune
@@ -47,7 +47,10 @@ def prune(database: Database, scene: Row, before: int | datetime) -> int:
 
 
 def _blank_commits(scene: int, after: int, through: int) -> sa.Update:
-    """One whose effects are still queued waits, or an erase could not tell whose they are."""
+    """Empty the commits in a range, except those whose effects are still queued.
+
+    An erase needs the changes of those, to tell whether their effects concern the erased row.
+    """
     queued = sa.select(outbox.c.revision).where(outbox.c.scene == scene)
     return (
         commits.update()
@@ -58,7 +61,7 @@ def _blank_commits(scene: int, after: int, through: int) -> sa.Update:
 
 
 def _blank_snapshots(transaction: sa.Connection, scene: int, through: int, first: Row) -> None:
-    """Those up to a revision that precede the snapshot `first`."""
+    """Delete or empty the snapshots up to a revision that precede the snapshot `first`."""
     c = snapshots.c
     precedes = sa.tuple_(c.revision, c.epoch) < (first.revision, first.epoch)
     old = c.scene == scene, c.revision <= through, precedes
@@ -66,14 +69,15 @@ def _blank_snapshots(transaction: sa.Connection, scene: int, through: int, first
         commits.c.scene == c.scene, commits.c.revision == c.revision, commits.c.stamp == c.stamp
     )
     transaction.execute(snapshots.delete().where(*old, is_commits))
-    # The rest began an epoch, and an idle process may know its place by their stamps alone.
+    # The rest began an epoch and have stamps of their own. An idle process may have one as its
+    # mark, so their rows stay.
     blank = snapshots.update().values(value="", size=0, pieces=None, defaults=None)
     transaction.execute(blank.where(*old, c.size > 0))
     drop_stray_pieces(transaction, scene, through)
 
 
 def _cut(database: Database, scene: Row, before: int | datetime) -> int:
-    """Have the history start with a snapshot at the new first revision."""
+    """Move the start of the history, after writing a snapshot there. Returns that revision."""
     log = Log(database.read, mark_of(scene), scene.epoch)
     if isinstance(before, datetime):
         before = revision_at(scene, before, partial(log.commits, details=True))

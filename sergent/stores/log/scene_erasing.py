@@ -21,14 +21,20 @@ from sergent.stores.log.stored_scenes import StoredScenes
 
 
 def erase_row(eraser: Eraser, log: Log, mapper: SceneMapper, scene: Any, path: Path) -> Path:
-    """It starts a new epoch, so other processes load afresh. Returns the path in stand-ins."""
+    """Erase the row at `path`, and return that path in stand-ins.
+
+    This starts a new epoch, so other processes load the Scene afresh.
+    """
     erasing = _Erasing(eraser, log, mapper, scene, _as_held(scene, path))
     erasing.erase()
     return erasing.stored_path
 
 
 class _Erasing:
-    """A `forgetting.Past` of stand-ins, which keep what older and newer classes have stored."""
+    """One erase, which also serves `forget` as the history to search.
+
+    It works on stand-ins, so it keeps the fields that older and newer classes have stored.
+    """
 
     def __init__(
         self, eraser: Eraser, log: Log, mapper: SceneMapper, scene: Any, path: Path
@@ -37,7 +43,8 @@ class _Erasing:
         self._stored = StoredScenes(log)
         self._path, self._is_there = path, row_in(scene, path) is not ABSENT
         self.stored_path: Path = STAND_INS.loads(mapper.codec.dumps(path))
-        # Otherwise only the commit that removed its holder can say whether it is a row at all.
+        # If the row's container has gone, only the commit that removed it can say whether the path
+        # is a row at all. No commit may then be skipped by a text search.
         self._may_search = value_at(scene, path[:-1]) is not ABSENT
         self._texts: dict[int, str] = {}
 
@@ -90,7 +97,10 @@ class _Erasing:
         return search_text_for(path[-1]) if self._may_search else ""
 
     def _check_epoch(self, earlier: Row, first: Row, forgotten: Forgotten) -> None:
-        """New classes or an upgrade function may have put the row where it was not before."""
+        """Refuse the erase if the row cannot be followed across the start of an epoch.
+
+        New classes or an upgrade function may have moved the row, or that function may need it.
+        """
         is_upgrade = earlier.upgrades != first.upgrades
         if not (is_upgrade or any(_has_fields(key) for key in self.stored_path)):
             return
@@ -120,7 +130,10 @@ def _has_fields(key: object) -> bool:
 
 
 def _as_held(scene: Any, path: Path) -> Path:
-    """A key may equal the stored one and yet be stored otherwise, as a `StrEnum`'s value is."""
+    """`path` with the very keys that the Scene holds.
+
+    A key may equal the Scene's and yet be stored differently, as a `StrEnum` and its value are.
+    """
     held = []
     for key in path:
         shape = shape_of(type(scene))

@@ -1,7 +1,8 @@
 """The tables of stored Scenes. Only a prune or an erase changes a commit or a snapshot.
 
-A key and a revision name nothing for certain: after a restore, others take the same ones. So each
-commit, and each snapshot for new classes, draws a random stamp.
+A Scene's `id` and a revision do not identify a commit for certain, because after a restore from a
+backup other commits take the same numbers. So each commit draws a random *stamp*, and so does each
+snapshot that is written for new classes.
 """
 
 import secrets
@@ -19,7 +20,7 @@ def _required(name: str, kind: Any) -> sa.Column[Any]:
     return sa.Column(name, kind, nullable=False)
 
 
-# A writer locks its Scene's row, which makes the turn hold across processes.
+# A writer locks its Scene's row, which extends the commit lock across processes.
 scenes = sa.Table(
     "sergent_scenes",
     _tables,
@@ -34,7 +35,8 @@ scenes = sa.Table(
     _required("upgrades", sa.Integer),  # how many upgrade functions it has been through
     _required("upgraded_at", _Number),  # commits up to this revision predate the last of them
     _required("has_outbox", sa.Boolean),
-    _required("stamp", _Number),  # the latest, so that who is up to date reads only this row
+    # The latest stamp, so that a process that is up to date need read only this row.
+    _required("stamp", _Number),
 )
 
 commits = sa.Table(
@@ -62,8 +64,9 @@ snapshots = sa.Table(
     _required("layout", sa.Text),
     _required("size", _Number),
     _required("stamp", _Number),
-    _required("value", sa.Text),  # the end of its text. A pruned one has none, and no size
-    sa.Column("pieces", _Number),  # the token of the rest of its text
+    # The last piece of its text. A pruned snapshot has no text, and a size of 0.
+    _required("value", sa.Text),
+    sa.Column("pieces", _Number),  # the token of its earlier pieces, if it has any
     sa.Column("defaults", sa.Text),  # the fields that its writers' classes give a default, as JSON
 )
 
@@ -99,7 +102,7 @@ def new_stamp() -> int:
 
 
 def _add_stamps(transaction: sa.Connection) -> None:
-    """All older rows share one stamp. As it is a default, neither database rewrites them."""
+    """Format 1 to 2. All older rows share one stamp, as a column default, so none is rewritten."""
     column = f"stamp BIGINT NOT NULL DEFAULT {new_stamp()}"
     for table in (scenes, commits, snapshots, outbox):
         transaction.exec_driver_sql(f"ALTER TABLE {table.name} ADD COLUMN {column}")

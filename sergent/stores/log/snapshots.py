@@ -1,4 +1,8 @@
-"""Writing a Scene down whole. A large text is stored in pieces, so no transaction is long."""
+"""Writes snapshots. A large text is stored in pieces, so that no transaction is long.
+
+The snapshot's own row is written last, so a reader never finds a snapshot that lacks a piece.
+Pieces that belong to no snapshot are *strays*, which a later snapshot deletes.
+"""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -15,7 +19,10 @@ Columns = dict[str, Any]
 
 
 def _insert_if_new(table: sa.Table) -> Prepared:
-    """Both databases write it alike, and SQLAlchemy would compile its own form at every call."""
+    """An INSERT that skips a row that exists, as text that both databases take.
+
+    SQLAlchemy would compile its own form of this again at every call.
+    """
     names = table.c.keys()
     values = ", ".join(f":{name}" for name in names)
     text = f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({values}) ON CONFLICT DO NOTHING"
@@ -42,14 +49,17 @@ class Header(NamedTuple):
 
 
 def put_snapshot(transaction: sa.Connection, header: Header, text: Iterable[str]) -> int:
-    """In one transaction, which holds the Scene's lock. It returns the size."""
+    """Write a snapshot within a transaction that holds the Scene's lock. Returns its size."""
     row = _with_pieces(header, text, partial(transaction.execute, pieces.insert()))
     transaction.execute(snapshots.insert(), row)
     return int(row["size"])
 
 
 def write_snapshot(database: Database, log: Log, header: Header, text: Iterable[str]) -> None:
-    """While others commit. Raises `Rewritten` if an erase or a prune has outdated the text."""
+    """Write a snapshot while others commit, with one transaction for each piece.
+
+    Raises `Rewritten` if an erase or a prune has outdated the text.
+    """
     count = 0
 
     def add_piece(piece: Columns, transaction: sa.Connection) -> None:
@@ -77,14 +87,14 @@ def write_snapshot(database: Database, log: Log, header: Header, text: Iterable[
 
 
 def replace_snapshot(transaction: sa.Connection, header: Header, text: Iterable[str]) -> None:
-    """The old text's pieces are strays from then on."""
+    """Give a snapshot a new text. The pieces of the old text become strays."""
     key = (snapshots.c[name] == getattr(header, name) for name in ("scene", "revision", "epoch"))
     transaction.execute(snapshots.delete().where(*key))
     put_snapshot(transaction, header, text)
 
 
 def drop_stray_pieces(transaction: sa.Connection, scene: int, through: int) -> None:
-    """Those of no snapshot, as when their writer has died. It needs the Scene's lock."""
+    """Delete the pieces of no snapshot, as a dead writer leaves. It needs the Scene's lock."""
     has_snapshot = sa.exists().where(
         snapshots.c.scene == pieces.c.scene,
         snapshots.c.revision == pieces.c.revision,

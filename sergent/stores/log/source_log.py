@@ -1,4 +1,7 @@
-"""The log of a Source. It has Sergent's commits, in the Source's own words, and no Scene."""
+"""The log of a Source, which has the commits that Sergent made and no copy of the Scene.
+
+Each kind of Source chooses the format in which a commit's changes are stored.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -28,7 +31,7 @@ class Written(NamedTuple):
 
 
 class AlreadyCommitted(Exception):
-    """Rolls the transaction back. With `ours`, it was this writer's last attempt that committed."""
+    """Rolls the commit back, as its Run ID has committed. With `ours`, this writer did that."""
 
     def __init__(self, revision: int, ours: Written | None) -> None:
         self.revision, self.ours = revision, ours
@@ -40,7 +43,11 @@ class _Opened(NamedTuple):
 
 
 class SourceLog:
-    """`binding` says what the name stands for, such as a scope. Another is refused under it."""
+    """The commits of one Source.
+
+    `binding` says what the name stands for, such as some tables under one scope. Opening the same
+    name with another binding is refused.
+    """
 
     def __init__(
         self,
@@ -126,7 +133,7 @@ class SourceLog:
         return Written(entry, mark)
 
     def mark_committed(self, committed: Written) -> None:
-        """From now on, a database that lacks this commit counts as damaged."""
+        """Move the mark on, so that a database that lacks this commit counts as damaged."""
         self._opened = self._open()._replace(mark=committed.mark)
 
     def _log(self, within: sa.Connection | None = None) -> Log:
@@ -167,7 +174,7 @@ class SourceLog:
 
 
 class ReadOnlyLog(SourceLog):
-    """It adds nothing to the database, and is empty until a writer has opened the same log."""
+    """A log that never writes to the database. It is empty until a writer has opened it."""
 
     def first(self) -> Version:
         return super().first() if self._exists() else self._initial

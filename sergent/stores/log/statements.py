@@ -1,4 +1,12 @@
-"""The statements on one Scene's rows. They are built once: that is most of what one costs."""
+"""`Log`: the SQL statements on one Scene's rows.
+
+- Every statement names a `Mark`, and finds nothing unless the stored history contains it. So no
+  process builds on a history that a restore has replaced.
+- A read of history may also name its epoch. Once that has ended, or the revision has been pruned,
+  the read raises `Rewritten` and its caller starts again.
+
+The statements are built once, at import, since building one is most of its cost.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
@@ -52,7 +60,8 @@ _SCENE = sa.select(scenes).where(_ours)
 _LOCKED_SCENE = _SCENE.with_for_update()
 _SHARED_SCENE = _SCENE.with_for_update(read=True, key_share=True)
 _FIND = Prepared(sa.select(_earlier).where(_ours))
-# Every edit runs these two. Each is tried first in the cheaper form that serves who is up to date.
+# Every edit runs `_POSITION` and `_CLAIM`. Each is tried first with a cheaper condition, which
+# holds if this process is up to date.
 _conditions = (
     (scenes.c.id == _key) & (scenes.c.revision == _revision) & (scenes.c.stamp == _stamp),
     _ours,
@@ -122,7 +131,7 @@ class Claim(NamedTuple):
 
 
 class Mark(NamedTuple):
-    """A point in one history of one Scene."""
+    """A commit that a process has seen: the `id` of its Scene's row, its revision and its stamp."""
 
     key: int
     known_revision: int
@@ -137,10 +146,11 @@ class Rewritten(Exception):
 
 
 class Log:
-    """The Scene's rows, if its history passes through `mark`. Else it fails as `store_damaged`.
+    """One Scene's rows. Each method fails as `store_damaged` if the history lacks `mark`.
 
-    `connected` is `Database.read`, so that no connection is held while rows are decoded, or see
-    `within`. Given an `epoch`, it reads the history only while that lasts.
+    `connected` runs a function on a connection. It is usually `Database.read`, so that no
+    connection is held while rows are decoded. Given an `epoch`, the history can be read only while
+    that epoch lasts.
     """
 
     def __init__(
@@ -152,6 +162,7 @@ class Log:
         self.connected, self.mark, self.epoch = connected, mark, epoch
 
     def within(self, transaction: sa.Connection) -> "Log":
+        """The same log, with its statements run in an open transaction."""
         return Log(lambda work: work(transaction), self.mark, self.epoch)
 
     def _all(self, statement: sa.Executable, **values: object) -> Sequence[Row]:
@@ -178,9 +189,10 @@ class Log:
         return _present(self._first(_LOCKED_SCENE if lock else _SCENE))
 
     def lock_history(self, revision: int, *, share: bool) -> Row:
-        """Keep erases and prunes off until the transaction ends, if none has outdated `revision`.
+        """Make erases and prunes wait for this transaction, and return the Scene's row.
 
-        With `share`, commits go on meanwhile, where the database allows that.
+        Raises `Rewritten` if one has outdated `revision` already. With `share`, commits go on
+        meanwhile, where the database allows that.
         """
         if share:  # the row is read afterwards, since this may have waited for an erase
             self._all(_SHARED_SCENE)
@@ -188,6 +200,7 @@ class Log:
         return scene
 
     def position(self) -> Row:
+        """The Scene's latest revision, its epoch and its oldest revision."""
         return self._prepared(*_POSITION)
 
     def find(self, run_id: str) -> int | None:
@@ -198,7 +211,8 @@ class Log:
         """Lock the Scene and take its next revision."""
         claim = Claim(*self._prepared(*_CLAIM, run=run_id, next=stamp))
         if claim.earlier is None and claim.revision != self.mark.known_revision:
-            # PostgreSQL looked before it waited for the lock, and so missed its holder's commit.
+            # PostgreSQL looked for the Run ID before it waited for the lock, and so missed the
+            # commit of whoever held it.
             return claim._replace(earlier=self.find(run_id))
         return claim
 
@@ -212,7 +226,7 @@ class Log:
         )
 
     def add_commit(self, **columns: object) -> None:
-        """Only after `claim`, which has checked the mark and holds the lock."""
+        """Insert a commit. Call `claim` first, which checks the mark and takes the lock."""
         columns["scene"] = self.mark.key
         self.connected(lambda connection: _ADD_COMMIT.run(connection, columns))
 
@@ -243,6 +257,7 @@ class Log:
         return text if len(text) == snapshot.size else self._raise_missing(at)
 
     def _raise_missing(self, revision: int) -> NoReturn:
+        """Rows are missing. That is `Rewritten` after an erase or a prune, and otherwise damage."""
         self._check(self.scene(), revision)
         raise damaged(_LACKS_ROWS)
 

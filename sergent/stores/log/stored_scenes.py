@@ -13,17 +13,20 @@ class StoredVersion(NamedTuple):
     epoch: int
     value: Any
     size: int
-    """About that of its text."""
+    """About the length of its text."""
 
 
 class StoredScenes:
-    """It starts from the last one that it gave where that is the shorter way."""
+    """Rebuilds revisions from a snapshot, or from the last one it gave if that is less work."""
 
     def __init__(self, log: Log, known: StoredVersion | None = None) -> None:
         self._log, self._known = log, known
 
     def at(self, revision: int, epoch: int) -> Any:
-        """An epoch may start with new fields or an upgrade, so one revision can have two forms."""
+        """The Scene at a revision in an epoch.
+
+        An epoch may start with new fields or an upgrade, so one revision can differ between two.
+        """
         known = self._known
         is_near = known and abs(revision - known.revision) * ROW_COST <= known.size
         if not (known and is_near and known.epoch == epoch):

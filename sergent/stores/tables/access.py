@@ -17,7 +17,7 @@ from sergent.waiting import on_event_loop
 
 T = TypeVar("T")
 Tables = Mapping[str, BoundTable]
-"""By the Scene's field."""
+"""The bound tables, by the name of the Scene's field."""
 OnBegin = Callable[[sa.Connection], object] | None
 
 _MOST_REOPENINGS = 50
@@ -25,7 +25,7 @@ _MOST_REOPENINGS = 50
 
 
 class OpenCommit:
-    """What a commit has learnt so far. Rows go by their table's field and their key."""
+    """The state of a commit that is under way. A row is known by its table's field and its key."""
 
     def __init__(self, cursor: Cursor, tables: Tables) -> None:
         self.cursor, self.tables = cursor, tables
@@ -44,7 +44,7 @@ class TableAccess:
 
     @property
     def commit(self) -> OpenCommit | None:
-        """The one that this thread is in."""
+        """The commit that this thread is making, if any."""
         return getattr(self._thread, "commit", None)
 
     @contextmanager
@@ -56,13 +56,16 @@ class TableAccess:
             self._thread.commit = None
 
     def tables(self) -> Tables:
-        """The first call opens them."""
+        """The bound tables. The first call reads the database's catalog."""
         if commit := self.commit:
             return commit.tables
         return self._tables or self.reopen()
 
     def reopen(self, *, afresh: bool = False) -> Tables:
-        """Look at the tables again. Unless `afresh`, unchanged ones are the same object."""
+        """Read the catalog again.
+
+        If nothing has changed, the result is the same object, unless `afresh`.
+        """
 
         def look(cursor: Cursor) -> Tables:
             infos, known = tables_now(cursor, self.declaration), self._tables

@@ -1,4 +1,4 @@
-"""Fitting the declared classes to the tables as they are now. A misfit names its column."""
+"""Fits the declared classes to the tables as they are now. A mismatch names its column."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -24,7 +24,7 @@ _OWN_TABLES = re.compile(r"(?i)(.*\.)?sergent_")
 
 
 class Catalog(NamedTuple):
-    """One look at a database's tables."""
+    """The database's tables, as they were listed at one time."""
 
     cursor: Cursor
     dialect: Dialect
@@ -36,12 +36,12 @@ class Catalog(NamedTuple):
         return cls(cursor, dialect, _reader(dialect).listing(cursor))
 
     def names(self) -> list[str]:
-        """Those of the application's tables and views that need no schema to be found."""
+        """The names of the application's tables and views that need no schema to be found."""
         known = self.listing
         return [n for n in known.handles if n not in known.elsewhere and not _OWN_TABLES.match(n)]
 
     def describe(self, names: Iterable[str]) -> dict[str, TableInfo]:
-        """By the name that was asked for. What can be no Table is a `scene_mismatch`."""
+        """Describe tables, by the names given. One that cannot be a Table is a `scene_mismatch`."""
         real = {name: self._real_name(name) for name in names}
         found = self.describe_any(real.values())
         for info in found.values():
@@ -74,13 +74,13 @@ def mismatch(problem: str) -> Failure:
 
 
 def tables_now(cursor: Cursor, declaration: Declaration) -> dict[str, TableInfo]:
-    """By the Scene's field."""
+    """The database's current description of each declared table, by the Scene's field."""
     found = Catalog.read(cursor).describe(table.name for table in declaration.tables)
     return {table.field: found[table.name] for table in declaration.tables}
 
 
 def has_other_foreign_keys(cursor: Cursor, table: BoundTable) -> bool:
-    """A quick look, which sees whether they may have changed since the opening."""
+    """Whether the table's foreign keys may have changed since it was bound. It is one query."""
     version = _reader(table.dialect).foreign_keys_version(cursor, table.info)
     return bool(version != table.info.foreign_keys_version)
 
@@ -175,7 +175,7 @@ class _Binder:
         return field
 
     def _examples_of(self, column: str) -> list[Any]:
-        """Some of its first values, or else some of those that it refers to."""
+        """A few values of the column or, in SQLite if it has none, of the column it refers to."""
         places = [(self._info.sql, column)]
         for key in self._info.outgoing if self._dialect.is_sqlite else ():  # which needs no grant
             if column in key.columns:
@@ -187,7 +187,7 @@ class _Binder:
         return []
 
     def _key(self, scope: Mapping[str, Any]) -> tuple[list[BoundField], bool]:
-        """A key may leave out the columns that the scope fixes."""
+        """The parts of the key, and whether it is a tuple. It may omit the scope's columns."""
         declared, columns = bare_type(self._table.key_type), self._info.key
         is_tuple = hints.class_of(declared) is tuple
         parts = get_args(declared) if is_tuple else (declared,)

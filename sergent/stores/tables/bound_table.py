@@ -47,6 +47,7 @@ class BoundTable:
         return self.fields[field]
 
     def with_key(self, key: Any) -> Sql:
+        """The condition that selects the row with this key, within the scope."""
         parts = self._parts_of(key)
         if parts is None:
             return NOTHING
@@ -77,7 +78,7 @@ class BoundTable:
         return parts if isinstance(parts, tuple) and len(parts) == len(self.key) else None
 
     def image_of(self, selected: Iterable[Any]) -> Image:
-        """psycopg2 gives bytes as a view."""
+        """The image of a row from `select`. psycopg2's memoryviews become bytes."""
         values = (bytes(raw) if type(raw) is memoryview else raw for raw in selected)
         return dict(zip(self.selected, values, strict=True))
 
@@ -95,7 +96,10 @@ class BoundTable:
         return self._row(parts)
 
     def past_row_of(self, image: Image) -> Any:
-        """From the log, where the class or the columns may have been others. It never fails."""
+        """The row for a logged image.
+
+        This never fails, though the class or columns may have changed.
+        """
         parts = {}
         for name, field in self.fields.items():
             if field.column.name in image:
@@ -126,7 +130,10 @@ class BoundTable:
             raise TablesChanged(f"In {place}, the column {field.column.name} {error}") from None
 
     def to_write(self, key: Any, was: Any, now: Any) -> dict[str, Any]:
-        """The columns that take a row from `was` to `now`. It raises `ColumnError`."""
+        """The raw values, by column, that take a row from `was` to `now`.
+
+        A `ColumnError` from here is a whole sentence, which names the row.
+        """
         self._check_class(key, was, now)
         fixed = self.fixed_columns(key)
         values = dict(fixed) if was is ABSENT else {}
@@ -161,7 +168,7 @@ class BoundTable:
         ]
 
     def fixed_columns(self, key: Any) -> Image:
-        """What its key and the scope make of a row."""
+        """The raw values that a row's key and the scope give to its columns."""
         values = dict(self.scope)
         for field, part in zip(self.key, self._parts_of(key) or (), strict=True):
             try:
@@ -175,7 +182,7 @@ class BoundTable:
         return values
 
     def _check_class(self, key: Any, was: Any, now: Any) -> None:
-        """What has no column would be lost."""
+        """Refuse a subclass or an extra attribute, whose data has no column and would be lost."""
         place, shape = describe((self.field, key)), shape_of(self.row_class)
         if type(now) is not self.row_class:
             raise ColumnError(

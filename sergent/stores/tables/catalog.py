@@ -25,9 +25,9 @@ class Column(NamedTuple):
     bits: int = 64
     has_zone: bool = False
     labels: tuple[str, ...] = ()
-    """Those of an enum."""
+    """The labels of an enum type."""
     is_native: bool = True
-    """If not, PostgreSQL is asked for it as text."""
+    """Whether the driver converts the type. If not, PostgreSQL is asked for it as text."""
     sequence: str | None = None
 
 
@@ -40,7 +40,7 @@ class ForeignKey(NamedTuple):
     parent: str
     referred: tuple[str, ...]
     parent_columns: tuple[str, ...]
-    """All that the parent has, to tell whether it is within a scope."""
+    """All the columns of the parent table, to tell whether it has the scope's."""
 
 
 class TableInfo(NamedTuple):
@@ -56,8 +56,9 @@ class TableInfo(NamedTuple):
     outgoing: tuple[ForeignKey, ...]
     incoming: tuple[ForeignKey, ...]
     foreign_keys_version: object
-    """It changes whenever the outgoing ones do, and is quick to read again."""
+    """A value that changes whenever the outgoing foreign keys do, and is quick to read again."""
     may_lock: bool = False
+    """Whether this PostgreSQL role has the UPDATE privilege, which FOR UPDATE needs."""
     has_row_security: bool = False
     resolves_conflicts: bool = False
     """Whether SQLite was told to replace or ignore a row that breaks a constraint."""
@@ -76,7 +77,7 @@ class Listing(NamedTuple):
     elsewhere: Collection[str] = ()
     """The names that had to be given a schema."""
     short_names: Mapping[str, str] = {}
-    """The others, by the name that they would have with their schema."""
+    """For the other tables: the bare name, by the name with its schema."""
 
 
 def matching_name(wanted: str, names: Iterable[str]) -> str | None:

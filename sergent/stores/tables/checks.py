@@ -19,6 +19,10 @@ from sergent.stores.tables.sql import EVERYTHING, Cursor, Sql, joined, negated
 def problem_with(
     access: TableAccess, field: str, rows: Sequence[Touched], scene: Any
 ) -> str | None:
+    """Why these changes to one table cannot be written, or `None` if no reason is known.
+
+    `scene` is given once the plan is whole, and only then are references to the rows checked.
+    """
     table, commit = access.tables()[field], access.commit
     if rows and table.is_read_only:
         return f"{field} is shared, so it can only be read."
@@ -57,7 +61,10 @@ def _still_referred_to(
     cursor: Cursor,
     tables: Tables,
 ) -> str | None:
-    """Left to itself, the database might cascade to rows that no preview showed."""
+    """Refuse to delete or change a row that others still refer to.
+
+    The database might otherwise cascade to rows that no preview showed.
+    """
     table = tables[field]
     for foreign in table.info.incoming:
         child = next((each for each in tables.values() if each.info.sql == foreign.child), None)

@@ -32,12 +32,12 @@ def images_by_key(
 
 
 def batches(keys: Sequence[Any]) -> Iterator[Sequence[Any]]:
-    """A statement takes only so many values."""
+    """Split the keys up, since a statement takes only so many values."""
     return (keys[start : start + _KEYS_AT_ONCE] for start in range(0, len(keys), _KEYS_AT_ONCE))
 
 
 def hidden_columns(cursor: Cursor, table: BoundTable, key: Any) -> Image:
-    """Of any type, in a form that can be written again."""
+    """The row's hidden columns, whatever their types, in a form that can be written back."""
     names = [column.name for column in table.hidden]
     cast = "" if table.dialect.is_sqlite else "::text"
     selected = ", ".join(f"t.{table.dialect.quoted(name)}{cast}" for name in names)

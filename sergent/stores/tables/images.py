@@ -41,7 +41,7 @@ def load_rows(text: str) -> list[LoggedRow]:
 
 
 def located(row: LoggedRow, tables: Mapping[str, BoundTable]) -> tuple[BoundTable, Any] | None:
-    """Its table and key, unless today's Scene lacks the table, or that has another key."""
+    """A logged row's table and key, or `None` if the Scene lacks the table or its key changed."""
     table = next((each for each in tables.values() if each.info.name == row.table), None)
     try:
         return (table, table.key_of(row.before or row.after or {})) if table else None

@@ -1,4 +1,9 @@
-"""One authority's commits to an application's tables. Each is one database transaction."""
+"""One authority's commits to an application's tables. Each is one database transaction.
+
+A commit takes its locks and the log's next revision, replays the plan on rows that it reads afresh,
+writes the difference, and logs the images of those rows. The whole transaction starts again if the
+tables were migrated, or if it gave up waiting for a row's lock.
+"""
 
 import random
 import time
@@ -42,7 +47,7 @@ from sergent.stores.tables.sql import Cursor
 from sergent.stores.tables.writer import Writer
 
 Rows = dict[tuple[str, Any], Any]
-"""By their table's field and their key."""
+"""Rows, by their table's field and their key."""
 
 
 class _RowLocked(Exception):
@@ -202,12 +207,13 @@ class TablesLedger(SourceLedger):
         return cursor
 
     def _opened(self) -> SourceLog:
-        """The tables are looked at first, so that a wrong database gets none of Sergent's."""
+        """The open log. The tables are bound first, so a wrong database is given no log."""
         self._access.tables()
         self._log.first()
         return self._log
 
     def _scene(self, rows: Rows | None = None) -> Any:
+        """A Scene that has these rows already, and fetches any other from the database."""
         known: dict[str, Fetched] = {}
         for (field, key), row in (rows or {}).items():
             known.setdefault(field, Fetched({}, {})).rows[key] = row

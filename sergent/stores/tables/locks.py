@@ -1,4 +1,4 @@
-"""PostgreSQL's locks, by which authorities over the same tables and scope take turns."""
+"""PostgreSQL's advisory locks, which admit one commit at a time to the same tables and scope."""
 
 import hashlib
 import math
@@ -14,7 +14,10 @@ _LOCK_NOT_AVAILABLE, _DEADLOCK = "55P03", "40P01"
 
 
 def table_lock_statement(tables: Tables, timeout: float) -> str:
-    """It waits for the turn, and then makes each wait for a row a tenth of `deadlock_timeout`."""
+    """The statement that waits up to `timeout` for the advisory locks, in a fixed order.
+
+    It then limits each later wait for a row to a tenth of `deadlock_timeout`.
+    """
     locks = ", ".join(f"({number}, {is_shared})" for number, is_shared in sorted(_locks(tables)))
     return f"""SELECT set_config('lock_timeout', '{math.ceil(timeout * 1000)}', true),
         (SELECT count(CASE WHEN is_shared THEN pg_advisory_xact_lock_shared(number)
@@ -24,13 +27,17 @@ def table_lock_statement(tables: Tables, timeout: float) -> str:
 
 
 def acquire_table_locks(transaction: sa.Connection, statement: str) -> float:
-    """Returns for how many seconds the commit may still wait for rows. See `Cursor`."""
+    """Run that statement. Returns the `wait_seconds` for the commit's `Cursor`."""
     [(*_, deadlock_timeout)], _ = execute(transaction, statement)
     return float(deadlock_timeout) / 2
 
 
 def _locks(tables: Tables) -> Iterator[tuple[int, bool]]:
-    """Scopes share their table, and a writer with no scope has it alone."""
+    """The number of each lock, and whether it is shared.
+
+    A writer with a scope shares the table's lock and holds its scope's alone. A writer with no
+    scope holds the table's alone.
+    """
     for table in tables.values():
         yield _number(table.info.sql), table.is_read_only or bool(table.scope)
         if table.scope:

@@ -27,7 +27,7 @@ class RowWrite(NamedTuple):
 
 
 def in_order(writes: Sequence[RowWrite]) -> tuple[list[RowWrite], bool]:
-    """The writes, and whether some need each other, which only a deferred constraint allows."""
+    """The writes in order, and whether some form a cycle, which needs deferred constraints."""
     # Where nothing else decides, deletes come first and inserts last, which frees most values.
     ranked = sorted(writes, key=lambda w: (w.now is not ABSENT) + (w.was is ABSENT))
     needs, has_cycle = _needs(ranked), False
@@ -53,7 +53,7 @@ def in_order(writes: Sequence[RowWrite]) -> tuple[list[RowWrite], bool]:
 
 
 def _needs(writes: Sequence[RowWrite]) -> dict[int, set[int]]:
-    """For each write, by its place, those that must come before it."""
+    """For each write, by its index, the indices of those that must come before it."""
     frees: dict[object, int] = {}
     takes: dict[object, int] = {}
     for place, write in enumerate(writes):
@@ -79,9 +79,10 @@ def _needs(writes: Sequence[RowWrite]) -> dict[int, set[int]]:
 def _values(
     write: RowWrite, table: str, columns: Iterable[str], names: Iterable[str]
 ) -> tuple[object, object]:
-    """What a row has in some columns before and after, as a value of `table`'s columns `names`.
+    """The row's values in `columns` before and after the write, labelled with `table` and `names`.
 
-    A side is `None` if it has a NULL, and both are if nothing changes.
+    The labels make a foreign key's values equal to those of the key that it refers to. A side is
+    `None` if it has a NULL, and both are if nothing changes.
     """
     pairs = list(zip(columns, names, strict=True))
     if write.now is not ABSENT and not any(column in write.values for column, _ in pairs):

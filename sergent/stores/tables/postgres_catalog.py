@@ -79,7 +79,8 @@ def listing(cursor: Cursor) -> Listing:
         handles[name] = oid
         if is_partition or kind in _UNUSABLE:
             unusable[name] = _UNUSABLE.get(kind, "a partition of another table")
-        elif has_heirs:  # its rows may be theirs, with columns that no undo would bring back
+        # Its rows may belong to a child table, with columns that no undo would bring back.
+        elif has_heirs:
             unusable[name] = "a table that others inherit from"
     return Listing(handles, unusable, elsewhere, short_names)
 

@@ -108,7 +108,8 @@ class TableReader:
     def problem(self, rows: Sequence[Touched], scene: Any) -> str | None:
         access, tables = self._access, self._access.tables()
         problem = problem_with(access, self._field, rows, scene)
-        if problem and not access.commit and access.reopen() is not tables:  # a column has grown
+        # A migration may have widened a column since the tables were bound.
+        if problem and not access.commit and access.reopen() is not tables:
             return problem_with(access, self._field, rows, scene)
         return problem
 
@@ -119,8 +120,11 @@ class TableReader:
         return cursor.locks and table.info.may_lock and not table.is_read_only
 
     def _select(self, cursor: Cursor, table: BoundTable, where: Sql, tail: str) -> dict[Any, Image]:
-        """FOR UPDATE alone would not do: after a wait its rows may be out of order, and row-level
-        security hides from it the rows that may be read but not written."""
+        """Select rows. In a PostgreSQL commit, then lock them, and repeat if any changed.
+
+        One SELECT FOR UPDATE would not do. After a wait its rows may be out of order, and row-level
+        security hides from it the rows that may be read but not written.
+        """
         commit = self._access.commit
         while True:
             found = select(cursor, table, where, tail)

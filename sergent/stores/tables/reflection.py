@@ -81,7 +81,7 @@ def _model(name: str, fields: Mapping[str, Any]) -> type:
 
 
 def _field_names(names: Iterable[str]) -> dict[str, str]:
-    """Each name, under itself if a field can be called so, or else under one like it."""
+    """Each name, by the field that is made for it. A name that no field can have is adjusted."""
     listed, found = list(names), dict[str, str]()
     for name in listed:
         field = re.sub(r"\W", "_", name).lstrip("_")

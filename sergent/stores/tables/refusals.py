@@ -1,4 +1,7 @@
-"""A constraint that failed, by its name. The database's own message may quote hidden columns."""
+"""Turns a failed constraint into a `Reject` that names it.
+
+The database's own message is not passed on, since it may quote hidden columns.
+"""
 
 import sqlite3
 
@@ -37,7 +40,7 @@ def broken(place: str, kind: str, name: str) -> Reject:
 
 
 def refusal_for(error: sa.exc.DBAPIError, place: str) -> Reject | None:
-    """`None` if it is not the change that is at fault."""
+    """The refusal for a database error, or `None` if the change is not at fault."""
     if isinstance(error.orig, sqlite3.Error):
         return _from_sqlite(error.orig, place)
     state, diagnosis = sqlstate(error), getattr(error.orig, "diag", None)
@@ -72,5 +75,8 @@ def _from_sqlite(error: sqlite3.Error, place: str) -> Reject | None:
 
 
 def is_foreign_key_error(error: BaseException | None) -> bool:
-    """Of SQLite's, which does not say which key. It has another code for one that restricts."""
+    """Whether this is SQLite's error for a foreign key, which does not say which key.
+
+    The message is tested, because ON DELETE RESTRICT has another error code.
+    """
     return isinstance(error, sqlite3.IntegrityError) and str(error).startswith("FOREIGN KEY")

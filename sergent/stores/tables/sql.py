@@ -58,7 +58,7 @@ class Dialect(NamedTuple):
 
 
 def joined(foreign: ForeignKey, dialect: Dialect) -> str:
-    """That the row `t` refers to the row `p`. SQLite compares by the left side's collation."""
+    """The condition that row `t` refers to row `p`. SQLite uses the left side's collation."""
     pairs = zip(foreign.referred, foreign.columns, strict=True)
     return " AND ".join(f"p.{dialect.quoted(a)} = t.{dialect.quoted(b)}" for a, b in pairs)
 
@@ -75,9 +75,10 @@ class TablesChanged(Exception):
 class Cursor:
     """Runs statements. With `wait_seconds`, in a PostgreSQL commit, it locks the rows it reads.
 
-    A transaction that waits for one of those rows looks for a deadlock once, `deadlock_timeout`
-    later, and is the victim if this one is waiting just then. So after `wait_seconds`, which
-    is well before that, this one waits for nothing any more.
+    In a deadlock with one of the application's transactions, this one must be the one to give way.
+    The other checks for a deadlock once, `deadlock_timeout` after it starts to wait, and is aborted
+    if this one is waiting just then. So after `wait_seconds`, which is well before that, this one
+    waits for no lock at all.
     """
 
     def __init__(self, connection: sa.Connection, wait_seconds: float | None = None) -> None:
@@ -123,6 +124,6 @@ class Cursor:
 
 
 def is_raised_by_trigger(error: sa.exc.DBAPIError) -> bool:
-    """PL/pgSQL's RAISE may give any code."""
+    """Whether PL/pgSQL's RAISE made the error. Its code does not tell, as RAISE may give any."""
     diagnosis = getattr(error.orig, "diag", None)
     return getattr(diagnosis, "source_function", None) == "exec_stmt_raise"

@@ -41,7 +41,7 @@ def listing(cursor: Cursor) -> Listing:
     virtual = [name for name, _, text in found if text.upper().startswith("CREATE VIRTUAL")]
     unusable = {name: "a view" for name, kind, _ in found if kind == "view"}
     for name, _, text in found:
-        # A virtual table makes its own ones, with names in single quotes.
+        # A virtual table creates shadow tables, and quotes their names with single quotes.
         if any(name == each or text.startswith(f"CREATE TABLE '{each}_") for each in virtual):
             unusable[name] = "a virtual table, or a part of one"
     handles = {name: text for name, _, text in found if not name.startswith("sqlite_")}

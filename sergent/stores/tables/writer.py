@@ -1,4 +1,4 @@
-"""Writing a commit's rows, and seeing that the database has them as they were planned."""
+"""Writes a commit's rows, and reads them back to check that the database kept them as planned."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -31,7 +31,7 @@ class Writer:
     def write(
         self, before: Any, after: Any, steps: Sequence[DiffStep]
     ) -> list[tuple[RowWrite, Any, LoggedRow]]:
-        """Each write, with the row as the database now has it, and what to log of it."""
+        """Write the changed rows. Returns each write, with its stored row and its log entry."""
         places = dict.fromkeys(step.path[:2] for step in steps)
         rows = [
             (f, key, child(child(before, f), key), child(child(after, f), key)) for f, key in places
@@ -56,8 +56,11 @@ class Writer:
         return [self._verified(write, stored[write.table].get(write.key)) for write in writes]
 
     def _check_catalog(self, touched: Sequence[BoundTable], *, deletes: bool) -> None:
-        """Some migrations break no statement. A delete would then cascade through a new foreign
-        key, an undo would lose a new column, and a new foreign key could leave the scope."""
+        """Raise `TablesChanged` after a migration that breaks no statement, where it would matter.
+
+        A delete would cascade through a new foreign key, an undo would lose a new column, and a new
+        foreign key could refer to a row outside the scope.
+        """
         if not (deletes or self._commit.restored is not None):
             scoped = (table for table in touched if table.scope)
             if not any(has_other_foreign_keys(self._cursor, table) for table in scoped):
@@ -96,6 +99,7 @@ class Writer:
         return not all(same(child(logged, name), child(now, name)) for name in changed)
 
     def _restored(self, table: BoundTable, key: Any, was: Any, now: Any) -> Image:
+        """The columns that an undo writes, with their raw values exactly as they were logged."""
         assert self._commit.restored
         image, columns = self._commit.restored[table.field, key], table.info.columns
         if was is not ABSENT:
@@ -108,7 +112,11 @@ class Writer:
         return {**{name: raw for name, raw in kept.items() if name not in own}, **table.scope}
 
     def _execute_by_trial(self, writes: list[RowWrite]) -> None:
-        """A write that is refused waits for the others, since one may free the value it needs."""
+        """Retry each refused write after the others, since one may free the unique value it needs.
+
+        This is for unique indexes that are partial or on expressions, which `in_order` cannot
+        follow.
+        """
         while writes:
             waiting: dict[tuple[str, Any], RowWrite] = {}
             refusals = []
@@ -160,7 +168,11 @@ class Writer:
         )
 
     def _check_references(self, write: RowWrite) -> None:
-        """A row outside the scope does not exist, so it is refused just as a missing one is."""
+        """Check the foreign keys that the database would not check, or would not name.
+
+        A row outside the scope counts as missing, so a reference to it is refused in the same
+        words.
+        """
         table = write.table
         would_be_unnamed = table.dialect.is_sqlite and (
             self._is_deferring or table.info.defers_keys
@@ -209,7 +221,8 @@ def _statement(write: RowWrite) -> Sql:
         write.table.dialect.placeholder,
     )
     target, values = f"{table.info.sql} AS t", list(_parameters(write))
-    # Or a table's own ON CONFLICT REPLACE would delete another row. It overrules triggers too.
+    # Without OR ABORT, a table's own ON CONFLICT REPLACE would delete another row. It is added only
+    # where needed, since it overrules the statements of triggers too.
     strictly = " OR ABORT" * table.info.resolves_conflicts
     if write.was is ABSENT:
         columns, placeholders = (

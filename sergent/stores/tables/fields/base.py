@@ -15,7 +15,11 @@ from sergent.stores.tables.sql import NOTHING, Dialect, Sql, all_of
 
 
 class ColumnError(Exception):
-    """A type or a value that a column cannot hold. The text continues a sentence about it."""
+    """A type or a value that a column cannot hold.
+
+    The text lacks a subject, as in "cannot be null". The caller puts the name of the field before
+    it.
+    """
 
 
 class Incomparable(TypeError):
@@ -57,7 +61,7 @@ class BoundField:
         return self.sql if self.column.is_native else f"{self.sql}::text"
 
     def read(self, raw: Any) -> Any:
-        """Raises `ColumnError`, which never quotes the value."""
+        """The field's value for a raw one. A `ColumnError` from here never quotes the value."""
         if type(raw) is self._as_is:
             return raw
         if raw is None:
@@ -114,7 +118,10 @@ class BoundField:
         return self.sql
 
     def parameter(self, value: Any) -> Any:
-        """What to compare `compared` with, for a value that is `comparable`. Or `Incomparable`."""
+        """The raw value to compare `compared` with, for a value that went through `comparable`.
+
+        Raises `Incomparable` if the column has no value of that type.
+        """
         raise NotImplementedError
 
     def ordering(self, *, descends: bool) -> str:
@@ -143,7 +150,7 @@ class BoundField:
         return self._compare("=", self.parameter(value))
 
     def _bound(self, sign: str, value: Any) -> Sql:
-        """`sign` is "<" or ">", and the bound itself is included."""
+        """The condition for one end of a range, which includes `value`. `sign` is "<" or ">"."""
         return self._compare(f"{sign}=", self.parameter(value))
 
     def _contains(self, folded: str) -> Sql:

@@ -19,11 +19,11 @@ _INTERVAL = re.compile(r"P(-?\d+)M(-?\d+)DT(-?[\d.]+)S")
 
 
 class _TemporalField(BoundField):
-    """On SQLite it is ISO text, in which one moment can be written in many ways."""
+    """A date or a time. SQLite keeps it as ISO text, in which one instant has many spellings."""
 
     _class: type
     _day = ""
-    """What makes a whole moment of the column's text."""
+    """For a time of day: a date to put before it, so that it compares as a datetime."""
     _example: str | None = None
 
     def learn_format(self, examples: Callable[[], list[Any]]) -> None:
@@ -64,7 +64,8 @@ class _TemporalField(BoundField):
     def _bound(self, sign: str, value: Any) -> Sql:
         bound = super()._bound(sign, value)
         if self.dialect.is_sqlite and not self._day:
-            with suppress(OverflowError):  # its text starts with a day near that, which is indexed
+            # Also bound the raw text by a nearby day, so that an index on the column can serve.
+            with suppress(OverflowError):
                 day = date.fromisoformat(bound.values[0][:10]) + timedelta(2 if sign == "<" else -1)
                 return all_of([bound, self._compare(f"{sign}=", day.isoformat(), self.sql)])
         return bound

@@ -82,7 +82,7 @@ def _unread_keys(stored: Any, read: Any) -> Iterator[str]:
 
 
 def _merged(stored: Any, old: Any, new: Any) -> Any:
-    """`new`, with `stored` wherever it equals `old`, which is how the class writes `stored`."""
+    """`new`, with `stored` wherever it equals `old`. That is `stored` as the class writes it."""
     if _text(old) == _text(new):
         return stored
     if type(stored) is type(old) is type(new) is dict:
@@ -98,7 +98,7 @@ def _merged(stored: Any, old: Any, new: Any) -> Any:
 
 
 def _merged_items(stored: list[Any], old: list[Any], new: list[Any]) -> list[Any]:
-    """An item is known by its value. Those that are left count as edited, in order."""
+    """As `_merged`. Items are matched by value, and the rest are paired in order as edits."""
     places = defaultdict(list)
     for place in reversed(range(len(old))):
         places[_text(old[place])].append(place)

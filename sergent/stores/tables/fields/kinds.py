@@ -51,7 +51,7 @@ _FITS: dict[Kind, tuple[Family, ...]] = {
     "json": ("json", "array", "text"),
     "any": (),
 }
-# It has no types for these, so applications keep them in columns of other names.
+# SQLite has no types for these, so applications keep them in columns of other types.
 _ALSO_IN_SQLITE: dict[Kind, tuple[Family, ...]] = {
     "int": ("bool", "datetime"),
     "decimal": ("text",),

@@ -47,7 +47,7 @@ class NumberField(BoundField):
 
     @property
     def _is_exact(self) -> bool:
-        """SQLite keeps every fraction as a float."""
+        """Whether the column keeps decimals exactly. SQLite keeps every fraction as a float."""
         return not (self.dialect.is_sqlite or self.column.family == "float")
 
     def _check_digits(self, exact: Decimal) -> None:

@@ -19,7 +19,7 @@ def add_functions(connection: sa.Connection) -> None:
 
 
 def instant(text: Any) -> Any:
-    """One spelling for each moment, which sorts as they do."""
+    """An ISO datetime in UTC and in one fixed form, so that such texts sort in order of time."""
     try:
         moment = plain(datetime.fromisoformat(text)).astimezone(UTC)
     except (TypeError, ValueError, OverflowError):
@@ -28,7 +28,7 @@ def instant(text: Any) -> Any:
 
 
 def _compare_numbers(left: str, right: str) -> int:
-    """Text keeps a Decimal exactly, which a cast to a number would not."""
+    """Compare two numbers that are stored as text. A cast to a float would lose digits."""
     try:
         return int(Decimal(left).compare(Decimal(right)))
     except (ArithmeticError, ValueError):

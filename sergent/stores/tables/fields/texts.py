@@ -91,7 +91,10 @@ class UuidField(BoundField):
 
     @cached_property
     def _example(self) -> str | bytes:
-        """SQLAlchemy and Django leave the dashes out where there is no type for it."""
+        """A value in the spelling that the column uses, guessed from its type until a row shows it.
+
+        SQLAlchemy and Django leave the dashes out where the database has no UUID type.
+        """
         if self.column.family == "bytes":
             return b""
         is_bare = self.dialect.is_sqlite and self.column.declared.upper() == "UUID"
@@ -104,7 +107,7 @@ class UuidField(BoundField):
             self._example = next((raw for raw in spelt if raw.upper() != raw.lower()), spelt[0])
 
     def read_key(self, raw: Any) -> Any:
-        """Or the same UUID could be the key of two rows."""
+        """A key must have the column's spelling, or one UUID could be the key of two rows."""
         if self.write(value := self.read(raw)) != raw:
             raise ColumnError("holds UUIDs that are spelt in several ways. Declare the key as str")
         return value
