@@ -33,28 +33,24 @@ class RecordedRows:
         self.keys_now: Callable[[], Keys] = lambda: self.keys
         for each in earlier:
             for table, (rows, absent, answers) in each["tables"].items():
-                recorded_table = self._recorded.setdefault(table, Fetched({}, {}))
-                recorded_table.rows.update(rows | dict.fromkeys(absent, ABSENT))
-                recorded_table.answers.update(answers)
+                known = self._recorded.setdefault(table, Fetched({}, {}))
+                known.rows.update(rows | dict.fromkeys(absent, ABSENT))
+                known.answers.update(answers)
         recall(self._scene, self._recorded)
 
     def dump_new_rows(self) -> str:
         """Return, as text, the keys drawn so far and the rows fetched since the last reply."""
         now, tables = fetched_by(self._scene), {}
         for table, fetched in now.items():
-            recorded_table = self._recorded.get(table, Fetched({}, {}))
-            rows = {
-                _bare(key): row
-                for key, row in fetched.rows.items()
-                if key not in recorded_table.rows
-            }
+            known = self._recorded.get(table, Fetched({}, {}))
+            rows = {_bare(key): row for key, row in fetched.rows.items() if key not in known.rows}
             tables[table] = [
                 {key: row for key, row in rows.items() if row is not ABSENT},
                 [key for key, row in rows.items() if row is ABSENT],
                 {
-                    asked: message
-                    for asked, message in fetched.answers.items()
-                    if asked not in recorded_table.answers
+                    asked: answer
+                    for asked, answer in fetched.answers.items()
+                    if asked not in known.answers
                 },
             ]
         self._recorded = now

@@ -293,10 +293,8 @@ class Session(Generic[S, I]):
             begun, flow_result = False, None
             try:
                 with flow() as current_flow:
-                    self._turn_lock.current_flow, current_flow._conversation = (
-                        current_flow,
-                        self._stored.digest,
-                    )
+                    self._turn_lock.current_flow = current_flow
+                    current_flow._conversation = self._stored.digest
                     before = await self._turn_lock.begin(turn)
                     begun = True
                     async with self._turn_lock.leased(turn):

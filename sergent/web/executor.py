@@ -65,7 +65,7 @@ class RunExecutor:
         """
         deadline, lease = time.time() + self.limits.run_seconds, self._lease_on(new)
         with contextlib.ExitStack() as unless_started:
-            unless_started.callback(release := self._quota.take(viewer.principal))
+            unless_started.callback(release_quota := self._quota.take(viewer.principal))
             try:
                 if lease and not await lease.claim(author_key(viewer.principal), deadline):
                     return None
@@ -82,7 +82,7 @@ class RunExecutor:
                 raise closing()
             unless_started.pop_all()
         served = self._served(viewer, new, lease, deadline)
-        self._launch(served, self._step, deadline, release, earlier if lease else (), options)
+        self._launch(served, self._step, deadline, release_quota, earlier if lease else (), options)
         return served
 
     async def take_over(self, viewer: Viewer, row: RunRow, stored: RunLog) -> ServedRun | None:
@@ -126,13 +126,13 @@ class RunExecutor:
         served: ServedRun,
         step: FlowStep,
         deadline: float,
-        release: Callable[[], None],
+        release_quota: Callable[[], None],
         earlier: Sequence[FollowedRun],
         options: dict[str, Any],
     ) -> None:
         self.local_runs.add(served)
         options = options | {"timeout": max(deadline - time.time(), 0)}
-        task = asyncio.create_task(self._serve(served, step, release, earlier, options))
+        task = asyncio.create_task(self._serve(served, step, release_quota, earlier, options))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
@@ -140,24 +140,21 @@ class RunExecutor:
         self,
         served: ServedRun,
         step: FlowStep,
-        release: Callable[[], None],
+        release_quota: Callable[[], None],
         earlier: Sequence[FollowedRun],
         options: dict[str, Any],
     ) -> None:
         """Run the Job, publish its result, and give up its quota and its lease."""
-        run = served.viewer.restricted(self.run)
+        run, payload = served.viewer.restricted(self.run), None
         try:
             ending = await self._run_job(served, step, run, earlier, options)
             await served.conclude()
-            payload = (
-                None
-                if served.is_handed_over
-                else await result_json(served, ending, run, self.authority)
-            )
+            if not served.is_handed_over:
+                payload = await result_json(served, ending, run, self.authority)
         except Exception as error:  # its clients must not wait for ever
             payload = failure_json(served.viewer.refusal(error).error)
         finally:
-            release()
+            release_quota()
         if (lease := served.lease) and (served.refusal or served.is_handed_over):
             served.lease = None
             try:

@@ -39,7 +39,7 @@ class LocalRuns:
     def add(self, served: ServedRun) -> None:
         self._runs[served.run_id] = served
         if self._task is None or self._task.done():
-            self._task = asyncio.create_task(self._sync_loop(), name="sergent.web keeper")
+            self._task = asyncio.create_task(self._sync_loop(), name="sergent.web local runs")
 
     def remove(self, served: ServedRun) -> None:
         if self._runs.get(served.run_id) is served:

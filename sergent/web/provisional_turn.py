@@ -30,23 +30,19 @@ def provisional_turn(flow_result: FlowResult[Any, Any], *, is_turn: bool) -> Jso
     return as_json
 
 
-def committed_fields(
-    provisional: Json | None, external_commit: ExternalCommit, *, is_partial: bool
-) -> Json:
+def committed_fields(provisional: Json | None, commit: ExternalCommit, *, is_partial: bool) -> Json:
     """Return the fields that an external commit changes in the turn.
 
     A reviewer may have dropped or added Operations. Then the model's message and findings may be
     untrue, and are left out.
     """
     proposed = provisional["operations"] if provisional else []
-    is_whole = provisional is not None and list(external_commit.operations) == proposed
+    is_whole = provisional is not None and list(commit.operations) == proposed
     return {
         "outcome": "committed",
-        "revision": external_commit.revision,
+        "revision": commit.revision,
         # A reviewer's own Operations may name what is hidden.
-        "operations": tuple(
-            op for op in external_commit.operations if op in proposed or not is_partial
-        ),
+        "operations": tuple(op for op in commit.operations if op in proposed or not is_partial),
         "message": provisional["message"] if provisional and is_whole else "",
         "found": tuple(provisional["found"]) if provisional and is_whole else (),
     }
@@ -54,10 +50,8 @@ def committed_fields(
 
 def merge_provisional(turn: Turn, provisional: Json | None, *, is_partial: bool) -> Turn:
     """Complete the turn of a Run that was taken over with what only its first process knew."""
-    first, is_committed = (
-        Turn.model_validate(provisional) if provisional else turn,
-        turn.outcome == "committed",
-    )
+    first = Turn.model_validate(provisional) if provisional else turn
+    is_committed = turn.outcome == "committed"
     known = {name: getattr(first, name) for name in ("run_id", "operations", "usage", "citations")}
     looked_up = tuple(each for each in first.found if each["call"] not in first.operations)
     known["found"] = first.found if is_committed else looked_up

@@ -34,12 +34,9 @@ async def result_json(
     payload = failure_json(None)
     citations = provisional["citations"] if provisional else None
     if external_commit := served.external_commit:
-        message = (
-            committed_fields(provisional, external_commit, is_partial=viewer.is_partial)["message"]
-            or None
-        )
+        fields = committed_fields(provisional, external_commit, is_partial=viewer.is_partial)
         payload |= {"status": "success", "committed": True, "revision": external_commit.revision}
-        payload["message"] = message
+        payload["message"] = fields["message"] or None
     elif isinstance(ending, Exception):
         refusal, citations = viewer.refusal(ending), None
         served.refusal = None if served.is_accepted else refusal

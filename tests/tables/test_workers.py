@@ -186,7 +186,7 @@ def held_by(authority, *recorded, codec=None):
 
 
 def answer(held):
-    return SourceAnswer("question", None, base=held.name, fetched=held.news())
+    return SourceAnswer("question", None, base=held.name, fetched=held.dump_new_rows())
 
 
 def test_each_row_is_held_once_and_exactly_even_with_no_classes(app, store):
