@@ -86,7 +86,13 @@ class Encoder:
 
     def encode(self, value: Any, depth: int = 0) -> Any:
         cls = type(value)
-        if depth < MAX_DEPTH:  # the usual cases first
+        if cls is str and value.isascii():  # the usual cases first
+            return value
+        if depth < MAX_DEPTH:
+            if cls is dict:
+                if self._plain_records and type in value:
+                    return self._plain_record(value, depth + 1)
+                return self._mapping(value, depth + 1)
             if cls is list:
                 return self._items(value, depth + 1)
             if known := self._record_shapes.get(cls):
@@ -100,10 +106,6 @@ class Encoder:
                 f"it is more than {MAX_DEPTH} levels deep. Flatten it, with IDs for links"
             )
         depth += 1
-        if cls is dict:
-            if self._plain_records and type in value:
-                return self._plain_record(value, depth)
-            return self._mapping(value, depth)
         shape = shape_of(cls)
         if shape.kind == "record":
             self._record_shapes[cls] = shape

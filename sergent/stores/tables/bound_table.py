@@ -183,8 +183,9 @@ class BoundTable:
 
     def _check_class(self, key: Any, was: Any, now: Any) -> None:
         """Refuse a subclass or an extra attribute, whose data has no column and would be lost."""
-        place, shape = describe((self.field, key)), shape_of(self.row_class)
+        shape = shape_of(self.row_class)
         if type(now) is not self.row_class:
+            place = describe((self.field, key))
             raise ColumnError(
                 f"{place} must be a {self.row_class.__name__} itself, and no subclass."
             )
@@ -193,7 +194,7 @@ class BoundTable:
             if name not in shape.fields and (
                 was is ABSENT or not same(shape.part(was, name), part)
             ):
-                raise ColumnError(f"{place} has no column for {name}.")
+                raise ColumnError(f"{describe((self.field, key))} has no column for {name}.")
 
     def _check_required(self) -> None:
         for column in self.hidden:

@@ -197,8 +197,10 @@ class Writer:
         # A row that is put back may be stamped again by the trigger that stamped it first.
         is_put_back = was is ABSENT and self._commit.restored is not None
         for name, field in () if is_put_back else table.fields.items():
+            if field.column.name not in values:
+                continue
             planned = child(now, name)
-            is_set = field.column.name in values and not (was is ABSENT and planned is None)
+            is_set = not (was is ABSENT and planned is None)
             if is_set and not are_equal(planned, child(row, name)):
                 reason = (
                     f"it did not keep {name} as it was written. Its type may round it. If a "
