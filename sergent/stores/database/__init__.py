@@ -7,5 +7,5 @@
 - `postgres`: PostgreSQL's settings, with or without a pooler such as PgBouncer.
 - `sqlite_file`: notices a SQLite file that was replaced, or inherited through `os.fork()`.
 - `scrubbing`: removes the bytes of deleted data from a SQLite file.
-- `prepared` and `writer_pool`: skip SQLAlchemy's overhead on the path of every commit.
+- `prepared` and `pool`: skip SQLAlchemy's overhead on the path of every commit.
 """

@@ -401,7 +401,7 @@ class Database:
         try:
             if self.is_sqlite:  # without WAL, COMMIT has to wait until no program is reading
                 retry_while_busy(partial(_COMMIT.run, connection, {}), self.timeout)
-            # SQLAlchemy must be told too, or it would not hand the connection to the WriterPool.
+            # SQLAlchemy must be told too, or it would not hand the connection to the KeepOnePool.
             if not (self.is_sqlite and self.is_borrowed):
                 transaction.commit()
         except sa.exc.DBAPIError as error:

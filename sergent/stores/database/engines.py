@@ -13,9 +13,9 @@ import sqlalchemy as sa
 
 import sergent.stores.fork_safety as fork_safety
 from sergent.stores.database.errors import is_busy
+from sergent.stores.database.pool import KeepOnePool
 from sergent.stores.database.postgres import set_up
 from sergent.stores.database.prepared import OWN_POOL, execute
-from sergent.stores.database.writer_pool import WriterPool
 
 _EXAMPLES = '"sqlite:///app.db" or "postgresql://user@host/database"'
 _DRIVERS = ("pysqlite", "psycopg", "psycopg2")
@@ -62,10 +62,11 @@ def create_engine(
 
     They have separate pools, so writers that are waiting for a lock never hold a reader up.
     """
+    is_sqlite = url.get_backend_name() == "sqlite"
     options: dict[str, Any] = {"pool_timeout": timeout, "hide_parameters": True}
     options["execution_options"] = {OWN_POOL: True}
-    options["poolclass"] = WriterPool if writes else sa.QueuePool
-    if url.get_backend_name() == "sqlite":
+    options["poolclass"] = KeepOnePool if writes or is_sqlite else sa.QueuePool
+    if is_sqlite:
         arguments = {"timeout": 0.01 if writes else timeout, "isolation_level": None}
         engine = sa.create_engine(url, connect_args={**arguments, "factory": factory}, **options)
         sa.event.listen(engine, "connect", partial(_prepare_sqlite, timeout))

@@ -1,6 +1,7 @@
-"""The writers' connection pool, which keeps one connection checked out between commits.
+"""A connection pool that keeps one connection checked out between uses.
 
-Checking a connection out and in again would cost a tenth of a whole commit.
+Checking a connection out and in again would cost a tenth of a whole commit, and a third of a
+short read from SQLite.
 """
 
 import sqlite3
@@ -10,7 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 
 
-class WriterPool(sa.QueuePool):
+class KeepOnePool(sa.QueuePool):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.kept: list[sa.PoolProxiedConnection] = []
@@ -29,9 +30,9 @@ class WriterPool(sa.QueuePool):
 
 
 class _Loan:
-    """Wraps a pooled connection, so that `close` can keep it for the next commit."""
+    """Wraps a pooled connection, so that `close` can keep it for the next use."""
 
-    def __init__(self, pool: WriterPool, pooled: sa.PoolProxiedConnection) -> None:
+    def __init__(self, pool: KeepOnePool, pooled: sa.PoolProxiedConnection) -> None:
         self._lender, self._pooled = pool, pooled
         self.driver_connection: Any = pooled.driver_connection
         self.info = pooled.info
@@ -40,7 +41,7 @@ class _Loan:
         return getattr(self._pooled, name)
 
     def close(self) -> None:
-        """Only one is kept. Others go back to the pool, where a writer may be waiting for one."""
+        """Only one is kept. Others go back to the pool, where a thread may be waiting for one."""
         if self._pooled.is_valid and not (self._lender.kept or _is_busy(self.driver_connection)):
             self._lender.kept.append(self._pooled)
         else:

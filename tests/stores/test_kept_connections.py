@@ -1,4 +1,4 @@
-"""A writer keeps its connection between commits, and nothing else."""
+"""A store keeps a connection between commits, and between reads from SQLite, and nothing else."""
 
 import pytest
 import sqlalchemy as sa
@@ -13,6 +13,17 @@ def test_commits_after_the_first_check_nothing_out(store):
     sa.event.listen(pool, "checkout", lambda *_: checkouts.append(1))
     database.write(lambda connection: connection.exec_driver_sql("CREATE TABLE kept (a text)"))
     assert checkouts == []
+
+
+def test_reads_from_sqlite_check_nothing_out_and_see_later_commits(sqlite_store):
+    reader, writer, checkouts = open_board(sqlite_store), open_board(sqlite_store), []
+    reader.read()
+    pool = database_of(sqlite_store).read(lambda connection: connection.engine.pool)
+    sa.event.listen(pool, "checkout", lambda *_: checkouts.append(1))
+    assert reader.read().revision == 0
+    assert checkouts == []
+    retitle(writer, "a")
+    assert reader.read().revision == 1
 
 
 def test_a_guards_transaction_is_of_no_use_after_its_commit(store):
