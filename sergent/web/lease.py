@@ -76,7 +76,7 @@ class RunLease:
 
     async def release(self) -> None:
         """Let another process take over at once."""
-        await run_sync(self._table.hold, self._log.run_id, self.holder, 0)
+        await run_sync(self._table.extend_lease, self._log.run_id, self.holder, 0)
 
     async def remove(self) -> None:
         await run_sync(self._table.remove, self._log.run_id, self.holder)
