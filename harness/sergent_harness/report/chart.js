@@ -1,16 +1,16 @@
-// Pointing at a bar of the picture tells its figures, and picking one lists its Runs.
+// Pointing at a bar of the chart shows its figures, and picking one lists its Runs.
 
 const readout = document.querySelector(".readout");
 const hint = readout?.textContent;
 const figureNames = [...document.querySelectorAll("#chart thead th")].map((head) => head.textContent);
 const bars = document.querySelectorAll(".periods span");
 
-function tell(row) {
+function showFigures(row) {
   if (!row) return readout.replaceChildren(hint);
-  const told = [...row.cells].map((cell, place) =>
-    cell.textContent ? tag("span", `${figureNames[place]} `, said("b", cell.textContent)) : "",
+  const figures = [...row.cells].map((cell, place) =>
+    cell.textContent ? tag("span", `${figureNames[place]} `, userText("b", cell.textContent)) : "",
   );
-  readout.replaceChildren(...told);
+  readout.replaceChildren(...figures);
 }
 
 // The table has a row for each bar, and holds its figures.
@@ -22,14 +22,14 @@ document.querySelectorAll("#chart tbody tr").forEach((row, place) => {
   function mark(isPicked) {
     bar.classList.toggle("picked", isPicked);
     button.setAttribute("aria-pressed", isPicked);
-    tell(isPicked && row);
+    showFigures(isPicked && row);
   }
   function pick() {
     setPeriod(period === own ? null : own);
     refresh();
   }
-  bar.addEventListener("pointerenter", () => tell(row));
-  bar.addEventListener("pointerleave", () => tell(period?.row));
+  bar.addEventListener("pointerenter", () => showFigures(row));
+  bar.addEventListener("pointerleave", () => showFigures(period?.row));
   bar.addEventListener("click", pick);
   button.addEventListener("click", pick);
 });

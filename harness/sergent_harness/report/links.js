@@ -11,10 +11,10 @@ function hashOf(run) {
 const linkTo = (run, text) => Object.assign(tag("a", tag("bdi", text)), { href: hashOf(run) });
 
 function linkBar(run) {
-  const [button, told] = [tag("button", "Copy link"), tag("output.muted")];
-  button.addEventListener("click", () => copy(new URL(hashOf(run), location.href).href, told));
+  const [button, output] = [tag("button", "Copy link"), tag("output.muted")];
+  button.addEventListener("click", () => copy(new URL(hashOf(run), location.href).href, output));
   const records = runsById.get(run.id);
-  const bar = tag("p.link", button, told);
+  const bar = tag("p.link", button, output);
   if (records.length > 1) {
     const place = records.indexOf(run);
     const others = tag("span.muted", `Record ${place + 1} of ${records.length} with this ID.`);
@@ -25,14 +25,14 @@ function linkBar(run) {
   return bar;
 }
 
-async function copy(address, told) {
+async function copy(address, output) {
   try {
     await navigator.clipboard.writeText(address);
-    told.replaceChildren("Copied.");
+    output.replaceChildren("Copied.");
   } catch {
     // A page served over plain HTTP, or shown in a frame, may not use the clipboard.
-    told.replaceChildren("Copy this: ", tag("code", address));
-    getSelection().selectAllChildren(told.lastChild);
+    output.replaceChildren("Copy this: ", tag("code", address));
+    getSelection().selectAllChildren(output.lastChild);
   }
 }
 
@@ -61,7 +61,7 @@ async function followLink() {
   const records = runsById.get(ids[0]);
   const run = records[place - 1] ?? records[0];
   if (place > records.length) notice.append(`That Run has ${counted(records.length, "record")} here, and no record ${place}.`);
-  bringOut(run);
+  reveal(run);
   await fill(run); // first, or a Run near the end could not be scrolled to the top
   run.row.open = true;
   run.row.querySelector("summary").focus({ preventScroll: true });
@@ -71,10 +71,10 @@ async function followLink() {
 function explain(start, ids) {
   if (ids.length) {
     const links = ids.slice(0, OFFERED).flatMap((id) => [" ", linkTo(runsById.get(id)[0], id)]);
-    notice.append(`${number(ids.length)} Runs have an ID that starts with `, said("code", start), ":", ...links);
+    notice.append(`${number(ids.length)} Runs have an ID that starts with `, userText("code", start), ":", ...links);
     if (ids.length > OFFERED) notice.append(` and ${number(ids.length - OFFERED)} more`);
   } else {
-    notice.append("No Run listed here has an ID that starts with ", said("code", start), ".");
+    notice.append("No Run listed here has an ID that starts with ", userText("code", start), ".");
     if (document.querySelector("#cut, #filtered")) notice.append(" It may be one that the report leaves out.");
   }
   notice.scrollIntoView({ block: "center" });

@@ -15,7 +15,7 @@ const groupKey = (run) => run.group ?? run;
 const groups = groupBy(runs, groupKey);
 
 let order = { field: "started", descending: false };
-let period = null; // the bar that was picked in the picture
+let period = null; // the bar that was picked in the chart
 let listed = []; // each Run that passes the filters, in order, with its group's totals if grouped
 let [from, until] = [0, 0]; // the part of `listed` that is on the page
 
@@ -32,7 +32,7 @@ function arrange(around) {
   drawRows();
 }
 
-// Groups are sorted by their totals, and within one the Runs stay in the order of its story.
+// Groups are sorted by their totals, and within one the Runs stay in the order in which they started.
 function inGroups(passing) {
   return [...groupBy(passing, groupKey).values()]
     .map(totalsOf)
@@ -86,14 +86,14 @@ function setPeriod(picked) {
   period?.mark(true);
 }
 
-// A search needs the Runs' words, and the rest must not wait for them.
+// Only a search needs the compressed data, so nothing else waits for it to be unpacked.
 async function refresh() {
   if (search.value) await unpacked;
   arrange();
 }
 
-// The Run is then on the page, whatever hid it.
-function bringOut(run) {
+// Puts the Run on the page, and clears the filters if they hide it.
+function reveal(run) {
   if (!listed.some((each) => each.run === run)) {
     search.value = wanted.value = "";
     setPeriod(null);

@@ -9,7 +9,7 @@ function tag(name, ...children) {
   return node;
 }
 
-const said = (name, text) => Object.assign(tag(name, text), { dir: "auto" });
+const userText = (name, text) => Object.assign(tag(name, text), { dir: "auto" });
 const number = new Intl.NumberFormat("en-US").format;
 const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const dollars = new Intl.NumberFormat("en-US", { style: "currency", currency: "USD", maximumFractionDigits: 6 }).format;
@@ -28,7 +28,7 @@ function figures({ started, taken, tokens, allTokens, cost, allCost }) {
 function rowOf(run) {
   if (run.row) return run.row;
   const ending = tag(`span.ending.${run.status}`, tag("bdi", run.ending));
-  const request = said("span.request", run.headline || run.id);
+  const request = userText("span.request", run.headline || run.id);
   run.row = tag("details.run", tag("summary.row", ending, request, ...figures(run)));
   run.row.dataset.status = run.status;
   if (runsById.get(run.id)[0] === run) run.row.id = run.id;
@@ -40,7 +40,7 @@ async function fill(run) {
   await unpacked;
   if (run.row.querySelector(".body")) return;
   const body = tag("div.body");
-  body.innerHTML = spell(run.body); // made by markup.py, which escaped all text
+  body.innerHTML = textOf(run.body); // made by markup.py, which escaped all text
   body.prepend(linkBar(run));
   run.row.append(body);
 }
@@ -69,5 +69,5 @@ function headingOf(totals, size) {
   const count = tag("span", part + counted(size, "Run"));
   if (failures) count.append(", ", tag("span.failure", `${number(failures)} failed`));
   const name = members.find((run) => run.groupName)?.groupName ?? members[0].group;
-  return tag("h3.row.group", count, said("span", name), ...figures(totals));
+  return tag("h3.row.group", count, userText("span", name), ...figures(totals));
 }

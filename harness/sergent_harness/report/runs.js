@@ -28,8 +28,8 @@ function numberOf(stored) {
   return parts.push(typeof stored === "string" ? stored : stored.map(numberOf)) - 1;
 }
 
-function spell(part) {
-  return typeof part === "string" ? part : part.map((each) => spell(parts[each])).join("");
+function textOf(part) {
+  return typeof part === "string" ? part : part.map((each) => textOf(parts[each])).join("");
 }
 
 function groupBy(items, keyOf) {

@@ -1,4 +1,4 @@
-// Whether a Run has every word of a search. It is found by its row, and by what search_words.py chose.
+// Whether a Run has every word of a search. Its words come from its row and search_words.py.
 
 // Upper case, as only that makes "ß" and "ss" alike, and without accents or the optional
 // vowel marks of Hebrew and Arabic. In other scripts a mark makes another letter.
@@ -11,11 +11,11 @@ const SHORT_HEX = /^[0-9A-F]{1,3}$/;
 
 function searchFor(query) {
   const terms = folded(query).split(/\s+/).filter(Boolean);
-  return (run) => terms.every((term) => holds(run, term));
+  return (run) => terms.every((term) => hasTerm(run, term));
 }
 
-function holds(run, term) {
-  run.text ??= folded([run.id, run.status, run.ending, run.group?.replace(" ", "_"), spell(run.words)].join(" "));
+function hasTerm(run, term) {
+  run.text ??= folded([run.id, run.status, run.ending, run.group?.replace(" ", "_"), textOf(run.words)].join(" "));
   if (!SHORT_HEX.test(term)) return run.text.includes(term);
   run.textWithoutIds ??= run.text.replace(RANDOM_ID, "");
   return run.textWithoutIds.includes(term);

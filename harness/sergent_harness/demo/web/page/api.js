@@ -25,7 +25,7 @@ export const get = (path) => call(path);
 const keysInDoubt = new Map();
 
 // A write keeps its key until the server has said what came of it, so a retry commits only once.
-// `occasion` tells the same write made on purpose a second time from a retry.
+// To repeat a write on purpose, give another `occasion`, so that it is not taken for a retry.
 export async function post(path, body = {}, occasion = null) {
   const intent = JSON.stringify([path, body, occasion]);
   const key = keysInDoubt.get(intent) ?? crypto.randomUUID();

@@ -16,7 +16,7 @@ let usesPointer = false;
 let postponed = null; // while a button is held down, the changes that wait for its click
 let pressTimer;
 
-// It stays in the way, for a phone gives a tap that hits nothing to the nearest button.
+// A dimmed button still takes taps, since a phone gives one that hits nothing to the nearest button.
 function dim(button) {
   button.ariaDisabled = "true";
   clearTimeout(timers.get(button));
@@ -98,7 +98,7 @@ addEventListener("keydown", (event) => {
   const presses = event.key === "Enter" || (event.key === " " && event.target.matches("button"));
   if (presses && event.repeat) event.preventDefault();
 });
-// After typing, Enter is a new decision and no bounce of the last one.
+// After typing, Enter is a new decision, and not an accidental repeat of the last press.
 addEventListener("input", ({ target }) => {
   for (const button of target.form.querySelectorAll("button")) pausedForKeys.delete(button);
 });

@@ -1,7 +1,7 @@
 // Making elements, and bringing those on the page up to date.
 
 const HANDLERS = ["onclick", "ondragstart", "ondragover", "ondrop"];
-const SET_BY_STEADY = "aria-disabled";
+const SET_BY_CLICK_GUARD = "aria-disabled";
 
 export const byId = (id) => document.getElementById(id);
 
@@ -49,7 +49,7 @@ function makeLike(old, fresh) {
     return old;
   }
   for (const name of old.getAttributeNames()) {
-    if (!fresh.hasAttribute(name) && name !== SET_BY_STEADY) old.removeAttribute(name);
+    if (!fresh.hasAttribute(name) && name !== SET_BY_CLICK_GUARD) old.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) {
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);

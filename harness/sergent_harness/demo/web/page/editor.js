@@ -85,7 +85,7 @@ async function write(edit, operationsNow) {
 }
 
 // The person may have typed on since a save whose answer was lost, and that save may have been
-// done. So it is settled first, and what they typed since becomes a change to its card.
+// done. So it is confirmed first, and what they typed since becomes a change to its card.
 async function confirmLastSave(edit) {
   const last = edit.unconfirmed;
   last.revision ??= (await send(edit, last.operations)).revision;
@@ -115,8 +115,8 @@ function refuse(edit, heading, lines) {
   Object.assign(edit, { isSaving: false, problem: [heading, lines] });
   if (shown !== edit) {
     // The dialog was closed while it waited, and what was typed must not go with it.
-    const told = [heading, ": ", quoted(edit.typed.title)];
-    return showProblem(told, lines, { retry: () => open(edit), about: edit });
+    const summary = [heading, ": ", quoted(edit.typed.title)];
+    return showProblem(summary, lines, { retry: () => open(edit), about: edit });
   }
   update(() => draw(edit));
   // A second press would now overwrite what the person has not yet read.

@@ -11,8 +11,8 @@ const WRITERS = { run: "Model", patch: "Model", edit: "By hand", erase: "Erased"
 
 let entries = []; // newest first
 let loaded = null; // {after, isPruned}: how far back the entries reach
-let reloading = null; // the board whose past is being read
-let room = 2 * PAGE; // for new commits, and for those that the person has asked to see
+let reloading = null; // the board whose history is being read
+let room = 2 * PAGE; // the most entries to keep; it grows when the person asks for older ones
 
 // Only a commit that follows the board before it can be added. Otherwise, as after an erase,
 // which rewrites the past, all that is shown is read again.
@@ -29,11 +29,11 @@ export function followHistory(before, board, commit) {
 async function reload(board) {
   if (reloading !== board) return;
   const after = Math.min(loaded?.after ?? Infinity, Math.max(0, board.revision - PAGE));
-  const past = await readCommits(after, board.revision).catch(() => null);
+  const read = await readCommits(after, board.revision).catch(() => null);
   if (reloading !== board) return;
-  if (!past) return setTimeout(reload, RETRY_MS, board);
-  entries = [...entries.filter(({ revision }) => revision > board.revision), ...past.entries];
-  loaded = { after: past.after, isPruned: past.isPruned };
+  if (!read) return setTimeout(reload, RETRY_MS, board);
+  entries = [...entries.filter(({ revision }) => revision > board.revision), ...read.entries];
+  loaded = { after: read.after, isPruned: read.isPruned };
   reloading = null;
   update(draw);
 }
@@ -41,15 +41,15 @@ async function reload(board) {
 async function showOlder() {
   const from = loaded;
   room += PAGE;
-  const past = await readCommits(Math.max(0, from.after - PAGE), from.after);
+  const read = await readCommits(Math.max(0, from.after - PAGE), from.after);
   if (loaded !== from) return;
-  entries.push(...past.entries);
-  loaded = { after: past.after, isPruned: past.isPruned };
+  entries.push(...read.entries);
+  loaded = { after: read.after, isPruned: read.isPruned };
   update(draw);
 }
 
 function undo(revision) {
-  // Once its undo has been undone, to undo it again is no retry.
+  // If its undo has itself been undone, this is a new request and must not count as a retry.
   const undos = entries.filter(({ undoes }) => undoes === revision).map((each) => each.revision);
   const redone = entries.find(({ undoes }) => undos.includes(undoes))?.revision;
   attempt(`Revision ${revision} cannot be undone`, () => post("undo", { revision }, redone));

@@ -17,8 +17,8 @@ const FAILED = {
   commit_unknown: "Not confirmed",
 };
 
-// How it stands: [tone, heading, lines].
-function standing({ result, preview, changes, stage }) {
+// The Run's status as it is shown: [tone, heading, lines].
+function statusOf({ result, preview, changes, stage }) {
   if (!result) {
     if (preview && changes) return ["active", "The model proposes", changes.map(proposed)];
     return ["active", stage === "commit" ? "Committing…" : "The model is working on it…"];
@@ -63,8 +63,8 @@ function buttons(run, isOnBoard, actions) {
 
 export function runItem(run, isOnBoard, actions) {
   const { run_id: id, request } = run;
-  const [tone, heading, lines] = standing(run);
-  const told = { id: `words-${id}`, className: "words", role: "status", tabIndex: -1 };
+  const [tone, heading, lines] = statusOf(run);
+  const properties = { id: `words-${id}`, className: "words", role: "status", tabIndex: -1 };
   return element(
     "div",
     { id, className: `run ${tone}`, role: "group", ariaLabel: request },
@@ -73,7 +73,7 @@ export function runItem(run, isOnBoard, actions) {
     element(
       "div",
       { className: "outcome" },
-      element("div", told, words(heading, lines)),
+      element("div", properties, words(heading, lines)),
       element("div", { className: "actions" }, buttons(run, isOnBoard, actions)),
     ),
   );

@@ -15,7 +15,7 @@ const FORGOTTEN = "The server no longer knows it. Whatever was committed is in t
 
 const box = byId("request");
 // By ID, the server's Runs, each with its preview's `changes`, and `isMine` if it was asked here.
-// This page's own are remembered, so that one that ends during a reload is still told of.
+// This page's own are remembered, so that one that ends during a reload is still reported.
 const runs = new Map(JSON.parse(sessionStorage.getItem(REMEMBERED) ?? "[]"));
 const ended = new Map(); // the request of each, so that a late poll does not bring it back
 let chosen = null; // the ID of the proposal that the person wants to see on the board
@@ -51,10 +51,10 @@ function clearOutcomes(isCleared = () => true) {
 }
 
 // Takes in what the server says of a Run.
-function learn(told) {
-  if (ended.has(told.run_id)) return;
-  const known = runs.get(told.run_id);
-  const run = { ...known, ...told };
+function learn(reported) {
+  if (ended.has(reported.run_id)) return;
+  const known = runs.get(reported.run_id);
+  const run = { ...known, ...reported };
   if (run.preview?.digest !== known?.preview?.digest) delete run.changes;
   if (run.result) {
     ended.set(run.run_id, run.request);
@@ -107,7 +107,7 @@ async function ask(request, timesEnded) {
     const run = await post("runs", { request }, timesEnded);
     clearOutcomes((older) => older.run_id !== run.run_id);
     chosen = run.run_id;
-    // A poll may have told of it already, and more lately than this answer.
+    // A poll may already have reported a later state of it than this answer has.
     learn({ ...run, ...runs.get(run.run_id), isMine: true });
   } finally {
     sending = null;
@@ -121,7 +121,7 @@ function answer({ run_id }, verb, heading, body) {
     try {
       learn(await post(`runs/${run_id}/${verb}`, body));
     } catch (error) {
-      if (error.inDoubt && ended.has(run_id)) return; // a poll has told what came of it
+      if (error.inDoubt && ended.has(run_id)) return; // a poll has reported the outcome
       if (error.kind !== "not_pending") throw error;
       throw { ...error, message: "It had already been answered elsewhere, or had ended." };
     } finally {
@@ -152,7 +152,7 @@ export function startAsking(given) {
   byId("ask").onsubmit = (event) => {
     event.preventDefault();
     const request = box.value;
-    // Once a Run of these words has ended, to ask them again is no retry.
+    // Once a Run with this text has ended, asking again is a new request and not a retry.
     const timesEnded = [...ended.values()].filter((each) => each === request).length;
     if (document.activeElement === byId("send")) byId("asking").focus(); // as it will be disabled
     attempt("Not asked", () => ask(request, timesEnded));

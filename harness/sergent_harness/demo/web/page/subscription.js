@@ -1,4 +1,4 @@
-// This page's line to the worker that follows the server.
+// This page's connection to worker.js, which follows the server for all open pages.
 
 // In a browser with no shared workers, each page has a worker and a channel to itself.
 const name = globalThis.SharedWorker ? "sergent-board" : crypto.randomUUID();

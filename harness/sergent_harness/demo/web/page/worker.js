@@ -17,23 +17,23 @@ let isAnswering = true;
 let isPollWanted = false;
 let endPause = () => {};
 
-const tell = (news) => pages.postMessage({ ...news, connected: isStreaming && isAnswering });
+const broadcast = (message) => pages.postMessage({ ...message, connected: isStreaming && isAnswering });
 
 function followCommits() {
   source = new EventSource("api/commits"); // it resumes by itself after the last event
   source.addEventListener("snapshot", ({ data }) => {
     board = { ...JSON.parse(data), epoch: crypto.randomUUID() };
-    tell({ board });
+    broadcast({ board });
   });
   source.addEventListener("commit", ({ data }) => {
     const commit = JSON.parse(data);
     board = { ...board, scene: patched(board.scene, commit.patch), revision: commit.revision };
-    tell({ board, commit });
+    broadcast({ board, commit });
     pollSoon();
   });
   source.onopen = source.onerror = () => {
     isStreaming = source.readyState === EventSource.OPEN;
-    tell({});
+    broadcast({});
     if (source.readyState === EventSource.CLOSED) setTimeout(followCommits, RETRY_MS);
   };
 }
@@ -55,7 +55,7 @@ async function followRuns() {
     isPollWanted = false;
     const { runs } = await get("runs").catch(() => ({}));
     isAnswering = Boolean(runs);
-    tell({ runs });
+    broadcast({ runs });
     if (isPollWanted) continue;
     await new Promise((resolve) => {
       endPause = resolve;
@@ -70,7 +70,7 @@ function pollSoon() {
 }
 
 pages.onmessage = () => {
-  tell({ board });
+  broadcast({ board });
   pollSoon();
 };
 followCommits();
