@@ -14,6 +14,7 @@ lint: .venv/with-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
+	$(BIN)/python tools/boundaries.py
 
 docs: .venv/with-docs
 	$(BIN)/mkdocs build --strict

@@ -42,8 +42,6 @@ class Reject(Failure):
     """
 
     kind = "validation_error"
-    _of_authority: Sequence[str] = ()
-    """The problems that the authority's checks found, and the Run's own checks did not."""
 
 
 class Conflict(Failure):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from decimal import Decimal
+from functools import singledispatch
 from typing import Any, Literal, Protocol
 
 from sergent_observability.progress import Progress, RunError, Stage, Status
@@ -77,6 +78,12 @@ class Observer(Protocol):
         Args:
             result: The `RunResult`. Annotate it as `ObservedResult` to avoid importing the engine.
         """
+
+
+@singledispatch
+def known_usage(result: ObservedResult) -> ObservedUsage:
+    """What a Run is known to have spent. The engine registers a closer answer for its results."""
+    return result.usage
 
 
 def message_of(error: BaseException) -> str:

@@ -11,7 +11,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from sergent_observability.flow_path import FLOW_PATH
-from sergent_observability.observers import ObservedResult
+from sergent_observability.observers import ObservedResult, known_usage
 from sergent_observability.progress import Progress
 from sergent_observability.redaction import Capture, Json, call_name, check_capture, redact_data
 
@@ -118,7 +118,7 @@ class TracingObserver:
         measured = {"gen_ai.agent.name": self._name}
         measured |= {"gen_ai.request.model": model} if model else {}
         # A Run that was cut off has no total, but the engine knows what it had spent by then.
-        spent = getattr(result, "_spent", result.usage).cost
+        spent = known_usage(result).cost
         if spent or cost is not None:
             self._cost.add(float(spent or 0), measured)
         measured |= {"sergent.status": result.status} | _error_type(error)

@@ -7,9 +7,8 @@ from typing import Any
 from unicodedata import normalize
 
 from sergent import ABSENT, Changes
-from sergent.scene.changes import changes_by_position
+from sergent.scene.changes import changes_by_position, json_spliced_at
 from sergent.scene.equality import same
-from sergent.scene.json_form import json_path
 from sergent.scene.paths import Path, describe
 from sergent.scene.text.passages import is_spliced
 from sergent_harness.text import as_json, clipped
@@ -45,7 +44,7 @@ def mismatches_in_changes(
     spliced = [change["path"] for change in wanted if is_spliced(change)]
 
     def listed(made: Changes) -> Sequence[Json]:
-        return narrowed(made._json(lambda scene, path: json_path(path) in spliced))
+        return narrowed(json_spliced_at(made, spliced))
 
     found = list(_mismatches_by_path(wanted, listed(changes)))
     if found and any(_mismatches_by_path(wanted, listed(changes_by_position(changes)))):

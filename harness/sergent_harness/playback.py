@@ -13,6 +13,7 @@ from sergent.lifecycle.facts import STEP_OF
 from sergent.models import CallListener, ModelError, ModelReply, ModelRequest
 from sergent.policy.narrowing import offering
 from sergent.run.configured import AnyRun
+from sergent.transaction.toolkit import target_codec_of
 from sergent_harness.errors import InputError
 from sergent_harness.records.schema import Record, TypedTarget
 from sergent_harness.strict_model import StrictModel
@@ -114,7 +115,7 @@ def load_target(run: AnyRun | sg.Toolkit[Any], target: TypedTarget | None) -> An
         select = run.targeting and run.targeting.select
         codec = TargetCodec(select, [run.view] if run.view else [])
     else:
-        codec = (run if isinstance(run, sg.Toolkit) else run.toolkit)._targets
+        codec = target_codec_of(run if isinstance(run, sg.Toolkit) else run.toolkit)
     try:
         return codec.load(dict(target))
     except ValueError:

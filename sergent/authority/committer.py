@@ -228,13 +228,13 @@ class Committer:
         self.commits = self.erases = 0
         """This and `erases` count what this process has done, so that watchers can notice."""
         self.on_commit = Signal()
-        self._guards = guards
+        self.guards = guards
 
     def commit(self, write: Write) -> Committed | Repeat:
         """Make the commit, or find that it is a repeat. The caller holds the commit lock."""
         made: Committed | None = None
         judged: list[PendingCommit[Any]] = []
-        guards = (first, *self._guards) if (first := _ONE_MORE_GUARD.get()) else self._guards
+        guards = (first, *self.guards) if (first := _ONE_MORE_GUARD.get()) else self.guards
 
         def decide(head: Version, transaction: Any) -> tuple[Entry, Version]:
             nonlocal made

@@ -167,10 +167,6 @@ class Patch(Generic[S]):
     def __repr__(self) -> str:
         return f"<Patch of {self.run_id} on revision {self.base_revision}>"
 
-    @property
-    def _is_of_one_plan_run(self) -> bool:
-        return self._view is not None
-
     def _changes(self) -> Changes:
         return changes_between(
             self._proposed.base.value, self._rehearsal.after, self._rehearsal.changes
@@ -286,6 +282,36 @@ class Preview(Generic[S]):
 
     def __repr__(self) -> str:
         return f"Preview(operations={self.operations}, {self.changes}, effects={self.effects})"
+
+
+def patch_of(preview: Preview[S]) -> Patch[S]:
+    return preview._patch
+
+
+def plan_of(patch: Patch[Any]) -> ProposedPlan:
+    return patch._proposed
+
+
+def rehearsal_of(patch: Patch[Any]) -> Rehearsal:
+    return patch._rehearsal
+
+
+def scene_types_of(patch: Patch[Any]) -> Sequence[Any]:
+    return patch._scene_types
+
+
+def is_of_one_plan_run(patch: Patch[Any]) -> bool:
+    """Whether a model proposed the whole plan in one reply, rather than one call at a time."""
+    return patch._view is not None
+
+
+def closing_message_of(patch: Patch[Any]) -> str | None:
+    return patch._message
+
+
+def set_closing_message(patch: Patch[Any], message: str | None) -> None:
+    """Set the `terminal_message` of the result that committing this Patch will give."""
+    patch._message = message
 
 
 def document_of(patch: Patch[Any]) -> Mapping[str, Any]:

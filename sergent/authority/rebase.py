@@ -39,7 +39,7 @@ from sergent.authority.rehearsal import (
 )
 from sergent.authority.rows import Patterns, conflict_over, conflicts_in, row_json
 from sergent.authority.snapshot import Version
-from sergent.authority.stepwise import Stepwise, ToldOtherwise, rehearsal_of
+from sergent.authority.stepwise import Stepwise, ToldOtherwise, combined_rehearsal
 from sergent.errors import Conflict, Failure, Reject
 from sergent.proposals.decoding import DecodeError
 from sergent.proposals.operation import wire_form
@@ -125,7 +125,7 @@ def resumed_calls(
             replayed = stepwise.replay(calls, compare=compare)
         except Exception as error:
             refusal = error
-        replay = rehearsal_of(head.value, replayed)
+        replay = combined_rehearsal(head.value, replayed)
         conflicts = conflicts_with_shown(patch, head.value, replay)
         if conflicts or isinstance(refusal, Failure):
             raise _explained(conflicts, refusal, proposed.base.revision)
@@ -150,7 +150,9 @@ def base_to_resume(
     with _moving_on(
         committer, patch._proposed.base, head
     ):  # report an overlap now, and not at the commit
-        merged(stepwise.binding, patch, rehearsal_of(seen.value, calls), seen.value, head.value)
+        merged(
+            stepwise.binding, patch, combined_rehearsal(seen.value, calls), seen.value, head.value
+        )
     return seen if committer.source else past or patch._proposed.base
 
 
@@ -247,7 +249,7 @@ def _replay(stepwise: Stepwise, proposed: ProposedPlan) -> Rehearsal:
     compare = rules.rebase == "view"
     calls = stepwise.replay(proposed.calls, compare=compare, only_needed=True)
     check_plan(rules, current, proposed.plan, inputs)
-    return rehearsal_of(current, calls)
+    return combined_rehearsal(current, calls)
 
 
 def _check_as_shown(rows: Patterns, patch: Patch[Any], current: object, replay: Rehearsal) -> None:

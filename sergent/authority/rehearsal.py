@@ -99,6 +99,12 @@ class Rehearsal(NamedTuple):
     bound_effects: Sequence[Effect]
 
 
+class CheckFailed(Reject):
+    """A refusal by one or more checks. It remembers which problems only an authority's found."""
+
+    of_authority: Sequence[str] = ()
+
+
 def scene_types(binding: Sequence[Invariants]) -> list[Any]:
     return [each.scene_type.annotation for each in binding]
 
@@ -231,9 +237,14 @@ def verify(
             except Reject as refusal:
                 problems.append(refusal.message)
     if problems:
-        failed = refusal_over(list(dict.fromkeys(problems)), "A check failed")
-        failed._of_authority = [each for each in problems if each not in problems[start_of_own:]]
+        failed = refusal_over(list(dict.fromkeys(problems)), "A check failed", CheckFailed)
+        failed.of_authority = [each for each in problems if each not in problems[start_of_own:]]
         raise failed
+
+
+def authority_problems_in(refusal: Reject) -> Sequence[str]:
+    """The problems that only an authority's checks found, and not the Run's own."""
+    return refusal.of_authority if isinstance(refusal, CheckFailed) else ()
 
 
 def reason_for(error: Exception, call: BaseModel) -> str | None:

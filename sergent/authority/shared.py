@@ -11,7 +11,7 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from functools import partial
 from typing import Any, Generic, Literal, TypeVar, overload
 
@@ -540,6 +540,21 @@ def refuse_async_edit(authority: SharedSceneAuthority[Any]) -> None:
             "An async edit would fetch a Source's rows on the event loop. Use a Transaction "
             "(sg.begin), or edit() on a thread."
         )
+
+
+def open_edit(
+    authority: SharedSceneAuthority[S],
+    base: int | Snapshot[S] | None,
+    metadata: Mapping[str, Any] | None,
+    run_id: str | None,
+) -> AbstractAsyncContextManager[Edit[S]]:
+    """`aedit`, also on a Source. There the block may use only the rows that `base` has fetched."""
+    return authority._aedit(base, metadata, run_id)
+
+
+def store_of(authority: SharedSceneAuthority[Any]) -> Any:
+    """Its `SqlStore`, or `None` if it keeps its history in memory."""
+    return authority._store
 
 
 def committer_of(authority: SharedSceneAuthority[Any]) -> Committer:

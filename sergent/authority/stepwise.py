@@ -25,7 +25,7 @@ from sergent.authority.rehearsal import (
     validate_types,
 )
 from sergent.errors import Conflict, Reject
-from sergent.proposals.context import Context, Effect, Inputs
+from sergent.proposals.context import Context, Effect, Inputs, reported_to
 from sergent.proposals.operation import Operation
 from sergent.scene.diff import seal_changes
 from sergent.scene.shapes import fork
@@ -73,7 +73,7 @@ class Stepwise(NamedTuple):
             call = refused(Call(*call[:5], told=call.told), error)
             # The real reason could reveal that a hidden row exists.
             return call._replace(error=RunError(Reject.kind, NOT_ALLOWED)) if rules.sight else call
-        answer = context._reported, (), None, before, after, changes, tuple(effects)
+        answer = reported_to(context), (), None, before, after, changes, tuple(effects)
         return new_tuple(Call, (*call[:5], *answer, rules.sight, call.told, None))
 
     def replay(
@@ -132,7 +132,7 @@ class ToldOtherwise(Conflict):
         self.call = {"index": None if is_view else index, "call": call.name}
 
 
-def rehearsal_of(base: Any, calls: Iterable[Call]) -> Rehearsal:
+def combined_rehearsal(base: Any, calls: Iterable[Call]) -> Rehearsal:
     """The outcome of the accepted Operations, as if they had been applied as one plan."""
     planned = [call for call in calls if call.is_planned]
     bound: list[Stretch] = []

@@ -17,12 +17,13 @@ from sergent.errors import Failure
 from sergent.models.usage import Usage, usage_of
 from sergent.policy.caller import Caller
 from sergent.proposals.context import KEYS, sealed_metadata
-from sergent.run.configured import with_models
-from sergent.run.handle import RunHandle
+from sergent.run.configured import lookup_rounds_of, with_models
+from sergent.run.handle import RunHandle, life_of
 from sergent.run.rounds import closing_message
 from sergent.session import Turn
 from sergent.session.job import Job
 from sergent.stores.codec.codec import Codec
+from sergent.transaction.host import host_of
 
 
 class Attempt(Job):
@@ -83,12 +84,12 @@ class Attempt(Job):
                 rows = await run_sync(self._recorded_rows, number, options["base"])
         if rows and rows.keys:  # recorded replies may use the keys that were drawn before
             options["metadata"] = {**sealed_metadata(options.get("metadata")), KEYS: rows.keys}
-        recording, has_lookups = self._recording, run._lookup_rounds is not None
+        recording, has_lookups = self._recording, lookup_rounds_of(run) is not None
         recorded = partial(RecordedModel, recording=recording, has_lookups=has_lookups, rows=rows)
-        run = with_models(run, recorded, _host=run._host._replace(fetch=recording.fetch))
+        run = with_models(run, recorded, host=host_of(run)._replace(fetch=recording.fetch))
         handle = await super().start(run, scene, request, **options)
         if rows:
-            rows.keys_now = lambda: handle._life.facts.inputs.metadata.get(KEYS, {})
+            rows.keys_now = lambda: life_of(handle).facts.inputs.metadata.get(KEYS, {})
         return handle
 
     async def _base(self) -> Snapshot[Any]:

@@ -19,7 +19,7 @@ from sergent.models.client import ModelReply
 from sergent.models.usage import Usage, usage_of
 from sergent.session import SqlSessionStore
 from sergent.stores.schemas import QUEUE
-from sergent.stores.store import SqlStore, database_of
+from sergent.stores.store import SqlStore, codec_of, database_of
 from sergent_observability import Progress, RunError, Status
 
 T = TypeVar("T")
@@ -32,7 +32,7 @@ class Backend:
     def __init__(self, store: SqlStore, queue_name: str) -> None:
         self.database = database_of(store)
         self.status = StatusTable(self.database)
-        self.codec = store._codec
+        self.codec = codec_of(store)
         self.sessions = SqlSessionStore(store)
         self.poll_seconds = store.poll_seconds
         self.queue_name = queue_name

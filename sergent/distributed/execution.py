@@ -24,6 +24,7 @@ from sergent.flows.result import FlowStep
 from sergent.policy import Principal
 from sergent.policy.actor import actor_on
 from sergent.policy.caller import NOBODY
+from sergent.policy.on_behalf import check_may_use_run_id
 from sergent.run.configured import AnyRun
 from sergent.session.job import Conversation
 from sergent.stores.codec.codec import Codec
@@ -105,7 +106,7 @@ class Executor:
         if who:
             caller = actor_on(authority, Principal(who[0], tenant=who[1]))
             # Once progress is reported, any commit of this Run ID is taken for this Run's own.
-            await caller._warrant(await caller._enter(authority), order.run_id)
+            await check_may_use_run_id(caller, authority, order.run_id)
         conversation = Conversation(self._backend.sessions, session_id) if session_id else None
         options |= {} if conversation else {"messages": order.messages}
         # A turn plans on the Scene that the previous turn leaves, so its base is not yet known.

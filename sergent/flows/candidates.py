@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 import anyio.lowlevel
 import attrs
 
-from sergent.authority.patch import Patch, Preview
+from sergent.authority.patch import Patch, Preview, plan_of, rehearsal_of, set_closing_message
 from sergent.authority.shared import SharedSceneAuthority
 from sergent.authority.snapshot import Snapshot
 from sergent.authority.source import call_hooks
@@ -49,7 +49,7 @@ class Candidate(Generic[S]):
     @property
     def scene(self) -> S:
         """A copy of the Scene as this plan would leave it."""
-        scene: S = fork(self.patch._rehearsal.after)
+        scene: S = fork(rehearsal_of(self.patch).after)
         return scene
 
 
@@ -127,7 +127,7 @@ async def best_of(
         if commit and result.patch and not result.error:
             await anyio.lowlevel.checkpoint_if_cancelled()
             patch = copy(result.patch)
-            patch._message = result.terminal_message
+            set_closing_message(patch, result.terminal_message)
             with flow("best_of[commit]"):
                 result = await caller.commit_patch(
                     run, authority, patch, approve=approve, observers=observers
@@ -182,7 +182,7 @@ async def _by_score(
     scored = []
     for each in results:
         if (patch := each.result.patch) and not each.result.error:
-            if (base := patch._proposed.base).fetches:
+            if (base := plan_of(patch).base).fetches:
                 points = await call_hooks(base, run.limits.max_rows_read, score, Candidate(patch))
             else:
                 points = score(Candidate(patch))

@@ -6,14 +6,13 @@ import operator
 from collections.abc import Iterable
 from typing import Any, Literal, TypeVar
 
-import attrs
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from sergent.proposals.decoding import decoder_for
 from sergent.proposals.limits import check_count
 from sergent.proposals.lookup import OutsideLookup, SceneLookup, check_lookup
 from sergent.proposals.operation import wire_form
-from sergent.run.configured import AnyRun, check_run
+from sergent.run.configured import AnyRun, check_run, lookup_rounds_of, with_lookup_rounds
 from sergent.run.lookup_view import LookupRounds
 
 R = TypeVar("R", bound=AnyRun)
@@ -54,12 +53,12 @@ def with_lookups(
             is below 1.
     """
     check_run(run)
-    if run._lookup_rounds:
+    if lookup_rounds_of(run):
         raise ValueError("This Run has lookups already. List them all in one with_lookups.")
     if isinstance(lookups, type):
         raise TypeError(f"The lookups are a list. Write [{lookups.__name__}].")
     before = LookupRounds(_lookup_round_type(list(lookups)), check_count("rounds=", rounds))
-    return attrs.evolve(run, _lookup_rounds=before)
+    return with_lookup_rounds(run, before)
 
 
 class _Called(BaseModel):

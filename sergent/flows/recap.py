@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from sergent.lifecycle.result import RunResult
+from sergent.lifecycle.result import RunResult, facts_of
 from sergent.models.request import Message, Role
 from sergent.scene.json_form import json_form
 from sergent.scene.shapes import fork
@@ -56,7 +56,7 @@ class Recap(BaseModel):
 
 def recap_of(result: RunResult[Any, Any]) -> Recap:
     outcome: Outcome = "committed" if result.committed else "proposed"
-    facts, message, intent = result._facts, result.terminal_message or "", None
+    facts, message, intent = facts_of(result), result.terminal_message or "", None
     if result.error:
         outcome, message = _BY_KIND.get(result.error.kind, "failed"), result.error.message
         if facts.partly_hidden and result.error.kind not in _BAD_REPLIES:

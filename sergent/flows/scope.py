@@ -1,6 +1,6 @@
 """The flow that the current task is in: it names Runs, collects them and cancels them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -135,3 +135,17 @@ class _FlowObserver:
     def finished(self, result: RunResult[Any, Any], /) -> None:
         for each in self._flows:
             each._settled.append(self._life)
+
+
+def handles_of(opened: Flow) -> Sequence[RunHandle[Any, Any]]:
+    """The Runs that have started in the flow. The list grows, and `news_of` then signals."""
+    return opened._handles
+
+
+def news_of(opened: Flow) -> Signal:
+    return opened._news
+
+
+def set_conversation(opened: Flow, digest: str) -> None:
+    """Mark the flow as a turn of a session, so that its records are grouped with that one's."""
+    opened._conversation = digest

@@ -10,7 +10,14 @@ from typing import Any, Literal
 
 from sergent.authority.committer import Checked, Committed, Committer, Repeat, Write
 from sergent.authority.ledger import Entry
-from sergent.authority.patch import Patch, Preview
+from sergent.authority.patch import (
+    Patch,
+    Preview,
+    closing_message_of,
+    is_of_one_plan_run,
+    plan_of,
+    rehearsal_of,
+)
 from sergent.authority.patch_merging import past_base
 from sergent.authority.rebase import check_patch
 from sergent.authority.rehearsal import PlanRules
@@ -51,21 +58,21 @@ async def commit_rehearsed(
         return
 
     def check(head: Version) -> Checked:
-        committer.check_lineage(patch._proposed.base, head, may_be_repeat=use != "new")
+        committer.check_lineage(plan_of(patch).base, head, may_be_repeat=use != "new")
         return check_patch(
             committer, rules, patch, head, stored=stored, approved=approved, past=past
         )
 
     def commit() -> Committed | Repeat:
         writer: Literal["patch", "run"] = "patch" if stored else "run"
-        run_id, metadata = patch._proposed.inputs.run_id, facts.inputs.metadata
-        if not patch._is_of_one_plan_run:
-            metadata = with_proposal(metadata, rules, patch._proposed)
+        run_id, metadata = plan_of(patch).inputs.run_id, facts.inputs.metadata
+        if not is_of_one_plan_run(patch):
+            metadata = with_proposal(metadata, rules, plan_of(patch))
         made = committer.commit(
             new_tuple(Write, (writer, run_id, metadata, check, patch, approved, None, None))
         )
         if isinstance(made, Repeat) and (use != "request" or stored):
-            refuse_other_work(made, rules, patch._proposed, use)
+            refuse_other_work(made, rules, plan_of(patch), use)
         return made
 
     await life.under_commit_lock(committer, commit)
@@ -79,7 +86,7 @@ async def end_if_unchanged(life: Lifecycle, committer: Committer, rules: PlanRul
     """
     patch = life.facts.patch
     assert patch
-    if patch._rehearsal.changes or patch._rehearsal.effects:
+    if rehearsal_of(patch).changes or rehearsal_of(patch).effects:
         return
 
     def check(head: Version) -> Checked:
@@ -120,12 +127,12 @@ async def commit_stored(
     facts = life.facts
     facts.base = facts.base or await committer.off_loop(committer.ledger.head)
     life.enter("started")
-    facts.target_chosen, facts.proposed = True, patch._proposed
+    facts.target_chosen, facts.proposed = True, plan_of(patch)
     life.enter("patch")
     check_scene_id(patch, committer)
-    facts.patch, facts.terminal_message = patch, patch._message
-    if patch._proposed.plan:
-        use: RunIdUse = "request" if patch._is_of_one_plan_run else "operations"
+    facts.patch, facts.terminal_message = patch, closing_message_of(patch)
+    if plan_of(patch).plan:
+        use: RunIdUse = "request" if is_of_one_plan_run(patch) else "operations"
         await commit_rehearsed(life, committer, rules, approve, use, stored=True)
 
 
@@ -140,7 +147,7 @@ def check_scene_id(patch: Patch[Any], committer: Committer) -> None:
 
 def _plain_commit(patch: Patch[Any]) -> Committed:
     """The commit of a Scene that has no authority, which is just the outcome of the dry run."""
-    (base, inputs, _, wire, *_), (value, changes, effects, *_) = patch._proposed, patch._rehearsal
+    (base, inputs, _, wire, *_), (value, changes, effects, *_) = plan_of(patch), rehearsal_of(patch)
     after = Version(value, base.revision + 1, base.scene_id, fetches=base.fetches)
     entry = Entry(
         *(after.revision, inputs.run_id, "run", "plain", datetime.now(UTC)),

@@ -21,6 +21,7 @@ from sergent.proposals.lookup import Citation
 from sergent.scene.changes import NO_CHANGES, Changes, changes_between
 from sergent.scene.shapes import fork
 from sergent_observability import RunError, RunRecord, Stage, Status
+from sergent_observability.observers import known_usage
 
 S = TypeVar("S")
 
@@ -164,15 +165,6 @@ class RunResult(Generic[S, I]):
         return sum((call.usage for call in self._facts.model_calls), Usage())
 
     @property
-    def _spent(self) -> Usage:
-        """The usage that is known, for budgets.
-
-        One interrupted call makes `usage` unknown, although the calls before it were billed.
-        """
-        attempts = (attempt for call in self._facts.model_calls for attempt in call.attempts)
-        return known_total(usage_of(attempt.reply) for attempt in attempts)
-
-    @property
     def terminal_message(self) -> str | None:
         """The model's message for the person, or `None`.
 
@@ -238,3 +230,16 @@ class RunResult(Generic[S, I]):
             assert self.error
             raise RunFailed(self.error)
         return self._facts.base
+
+
+def facts_of(result: RunResult[Any, Any]) -> Facts:
+    return result._facts
+
+
+def spent_by(result: RunResult[Any, Any]) -> Usage:
+    """What is known to have been billed, even if a call was cut off and `usage` is unknown."""
+    attempts = (attempt for call in result._facts.model_calls for attempt in call.attempts)
+    return known_total(usage_of(attempt.reply) for attempt in attempts)
+
+
+known_usage.register(RunResult, spent_by)

@@ -16,9 +16,9 @@ from sergent.policy import Actor
 from sergent.policy.unrestricted import Unrestricted, made_by
 from sergent.review.diff import patch_diff
 from sergent.review.proposal import Proposal
-from sergent.review.proposals import Proposals
+from sergent.review.proposals import Proposals, keys_in_use
 from sergent.transaction.step import Step
-from sergent.transaction.toolkit import Toolkit
+from sergent.transaction.toolkit import Toolkit, rules_of
 
 _MOST_COMMITS = 50
 
@@ -39,7 +39,7 @@ class ToolCalls:
         return Proposals(self.kit, self.authority, actor=actor)
 
     async def begin(self, request: str) -> CallToolResult:
-        metadata = await self.proposals._keys_in_use()
+        metadata = await keys_in_use(self.proposals)
         metadata |= {"request": request} if request else {}  # for history to show
         opening = self.actor.begin(self.kit, self.authority, request, metadata=metadata)
         return results.data_result(transaction=await self.open.open(self.actor.principal, opening))
@@ -47,7 +47,7 @@ class ToolCalls:
     async def step(self, name: str, given: dict[str, Any]) -> CallToolResult:
         """Call one of the Toolkit's Operations or lookups."""
         id = given.pop(tools.TRANSACTION, None)
-        if not tools.needs_transaction(self.kit, self.kit._rules.decoder.decoders[name].model):
+        if not tools.needs_transaction(self.kit, rules_of(self.kit).decoder.decoders[name].model):
             async with self.actor.begin(self.kit, self.authority) as alone:
                 step = await alone.call(name, given)
                 await alone.commit()  # which writes nothing, and makes its record a success

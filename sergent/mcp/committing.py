@@ -18,8 +18,9 @@ from sergent.mcp.transactions import OpenTransaction
 from sergent.policy import Actor, Grant
 from sergent.policy.grants import needing_approval
 from sergent.policy.guard import classes_in
+from sergent.policy.on_behalf import check_may_undo
 from sergent.review.diff import changes_diff, commit_heading, patch_diff
-from sergent.review.proposals import commit_to_undo
+from sergent.review.proposals import commit_to_undo, submit_undo
 from sergent.review.values import quoted
 from sergent.transaction.transaction import commit_as_answered
 
@@ -94,7 +95,7 @@ class CommitTools:
         actor, authority = self.calls.actor, self.calls.authority
         await actor.read(authority)
         undone = await commit_to_undo(authority, revision)
-        await actor._check_undo(undone)
+        await check_may_undo(actor, undone)
         # The Run ID is also the question's subject, so one approval makes at most one commit.
         run_id = self.person.asked_about or random_id("run")
         if self.grant.consent != "autonomous":
@@ -104,7 +105,7 @@ class CommitTools:
                 await self.person.ask(run_id, f"Undo this?\n{commit_heading(undone)}\n\n{diff}")
             answer = self.person.answer_to(run_id)
             if answer == "cannot_ask":
-                return results.waiting((await self.calls.proposals._submit_undo(run_id, undone)).id)
+                return results.waiting((await submit_undo(self.calls.proposals, run_id, undone)).id)
             if answer != "accept":
                 raise Failure(_DECLINED if answer == "decline" else _NO_ANSWER, kind="declined")
         return results.committed(await actor.undo(authority, revision, run_id=run_id))

@@ -26,10 +26,12 @@ from sergent.models.slots import Slots
 from sergent.policy import Actor, Grant, Policy
 from sergent.policy.grants import Consent, allows, intersection
 from sergent.policy.narrowing import toolkit_offering
+from sergent.policy.on_behalf import grant_of
 from sergent.policy.unrestricted import Unrestricted, acting_on
 from sergent.proposals.limits import check_count
-from sergent.transaction.opening import bind, check_toolkit
-from sergent.transaction.toolkit import Toolkit
+from sergent.review.proposals import ServedScene
+from sergent.transaction.opening import check_scene_type, check_toolkit
+from sergent.transaction.toolkit import Toolkit, rules_of
 
 if TYPE_CHECKING:
     from sergent.mcp.http import HttpApp
@@ -89,7 +91,7 @@ def server(
     check_toolkit(toolkit)
     if not isinstance(authority, SharedSceneAuthority):
         raise TypeError("A server's Scene outlives a call. Give sg.SharedSceneAuthority(scene).")
-    bind(toolkit._rules.invariants.scene_type, authority, None, "")  # raises for another type
+    check_scene_type(toolkit, authority)
     tools.check_names(toolkit)
     if toolkit.targeting and toolkit.targeting.select is None:
         raise ValueError("A client gives no Target. Give the Toolkit's Targeting a select=.")
@@ -192,7 +194,7 @@ class Server(mcp.server.Server[Any]):
         if not isinstance(actor, Actor):
             return self._kit, Grant(undo=undo, consent=self._consent or "ask-everything")
         ceiling = Grant(operations="*", undo=undo, consent=self._consent or "autonomous")
-        grant = intersection(ceiling, await actor._grant())
+        grant = intersection(ceiling, await grant_of(actor))
         operations = [each for each in self._kit.operations if allows(grant, each)]
         if not (operations or self._kit.lookups):
             return None, attrs.evolve(grant, undo="none")
@@ -232,7 +234,7 @@ class Server(mcp.server.Server[Any]):
             return results.error_result("You are granted nothing here. Ask for a wider grant.")
         calls, toolkit_tools = (
             ToolCalls(kit, self._authority, actor, self._open),
-            kit._rules.decoder.decoders,
+            rules_of(kit).decoder.decoders,
         )
         if name in toolkit_tools:
             return await calls.step(name, given)
@@ -260,3 +262,7 @@ def _message_for(failure: Failure, context: RequestContext) -> str:
     if failure.kind == "commit_unknown":
         return "It is not known whether that was committed. Look at the history."
     return _SERVER_FAULT
+
+
+def scene_of_server(served: Server) -> ServedScene:
+    return ServedScene(served._kit, served._authority, served._actor)

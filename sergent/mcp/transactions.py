@@ -11,7 +11,7 @@ import attrs
 from sergent.errors import Failure
 from sergent.models.slots import Slots
 from sergent.policy import Principal
-from sergent.transaction.transaction import Transaction
+from sergent.transaction.transaction import Transaction, work_of
 
 MAX_IN_ALL = 1000
 MAX_CALLS = 1000
@@ -129,4 +129,4 @@ class OpenTransactions:
 
 def _is_abandoned(entry: OpenTransaction) -> bool:
     is_idle = not entry.users and time.monotonic() - entry.used_at > _ABANDONED_SECONDS
-    return is_idle and not entry.transaction._work.has_operations
+    return is_idle and not work_of(entry.transaction).has_operations

@@ -276,3 +276,7 @@ class AccountModel(Route):
 
 def _describe_route(purpose: str | None, tier: str | None) -> str:
     return f"purpose={purpose!r}, tier={tier!r}"
+
+
+def router_of(route: Route) -> Router:
+    return route._router

@@ -13,8 +13,13 @@ from weakref import WeakKeyDictionary
 
 from sergent.authority.edits import Edit
 from sergent.authority.history import Commit
-from sergent.authority.patch import Patch, Preview
-from sergent.authority.shared import SharedSceneAuthority, committer_of, refuse_async_edit
+from sergent.authority.patch import Patch, Preview, patch_of
+from sergent.authority.shared import (
+    SharedSceneAuthority,
+    committer_of,
+    open_edit,
+    refuse_async_edit,
+)
 from sergent.authority.snapshot import Snapshot, check_revision
 from sergent.errors import HistoryExpired
 from sergent.ids import UnusedId, check_id, random_id
@@ -54,7 +59,12 @@ from sergent.run.invoke import commit_patch, invoke_run
 from sergent.transaction.begin import open_transaction
 from sergent.transaction.opening import check_toolkit
 from sergent.transaction.toolkit import Toolkit
-from sergent.transaction.transaction import Sponsor, Transaction
+from sergent.transaction.transaction import (
+    CommitHooks,
+    Transaction,
+    close_transaction,
+    set_commit_hooks,
+)
 from sergent_observability import Observer
 
 S = TypeVar("S")
@@ -151,7 +161,7 @@ class Actor(Caller):
         identity = None
         if isinstance(run, PlanCapableRun):
             approve = self._consent_approver(approve)
-            identity = await self._warrant(await self._enter(scene), run_id)
+            identity = await self._write_identity(await self._enter(scene), run_id)
             run = offering(run, await self._offer(run, identity))
             run_id = run_id or UnusedId(identity.run_id)
         elif isinstance(scene, SharedSceneAuthority):
@@ -196,24 +206,23 @@ class Actor(Caller):
         """
         check_toolkit(toolkit)
         if patch is None:
-            identity = await self._warrant(await self._enter(authority), run_id)
+            identity = await self._write_identity(await self._enter(authority), run_id)
             run_id = run_id or UnusedId(identity.run_id)
         else:
             await self._enter_with_patch(authority, patch)
             await self._may_resume(patch)
-            identity = await self._warrant(authority, patch.run_id)
+            identity = await self._write_identity(authority, patch.run_id)
         toolkit = toolkit_offering(toolkit, await self._offer(toolkit, identity))
         options |= {"patch": patch, "metadata": self._with_author(metadata), "run_id": run_id}
         # Not `async with begin`: a server keeps this block open between calls, and a loop that
         # ends would close the two generators in either order.
         transaction = await open_transaction(toolkit, authority, request, **options)
         try:
-            transaction._sponsor = Sponsor(
-                self._transaction_approver, partial(writing_as, identity)
-            )
+            hooks = CommitHooks(self._transaction_approver, partial(writing_as, identity))
+            set_commit_hooks(transaction, hooks)
             yield transaction
         finally:
-            await transaction._leave()
+            await close_transaction(transaction)
 
     async def needs_approval(self, patch: Patch[Any]) -> bool:
         """Tell whether a Patch must be approved before this principal can commit it.
@@ -287,7 +296,7 @@ class Actor(Caller):
                 committed under its Run ID.
         """
         await self._check_author(authority, patch)
-        with writing_as(await self._warrant(authority, patch.run_id)):
+        with writing_as(await self._write_identity(authority, patch.run_id)):
             return await commit_patch(
                 run,
                 authority,
@@ -335,8 +344,8 @@ class Actor(Caller):
         metadata: Mapping[str, Any] | None,
         run_id: str | None,
     ) -> AsyncIterator[Edit[S]]:
-        identity = await self._warrant(await self._enter(authority), run_id)
-        editing = authority._aedit(base, self._with_author(metadata), identity.run_id)
+        identity = await self._write_identity(await self._enter(authority), run_id)
+        editing = open_edit(authority, base, self._with_author(metadata), identity.run_id)
         with writing_as(identity):
             async with editing as draft:
                 yield draft
@@ -365,7 +374,7 @@ class Actor(Caller):
             Conflict: What the commit wrote has changed since, or history no longer has it.
             Reject: A validator, a check or a guard refuses the resulting Scene.
         """
-        identity = await self._warrant(await self._enter(authority), run_id)
+        identity = await self._write_identity(await self._enter(authority), run_id)
         before = max(check_revision("revision", revision) - 1, 0)
         own = False
         with suppress(HistoryExpired):  # the undo raises it itself, unless it is a repeat
@@ -400,7 +409,7 @@ class Actor(Caller):
             Forbidden: The grant does not allow erasing, or the Run ID is another principal's.
             Reject: A validator, a check or a guard refuses the resulting Scene.
         """
-        identity = await self._warrant(await self._enter(authority), run_id)
+        identity = await self._write_identity(await self._enter(authority), run_id)
         with writing_as(identity):
             return await authority.aerase(
                 path,
@@ -500,7 +509,7 @@ class Actor(Caller):
         check_hook("approve=", approve, "preview", may_await=True)
 
         async def ask_if_needed(preview: Preview[S]) -> object:
-            patch = preview._patch
+            patch = patch_of(preview)
             grant = await self._grant()
             classes = classes_in(patch)
             if not (always or needing_approval(grant, classes)) or withheld(grant, classes):
@@ -535,7 +544,7 @@ class Actor(Caller):
         with auditing():
             await self._rules.store._call(lambda records: records.append(entry), writes=True)
 
-    async def _warrant(
+    async def _write_identity(
         self, authority: SharedSceneAuthority[Any], run_id: str | None
     ) -> WriteIdentity:
         if run_id is None:
@@ -564,4 +573,4 @@ def actor_on(authority: SharedSceneAuthority[Any], principal: Principal) -> Acto
 
 def guard_of(authority: SharedSceneAuthority[Any]) -> Guard | None:
     """Return the guard of the policy that governs `authority`, if one does."""
-    return next((g for g in committer_of(authority)._guards if isinstance(g, Guard)), None)
+    return next((g for g in committer_of(authority).guards if isinstance(g, Guard)), None)

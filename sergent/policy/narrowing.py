@@ -10,9 +10,11 @@ from sergent.models.client import CallListener, ModelClient, ModelReply
 from sergent.models.request import ModelRequest
 from sergent.policy.grants import OperationClass, wire_names
 from sergent.run.configured import PlanCapableRun
+from sergent.transaction.host import host_of, with_host
 from sergent.transaction.toolkit import Toolkit
 
 S = TypeVar("S")
+K = TypeVar("K", bound=PlanCapableRun[Any, Any] | Toolkit[Any])
 R = TypeVar("R", bound=PlanCapableRun[Any, Any])
 
 
@@ -25,18 +27,17 @@ def offering(run: R, operations: Collection[OperationClass]) -> R:
         for request, plan in run.examples
         if all(type(step) in operations for step in plan)
     ]
-    return run.evolve(examples=examples, **_only(run, operations))
+    return _with_only(run, operations, examples=examples)
 
 
 def toolkit_offering(kit: Toolkit[S], operations: Collection[OperationClass]) -> Toolkit[S]:
-    return kit if len(operations) == len(kit.operations) else kit.evolve(**_only(kit, operations))
+    return kit if len(operations) == len(kit.operations) else _with_only(kit, operations)
 
 
-def _only(
-    whole: PlanCapableRun[Any, Any] | Toolkit[Any], operations: Collection[OperationClass]
-) -> dict[str, Any]:
-    withheld = whole._host.withheld | wire_names(whole.operations) - wire_names(operations)
-    return {"operations": operations, "_host": whole._host._replace(withheld=withheld)}
+def _with_only(whole: K, operations: Collection[OperationClass], **changes: Any) -> K:
+    host = host_of(whole)
+    withheld = host.withheld | wire_names(whole.operations) - wire_names(operations)
+    return with_host(whole, host._replace(withheld=withheld), operations=operations, **changes)
 
 
 @attrs.frozen

@@ -225,3 +225,8 @@ class Policy:
             check_name("Under a multi-tenant policy, tenant=", tenant)
         elif tenant is not None:
             raise ValueError("tenant= keeps nothing apart without Policy(multi_tenant=True).")
+
+
+def governs(policy: Policy, authority: SharedSceneAuthority[Any]) -> bool:
+    """Whether `policy.authority` made this authority."""
+    return authority in policy._tenants

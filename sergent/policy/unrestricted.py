@@ -7,7 +7,7 @@ from typing import Any
 from sergent.authority.edits import Edit
 from sergent.authority.history import Commit
 from sergent.authority.ledger import Entry
-from sergent.authority.shared import SharedSceneAuthority
+from sergent.authority.shared import SharedSceneAuthority, open_edit
 from sergent.authority.snapshot import Snapshot
 from sergent.policy.actor import Actor, guard_of
 from sergent.policy.caller import Caller
@@ -59,7 +59,7 @@ class Unrestricted(Caller):
     def _edit(
         self, authority: Authority, base: Snapshot[Any], metadata: None, run_id: str | None
     ) -> AbstractAsyncContextManager[Edit[Any]]:
-        return authority._aedit(base, self._metadata, run_id)
+        return open_edit(authority, base, self._metadata, run_id)
 
     async def undo(self, authority: Authority, revision: int, **options: Any) -> int:
         if self._principal:

@@ -191,6 +191,15 @@ class Context(Generic[T]):
         self._reported = sealed_answer(value, "report")
 
 
+def inputs_of(context: Context[Any]) -> Inputs:
+    return context._inputs
+
+
+def reported_to(context: Context[Any]) -> Any:
+    """The sealed value that an Operation gave to `context.report`, or `ABSENT`."""
+    return context._reported
+
+
 def _free_key(table: Table[int, Any], name: str, above: int) -> int:
     """The next key that is not in use.
 

@@ -10,6 +10,7 @@ from typing import TypeVar
 from sergent.errors import Reject
 
 H = TypeVar("H")
+R = TypeVar("R", bound=Reject)
 Problems = str | Iterable[str] | None
 """What a check returns or yields. `None`, or no strings, means that all is well."""
 
@@ -32,7 +33,7 @@ in_hook = _HookScope()
 def refuse_inside_hook() -> None:
     if in_hook.depth:
         raise RuntimeError(
-            "A hook cannot commit: it may be replayed, and it may hold the commit turn. "
+            "A hook cannot commit: it may be replayed, and it may hold the commit lock. "
             "Emit an effect, or commit from an observer or after the Run."
         )
 
@@ -69,11 +70,11 @@ def problems_from(hook: Callable[..., Problems], *arguments: object) -> list[str
 
 def refuse_if_any(problems: list[str], lead: str) -> None:
     if problems:
-        raise refusal_over(problems, lead)
+        raise refusal_over(problems, lead, Reject)
 
 
-def refusal_over(problems: list[str], lead: str) -> Reject:
-    return Reject(f"{lead}: {'; '.join(problems)}", metadata={"verification_issues": problems})
+def refusal_over(problems: list[str], lead: str, cls: type[R]) -> R:
+    return cls(f"{lead}: {'; '.join(problems)}", metadata={"verification_issues": problems})
 
 
 def check_hooks(name: str, hooks: Iterable[H], *parameters: str) -> tuple[H, ...]:

@@ -144,3 +144,8 @@ def pass_through_intent_source(
         raise TypeError(f"An Intent is an instance of a pydantic model, not {proposal!r}.")
     fixed: Any = seal(intent)
     return IntentSource(proposal_type=type(fixed), proposal=fixed, proceed=proceed, check=check)
+
+
+def fixed_intent_of(source: IntentSource[I]) -> I | None:
+    """The sealed Intent of a pass-through source."""
+    return source._proposal

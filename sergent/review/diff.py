@@ -12,7 +12,7 @@ from typing import Any
 from sergent.authority.history import Commit, left_out_of
 from sergent.review.documents import document_lines, is_document, with_moves
 from sergent.review.values import in_brief, quoted, value_changes
-from sergent.scene.changes import Changes, brief_json, steps_of
+from sergent.scene.changes import Changes, brief_json, steps_of, versions_of
 from sergent.scene.json_form import json_form, json_path
 from sergent.scene.paths import ABSENT, value_at
 from sergent_observability.text import clipped, visible
@@ -40,7 +40,7 @@ def patch_diff(document: Json) -> str:
 
 def changes_diff(changes: Changes, *, undone: bool = False) -> str:
     """Return the diff of a commit's or a Step's changes or, if `undone`, of taking them back."""
-    listed, scene = brief_json(changes), changes._versions()[undone]
+    listed, scene = brief_json(changes), versions_of(changes)[undone]
     if undone:
         other = {"before": "after", "after": "before"}
         listed = [{other.get(side, side): part for side, part in each.items()} for each in listed]

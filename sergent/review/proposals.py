@@ -4,10 +4,10 @@ A proposal is marked as committed inside the commit's own transaction. So of an 
 refusal that race, exactly one wins, and a crash leaves it either waiting or committed.
 """
 
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Container, Iterator
 from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import anyio.to_thread
 
@@ -15,7 +15,7 @@ from sergent.authority.committer import PendingCommit, one_more_guard
 from sergent.authority.edits import erased_for_good
 from sergent.authority.erasing import refuse_if_erased
 from sergent.authority.history import Commit, left_out_of
-from sergent.authority.patch import Patch
+from sergent.authority.patch import Patch, plan_of
 from sergent.authority.proposal_table import ProposalRow
 from sergent.authority.shared import SharedSceneAuthority, committer_of
 from sergent.errors import Conflict, Failure, Reject
@@ -24,15 +24,16 @@ from sergent.lifecycle.committing import check_scene_id
 from sergent.lifecycle.result import RunResult
 from sergent.policy.actor import Actor, actor_on
 from sergent.policy.grants import Principal
-from sergent.policy.unrestricted import acting_on
+from sergent.policy.on_behalf import check_is_author, check_may_undo
+from sergent.policy.unrestricted import Unrestricted, acting_on
 from sergent.proposals.context import KEYS
 from sergent.review.diff import changes_diff
 from sergent.review.proposal import Proposal, author_key, drawn_keys, new_row, proposal_of
 from sergent.run.configured import PlanCapableRun
 from sergent.scene.fingerprint import fingerprint
-from sergent.transaction.opening import bind, check_offers
+from sergent.transaction.opening import check_offers, check_scene_type
 from sergent.transaction.toolkit import Toolkit
-from sergent.transaction.transaction import Transaction
+from sergent.transaction.transaction import Transaction, commit_hooks_of, set_commit_hooks
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -70,7 +71,7 @@ class Proposals(Generic[S]):
         kit = toolkit.toolkit if isinstance(toolkit, PlanCapableRun) else toolkit
         if not (isinstance(kit, Toolkit) and isinstance(authority, SharedSceneAuthority)):
             raise TypeError("Proposals takes a Toolkit or a Run, and a SharedSceneAuthority.")
-        bind(kit._rules.invariants.scene_type, authority, None, "")  # raises for another type
+        check_scene_type(kit, authority)
         self._run, self._kit, self._authority = toolkit, kit, authority
         self._actor = acting_on(authority, actor)
         self._committer = committer_of(authority)
@@ -178,14 +179,14 @@ class Proposals(Generic[S]):
         """
         patch = self._patch_of(proposal)
         async with self._actor.begin(self._kit, self._authority, patch=patch) as transaction:
-            sponsor = transaction._sponsor
+            hooks = commit_hooks_of(transaction)
 
             @contextmanager
             def answering() -> Iterator[None]:
-                with sponsor.warranted(), self._answering(proposal):
+                with hooks.around_commit(), self._answering(proposal):
                     yield
 
-            transaction._sponsor = sponsor._replace(warranted=answering)
+            set_commit_hooks(transaction, hooks._replace(around_commit=answering))
             yield transaction
 
     async def _submit(self, patch: Patch[S], seconds: float | None) -> Proposal:
@@ -194,16 +195,16 @@ class Proposals(Generic[S]):
             raise TypeError("Give a Patch, such as tx.patch, or result.patch from commit=False.")
         check_offers(self._kit, patch)
         check_scene_id(patch, self._committer)
-        if not patch._proposed.plan:
+        if not plan_of(patch).plan:
             raise Reject("The Patch has no Operations, so there is nothing to approve.")
         if isinstance(self._actor, Actor):
-            await self._actor._check_author(self._authority, patch)
+            await check_is_author(self._actor, self._authority, patch)
         await self._blocking(partial(refuse_if_erased, self._committer, patch))
         text, author = patch.to_json(), self._actor.principal
         return await self._add(new_row(patch.run_id, author, patch.digest, seconds, patch=text))
 
     async def _submit_undo(self, id: str, undone: Commit) -> Proposal:
-        await self._actor._check_undo(undone)
+        await check_may_undo(self._actor, undone)
         body = {
             "request": f"Undo revision {undone.revision}",
             "undoes": undone.revision,
@@ -211,14 +212,6 @@ class Proposals(Generic[S]):
         }
         digest = fingerprint([id, undone.run_id])
         return await self._add(new_row(id, self._actor.principal, digest, None, **body))
-
-    async def _keys_in_use(self) -> dict[str, Any]:
-        """Metadata for new work, so that `new_key` draws no key that a waiting proposal holds."""
-        largest: dict[str, int] = {}
-        for row in await self._blocking(partial(self._table.waiting, None)):
-            for table, keys in drawn_keys(row).items():
-                largest[table] = max(largest.get(table, 0), *keys.values())
-        return {KEYS: {table: {"taken": key} for table, key in largest.items()}} if largest else {}
 
     async def _add(self, row: ProposalRow) -> Proposal:
         kept = await self._blocking(lambda: self._current(self._table.add(row)))
@@ -262,7 +255,7 @@ class Proposals(Generic[S]):
         if proposal.undoes is None:
             await self._actor.decline(self._authority, self._patch_of(proposal))
         elif proposal.author != self._actor.principal:
-            await self._actor._check_undo(await commit_at(self._authority, proposal.undoes))
+            await check_may_undo(self._actor, await commit_at(self._authority, proposal.undoes))
 
     def _patch_of(self, proposal: Proposal) -> Patch[S]:
         if proposal.status != "waiting":
@@ -282,6 +275,47 @@ class Proposals(Generic[S]):
 
     async def _blocking(self, work: Callable[[], T]) -> T:
         return await anyio.to_thread.run_sync(work) if self._committer.does_io else work()
+
+
+class ServedScene(NamedTuple):
+    """What a `Proposals` or an MCP server was made with. The command works on the same."""
+
+    toolkit: Toolkit[Any]
+    authority: SharedSceneAuthority[Any]
+    actor: Actor | Unrestricted | None
+
+
+def scene_under_review(proposals: Proposals[Any]) -> ServedScene:
+    return ServedScene(proposals._kit, proposals._authority, proposals._actor)
+
+
+async def submit_expiring(proposals: Proposals[S], patch: Patch[S], seconds: float) -> Proposal:
+    return await proposals._submit(patch, seconds)
+
+
+async def submit_undo(proposals: Proposals[Any], run_id: str, undone: Commit) -> Proposal:
+    return await proposals._submit_undo(run_id, undone)
+
+
+async def withdraw(proposals: Proposals[Any], run_id: str, digests: Container[str] | None) -> None:
+    """End a waiting proposal on its author's behalf, if it has one of `digests`, or with any."""
+    table = proposals._table
+
+    def decline() -> None:
+        row = table.get(run_id)
+        if row and row.status == "waiting" and (digests is None or row.digest in digests):
+            table.answer(row.id, row.digest, None)
+
+    await proposals._blocking(decline)
+
+
+async def keys_in_use(proposals: Proposals[Any]) -> dict[str, Any]:
+    """Metadata for new work, so that `new_key` draws no key that a waiting proposal holds."""
+    largest: dict[str, int] = {}
+    for row in await proposals._blocking(partial(proposals._table.waiting, None)):
+        for table, keys in drawn_keys(row).items():
+            largest[table] = max(largest.get(table, 0), *keys.values())
+    return {KEYS: {table: {"taken": key} for table, key in largest.items()}} if largest else {}
 
 
 def not_waiting(current: Proposal | None) -> Reject:

@@ -36,6 +36,8 @@ from sergent.transaction.toolkit import (
     Toolkit,
     check_view_and_targeting,
     checked_observers,
+    rules_of,
+    toolkit_for_run,
 )
 from sergent.transaction.view import View
 from sergent_observability import Observer
@@ -327,16 +329,30 @@ def configure_intent_only_run(
     return IntentOnlyRun(**locals())
 
 
+def prepared_of(run: AnyRun) -> Prepared:
+    return run._prepared
+
+
+def lookup_rounds_of(run: AnyRun) -> LookupRounds | None:
+    return run._lookup_rounds
+
+
+def with_lookup_rounds(run: R, rounds: LookupRounds) -> R:
+    return attrs.evolve(run, _lookup_rounds=rounds)
+
+
 def check_run(run: object) -> None:
     if not isinstance(run, (PlanCapableRun, IntentOnlyRun)):
         raise TypeError(f"The first argument is a configured Run, not {type(run).__name__}.")
 
 
-def with_models(run: R, wrap: Callable[[ModelClient], ModelClient], **changes: Any) -> R:
+def with_models(
+    run: R, wrap: Callable[[ModelClient], ModelClient], host: Host | None = None, **changes: Any
+) -> R:
     """A copy of `run` in which every model, its Intent's too, is replaced by `wrap(model)`."""
     if run.intent.model is not None:
         changes["intent"] = attrs.evolve(run.intent, model=wrap(run.intent.model))
-    return attrs.evolve(run, model=wrap(run.model), **changes)
+    return attrs.evolve(run, model=wrap(run.model), _host=host or run._host, **changes)
 
 
 @cache
@@ -355,7 +371,9 @@ def _prepare_planning(run: PlanCapableRun[Any, Any]) -> Prepared:
     keep = partial(object.__setattr__, run)
     in_rounds = _resolve_defaults(run)
     view = _check_common(run)
-    toolkit = Toolkit(
+    toolkit = toolkit_for_run(
+        run.intent.proposal_type,
+        run._host,
         scene_type=run.scene_type,
         operations=run.operations,
         lookups=run.lookups or (),
@@ -366,8 +384,6 @@ def _prepare_planning(run: PlanCapableRun[Any, Any]) -> Prepared:
         rebase=run.rebase,
         limits=run.limits,
         observers=run.observers,
-        _intent_type=run.intent.proposal_type,
-        _host=run._host,
     )
     keep("operations", toolkit.operations)
     keep("lookups", None if run.lookups is None else toolkit.lookups)
@@ -375,7 +391,7 @@ def _prepare_planning(run: PlanCapableRun[Any, Any]) -> Prepared:
     keep("examples", sealed_examples(run.examples))
     if run.examples_for is not None:
         check_hook("examples_for=", run.examples_for, "request")
-    (scene_type, _), decoder = toolkit._rules.invariants, toolkit._rules.decoder
+    (scene_type, _), decoder = rules_of(toolkit).invariants, rules_of(toolkit).decoder
     make_phase = rounds_phase if in_rounds else plan_phase
     phase = make_phase(
         decoder, run.instructions, run.examples, run.examples_for, run.settings, run.limits

@@ -112,3 +112,7 @@ class RunHandle(Generic[S, I]):
 
     def __repr__(self) -> str:
         return f"<RunHandle of {self.run_id}, {self.progress.status} at {self.progress.stage}>"
+
+
+def life_of(handle: RunHandle[Any, Any]) -> Lifecycle:
+    return handle._life

@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from sergent.authority.patch import Patch, Preview
+from sergent.authority.patch import Patch, Preview, plan_of
 from sergent.authority.shared import SharedSceneAuthority
 from sergent.authority.snapshot import Snapshot
 from sergent.ids import random_id
@@ -36,7 +36,7 @@ from sergent.transaction.opening import (
     may_have_committed,
     new_life,
 )
-from sergent.transaction.toolkit import Toolkit
+from sergent.transaction.toolkit import Toolkit, rules_of
 from sergent_observability import Observer
 
 if TYPE_CHECKING:
@@ -260,13 +260,15 @@ async def commit_patch(
             "Patch. To read a Patch's text, use run.load_patch(text)."
         )
     check_offers(kit, patch)
-    inputs = patch._proposed.inputs
+    inputs = plan_of(patch).inputs
     merged = {**inputs.metadata, **sealed_metadata(metadata)}
     model_name = run.model.name if isinstance(run, PlanCapableRun) else ""
     facts = Facts(inputs._replace(run_id=random_id("run"), metadata=merged), model_name)
-    committer, facts.base = bind(kit._rules.invariants.scene_type, authority, None, inputs.run_id)
+    committer, facts.base = bind(
+        rules_of(kit).invariants.scene_type, authority, None, inputs.run_id
+    )
     assert committer
     life = new_life(facts, kit.observers, observers, None)
-    await life.drive(partial(commit_stored, life, committer, kit._rules, patch, approve))
+    await life.drive(partial(commit_stored, life, committer, rules_of(kit), patch, approve))
     assert life.result
     return life.result

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from sergent.authority.call import Call, looked_up
-from sergent.proposals.context import Context
+from sergent.proposals.context import Context, inputs_of
 from sergent.proposals.decoding import decoder_for
 from sergent.proposals.lookup import Lookup, OutsideLookup
 from sergent.proposals.operation import wire_form
@@ -52,7 +52,7 @@ class LookupView:
         lines = [view_text(shown, context)]
         if asked := [self._rounds.decode(wire) for wire in context.metadata.get(ASKED, ())]:
             lines += ["Looked up in the state:"]
-            lines += [report(looked_up(call, scene, context._inputs)) for call in asked]
+            lines += [report(looked_up(call, scene, inputs_of(context))) for call in asked]
         return "\n".join(filter(None, lines))
 
 

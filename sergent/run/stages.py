@@ -30,7 +30,7 @@ from sergent.proposals.choices import NO_CHOICES
 from sergent.proposals.context import Context, Inputs
 from sergent.proposals.decoding import DecodeError, ModelDecoder, PlanDecoder
 from sergent.proposals.hooks import problems_from, refuse_if_any
-from sergent.proposals.intent import says_proceed
+from sergent.proposals.intent import fixed_intent_of, says_proceed
 from sergent.proposals.naming import Naming
 from sergent.run.configured import AnyRun, PlanCapableRun
 from sergent.run.lookup_view import ASKED
@@ -40,6 +40,7 @@ from sergent.run.rounds import Rounds
 from sergent.scene.shapes import fork
 from sergent.transaction.one_plan import rehearse_plan
 from sergent.transaction.opening import choose_target, read_base
+from sergent.transaction.toolkit import rules_of
 from sergent.transaction.view import render_view
 from sergent.tuples import new_tuple
 from sergent_observability import Stage
@@ -91,7 +92,7 @@ class Stages:
             assert isinstance(run, PlanCapableRun)
             await Rounds(run, life, self._committer).work_out(planning.phase, view)
         else:
-            decoder = planning.toolkit._rules.decoder
+            decoder = rules_of(planning.toolkit).decoder
             call, reply = await self._ask(run.model, planning.phase, decoder, "plan_call", view)
             plan = call.proposal = decoder.decode(reply)
             proposed = new_tuple(
@@ -99,7 +100,7 @@ class Stages:
             )
             await rehearse_plan(planning.toolkit, life, self._committer, proposed, view)
         if facts.patch and self._commits:
-            rules = planning.toolkit._rules
+            rules = rules_of(planning.toolkit)
             if self._committer and not run._host.commits_unchanged:
                 await end_if_unchanged(life, self._committer, rules)
             await commit_rehearsed(life, self._committer, rules, self._approve, self._use)
@@ -167,7 +168,7 @@ class Stages:
     async def _decide(self, base: Version, view: str) -> bool:
         """Get the Intent and check it. Returns whether the Run goes on to a plan."""
         facts, source, phase = self._facts, self._run.intent, self._run._prepared.intent_phase
-        intent = source._proposal
+        intent = fixed_intent_of(source)
         if phase and source.decoder:
             model = source.model or self._run.model
             call, reply = await self._ask(model, phase, source.decoder, "intent_call", view)

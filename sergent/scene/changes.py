@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import partial
 from typing import Any, Generic, TypeVar, overload
 
@@ -136,6 +136,16 @@ NO_CHANGES = Changes((), lambda: (None, None))
 
 def changes_between(before: object, after: object, sealed: Sequence[DiffStep]) -> Changes:
     return Changes(sealed, lambda: (before, after))
+
+
+def versions_of(changes: Changes) -> tuple[Any, Any]:
+    """The sealed Scenes before and after."""
+    return changes._versions()
+
+
+def json_spliced_at(changes: Changes, paths: Container[Any]) -> list[dict[str, Any]]:
+    """As `as_json`, with splices for the long strings at these JSON paths."""
+    return changes._json(lambda scene, path: json_path(path) in paths)
 
 
 def steps_of(changes: Changes) -> Sequence[DiffStep]:

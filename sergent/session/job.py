@@ -17,6 +17,7 @@ from sergent.ids import derived_id
 from sergent.lifecycle.result import RunResult
 from sergent.policy import Actor, Principal
 from sergent.policy.caller import Caller
+from sergent.policy.on_behalf import has_declined
 from sergent.run.configured import AnyRun
 from sergent.run.handle import RunHandle
 from sergent.session.interrupted import interrupted_result, last_commit
@@ -124,7 +125,7 @@ class Job(Caller):
         return await self._caller.commit_patch(*arguments, **options)
 
     async def _has_declined(self, digest: str) -> bool:
-        return await self._caller._has_declined(digest)
+        return await has_declined(self._caller, digest)
 
 
 class _JobSession(Session[Any, Any]):

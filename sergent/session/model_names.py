@@ -2,7 +2,7 @@
 
 from sergent.models.client import ModelClient, ModelError
 from sergent.models.names import PROVIDERS, as_client
-from sergent.models.routing import AccountModel, Route
+from sergent.models.routing import AccountModel, Route, router_of
 
 # Without this prefix, removing an account called "openai" would send its sessions to OpenAI.
 _ACCOUNT = "account:"
@@ -15,11 +15,13 @@ def name_to_store(name: str, own: ModelClient) -> str:
     provider of the same name.
     """
     prefix = name.partition("/")[0]
-    if not isinstance(own, Route) or (prefix in PROVIDERS and prefix not in own._router.accounts()):
+    if not isinstance(own, Route) or (
+        prefix in PROVIDERS and prefix not in router_of(own).accounts()
+    ):
         as_client(name)
         return name
     try:
-        AccountModel(own._router, None, None, name).current()
+        AccountModel(router_of(own), None, None, name).current()
     except ModelError as error:
         raise ValueError(error.message) from None
     return _ACCOUNT + name
@@ -34,4 +36,4 @@ def client_named(stored: str, own: ModelClient) -> ModelClient:
             f"This session's model is {stored}, and its Run's model is no Router's route. "
             "Choose another with configure(model=...)."
         )
-    return AccountModel(own._router, None, None, stored.removeprefix(_ACCOUNT))
+    return AccountModel(router_of(own), None, None, stored.removeprefix(_ACCOUNT))

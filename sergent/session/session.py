@@ -18,6 +18,7 @@ from sergent.authority.shared import SharedSceneAuthority, revision_of
 from sergent.authority.snapshot import check_revision
 from sergent.flows import FlowResult, flow, invoke
 from sergent.flows.result import FlowStep
+from sergent.flows.scope import set_conversation
 from sergent.flows.single_run import caller_for
 from sergent.ids import random_id
 from sergent.models.client import ModelClient
@@ -25,6 +26,7 @@ from sergent.models.usage import Usage
 from sergent.policy import Actor
 from sergent.policy.grants import wire_names
 from sergent.policy.narrowing import offering
+from sergent.policy.on_behalf import has_declined
 from sergent.proposals.context import sealed_metadata
 from sergent.proposals.hooks import check_hook
 from sergent.proposals.intent import I
@@ -294,7 +296,7 @@ class Session(Generic[S, I]):
             try:
                 with flow() as current_flow:
                     self._turn_lock.current_flow = current_flow
-                    current_flow._conversation = self._stored.digest
+                    set_conversation(current_flow, self._stored.digest)
                     before = await self._turn_lock.begin(turn)
                     begun = True
                     async with self._turn_lock.leased(turn):
@@ -369,7 +371,7 @@ class Session(Generic[S, I]):
             return turn.model_copy(
                 update={"outcome": "committed", "revision": revision, "patch": None}
             )
-        if turn.digest and await self._caller._has_declined(turn.digest):
+        if turn.digest and await has_declined(self._caller, turn.digest):
             return turn.model_copy(update={"outcome": "declined", "patch": None})
         return turn
 

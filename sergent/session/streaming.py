@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from anyio.abc import TaskStatus
 
-from sergent.flows.scope import Flow, flow
+from sergent.flows.scope import Flow, flow, handles_of, news_of
 from sergent.lifecycle.model_call import Delta
 from sergent.proposals.intent import I
 from sergent.session.turns import Reply
@@ -32,7 +32,7 @@ class TurnStream(Generic[S, I]):
     async def __aiter__(self) -> AsyncIterator[Delta]:
         index = 0
         while await self._has_run(index):
-            async for delta in self._flow._handles[index].deltas():
+            async for delta in handles_of(self._flow)[index].deltas():
                 yield delta
             index += 1
 
@@ -42,7 +42,7 @@ class TurnStream(Generic[S, I]):
         Returns:
             What `Session.chat` would have returned. If that would have raised, so does this.
         """
-        await self._flow._news.until(lambda: self._end)
+        await news_of(self._flow).until(lambda: self._end)
         if isinstance(self._end, Exception):
             raise self._end
         assert self._end
@@ -50,8 +50,8 @@ class TurnStream(Generic[S, I]):
 
     async def _has_run(self, index: int) -> bool:
         """Wait until the turn has started its Run at `index`, or has ended without it."""
-        handles = self._flow._handles
-        await self._flow._news.until(lambda: index < len(handles) or self._end)
+        handles = handles_of(self._flow)
+        await news_of(self._flow).until(lambda: index < len(handles) or self._end)
         return index < len(handles)
 
 
@@ -67,7 +67,7 @@ async def streamed(chat: Callable[[], Awaitable[Reply[S, I]]]) -> AsyncIterator[
                 stream._end = error
             finally:
                 stream._end = stream._end or RuntimeError("The turn's block was left early.")
-                watched._news.notify()
+                news_of(watched).notify()
 
     async with joined() as group:
         stream = await group.start(take_turn)

@@ -13,7 +13,7 @@ from sergent.authority.call import text_of
 from sergent.errors import InvalidPatch, Reject
 from sergent.flows.recap import Recap, as_messages, recap_of
 from sergent.flows.result import FlowResult, decided_by, total_usage
-from sergent.lifecycle.result import RunResult
+from sergent.lifecycle.result import RunResult, facts_of
 from sergent.models.request import Message
 from sergent.models.usage import Usage
 from sergent.proposals.intent import I
@@ -129,7 +129,7 @@ def _found_in(result: RunResult[Any, Any], max_chars: int) -> tuple[dict[str, An
     stands = result.committed or (result.patch and not result.error)
     calls = [
         call
-        for call in result._facts.calls
+        for call in facts_of(result).calls
         if call.kind != "view" and call.value is not ABSENT and (stands or not call.is_planned)
     ]
     answers = [text_of(call) for call in calls]

@@ -197,6 +197,11 @@ class SqlStore:
         return log(self._database, name, initial, binding, codec, self._codec, self.outbox)
 
 
+def codec_of(store: SqlStore) -> Codec:
+    """The codec that knows only the store's `types=`, and no Scene's classes."""
+    return store._codec
+
+
 def database_of(store: SqlStore) -> Database:
     """The store's connections, for the packages that keep their own tables in it."""
     return store._database

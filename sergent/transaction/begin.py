@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from sergent.authority.committer import Committer
-from sergent.authority.patch import Patch
+from sergent.authority.patch import Patch, is_of_one_plan_run, plan_of
 from sergent.authority.patch_merging import past_base
 from sergent.authority.rebase import base_to_resume
 from sergent.authority.rehearsal import check_target
@@ -36,7 +36,7 @@ from sergent.transaction.opening import (
     read_base,
 )
 from sergent.transaction.toolkit import Toolkit
-from sergent.transaction.transaction import Transaction, cancelled
+from sergent.transaction.transaction import Transaction, cancelled, close_transaction
 from sergent.transaction.work import Work
 from sergent_observability import Observer
 
@@ -117,7 +117,7 @@ async def begin(
     try:
         yield transaction
     finally:
-        await transaction._leave()
+        await close_transaction(transaction)
 
 
 async def open_transaction(
@@ -141,7 +141,7 @@ async def open_transaction(
     else:
         given = {"request": request or None, "target": target, "base": base}
         _check_resumable(toolkit, patch, given | {"run_id": run_id, "now": now})
-        inputs, metadata = patch._proposed.inputs.detached(), _metadata_to_resume(patch, metadata)
+        inputs, metadata = plan_of(patch).inputs.detached(), _metadata_to_resume(patch, metadata)
     facts = Facts(inputs, "")
     committer, facts.base = bind(toolkit._rules.invariants.scene_type, scene, base, inputs.run_id)
     facts.partly_hidden = toolkit._host.sight is not None
@@ -189,7 +189,7 @@ async def _start(
     facts.target_chosen = True
     life.enter("execution_plan")
     if patch is not None:
-        facts.proposed, facts.resuming = patch._proposed, True
+        facts.proposed, facts.resuming = plan_of(patch), True
         if committer:
             facts.base = await _base_to_resume(kit, facts, committer, patch)
     work = Work(kit, facts, committer)
@@ -219,10 +219,10 @@ def _check_resumable(kit: Toolkit[Any], patch: object, given: Mapping[str, objec
 
 
 def _metadata_to_resume(patch: Patch[Any], given: Mapping[str, Any] | None) -> Mapping[str, Any]:
-    mark = {RESUMED: True} if patch._is_of_one_plan_run else {}
-    return {**patch._proposed.inputs.metadata, **sealed_metadata(given), **mark}
+    mark = {RESUMED: True} if is_of_one_plan_run(patch) else {}
+    return {**plan_of(patch).inputs.metadata, **sealed_metadata(given), **mark}
 
 
 def _check_lineage(committer: Committer, patch: Patch[Any]) -> None:
     check_scene_id(patch, committer)
-    committer.check_lineage(patch._proposed.base, committer.ledger.head(), may_be_repeat=True)
+    committer.check_lineage(plan_of(patch).base, committer.ledger.head(), may_be_repeat=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 from sergent.authority.call import Call, answered, refused
 from sergent.authority.rehearsal import Sight
@@ -46,3 +46,24 @@ class Host(NamedTuple):
 
 
 NO_HOST = Host()
+
+
+class Hosted(Protocol):
+    """A Toolkit or a configured Run."""
+
+    @property
+    def _host(self) -> Host: ...
+
+    def evolve(self, **changes: Any) -> Self: ...
+
+
+H = TypeVar("H", bound=Hosted)
+
+
+def host_of(hosted: Hosted) -> Host:
+    return hosted._host
+
+
+def with_host(hosted: H, host: Host, **changes: Any) -> H:
+    """A copy with another Host, and any other changes that `evolve` takes."""
+    return hosted.evolve(_host=host, **changes)

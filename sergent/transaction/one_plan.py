@@ -13,6 +13,7 @@ from sergent.authority.rehearsal import (
     PlanRules,
     Rehearsal,
     admit,
+    authority_problems_in,
     check_target,
     rehearse,
     scene_types,
@@ -75,7 +76,7 @@ async def rehearse_plan(
     try:
         rehearsal = await call_hooks(version, most, _dry_run, rules, binding, proposed)
     except Reject as refusal:
-        life.facts.authority_problems = refusal._of_authority
+        life.facts.authority_problems = authority_problems_in(refusal)
         raise
     rows = committer.rows if committer else ()
     life.facts.patch = Patch(proposed, rehearsal, view, rows, kit._targets, scene_types(binding))

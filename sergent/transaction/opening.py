@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from sergent.authority.committer import Committer, Repeat
-from sergent.authority.patch import Patch
+from sergent.authority.patch import Patch, plan_of
 from sergent.authority.rehearsal import Invariants
 from sergent.authority.shared import SharedSceneAuthority, base_version, committer_of
 from sergent.authority.snapshot import Snapshot, Version, own_version, version_of
@@ -65,7 +65,7 @@ def check_toolkit(kit: object) -> None:
 
 def check_offers(kit: Toolkit[Any], patch: Patch[Any]) -> None:
     """Raise `ValueError` if the Patch uses an Operation or a lookup that `kit` lacks."""
-    proposed, offered = patch._proposed, {*kit.operations, *kit.lookups}
+    proposed, offered = plan_of(patch), {*kit.operations, *kit.lookups}
     asked = [
         call.request for call in proposed.calls or () if call.request is not None and not call.error
     ]
@@ -117,6 +117,11 @@ def bind(
     ):
         raise TypeError(f"This Run is for a {wanted}, not a {committer.invariants.scene_type}.")
     return committer, version
+
+
+def check_scene_type(kit: Toolkit[Any], authority: SharedSceneAuthority[Any]) -> None:
+    """Raise `TypeError` if the authority holds another type of Scene than the Toolkit is for."""
+    bind(kit._rules.invariants.scene_type, authority, None, "")
 
 
 def binding_of(kit: Toolkit[Any], committer: Committer | None) -> Sequence[Invariants]:

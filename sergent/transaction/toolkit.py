@@ -78,7 +78,7 @@ class Toolkit(Generic[S]):
         keep("lookups", _listed("lookups=", self.lookups))
         keep("checks", check_hooks("checks=", self.checks, "transition"))
         keep("observers", checked_observers(self.observers))
-        keep("_rules", _rules_of(self))
+        keep("_rules", _make_rules(self))
         hooks: list[Any] = [hook for cls in self.operations for hook in (cls.apply, cls.admit)]
         hooks += filter(None, [self.view, self.check_plan])
         hooks += [cls.read if issubclass(cls, SceneLookup) else cls.fetch for cls in self.lookups]
@@ -176,6 +176,23 @@ def configure_toolkit(
     return Toolkit(**locals())
 
 
+def toolkit_for_run(intent_type: type[BaseModel], host: Host, **arguments: Any) -> Toolkit[Any]:
+    """A Run's own Toolkit, which can read the Intent in that Run's Patches."""
+    return Toolkit(_intent_type=intent_type, _host=host, **arguments)
+
+
+def rules_of(kit: Toolkit[Any]) -> PlanRules:
+    return kit._rules
+
+
+def target_codec_of(kit: Toolkit[Any]) -> TargetCodec:
+    return kit._targets
+
+
+def intent_type_of(kit: Toolkit[Any]) -> type[BaseModel]:
+    return kit._intent_type
+
+
 def checked_observers(observers: Iterable[Observer]) -> tuple[Observer, ...]:
     if not isinstance(observers, Iterable):
         raise TypeError(f"observers= is a list. Put {observers!r} in one.")
@@ -200,7 +217,7 @@ def _listed(name: str, classes: Iterable[type]) -> tuple[type, ...]:
     return tuple(classes)
 
 
-def _rules_of(kit: Toolkit[Any]) -> PlanRules:
+def _make_rules(kit: Toolkit[Any]) -> PlanRules:
     if not (kit.operations or kit.lookups):
         raise ValueError("operations= is empty. List some, or use configure_intent_only_run.")
     decoder = PlanDecoder(kit.operations, kit.lookups, kit.limits)

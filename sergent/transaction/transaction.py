@@ -40,12 +40,12 @@ _FETCHING_FOR: ContextVar[object] = ContextVar("fetching_for", default=None)
 """The Transaction whose call is fetching in this context, to detect a call back into it."""
 
 
-class Sponsor(NamedTuple):
+class CommitHooks(NamedTuple):
     """What a policy adds to a Transaction's commit."""
 
-    gate: Callable[[Any, bool], Any] = lambda approve, insist: approve
+    approver: Callable[[Any, bool], Any] = lambda approve, insist: approve
     """Gives the `approve` to use, from the caller's and whether any call was refused."""
-    warranted: Callable[[], AbstractContextManager[object]] = nullcontext
+    around_commit: Callable[[], AbstractContextManager[object]] = nullcontext
     """A context manager under which the commit is made in the principal's name."""
 
 
@@ -61,7 +61,7 @@ class Transaction(Generic[S]):
     raised.
     """
 
-    _sponsor = Sponsor()
+    _commit_hooks = CommitHooks()
 
     def __init__(
         self,
@@ -75,7 +75,7 @@ class Transaction(Generic[S]):
         self._kit, self._life, self._committer, self._work = kit, life, committer, work
         self._use, self._choices = use, choices
         self._naming = Naming(current=True)
-        self._turns = Slots(1)
+        self._call_queue = Slots(1)
         """Makes the calls and the commit run one at a time, in order of arrival."""
         self._committing = False
 
@@ -179,7 +179,7 @@ class Transaction(Generic[S]):
                 "call takes an Operation or a lookup, such as AddCard(title=...), or else a name "
                 f"and its arguments. It was given {called!r}."
             )
-        return Step(await self._in_turn(self._make, called, arguments), self._work)
+        return Step(await self._in_order(self._make, called, arguments), self._work)
 
     async def view(self) -> str:
         """Render the Toolkit's view of the Scene, with the work so far applied.
@@ -193,7 +193,7 @@ class Transaction(Generic[S]):
         Raises:
             RuntimeError: The Transaction has ended, or is committing.
         """
-        return str((await self._in_turn(self._work.make, Call("view", {"call": "view"}))).value)
+        return str((await self._in_order(self._work.make, Call("view", {"call": "view"}))).value)
 
     async def problems(self) -> list[str]:
         """Run `check_plan`, the record validators and the checks now, without committing.
@@ -205,7 +205,7 @@ class Transaction(Generic[S]):
         Raises:
             RuntimeError: The Transaction has ended, or is committing.
         """
-        return await self._in_turn(self._problems)
+        return await self._in_order(self._problems)
 
     async def drop(self, step: Step) -> None:
         """Take one Operation out of the plan, and replay the other calls without it.
@@ -222,7 +222,7 @@ class Transaction(Generic[S]):
         """
         if not (isinstance(step, Step) and step._owner is self._work):
             raise ValueError(f"drop takes one of this Transaction's steps, not {step!r}.")
-        if mistake := await self._in_turn(self._drop, step):
+        if mistake := await self._in_order(self._drop, step):
             raise mistake  # raised here so that it does not end the Transaction
 
     async def commit(
@@ -255,16 +255,18 @@ class Transaction(Generic[S]):
             await anyio.lowlevel.checkpoint_if_cancelled()
             life.checkpoint("before_dry_run")
             if await _finish(self._work, life):
-                gated = self._sponsor.gate(approve, any(call.error for call in self._work.calls))
-                await commit_rehearsed(life, committer, self._kit._rules, gated, self._use)
+                ask = self._commit_hooks.approver(
+                    approve, any(call.error for call in self._work.calls)
+                )
+                await commit_rehearsed(life, committer, self._kit._rules, ask, self._use)
             elif committer and may_be_used and (made := await committer.revision_of(self.run_id)):
                 raise run_id_used(self.run_id, made)
 
         try:
-            async with self._turns.held():
+            async with self._call_queue.held():
                 if life.result is None:  # an earlier call may have ended it meanwhile
                     life.facts.proposed = self._work.proposed()
-                    with self._sponsor.warranted():
+                    with self._commit_hooks.around_commit():
                         await life.drive(stages)
         finally:
             self._committing = False  # if it was cancelled while it waited, it is still open
@@ -281,10 +283,10 @@ class Transaction(Generic[S]):
                 "This Transaction has ended, or is committing. See tx.result, or begin another."
             )
 
-    async def _in_turn(self, work: Callable[..., Awaitable[T]], *arguments: object) -> T:
+    async def _in_order(self, work: Callable[..., Awaitable[T]], *arguments: object) -> T:
         """Run `work` once the earlier calls have ended. What it raises ends the Transaction."""
         self._check_open()
-        async with self._turns.held():
+        async with self._call_queue.held():
             if self._life.result:
                 self._check_open()
             try:
@@ -345,13 +347,30 @@ class Transaction(Generic[S]):
             self._end(Stopped())
             return
         with anyio.CancelScope(shield=True):
-            async with self._turns.held():
+            async with self._call_queue.held():
                 self._end(Stopped())
+
+
+def work_of(transaction: Transaction[Any]) -> Work:
+    return transaction._work
+
+
+def commit_hooks_of(transaction: Transaction[Any]) -> CommitHooks:
+    return transaction._commit_hooks
+
+
+def set_commit_hooks(transaction: Transaction[Any], hooks: CommitHooks) -> None:
+    transaction._commit_hooks = hooks
+
+
+async def close_transaction(transaction: Transaction[Any]) -> None:
+    """End what `open_transaction` began. It is cancelled, unless it has ended already."""
+    await transaction._leave()
 
 
 async def commit_as_answered(transaction: Transaction[S], *, approved: bool) -> RunResult[S]:
     """Commit or decline work that a person has already judged, bypassing the policy's gate."""
-    transaction._sponsor = Sponsor(warranted=transaction._sponsor.warranted)
+    transaction._commit_hooks = CommitHooks(around_commit=transaction._commit_hooks.around_commit)
     return await transaction.commit(approve=lambda preview: approved)
 
 

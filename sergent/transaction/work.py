@@ -13,18 +13,19 @@ from typing import Any, Literal, TypeVar
 
 from sergent.authority.call import Call, digest_of, refused
 from sergent.authority.committer import Committer
-from sergent.authority.patch import Patch, ProposedPlan
+from sergent.authority.patch import Patch, ProposedPlan, plan_of, rehearsal_of
 from sergent.authority.rebase import resumed_calls
 from sergent.authority.rehearsal import (
     ON_REHEARSAL,
     Rehearsal,
+    authority_problems_in,
     check_plan,
     rehearse,
     scene_types,
     verify,
 )
 from sergent.authority.source import call_hooks
-from sergent.authority.stepwise import Stepwise, rehearsal_of
+from sergent.authority.stepwise import Stepwise, combined_rehearsal
 from sergent.errors import Reject
 from sergent.lifecycle.facts import Event, Facts
 from sergent.proposals.choices import NO_CHOICES, Choices
@@ -50,13 +51,13 @@ class Work:
         """The sealed Scene after the accepted Operations."""
         self._kit, self._facts, self._committer, self._base = kit, facts, committer, facts.base
         self._stepwise = Stepwise(kit._rules, binding_of(kit, committer), self.scene, facts.inputs)
-        self._next_number = self._next_place = self._operations = 0
+        self._next_number = self.next_place = self._operations = 0
         self._journal = facts.journal = []
 
     async def make(self, call: Call) -> Call:
         """Answer a call, unless it is refused already, and add it to the work."""
         started_at = time.monotonic()
-        call = new_tuple(Call, (*call[:3], self._next_number, self._next_place, *call[5:]))
+        call = new_tuple(Call, (*call[:3], self._next_number, self.next_place, *call[5:]))
         if call.is_planned and self._operations >= self._kit.limits.max_operations:
             full = exceeded(
                 self._kit.limits,
@@ -122,7 +123,7 @@ class Work:
             calls = await self._replayed(calls)
         self._replace(calls)
         self._next_number = calls[-1].number + 1 if calls else 0
-        self._next_place = max(patch._proposed.next_place, len(patch._proposed.plan))
+        self.next_place = max(plan_of(patch).next_place, len(plan_of(patch).plan))
         for call in calls:
             self._note("resumed", call, started_at)
 
@@ -139,7 +140,7 @@ class Work:
         planned = [call for call in self.calls if call.is_planned]
         plan, wire = tuple(call.request for call in planned), [call.wire for call in planned]
         inputs = self._facts.inputs.detached()
-        return ProposedPlan(self._base, inputs, plan, wire, (*self.calls,), self._next_place)
+        return ProposedPlan(self._base, inputs, plan, wire, (*self.calls,), self.next_place)
 
     def patch(self, untold: int = 0) -> Patch[Any]:
         """The work so far as a Patch. The final checks in `refusals` have not been run on it.
@@ -155,10 +156,10 @@ class Work:
 
     async def refusals(self, patch: Patch[Any]) -> list[Reject]:
         """Run the checks that wait for the end: `check_plan`, record validators and `checks`."""
-        (rules, binding, base, inputs), (after, changes, *_) = self._stepwise, patch._rehearsal
+        (rules, binding, base, inputs), (after, changes, *_) = self._stepwise, rehearsal_of(patch)
         found = []
         for judge in (
-            partial(check_plan, rules, base, patch._proposed.plan, inputs),
+            partial(check_plan, rules, base, plan_of(patch).plan, inputs),
             partial(verify, binding, base, after, changes),
         ):
             try:
@@ -166,7 +167,7 @@ class Work:
             except Reject as refusal:
                 found.append(refusal)
                 noted = self._facts.authority_problems
-                self._facts.authority_problems = (*noted, *refusal._of_authority)
+                self._facts.authority_problems = (*noted, *authority_problems_in(refusal))
         return found
 
     def _rehearsal(self, proposed: ProposedPlan) -> Rehearsal:
@@ -174,7 +175,7 @@ class Work:
         if ON_REHEARSAL.get() and proposed.plan:  # tracking object identity needs a single fork
             with in_hook:
                 return rehearse(rules, base, proposed.plan, inputs, binding, proposed.places)
-        return rehearsal_of(base, self.calls)
+        return combined_rehearsal(base, self.calls)
 
     async def _replayed(self, calls: Iterable[Call]) -> list[Call]:
         return await self._hooks(partial(self._stepwise.replay, [*calls], compare=False))
@@ -187,7 +188,7 @@ class Work:
         self._next_number += 1
         if call.is_planned:
             self.scene = call.after
-            self._next_place += 1
+            self.next_place += 1
             self._operations += 1
 
     def _replace(self, calls: list[Call]) -> None:

@@ -17,6 +17,7 @@ from starlette.responses import Response
 from sergent.authority.shared import SharedSceneAuthority
 from sergent.policy import Actor, Policy, Principal
 from sergent.policy.actor import guard_of
+from sergent.policy.policy import governs
 from sergent.policy.unrestricted import Unrestricted
 from sergent.web.refusals import Refusal
 
@@ -59,7 +60,7 @@ class Access:
         if not isinstance(policy, Policy | None):
             raise TypeError(f"policy= is a sergent.policy.Policy, not {policy!r}.")
         governed = guard_of(authority) is not None
-        if authority not in policy._tenants if policy else governed:  # keeps tenants apart
+        if not governs(policy, authority) if policy else governed:  # keeps tenants apart
             raise ValueError("Give policy= if, and only if, its authority() made this authority.")
         self._authority, self._authenticate, self._policy = authority, authenticate, policy
         self._origins = _checked_origins(origins)

@@ -19,7 +19,9 @@ from sergent.proposals.operation import Operation
 from sergent.run.configured import PlanCapableRun
 from sergent.session.job import check_step
 from sergent.session.stores import SessionStore, check_store
-from sergent.transaction.opening import bind
+from sergent.transaction.host import host_of, with_host
+from sergent.transaction.opening import check_scene_type
+from sergent.transaction.toolkit import rules_of
 from sergent.web.access import Access, answer_in_json, open_access
 from sergent.web.edits import Edits
 from sergent.web.error_messages import refusal_for
@@ -106,7 +108,7 @@ class SceneApp:
         elif run.targeting and run.targeting.select is None:
             raise ValueError("The Run needs a Target. Give target=, or its Targeting a select=.")
         self._on_source = committer_of(authority).source is not None
-        self._max_rows_read = run.toolkit._rules.max_rows_read
+        self._max_rows_read = rules_of(run.toolkit).max_rows_read
         if visible is not None and self._on_source:
             raise ValueError(
                 "visible= would have to read all of a Source. Give each tenant an authority over "
@@ -126,7 +128,7 @@ class SceneApp:
         self._streams = Streams(quota("open streams", "max_subscribers"))
         committer = committer_of(authority)
         self._executor = RunExecutor(
-            run=run.evolve(_host=run._host._replace(commits_unchanged=False)),
+            run=with_host(run, host_of(run)._replace(commits_unchanged=False)),
             authority=authority,
             review=review,
             step=step,
@@ -184,6 +186,6 @@ class SceneApp:
 def _check_wiring(run: object, authority: object, limits: object) -> None:
     if not (isinstance(run, PlanCapableRun) and isinstance(authority, SharedSceneAuthority)):
         raise TypeError("SceneApp takes a plan-capable Run and a SharedSceneAuthority.")
-    bind(run._prepared.scene_type, authority, None, "")  # raises if it is another type of Scene
+    check_scene_type(run.toolkit, authority)
     if not isinstance(limits, WebLimits):
         raise TypeError(f"limits= is a sergent.web.WebLimits, not {limits!r}.")

@@ -14,6 +14,7 @@ from sergent.authority.source import call_hooks
 from sergent.errors import Conflict, HistoryExpired
 from sergent.ids import random_id
 from sergent.policy.grants import author_metadata
+from sergent.policy.on_behalf import open_edit_as
 from sergent.proposals.context import Inputs
 from sergent.proposals.decoding import DecodeError
 from sergent.proposals.operation import Operation
@@ -21,6 +22,7 @@ from sergent.run.configured import PlanCapableRun
 from sergent.scene.changes import steps_of
 from sergent.scene.shapes import fork
 from sergent.scene.steps import inverse
+from sergent.transaction.toolkit import rules_of
 from sergent.web.error_messages import error_of
 from sergent.web.refusals import Refusal, bad_request
 from sergent.web.responses import Json
@@ -72,7 +74,7 @@ class Edits:
             editing = run.toolkit.evolve(
                 operations=edits, lookups=(), check_plan=None, targeting=None
             )
-            self._rules = editing._rules
+            self._rules = rules_of(editing)
 
     async def edit(
         self, viewer: Viewer, operations: list[Json], base: int | None, run_id: str | None
@@ -110,7 +112,7 @@ class Edits:
             async def scenes() -> tuple[Any, Any]:
                 return before, rehearsal.after
 
-            editing = viewer.actor._edit(self._authority, seen, None, run_id)
+            editing = open_edit_as(viewer.actor, self._authority, seen, run_id)
             async with self._reporting_conflicts(viewer, scenes), editing as draft:
                 draft.scene = fork(rehearsal.after)
             return draft.revision

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from sergent.scene.changes import Changes, JsonPatch, json_patch, steps_of
+from sergent.scene.changes import Changes, JsonPatch, json_patch, steps_of, versions_of
 from sergent.scene.json_form import json_form
 from sergent.scene.paths import ABSENT, Path
 from sergent.scene.shapes import shape_of
@@ -28,6 +28,6 @@ def patch_with_rows(changes: Changes) -> JsonPatch:
     The client may lack that row, or have a copy that another program has since changed.
     """
     places = dict.fromkeys(step.path[:2] for step in steps_of(changes))
-    before, after = changes._versions()
+    before, after = versions_of(changes)
     was, now = json_form(excerpt(before, places)), json_form(excerpt(after, places))
     return json_patch(json_form(excerpt(before)), was) + json_patch(was, now)

@@ -2,14 +2,15 @@
 
 from typing import Any
 
-from sergent.authority.patch import Patch, sides_of
+from sergent.authority.patch import Patch, plan_of, sides_of
 from sergent.authority.rebase import resumed_calls
 from sergent.authority.shared import SharedSceneAuthority, committer_of
 from sergent.authority.snapshot import version_of
-from sergent.authority.stepwise import Stepwise, rehearsal_of
+from sergent.authority.stepwise import Stepwise, combined_rehearsal
 from sergent.lifecycle.result import RunResult
 from sergent.run.configured import PlanCapableRun
 from sergent.scene.json_form import json_form
+from sergent.transaction.toolkit import rules_of
 from sergent.web.error_messages import is_server_fault
 from sergent.web.provisional_turn import committed_fields
 from sergent.web.responses import Json, log
@@ -68,7 +69,7 @@ async def _explained(
     revision = error.metadata.get("current_live_revision")
     if error.kind != "merge_conflict" or patch is None or revision is None:
         return viewer.error(error)
-    rows, base = error.metadata["scene_metadata"]["conflicts"], patch._proposed.base.value
+    rows, base = error.metadata["scene_metadata"]["conflicts"], plan_of(patch).base.value
     if committer_of(authority).source:
         scene = version_of(await authority.aread()).value if base is None else base
         return viewer.source_conflict(error, rows, scene, revision)
@@ -86,8 +87,8 @@ async def _replayed(
     """
     base, rules = (
         version_of(await authority.aread(revision=patch.base_revision)),
-        run.toolkit._rules,
+        rules_of(run.toolkit),
     )
-    stepwise = Stepwise(rules, (rules.invariants,), base.value, patch._proposed.inputs.detached())
+    stepwise = Stepwise(rules, (rules.invariants,), base.value, plan_of(patch).inputs.detached())
     calls = resumed_calls(committer_of(authority), stepwise, patch, base)
-    return base.value, rehearsal_of(base.value, calls).after
+    return base.value, combined_rehearsal(base.value, calls).after

@@ -6,8 +6,10 @@ from typing import Any
 
 from sergent.authority.committer import PendingCommit
 from sergent.authority.patch import Patch
+from sergent.authority.shared import committer_of
 from sergent.errors import Failure, Reject
 from sergent.review import Proposals
+from sergent.review.proposals import scene_under_review, submit_expiring, withdraw
 from sergent.scene.json_form import json_form
 from sergent.web.provisional_turn import ExternalCommit
 from sergent.web.responses import log
@@ -25,7 +27,8 @@ class RunProposal:
 
     def __init__(self, proposals: Proposals[Any], run_id: str, deadline: float) -> None:
         self._proposals, self._run_id, self._deadline = proposals, run_id, deadline
-        self._table, self._committer = proposals._table, proposals._committer
+        self._committer = committer_of(scene_under_review(proposals).authority)
+        self._table = self._committer.proposals
         self.digest: str | None = None
         """The digest of the stored Patch, or `None` if none could be stored."""
 
@@ -34,7 +37,7 @@ class RunProposal:
         self.digest = None
         try:
             if patch.run_id == self._run_id:  # a custom flow may start Runs with other IDs
-                await self._proposals._submit(patch, self._deadline - time.time())
+                await submit_expiring(self._proposals, patch, self._deadline - time.time())
                 self.digest = patch.digest
         except ValueError as error:  # as when its Target has no JSON form
             log.info("The Patch of %s cannot be stored. %s", self._run_id, error)
@@ -55,13 +58,7 @@ class RunProposal:
 
         Returns the commit of the Run's ID, if one came first.
         """
-
-        def decline() -> None:
-            row = self._table.get(self._run_id)
-            if row and row.status == "waiting" and (digests is None or row.digest in digests):
-                self._table.answer(row.id, row.digest, None)
-
-        await self._proposals._blocking(decline)
+        await withdraw(self._proposals, self._run_id, digests)
         if (revision := await self._committer.revision_of(self._run_id)) is None:
             return None
         entry = await self._committer.entry_of(self._run_id)

@@ -14,13 +14,13 @@ from typing import Any
 import attrs
 
 from sergent.authority.committer import PendingCommit, one_more_guard
-from sergent.authority.patch import Preview
+from sergent.authority.patch import Preview, patch_of
 from sergent.authority.shared import SharedSceneAuthority, committer_of
 from sergent.errors import Failure, Reject
 from sergent.flows.result import decided_by
 from sergent.lifecycle.life import Stopped
 from sergent.lifecycle.result import RunResult
-from sergent.run.handle import RunHandle
+from sergent.run.handle import RunHandle, life_of
 from sergent.session.job import Job
 from sergent.session.turns import Turn
 from sergent.waiting import Signal
@@ -158,8 +158,8 @@ class ServedRun:
     async def review(self, preview: Preview[Any]) -> bool:
         if self._is_superseded:
             return False
-        shown, life = self.viewer.preview(preview), self._handle and self._handle._life
-        life = life if life and life.facts.patch is preview._patch else None
+        shown, life = self.viewer.preview(preview), self._handle and life_of(self._handle)
+        life = life if life and life.facts.patch is patch_of(preview) else None
         if life and self.job:
             so_far: RunResult[Any, Any] = RunResult(life.facts, ())
             flow_result = decided_by(so_far, (*self.job.runs, so_far))
@@ -167,7 +167,7 @@ class ServedRun:
                 flow_result, is_turn=self.log.asked.session_id is not None
             )
         self._submitted.add(preview.digest)
-        await self.proposal.submit(preview._patch)
+        await self.proposal.submit(patch_of(preview))
         if not self._is_cancelled:
             await self._publish("preview", shown)
         if self._is_superseded:
@@ -258,7 +258,7 @@ class ServedRun:
         self.changed.notify()
 
     def _log_new_deltas(self) -> None:
-        pieces = self._handle._life.pieces[self._pieces_read :] if self._handle else []
+        pieces = life_of(self._handle).pieces[self._pieces_read :] if self._handle else []
         self._pieces_read += len(pieces)
         for text, kind, _, attempt in pieces:
             if kind == "message":

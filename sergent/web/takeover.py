@@ -4,6 +4,7 @@ from typing import Any
 
 import attrs
 
+from sergent.authority.patch import set_closing_message
 from sergent.authority.shared import SharedSceneAuthority
 from sergent.flows import flow
 from sergent.flows.result import FlowResult, decided_by
@@ -12,7 +13,7 @@ from sergent.lifecycle.life import Stopped
 from sergent.lifecycle.result import RunResult
 from sergent.policy import Actor
 from sergent.review import Proposal
-from sergent.run.configured import PlanCapableRun
+from sergent.run.configured import PlanCapableRun, prepared_of
 from sergent.transaction.opening import bind, checked_inputs, new_life, read_base
 from sergent.web.run_proposal import proposal_ended_error
 from sergent.web.served_run import ServedRun
@@ -55,7 +56,7 @@ class Takeover:
         served, actor = self._served, self._served.viewer.actor
         # The wait gets a Lifecycle, so that it can be cancelled and time out as a Run does.
         facts = Facts(checked_inputs(request, None, served.run_id, None, None), "")
-        committer, facts.base = bind(self._run._prepared.scene_type, authority, None, "")
+        committer, facts.base = bind(prepared_of(self._run).scene_type, authority, None, "")
 
         async def wait() -> None:
             await read_base(facts, committer)
@@ -76,7 +77,9 @@ class Takeover:
             await life.drive(wait)
             result = life.result
             if facts.patch and not facts.error:
-                facts.patch._message = (served.log.provisional or {}).get("message") or None
+                set_closing_message(
+                    facts.patch, (served.log.provisional or {}).get("message") or None
+                )
                 result = await actor.commit_patch(
                     self._run, authority, facts.patch, approve=lambda _: True, observers=[self]
                 )

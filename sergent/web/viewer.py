@@ -13,7 +13,7 @@ import anyio.to_thread
 import attrs
 
 from sergent.authority.history import Commit
-from sergent.authority.patch import Preview, sides_of
+from sergent.authority.patch import Preview, patch_of, sides_of
 from sergent.authority.snapshot import Snapshot, version_of
 from sergent.authority.source import call_hooks
 from sergent.errors import Reject
@@ -29,6 +29,7 @@ from sergent.scene.paths import ABSENT, child, describe
 from sergent.scene.sealing import seal
 from sergent.scene.shapes import fork, shape_of
 from sergent.scene.source_scene import in_memory
+from sergent.transaction.host import host_of, with_host
 from sergent.web.error_messages import refusal_for, sentence_for
 from sergent.web.excerpts import excerpt, patch_with_rows
 from sergent.web.feed import FeedEntry
@@ -104,7 +105,7 @@ class Viewer:
     def preview(self, preview: Preview[Any]) -> Json:
         return {
             "digest": preview.digest,
-            "base_revision": preview._patch.base_revision,
+            "base_revision": patch_of(preview).base_revision,
             "operations": [wire_form(operation) for operation in preview.operations],
             "patch": self._patch(preview.changes, *sides_of(preview)),
             "effects": [self._effect(effect) for effect in preview.effects],
@@ -174,7 +175,7 @@ class Viewer:
         """Limit the Run's model to what the principal sees, since it would tell them if asked."""
         if self._visible is None:
             return run
-        return run.evolve(_host=run._host._replace(sight=self))
+        return with_host(run, host_of(run)._replace(sight=self))
 
     def part(self, sealed: Any) -> Any:
         """Return the visible part of a sealed Scene, also sealed."""

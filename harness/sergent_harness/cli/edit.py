@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from sergent.review.proposals import keys_in_use
 from sergent_harness.cli import options, scenes
 from sergent_harness.cli.terminal import (
     DECLINED,
@@ -83,7 +84,7 @@ def edit(
         async def propose() -> "RunResult[Any, Any]":
             given: dict[str, Any] = {"timeout": timeout, "observers": observers}
             given["messages"] = examples
-            taken = await Proposals(run, authority, actor=scene.actor)._keys_in_use()
+            taken = await keys_in_use(Proposals(run, authority, actor=scene.actor))
             given["metadata"] = taken | {"request": request}  # for `sergent history` to show
             return await (await actor.start(run, authority, request, commit=False, **given))
 

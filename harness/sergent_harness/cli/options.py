@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import attrs
 import typer
 
+from sergent.lifecycle.result import spent_by
 from sergent_harness.cli.loading import load_object
 from sergent_harness.cli.terminal import warn
 from sergent_harness.errors import InputError
@@ -114,7 +115,7 @@ class Spending:
 
     def finished(self, result: "RunResult[Any, Any]", /) -> None:
         self.usage += result.usage
-        self.known += result._spent
+        self.known += spent_by(result)
 
     def as_json(self) -> dict[str, Any]:
         from sergent_harness.records.details import known_json

@@ -11,6 +11,7 @@ import sergent as sg
 from sergent.lifecycle.blocking import block_on
 from sergent.lifecycle.life import Stopped
 from sergent.run.configured import AnyRun
+from sergent.run.handle import life_of
 
 
 class PausedRun:
@@ -36,7 +37,7 @@ class PausedRun:
     @property
     def so_far(self) -> sg.RunResult[Any, Any]:
         """The result up to this point. It has no `status` while the Run is paused."""
-        return sg.RunResult(self._handle._life.facts, ())
+        return sg.RunResult(life_of(self._handle).facts, ())
 
     def end(self, refusal: BaseException | None) -> sg.RunResult[Any, Any]:
         """Let a paused Run commit, or make it fail with `refusal` if that is given."""
@@ -49,7 +50,7 @@ class PausedRun:
         return block_on(finish)
 
     async def _pause(self, preview: object) -> bool:
-        self._handle._life.lift_deadline()  # it is for the model, not for the person
+        life_of(self._handle).lift_deadline()  # it is for the model, not for the person
         self._paused.set()
         await self._answered.wait()
         if self._refusal:

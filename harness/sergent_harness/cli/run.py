@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from sergent.lifecycle.result import facts_of
 from sergent_harness.cli import options
 from sergent_harness.cli.terminal import (
     CHANGED_MEANWHILE,
@@ -168,7 +169,7 @@ def _json(result: "RunResult[Any, Any]") -> dict[str, Any]:
 
     return {
         "run_id": result.run_id,
-        "status": result._facts.status or "success",
+        "status": facts_of(result).status or "success",
         "error": result.error and attrs.asdict(result.error),
         "intent": _intent(result),
         "operations": result.proposed,

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, NoReturn
@@ -17,6 +18,7 @@ from sergent_harness.text import without_passwords
 if TYPE_CHECKING:
     from sergent import Failure, RunError, SharedSceneAuthority, Toolkit, stores
     from sergent.policy import Actor
+    from sergent.review.proposals import ServedScene
 
 URL_VARIABLE = "SERGENT_DATABASE"
 SCENE_NAME = "sergent-command"
@@ -105,27 +107,36 @@ def explained(error: "Failure | RunError", tables: Sequence[str] | None) -> str:
     return message
 
 
+def scene_served_by(found: object) -> "ServedScene | None":
+    """What the user's `Proposals` or MCP server works on, or `None` for any other object."""
+    from sergent.review.proposals import Proposals, scene_under_review
+
+    if isinstance(found, Proposals):
+        return scene_under_review(found)
+    if "sergent.mcp" not in sys.modules:  # so it is no server, and the extra may not be installed
+        return None
+    from sergent.mcp.serving import Server, scene_of_server
+
+    return scene_of_server(found) if isinstance(found, Server) else None
+
+
 def _from_module(name: str) -> Opened:
     from sergent.policy.unrestricted import acting_on
-    from sergent.review import Proposals
 
     if "://" in name or "@" in name or ":" not in name:
         raise InputError("Give a database as --database URL, or your own server as MODULE:NAME.")
     with user_prints_to_stderr():
         found = load_object(name)
-    if not isinstance(found, Proposals):
-        from sergent.mcp import Server
-
-        if not isinstance(found, Server):
-            raise InputError(
-                f"{name} is a {type(found).__name__}. Name what sergent.mcp.server returned, "
-                "or a sergent.review.Proposals."
-            )
+    if (served := scene_served_by(found)) is None:
+        raise InputError(
+            f"{name} is a {type(found).__name__}. Name what sergent.mcp.server returned, "
+            "or a sergent.review.Proposals."
+        )
     try:
-        actor: Any = acting_on(found._authority, found._actor)
+        actor: Any = acting_on(served.authority, served.actor)
     except ValueError as error:
         raise InputError(f"The command has nobody to act as. {error}") from None
-    return Opened(found._kit, found._authority, actor, found)
+    return Opened(served.toolkit, served.authority, actor, found)
 
 
 def _from_folder(path: str, use: Use, stack: contextlib.ExitStack) -> Opened:

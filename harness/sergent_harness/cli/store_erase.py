@@ -109,26 +109,28 @@ def _from_options(database: str | None, folder: str | None) -> Iterator[_Target]
 def _from_module(name: str) -> Iterator[_Target]:
     """Open the user's authority without reading through it, which would migrate or add a Scene."""
     from sergent import SharedSceneAuthority
+    from sergent.authority.shared import store_of
     from sergent.policy.unrestricted import acting_on
 
     if "://" in name or "@" in name:
         raise InputError("Give a database as --database URL, or your authority as MODULE:NAME.")
     with user_prints_to_stderr():
         found = load_object(name)
-    authority: Any = getattr(found, "_authority", found)
+    served = scenes.scene_served_by(found)
+    authority = served.authority if served else found
     if not isinstance(authority, SharedSceneAuthority):
         raise InputError(
             f"{name} is a {type(found).__name__}. Name a SharedSceneAuthority, what "
             "sergent.mcp.server returned, or a sergent.review.Proposals."
         )
     try:
-        actor = acting_on(authority, getattr(found, "_actor", None))
+        actor = acting_on(authority, served.actor if served else None)
     except ValueError:
         raise InputError(
             f"A policy governs {name}, and the command has nobody to act as. Name a "
             "sergent.review.Proposals or a server that has actor=policy.acting_as(principal)."
         ) from None
-    store: Any = authority._store
+    store = store_of(authority)
     if store is None:
         raise InputError(f"{name} is only in memory, so nothing is stored. Give it a store=.")
     with store_opening.explaining_failures(), store:

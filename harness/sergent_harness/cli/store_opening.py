@@ -1,7 +1,6 @@
 """Opening the database for `sergent store`, and asking before anything is destroyed."""
 
 import contextlib
-import os
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
@@ -156,12 +155,11 @@ def reading_stored_text() -> Iterator[None]:
 
 
 def _store_of_folder(path: str) -> "SqlStore":
-    from sergent.stores.folder.source import own_store
-    from sergent.stores.folder.state_directory import HISTORY, check_state_directory
+    from sergent.stores.folder.source import has_history, own_store
+    from sergent.stores.folder.state_directory import HISTORY
 
     source = scenes.folder_at(path)
-    check_state_directory(source._tree)
-    if not os.path.isfile(source._tree.place(HISTORY)):
+    if not has_history(source):
         raise InputError(f"{path} has no history: there is no {HISTORY} in it. Check the path.")
     return own_store(source)
 

@@ -11,7 +11,9 @@ from typing import Any
 
 from sergent import Changes, Effect, RunResult, Snapshot, Usage
 from sergent.authority.call import Call, text_of
+from sergent.authority.patch import scene_types_of
 from sergent.authority.snapshot import version_of
+from sergent.lifecycle.result import facts_of, spent_by
 from sergent.scene.changes import stored_json
 from sergent.scene.equality import same
 from sergent.scene.fingerprint import fingerprint
@@ -28,7 +30,7 @@ DETAILS_EVENT = "sergent.run_details.v1"
 def summary_of(result: RunResult[Any, Any], capture: Capture) -> Json:
     """Give the details that hold no content, which are recorded even for a redacted Run."""
     cost = result.usage.cost
-    optional = {"group": result._facts.group, "spent": _known_part(result)}
+    optional = {"group": facts_of(result).group, "spent": _known_part(result)}
     return {
         "capture": capture,
         "stage": result.stage,
@@ -44,7 +46,7 @@ def _known_part(result: RunResult[Any, Any]) -> Json | None:
     has_tokens = None not in (usage.input_tokens, usage.output_tokens)
     if has_tokens and usage.cost is not None:
         return None
-    spent = result._spent
+    spent = spent_by(result)
     adds_something = spent.cost or (not has_tokens and (spent.input_tokens or spent.output_tokens))
     return known_json(spent) if adds_something else None
 
@@ -68,7 +70,7 @@ def content_of(
     result: RunResult[Any, Any], scene_reference: Callable[[Snapshot[Any]], str] | None
 ) -> Json | None:
     """All that the Run was given, and what it would change and did change."""
-    facts = result._facts
+    facts = facts_of(result)
     asked_for = [call.request.schema_name for call in facts.model_calls]
     if is_lookup_round(FLOW_PATH.get(), bool(facts.model_name), asked_for, result.status):
         return None  # it has the base and the inputs of the Run that it is part of
@@ -105,7 +107,7 @@ def fingerprint_of(scene: object) -> str:
 
 def _optional_details(result: RunResult[Any, Any]) -> Json:
     """Give the details that only some Runs have. A key with nothing to say is left out."""
-    facts, details = result._facts, dict[str, Any]()
+    facts, details = facts_of(result), dict[str, Any]()
     if not facts.model_name and facts.journal is not None and result.intent is not None:
         details["intent"] = json_form(result.intent)  # it has resumed the Patch of a Run
     if facts.looked_up:
@@ -138,7 +140,7 @@ def _lookup(call: Call) -> Json:
 def work_of(result: RunResult[Any, Any]) -> Json:
     """Give the changes and effects of the dry run and of the commit, which a rebase may alter."""
     preview = result.patch and result.patch.preview
-    types = result.patch._scene_types if result.patch else ()
+    types = scene_types_of(result.patch) if result.patch else ()
     return {
         "rehearsed": preview and _work(preview.changes, preview.effects, types),
         "committed": _work(result.changes, result.effects, types) if result.committed else None,

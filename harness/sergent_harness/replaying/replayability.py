@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sergent.ids import ID_PATTERN
-from sergent.run.configured import AnyRun
+from sergent.run.configured import AnyRun, prepared_of
 from sergent.run.lookup_view import ASKED
 from sergent_harness.errors import InputError
 from sergent_harness.files import parse_json
@@ -29,7 +29,7 @@ def check_replayable(recorded: RecordedRun) -> None:
 
 def check_choices_known(recorded: RecordedRun, run: AnyRun) -> None:
     """Refuse a Run that chose rows by label in a partial view, which the record lacks."""
-    prepared, content = run._prepared, recorded._content
+    prepared, content = prepared_of(run), recorded._content
     phases = prepared.intent_phase, prepared.planning and prepared.planning.phase
     if content and content.partial_view and any(phase and phase.key_ofs for phase in phases):
         raise InputError(f"{recorded.run_id} {_SAW_A_PART}.")

@@ -9,7 +9,9 @@ import anyio
 
 import sergent as sg
 from sergent.authority.call import looked_up, text_of
-from sergent.run.configured import AnyRun, with_models
+from sergent.lifecycle.result import facts_of
+from sergent.run.configured import AnyRun, lookup_rounds_of, with_models
+from sergent.transaction.host import host_of
 from sergent_harness.outside_answers import NO_ANSWER, answering, recorded_answers
 from sergent_harness.playback import Playback, recorded_replies, withholding
 from sergent_harness.records.recorded import RecordedRun
@@ -43,8 +45,8 @@ async def replay_run(
     for step, reply in recorded_replies(old):
         replies[step].append(reply)
     model = Playback(recorded.model_name or run.model.name, replies)
-    host = answering(run._host, recorded_answers(old))
-    offline = with_models(run, lambda _: model, observers=[model], _host=host)
+    host = answering(host_of(run), recorded_answers(old))
+    offline = with_models(run, lambda _: model, observers=[model], host=host)
     messages = [sg.Message(turn.role, turn.content) for turn in content.messages] if content else []
     async with anyio.create_task_group() as tasks:
         handle = sg.invoke_run(offline, base, messages=messages, task_group=tasks, **given)
@@ -86,7 +88,7 @@ def _compare_lookups(
     run: AnyRun, recorded: RecordedRun, result: sg.RunResult[Any, Any]
 ) -> Mismatches:
     """Ask the Scene lookups of `with_lookups` again, without running their rounds."""
-    rounds, facts = run._lookup_rounds, result._facts
+    rounds, facts = lookup_rounds_of(run), facts_of(result)
     if not (rounds and recorded._content and facts.base):
         return
     for number, call in enumerate(recorded._content.looked_up, 1):

@@ -13,10 +13,13 @@ from pydantic import ValidationError
 import sergent as sg
 from sergent.authority.patch import ProposedPlan
 from sergent.authority.snapshot import version_of
-from sergent.authority.stepwise import rehearsal_of
+from sergent.authority.stepwise import combined_rehearsal
 from sergent.proposals.context import Inputs
 from sergent.proposals.decoding import DecodeError
+from sergent.transaction.host import host_of, with_host
 from sergent.transaction.reading import decoded_call
+from sergent.transaction.toolkit import intent_type_of, target_codec_of
+from sergent.transaction.transaction import work_of
 from sergent_harness.differences import Mismatch
 from sergent_harness.errors import InputError
 from sergent_harness.outside_answers import answering, recorded_answers
@@ -59,8 +62,8 @@ async def replay_transaction(
     old, error, ended = recorded._record, recorded.error, _Ended()
     # The size of arguments is bounded only where they come as text, as here they all do.
     limits = attrs.evolve(kit.limits, max_reply_bytes=sys.maxsize)
-    host = answering(kit._host, recorded_answers(old))
-    kit = kit.evolve(observers=[ended], limits=limits, _host=host)
+    host = answering(host_of(kit), recorded_answers(old))
+    kit = with_host(kit, host, observers=[ended], limits=limits)
     if any(call.action == "resumed" for call in old.calls):
         given = {"patch": _empty_patch(kit, recorded, base, given)}
     reached_commit = not error or old.step("patch") is not None
@@ -109,15 +112,17 @@ def _empty_patch(
     intent = recorded._content and recorded._content.intent
     if intent is not None:
         try:
-            intent = kit._intent_type.model_validate_json(json.dumps(intent), by_name=True)
+            intent = intent_type_of(kit).model_validate_json(json.dumps(intent), by_name=True)
         except ValidationError:
             raise InputError(
-                f"{recorded.run_id} resumed a Patch whose Intent is no {kit._intent_type.__name__}."
-                " Replay it with the Run that made the Patch."
+                f"{recorded.run_id} resumed a Patch whose Intent is no "
+                f"{intent_type_of(kit).__name__}. Replay it with the Run that made the Patch."
             ) from None
     inputs = Inputs(**{"metadata": {}, **given}, intent=intent)
     proposed = ProposedPlan(version_of(base), inputs, (), [], calls=())
-    return sg.Patch(proposed, rehearsal_of(proposed.base.value, []), None, (), kit._targets)
+    return sg.Patch(
+        proposed, combined_rehearsal(proposed.base.value, []), None, (), target_codec_of(kit)
+    )
 
 
 async def _call_again(
@@ -159,7 +164,7 @@ async def _answer(
             return f"Refused: {refusal.message}"
         return _DROPPED
     if call.place is not None:  # a resumed Patch has gaps where Operations were dropped
-        tx._work._next_place = call.place
+        work_of(tx).next_place = call.place
     step = await tx.call(call.name, call.operands)
     if step.ok and call.place is not None:
         planned[call.place] = step

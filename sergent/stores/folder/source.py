@@ -80,3 +80,9 @@ class Folder(Source[FolderScene]):
 def own_store(folder: Folder) -> SqlStore:
     """The store in the folder's `.sergent` directory."""
     return folder._own_store
+
+
+def has_history(folder: Folder) -> bool:
+    """Whether the folder's own store exists. This creates nothing."""
+    check_state_directory(folder._tree)
+    return os.path.isfile(folder._tree.place(HISTORY))
