@@ -11,7 +11,7 @@ from sergent.authority.call import text_of
 from sergent.errors import Failure
 from sergent.proposals.decoding import DecodeError, decoder_for
 from sergent.proposals.operation import wire_form
-from sergent.transaction.host import Host
+from sergent.transaction.overrides import Overrides
 from sergent_harness.records.schema import Call, Record
 from sergent_harness.strict_model import StrictModel
 from sergent_harness.text import as_json, clipped
@@ -72,8 +72,10 @@ def _citations(cited: Sequence[Cited]) -> tuple[sg.Citation, ...]:
     return tuple(sg.Citation(each.source, each.quote) for each in cited)
 
 
-def answering(host: Host, answers: Sequence[Answer], *, fetch_others: bool = False) -> Host:
-    """Copy `host` for one Run, so that it answers outside lookups from `answers`.
+def answering(
+    overrides: Overrides, answers: Sequence[Answer], *, fetch_others: bool = False
+) -> Overrides:
+    """Copy `overrides` for one Run, so that it answers outside lookups from `answers`.
 
     A lookup that is asked several times gets its answers in order, and then the last one again.
     """
@@ -82,7 +84,7 @@ def answering(host: Host, answers: Sequence[Answer], *, fetch_others: bool = Fal
     async def fetch(lookup: sg.OutsideLookup, context: sg.Context[Any]) -> object:
         fitting = [index for index, answer in enumerate(answers) if _is_for(answer, lookup)]
         if not fitting and fetch_others:
-            return await host.fetch(lookup, context)
+            return await overrides.fetch(lookup, context)
         if not fitting:
             asked = clipped(as_json(wire_form(lookup)), 200)
             raise Failure(f"No answer was recorded for the lookup {asked}.", kind=NO_ANSWER)
@@ -93,7 +95,7 @@ def answering(host: Host, answers: Sequence[Answer], *, fetch_others: bool = Fal
             raise sg.Reject(answer.refusal)
         return sg.Found(answer.value, citations=_citations(answer.citations))
 
-    return host._replace(fetch=fetch)
+    return overrides._replace(fetch=fetch)
 
 
 def _is_for(answer: Answer, lookup: sg.OutsideLookup) -> bool:

@@ -10,6 +10,6 @@ in reading order:
 - `rows` and `rebase`: what conflicts, and how a Patch commits after other writers have.
 - `texts` and `patch_merging`: merging changes to one `Text`.
 - `edits` and `history`: direct edits, undo, and past commits.
-- `erasing` and `forgetting`: removing a row from the Scene and from its history.
+- `erasing` and `history_rewrite`: removing a row from the Scene and from its history.
 - `source` and `proposal_table`: what a Source, and a store of proposals, must provide.
 """

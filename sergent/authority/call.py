@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
-from sergent.authority.rehearsal import Sight, reason_for
+from sergent.authority.rehearsal import Visibility, reason_for
 from sergent.errors import Reject
 from sergent.proposals.context import Context, Effect, Inputs, sealed_answer
 from sergent.proposals.lookup import Citation, Found
@@ -56,7 +56,7 @@ class Call(NamedTuple):
     after: Any = None
     changes: tuple[DiffStep, ...] = ()
     effects: tuple[Effect, ...] = ()
-    sight: Sight | None = None
+    visibility: Visibility | None = None
     told: bool = True
     """Whether anyone was told its answer. Nobody is told of the last calls of a Run's rounds."""
     digest: str | None = None
@@ -129,9 +129,9 @@ def digest_of(call: Call) -> str | None:
 def _shown_changes(call: Call) -> Changes:
     """The Operation's changes, within the part of the Scene that its caller may see."""
     before, after, steps = call.before, call.after, call.changes
-    if call.sight:
-        before = call.sight.part(before)
-        after, steps = exact_diff(before, call.sight.part(after))
+    if call.visibility:
+        before = call.visibility.part(before)
+        after, steps = exact_diff(before, call.visibility.part(after))
     return changes_between(before, after, steps)
 
 

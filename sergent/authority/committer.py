@@ -100,11 +100,14 @@ class Repeat(NamedTuple):
 
     def _from_history(self) -> Committed:
         if self.source:
-            head, [past] = self.source.head(), self.source.past(self.revision - 1, self.revision)
-            was, now = past.scenes()
+            head, [commit] = (
+                self.source.head(),
+                self.source.commits_between(self.revision - 1, self.revision),
+            )
+            was, now = commit.scenes()
             before = head._replace(value=was, revision=self.revision - 1)
             after = head._replace(value=now, revision=self.revision)
-            return Committed(past.entry, before, after, repeated=True)
+            return Committed(commit.entry, before, after, repeated=True)
         [entry] = self.ledger.entries(self.revision - 1, self.revision)
         after = self.ledger.at(self.revision)
         value = apply_changes(after.value, inverse(entry.changes))

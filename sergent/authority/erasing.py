@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from sergent.authority.committer import Checked, Committer, Write
-from sergent.authority.forgetting import row_in, without_row
+from sergent.authority.history_rewrite import row_in, without_row
 from sergent.authority.ledger import Erasure
 from sergent.authority.patch import Patch
 from sergent.authority.rebase import conflicts_with_shown

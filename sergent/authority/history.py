@@ -96,7 +96,7 @@ def read_history(committer: Committer, after: int, limit: int) -> list[Commit]:
         raise Reject(f"There is no revision {after}. The latest is {head.revision}.")
     through = min(head.revision, after + limit)
     if committer.source:
-        past = committer.source.past(after, through)
+        past = committer.source.commits_between(after, through)
         return [_commit(e, Changes(e.changes, scenes), out) for e, scenes, out in past]
     entries = ledger.entries(after, through)
     rewinder = _Rewinder(head if through == head.revision else ledger.at(through), entries)

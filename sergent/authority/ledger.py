@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal, NamedTuple, Protocol
 
-from sergent.authority.forgetting import Steps, forget, no_such_row, reinsertion, row_in
+from sergent.authority.history_rewrite import Steps, forget, no_such_row, reinsertion, row_in
 from sergent.authority.proposal_table import MemoryProposals, ProposalTable, holds_row
 from sergent.authority.snapshot import Version
 from sergent.errors import HistoryExpired
@@ -162,7 +162,7 @@ class MemoryLedger:
     def _erase(self, entry: Entry, erases: Erasure) -> Entry:
         scene, path = self._head.value, erases.path
         forgotten = forget(self, path)
-        paths = [stay.path for stay in forgotten.stays]
+        paths = [location.path for location in forgotten.locations]
         touched, oldest = forgotten.touched, self.oldest()
         ended = self.proposals.end(lambda body: holds_row(body, paths, touched, oldest))
         if not (touched or ended) and row_in(scene, path) is ABSENT:
@@ -174,7 +174,7 @@ class MemoryLedger:
         self._by_revision.update(rewritten)
         return entry._replace(changes=reinsertion(scene, path) if erases.past_only else ())
 
-    # These two make it a `forgetting.Past`.
+    # These two make it a `history_rewrite.HistoryReader`.
 
     def commits_naming(self, path: Path) -> Iterable[tuple[int, Steps]]:
         return [(revision, entry.changes) for revision, entry in self._by_revision.items()]

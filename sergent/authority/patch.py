@@ -167,6 +167,10 @@ class Patch(Generic[S]):
     def __repr__(self) -> str:
         return f"<Patch of {self.run_id} on revision {self.base_revision}>"
 
+    @property
+    def _is_of_one_plan_run(self) -> bool:
+        return self._view is not None
+
     def _changes(self) -> Changes:
         return changes_between(
             self._proposed.base.value, self._rehearsal.after, self._rehearsal.changes
@@ -206,7 +210,7 @@ class Patch(Generic[S]):
                     "base": shown_row(base.value, row),
                     "proposed": shown_row(rehearsal.after, row),
                 }
-                for row in bound_rows(self._patterns, rehearsal)
+                for row in guarded_rows(self._patterns, rehearsal)
             ],
             "view": None if self._view is None else fingerprint(self._view),
             "outcome": outcome_fingerprint(rehearsal),
@@ -228,9 +232,9 @@ class Patch(Generic[S]):
         base, rehearsal = self._proposed.base.value, self._rehearsal
         if not may_merge(self._scene_types, rehearsal.after, rehearsal.changes, rehearsal.effects):
             return {}
-        bound = {step.path for stretch in rehearsal.bound for step in stretch.changes}
+        bound = {step.path for stretch in rehearsal.non_commuting for step in stretch.changes}
         paths = [step.path for step in rehearsal.changes if step.path in bound]
-        return base_texts(base, paths, bound_rows(self._patterns, rehearsal))
+        return base_texts(base, paths, guarded_rows(self._patterns, rehearsal))
 
     def _dumped_texts(self) -> list[dict[str, Any]]:
         """The paths of `_base_texts`.
@@ -302,7 +306,7 @@ def scene_types_of(patch: Patch[Any]) -> Sequence[Any]:
 
 def is_of_one_plan_run(patch: Patch[Any]) -> bool:
     """Whether a model proposed the whole plan in one reply, rather than one call at a time."""
-    return patch._view is not None
+    return patch._is_of_one_plan_run
 
 
 def closing_message_of(patch: Patch[Any]) -> str | None:
@@ -338,9 +342,9 @@ def row_in_brief(scene: object, row: Path) -> Any:
     return cut(row_json(scene, row))
 
 
-def bound_rows(patterns: Patterns, rehearsal: Rehearsal) -> dict[Path, Any]:
+def guarded_rows(patterns: Patterns, rehearsal: Rehearsal) -> dict[Path, Any]:
     """The rows that must be unchanged since the base, each with the Scene that the plan leaves."""
-    rows = (row for stretch in rehearsal.bound for row in rows_changed(patterns, *stretch))
+    rows = (row for stretch in rehearsal.non_commuting for row in rows_changed(patterns, *stretch))
     return dict.fromkeys(rows, rehearsal.after)
 
 
@@ -350,7 +354,7 @@ def outcome_fingerprint(rehearsal: Rehearsal, *, by_position: bool = False) -> s
     `by_position` computes it as 0.1.0 did, for the Patches that it stored.
     """
     outcome = []
-    for before, after, steps in rehearsal.bound:
+    for before, after, steps in rehearsal.non_commuting:
         steps = diff_by_position(before, after) if by_position else steps
         bound = [step for step in steps if changes_data(step, after)]
         whole = [
@@ -359,4 +363,4 @@ def outcome_fingerprint(rehearsal: Rehearsal, *, by_position: bool = False) -> s
         # Sorted, because the changes follow the order of a mapping's keys, which may differ
         # harmlessly.
         outcome.append(sorted(map(fingerprint, whole)))
-    return fingerprint([outcome, rehearsal.bound_effects])
+    return fingerprint([outcome, rehearsal.non_commuting_effects])

@@ -19,7 +19,7 @@ from sergent.scene.json_keys import path_from_json
 from sergent.scene.paths import value_at
 
 
-async def past_base(committer: Committer, patch: Patch[Any]) -> Version | None:
+async def stored_base(committer: Committer, patch: Patch[Any]) -> Version | None:
     """The base of a Patch that was loaded from text, if a merge may need it.
 
     Rebuilding a past revision can be slow, so call this before taking the commit lock.
@@ -32,7 +32,7 @@ async def past_base(committer: Committer, patch: Patch[Any]) -> Version | None:
 
 
 def with_base_texts(
-    committer: Committer, patch: Patch[Any], head: Version, past: Version | None
+    committer: Committer, patch: Patch[Any], head: Version, old_base: Version | None
 ) -> Version:
     """`head`, with each Text that the Patch changes put back to its base value.
 
@@ -46,17 +46,21 @@ def with_base_texts(
         texts = {}
         for each in patch._document.get("texts", ()):
             path = path_from_json(head.value, each["path"])
-            if type(was := value_at(past.value, path) if past else each.get("base")) is str:
+            if type(was := value_at(old_base.value, path) if old_base else each.get("base")) is str:
                 texts[path] = was
     scene = rewound(head.value, texts)
     return head if scene is head.value else head._replace(value=scene)
 
 
 def merged(
-    binding: Sequence[Invariants], patch: Patch[Any], replay: Rehearsal, seen: Any, current: Any
+    all_invariants: Sequence[Invariants],
+    patch: Patch[Any],
+    replay: Rehearsal,
+    seen: Any,
+    current: Any,
 ) -> Rehearsal:
     """Merge into `current` what `replay` did to `seen`, the Scene from `with_base_texts`."""
-    if not may_merge(scene_types(binding), replay.after, replay.changes, replay.effects):
+    if not may_merge(scene_types(all_invariants), replay.after, replay.changes, replay.effects):
         raise Conflict(
             f"A Text changed after revision {patch.base_revision}, and cannot be merged, since "
             "the plan would now do more than change Texts. Start a new Run."

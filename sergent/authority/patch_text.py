@@ -91,7 +91,7 @@ def load_patch(
     return _explained(
         "The Patch does not fit this Run: {}. Load it with its own Run, or start a new one.",
         lambda: _LoadedPatch(
-            _draft(document, decoder, intent_type, targets), document, targets, scene_type
+            _proposed_plan(document, decoder, intent_type, targets), document, targets, scene_type
         ),
     )
 
@@ -124,7 +124,7 @@ def _intact(text: str | bytes) -> dict[str, Any]:
     return document
 
 
-def _draft(
+def _proposed_plan(
     document: dict[str, Any],
     decoder: PlanDecoder,
     intent_type: type[BaseModel],

@@ -23,7 +23,7 @@ from sergent.authority.committer import Checked, Committer
 from sergent.authority.patch import (
     Patch,
     ProposedPlan,
-    bound_rows,
+    guarded_rows,
     outcome_fingerprint,
     row_in_brief,
 )
@@ -39,12 +39,12 @@ from sergent.authority.rehearsal import (
 )
 from sergent.authority.rows import Patterns, conflict_over, conflicts_in, row_json
 from sergent.authority.snapshot import Version
-from sergent.authority.stepwise import Stepwise, ToldOtherwise, combined_rehearsal
+from sergent.authority.stepwise import AnswerChanged, Stepwise, combined_rehearsal
 from sergent.errors import Conflict, Failure, Reject
 from sergent.proposals.decoding import DecodeError
 from sergent.proposals.operation import wire_form
 from sergent.scene.equality import same
-from sergent.scene.fetching import reading
+from sergent.scene.fetching import fetch_scope
 from sergent.scene.fingerprint import fingerprint
 from sergent.scene.json_form import json_path, json_text
 from sergent.scene.json_keys import path_from_json
@@ -64,24 +64,25 @@ def check_patch(
     *,
     stored: bool,
     approved: bool,
-    past: Version | None = None,
+    old_base: Version | None = None,
 ) -> Checked:
     """The value to commit on `head`, or else a `Conflict` or another `Failure`.
 
-    A stored or approved Patch must do exactly what its preview showed. `past` is from `past_base`.
+    A stored or approved Patch must do exactly what its preview showed. `old_base` comes from
+    `stored_base`.
     """
     proposed = patch._proposed
     moved = head.revision != proposed.base.revision
     if not (moved or stored or committer.source):  # a Source can change at any time
         after, changes, effects, _, _ = patch._rehearsal
         return new_tuple(Checked, ("exact", after, changes, effects, proposed.plan, proposed.wire))
-    with _moving_on(committer, proposed.base, head):
+    with _replaying(committer, proposed.base, head):
         rules = _as_strict_as(committer, rules)
-        with reading(rules.max_rows_read) if committer.source else nullcontext():
+        with fetch_scope(rules.max_rows_read) if committer.source else nullcontext():
             shown = stored or approved
             seen = head
             if shown or not callable(rules.rebase):
-                seen = with_base_texts(committer, patch, head, past)
+                seen = with_base_texts(committer, patch, head, old_base)
             proposed, replay = _rebase(
                 committer, rules, patch, seen, head, stored=stored, shown=shown
             )
@@ -119,7 +120,7 @@ def resumed_calls(
         planned = enumerate(zip(proposed.plan, proposed.wire, strict=True))
         made = [Call("operation", wire, op, place=n, told=False) for n, (op, wire) in planned]
         calls = tuple(call._replace(number=n) for n, call in enumerate(seen + made))
-    with _moving_on(committer, proposed.base, head):
+    with _replaying(committer, proposed.base, head):
         try:
             check_target(stepwise.rules.target_exists, head.value, proposed.inputs)
             replayed = stepwise.replay(calls, compare=compare)
@@ -136,28 +137,36 @@ def resumed_calls(
 
 
 def base_to_resume(
-    committer: Committer, stepwise: Stepwise, patch: Patch[Any], head: Version, past: Version | None
+    committer: Committer,
+    stepwise: Stepwise,
+    patch: Patch[Any],
+    head: Version,
+    old_base: Version | None,
 ) -> Version:
     """The version to resume a Patch on.
 
     That is `head`, unless another writer has changed one of its Texts. The work then goes on with
     the old Text, and is merged at the commit.
     """
-    seen = with_base_texts(committer, patch, head, past)
+    seen = with_base_texts(committer, patch, head, old_base)
     if seen is head:
         return head
     calls = resumed_calls(committer, stepwise._replace(base=seen.value), patch, seen)
-    with _moving_on(
+    with _replaying(
         committer, patch._proposed.base, head
     ):  # report an overlap now, and not at the commit
         merged(
-            stepwise.binding, patch, combined_rehearsal(seen.value, calls), seen.value, head.value
+            stepwise.all_invariants,
+            patch,
+            combined_rehearsal(seen.value, calls),
+            seen.value,
+            head.value,
         )
-    return seen if committer.source else past or patch._proposed.base
+    return seen if committer.source else old_base or patch._proposed.base
 
 
 @contextmanager
-def _moving_on(committer: Committer | None, base: Version, head: Version) -> Iterator[None]:
+def _replaying(committer: Committer | None, base: Version, head: Version) -> Iterator[None]:
     """Wraps a replay on `head` of a plan made on `base`.
 
     It refuses a stale base under `policy="strict"`, and adds the two revisions to any `Conflict`.
@@ -172,7 +181,7 @@ def _moving_on(committer: Committer | None, base: Version, head: Version) -> Ite
     try:
         yield
     except Conflict as conflict:
-        call = {"call": conflict.call} if isinstance(conflict, ToldOtherwise) else {}
+        call = {"call": conflict.call} if isinstance(conflict, AnswerChanged) else {}
         conflict.metadata |= {
             "base_revision": base.revision,
             "current_live_revision": head.revision,
@@ -199,19 +208,23 @@ def _rebase(
     proposed, current, replay, landed = patch._proposed, seen.value, None, None
     refusal: Exception | None = None
     by_function = callable(rules.rebase) and not shown
-    rehearsed_rows = {} if stored else bound_rows(committer.rows, patch._rehearsal)
+    rehearsed_rows = {} if stored else guarded_rows(committer.rows, patch._rehearsal)
     if committer.source:
         prefetch(current, rehearsed_rows)
     try:
         check_target(rules.target_exists, current, proposed.inputs)
         if by_function:
             proposed = _with_new_operands(rules, patch, current)
-        binding = committer.invariants, rules.invariants
-        replay = _replay(Stepwise(rules, binding, current, proposed.inputs.detached()), proposed)
-        landed = replay if seen is head else merged(binding, patch, replay, current, head.value)
-        verify(binding, head.value, landed.after, landed.changes)
+        all_invariants = committer.invariants, rules.invariants
+        replay = _replay(
+            Stepwise(rules, all_invariants, current, proposed.inputs.detached()), proposed
+        )
+        landed = (
+            replay if seen is head else merged(all_invariants, patch, replay, current, head.value)
+        )
+        verify(all_invariants, head.value, landed.after, landed.changes)
     except Exception as error:  # raised below, unless changed rows explain it better
-        if isinstance(error, Conflict) and not isinstance(error, ToldOtherwise):
+        if isinstance(error, Conflict) and not isinstance(error, AnswerChanged):
             raise
         refusal = error
 
@@ -219,7 +232,7 @@ def _rebase(
     if shown:
         conflicts = conflicts_with_shown(patch, current, replay)
     elif not by_function:
-        rows = bound_rows(committer.rows, replay) if replay else {}
+        rows = guarded_rows(committer.rows, replay) if replay else {}
         conflicts = conflicts_in(rows | rehearsed_rows, proposed.base.value, current)
     # A Transaction's Patch may be stored before its final checks. If they fail on its own base,
     # that is a plain refusal and not a conflict.
@@ -242,10 +255,10 @@ def _rebase(
 
 
 def _replay(stepwise: Stepwise, proposed: ProposedPlan) -> Rehearsal:
-    rules, binding, current, inputs = stepwise
+    rules, all_invariants, current, inputs = stepwise
     if proposed.calls is None:
         admit(rules, current, proposed.plan, inputs)
-        return rehearse(rules, current, proposed.plan, inputs, binding)
+        return rehearse(rules, current, proposed.plan, inputs, all_invariants)
     compare = rules.rebase == "view"
     calls = stepwise.replay(proposed.calls, compare=compare, only_needed=True)
     check_plan(rules, current, proposed.plan, inputs)
@@ -284,7 +297,7 @@ def _explained(conflicts: list[dict[str, Any]], refusal: Exception | None, base:
     """The `Conflict` that reports the changed rows, the replay's refusal, or both."""
     if not isinstance(refusal, Failure):
         return conflict_over(conflicts, base)
-    if isinstance(refusal, ToldOtherwise):
+    if isinstance(refusal, AnswerChanged):
         refusal.conflicts = conflicts
         refusal.message += f" {conflict_over(conflicts, base).message}" if conflicts else ""
         return refusal
@@ -328,7 +341,7 @@ def conflicts_with_shown(
 ) -> list[dict[str, Any]]:
     """The rows whose value in `current` does not match the fingerprint in the Patch's JSON."""
     # A stored path has JSON keys. The replay supplies the real ones, UUIDs say, without a search.
-    paths = [step.path for each in replay.bound for step in each.changes] if replay else []
+    paths = [step.path for each in replay.non_commuting for step in each.changes] if replay else []
     prefixes = {path[:end] for path in paths for end in range(len(path) + 1)}
     known = {tuple(json_path(prefix)): prefix for prefix in prefixes}
     conflicts = []
@@ -349,7 +362,7 @@ def _unshown(
     """
     shown = {tuple(row["path"]): row for row in patch._document["rows"]}
     conflicts, as_shown = [], row_in_brief if "texts" in patch._document else row_json
-    for row in bound_rows(rows, replay):
+    for row in guarded_rows(rows, replay):
         path, proposed = json_path(row), as_shown(replay.after, row)
         told = shown.get(tuple(path))
         if told is None or told["proposed"] != proposed:

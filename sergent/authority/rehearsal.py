@@ -3,8 +3,8 @@
 There are three steps: `admit` judges the plan against the base, `rehearse` applies it to a fork and
 seals the outcome, and `verify` validates and checks that outcome. A refusal raises `Reject`.
 
-Throughout, `binding` is the list of `Invariants` that the plan must satisfy: the authority's, if
-there is one, and then the Run's own.
+Throughout, `all_invariants` is the list of `Invariants` that the plan must satisfy: the authority's,
+if there is one, and then the Run's own.
 """
 
 from __future__ import annotations
@@ -56,7 +56,7 @@ class Invariants(NamedTuple):
     checks: Sequence[Callable[[Transition[Any]], Problems]]
 
 
-class Sight(Protocol):
+class Visibility(Protocol):
     """The part of a Scene that a model may see and change, where that is not all of it."""
 
     def part(self, sealed: Any) -> Any:
@@ -75,7 +75,7 @@ class PlanRules(NamedTuple):
     rebase: Literal["rows", "view"] | Callable[[Any, Any, Any], Iterable[Operation[Any]]]
     render_view: Callable[[Any, Inputs], str]
     decoder: PlanDecoder
-    sight: Sight | None
+    visibility: Visibility | None
     max_rows_read: int
 
 
@@ -95,8 +95,8 @@ class Rehearsal(NamedTuple):
     effects: tuple[Effect, ...]
     # What the non-commuting Operations changed and emitted. Only this is tested for conflicts and
     # held to the preview. A commuting Operation need only keep its operands.
-    bound: Sequence[Stretch]
-    bound_effects: Sequence[Effect]
+    non_commuting: Sequence[Stretch]
+    non_commuting_effects: Sequence[Effect]
 
 
 class CheckFailed(Reject):
@@ -105,8 +105,8 @@ class CheckFailed(Reject):
     of_authority: Sequence[str] = ()
 
 
-def scene_types(binding: Sequence[Invariants]) -> list[Any]:
-    return [each.scene_type.annotation for each in binding]
+def scene_types(all_invariants: Sequence[Invariants]) -> list[Any]:
+    return [each.scene_type.annotation for each in all_invariants]
 
 
 def operation_id(run_id: str, place: int) -> str:
@@ -153,7 +153,7 @@ def rehearse(
     base: Any,
     plan: Plan,
     inputs: Inputs,
-    binding: Sequence[Invariants],
+    all_invariants: Sequence[Invariants],
     places: Sequence[int] | None = None,
 ) -> Rehearsal:
     """Apply the plan, in order, to one fork of `base`, and seal the outcome.
@@ -166,8 +166,8 @@ def rehearse(
     on_start = ON_REHEARSAL.get()
     on_end = on_start(scene) if on_start else None
     effects: list[Effect] = []
-    bound: list[Stretch] = []
-    bound_effects: list[Effect] = []
+    non_commuting: list[Stretch] = []
+    non_commuting_effects: list[Effect] = []
     for commutes, stretch in groupby(plan, _commutes):
         emitted: list[Effect] = []
         for operation in stretch:
@@ -181,26 +181,28 @@ def rehearse(
             if returned is not None:
                 scene = new_scene(rules, operation, returned)
             index += 1
-        start, (after, changes) = after, seal_fork(binding, after, scene)
+        start, (after, changes) = after, seal_fork(all_invariants, after, scene)
         effects += emitted
         if not commutes:
-            bound.append(new_tuple(Stretch, (start, after, changes)))
-            bound_effects += emitted
+            non_commuting.append(new_tuple(Stretch, (start, after, changes)))
+            non_commuting_effects += emitted
     if on_end:
         on_end(scene)
     if start is not base:
         after, changes = seal_changes(base, after)
-    return new_tuple(Rehearsal, (after, changes, tuple(effects), bound, bound_effects))
+    return new_tuple(
+        Rehearsal, (after, changes, tuple(effects), non_commuting, non_commuting_effects)
+    )
 
 
 def seal_fork(
-    binding: Sequence[Invariants], before: Any, draft: Any
+    all_invariants: Sequence[Invariants], before: Any, changed: Any
 ) -> tuple[Any, tuple[DiffStep, ...]]:
     """As `seal_changes`, after converting each dict that is declared a `Table` into one."""
-    for scene_type, _ in binding:
+    for scene_type, _ in all_invariants:
         if scene_type.has_tables:
-            draft = scene_type.with_tables(draft, sealed=False)
-    return seal_changes(before, draft)
+            changed = scene_type.with_tables(changed, sealed=False)
+    return seal_changes(before, changed)
 
 
 def new_scene(rules: PlanRules, operation: Operation[Any], returned: object) -> object:
@@ -213,21 +215,21 @@ def new_scene(rules: PlanRules, operation: Operation[Any], returned: object) -> 
     return returned
 
 
-def validate_types(binding: Sequence[Invariants], before: Any, after: Any) -> None:
+def validate_types(all_invariants: Sequence[Invariants], before: Any, after: Any) -> None:
     validated = None
-    for scene_type, _ in binding:
+    for scene_type, _ in all_invariants:
         if scene_type.annotation != validated:
             scene_type.validate(after, before)
             validated = scene_type.annotation
 
 
 def verify(
-    binding: Sequence[Invariants], before: Any, after: Any, changes: Sequence[DiffStep]
+    all_invariants: Sequence[Invariants], before: Any, after: Any, changes: Sequence[DiffStep]
 ) -> None:
     """Validate sealed `after`, then run every check on a Transition of its own."""
-    validate_types(binding, before, after)
+    validate_types(all_invariants, before, after)
     problems: list[str] = []
-    for _, checks in binding:
+    for _, checks in all_invariants:
         start_of_own = len(problems)  # a Run's own checks come last
         for check in checks:
             try:

@@ -18,7 +18,7 @@ from sergent.authority.ledger import Entry, Ledger, Store
 from sergent.authority.snapshot import Version
 from sergent.errors import Reject
 from sergent.proposals.hooks import in_hook
-from sergent.scene.fetching import reading
+from sergent.scene.fetching import fetch_scope
 from sergent.scene.steps import DiffStep
 
 S = TypeVar("S")
@@ -34,7 +34,7 @@ class LeftOut(NamedTuple):
     """Values in a column that the Scene lacks, of a row that it has."""
 
 
-class PastCommit(NamedTuple):
+class SourceCommit(NamedTuple):
     entry: Entry
     scenes: Callable[[], tuple[Any, Any]]
     """Gives two sealed Scenes that hold the commit's rows before and after it. It does no I/O."""
@@ -54,7 +54,7 @@ class SourceLedger(Ledger, Protocol):
         )
 
     def entries(self, after: int, through: int) -> Sequence[Entry]:
-        return [past.entry for past in self.past(after, through)]
+        return [commit.entry for commit in self.commits_between(after, through)]
 
     def check_base(self, base: Version) -> None:
         """A restore needs no check, since a commit compares the rows."""
@@ -63,7 +63,7 @@ class SourceLedger(Ledger, Protocol):
     def pinned(self, revision: int) -> Ledger:
         return self
 
-    def past(self, after: int, through: int) -> Sequence[PastCommit]:
+    def commits_between(self, after: int, through: int) -> Sequence[SourceCommit]:
         """As `entries`, with the rows of each commit."""
 
     def undone(self, revision: int, head: Version) -> tuple[Any, Any]:
@@ -108,7 +108,7 @@ async def call_hooks(base: Version, max_rows: int | None, work: Callable[..., T]
             return work(*args)
 
     def fetching() -> T:
-        with in_hook, reading(max_rows):
+        with in_hook, fetch_scope(max_rows):
             return work(*args)
 
     return await anyio.to_thread.run_sync(fetching, abandon_on_cancel=True)

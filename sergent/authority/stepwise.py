@@ -39,7 +39,7 @@ class Stepwise(NamedTuple):
     """Answers calls that start from the sealed Scene `base`. A fault in a hook is raised."""
 
     rules: PlanRules
-    binding: Sequence[Invariants]
+    all_invariants: Sequence[Invariants]
     base: Any
     inputs: Inputs
 
@@ -51,8 +51,8 @@ class Stepwise(NamedTuple):
         if call.kind == "view":
             text = self.rules.render_view(scene, self.inputs._replace(intent=None))
             return asked._replace(value=text)
-        sight = self.rules.sight
-        return looked_up(asked, sight.part(scene) if sight else scene, self.inputs)
+        visibility = self.rules.visibility
+        return looked_up(asked, visibility.part(scene) if visibility else scene, self.inputs)
 
     def _apply(self, call: Call, before: Any) -> Call:
         rules, operation = self.rules, call.request
@@ -65,16 +65,20 @@ class Stepwise(NamedTuple):
             own = operation if type(operation) in rules.decoder.flat_classes else fork(operation)
             if (returned := own.apply(scene, context)) is not None:
                 scene = new_scene(rules, operation, returned)
-            after, changes = seal_fork(self.binding, before, scene)
-            _validate_fields(self.binding, before, after)
-            if rules.sight:
-                rules.sight.refuse_hidden(before, changes)
+            after, changes = seal_fork(self.all_invariants, before, scene)
+            _validate_fields(self.all_invariants, before, after)
+            if rules.visibility:
+                rules.visibility.refuse_hidden(before, changes)
         except REFUSALS as error:
             call = refused(Call(*call[:5], told=call.told), error)
             # The real reason could reveal that a hidden row exists.
-            return call._replace(error=RunError(Reject.kind, NOT_ALLOWED)) if rules.sight else call
+            return (
+                call._replace(error=RunError(Reject.kind, NOT_ALLOWED))
+                if rules.visibility
+                else call
+            )
         answer = reported_to(context), (), None, before, after, changes, tuple(effects)
-        return new_tuple(Call, (*call[:5], *answer, rules.sight, call.told, None))
+        return new_tuple(Call, (*call[:5], *answer, rules.visibility, call.told, None))
 
     def replay(
         self, calls: Iterable[Call], *, compare: bool, only_needed: bool = False
@@ -82,23 +86,23 @@ class Stepwise(NamedTuple):
         """Answer each call again, in order. Refused calls and outside lookups stay as they are.
 
         It raises `Reject` at the first accepted Operation that is now refused. With `compare` it
-        raises `ToldOtherwise` at the first answer that has changed. With `only_needed` it skips the
+        raises `AnswerChanged` at the first answer that has changed. With `only_needed` it skips the
         lookups and views that are not compared.
         """
         replayed, scene, index = [], self.base, 0
         for call in calls:
             told = digest_of(call) if compare else None
-            stays = only_needed or call.error or call.kind == "outside_lookup"
+            locations = only_needed or call.error or call.kind == "outside_lookup"
             try:
-                new = self.answer(call, scene) if call.is_planned or told or not stays else call
+                new = self.answer(call, scene) if call.is_planned or told or not locations else call
             except Exception as error:
                 if told and call.kind != "operation":  # it worked before, so what it read has gone
-                    raise ToldOtherwise(call, index) from error
+                    raise AnswerChanged(call, index) from error
                 raise
             if call.is_planned and new.error:
                 raise self._no_longer_holds(new, new.error, index)
             if told and told != digest_of(new):
-                raise ToldOtherwise(call, index)
+                raise AnswerChanged(call, index)
             replayed.append(new)
             scene = new.after if new.is_planned else scene
             index += call.kind != "view"
@@ -113,16 +117,16 @@ class Stepwise(NamedTuple):
         )
 
 
-def _validate_fields(binding: Sequence[Invariants], before: Any, after: Any) -> None:
+def _validate_fields(all_invariants: Sequence[Invariants], before: Any, after: Any) -> None:
     """Validate field types only. Unfinished work may break the validators of whole records."""
     token = FIELDS_ONLY.set(True)
     try:
-        validate_types(binding, before, after)
+        validate_types(all_invariants, before, after)
     finally:
         FIELDS_ONLY.reset(token)
 
 
-class ToldOtherwise(Conflict):
+class AnswerChanged(Conflict):
     """A call's answer has changed since it was given. `index` is its index in `tx.steps`."""
 
     def __init__(self, call: Call, index: int) -> None:
@@ -135,19 +139,19 @@ class ToldOtherwise(Conflict):
 def combined_rehearsal(base: Any, calls: Iterable[Call]) -> Rehearsal:
     """The outcome of the accepted Operations, as if they had been applied as one plan."""
     planned = [call for call in calls if call.is_planned]
-    bound: list[Stretch] = []
-    bound_effects: list[Effect] = []
+    non_commuting: list[Stretch] = []
+    non_commuting_effects: list[Effect] = []
     if not planned:
-        return Rehearsal(base, (), (), bound, bound_effects)
+        return Rehearsal(base, (), (), non_commuting, non_commuting_effects)
     for commutes, group in groupby(planned, lambda call: call.request.__traits__.commutes):
         stretch = list(group)
         if not commutes:
-            bound.append(_from_first_to_last(stretch))
-            bound_effects += [effect for call in stretch for effect in call.effects]
-    is_one_stretch = bound and len(stretch) == len(planned)
-    whole = bound[0] if is_one_stretch else _from_first_to_last(planned)
+            non_commuting.append(_from_first_to_last(stretch))
+            non_commuting_effects += [effect for call in stretch for effect in call.effects]
+    is_one_stretch = non_commuting and len(stretch) == len(planned)
+    whole = non_commuting[0] if is_one_stretch else _from_first_to_last(planned)
     effects = tuple(effect for call in planned for effect in call.effects)
-    return Rehearsal(whole.after, whole.changes, effects, bound, bound_effects)
+    return Rehearsal(whole.after, whole.changes, effects, non_commuting, non_commuting_effects)
 
 
 def _from_first_to_last(calls: Sequence[Call]) -> Stretch:

@@ -23,7 +23,7 @@ from sergent.run.rounds import closing_message
 from sergent.session import Turn
 from sergent.session.job import Job
 from sergent.stores.codec.codec import Codec
-from sergent.transaction.host import host_of
+from sergent.transaction.overrides import overrides_of
 
 
 class Attempt(Job):
@@ -86,7 +86,9 @@ class Attempt(Job):
             options["metadata"] = {**sealed_metadata(options.get("metadata")), KEYS: rows.keys}
         recording, has_lookups = self._recording, lookup_rounds_of(run) is not None
         recorded = partial(RecordedModel, recording=recording, has_lookups=has_lookups, rows=rows)
-        run = with_models(run, recorded, host=host_of(run)._replace(fetch=recording.fetch))
+        run = with_models(
+            run, recorded, overrides=overrides_of(run)._replace(fetch=recording.fetch)
+        )
         handle = await super().start(run, scene, request, **options)
         if rows:
             rows.keys_now = lambda: life_of(handle).facts.inputs.metadata.get(KEYS, {})

@@ -9,7 +9,7 @@ import anyio
 
 from sergent.flows.result import total_usage
 from sergent.ids import random_id
-from sergent.lifecycle.life import GATHER, Lifecycle
+from sergent.lifecycle.lifecycle import ON_RUN_STARTED, Lifecycle
 from sergent.lifecycle.result import RunResult
 from sergent.models.usage import Usage
 from sergent.run.handle import RunHandle
@@ -99,7 +99,7 @@ def flow(name: str | None = None) -> Iterator[Flow]:
     with anyio.CancelScope() as scope:
         opened = Flow(path, scope)
         path_token, open_token = FLOW_PATH.set(path), _OPEN.set((*_OPEN.get(), opened))
-        gather_token = GATHER.set(_FlowObserver)
+        start_token = ON_RUN_STARTED.set(_FlowObserver)
         try:
             yield opened
         except (anyio.get_cancelled_exc_class(), KeyboardInterrupt):
@@ -107,7 +107,7 @@ def flow(name: str | None = None) -> Iterator[Flow]:
             raise
         finally:
             opened._is_open = False
-            GATHER.reset(gather_token)
+            ON_RUN_STARTED.reset(start_token)
             FLOW_PATH.reset(path_token)
             _OPEN.reset(open_token)
 

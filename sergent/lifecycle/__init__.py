@@ -3,7 +3,7 @@
 The modules, in reading order:
 
 - `facts`: the one object into which a Run writes all that happens.
-- `life`: runs the stages, tells observers, and handles cancelling and the timeout.
+- `lifecycle`: runs the stages, tells observers, and handles cancelling and the timeout.
 - `model_call`: one call to a model, with its attempts and its streamed text.
 - `committing`: approval, and handing the Patch to the authority.
 - `repeats`: what to do when a Run ID has committed before.

@@ -18,12 +18,12 @@ from sergent.authority.patch import (
     plan_of,
     rehearsal_of,
 )
-from sergent.authority.patch_merging import past_base
+from sergent.authority.patch_merging import stored_base
 from sergent.authority.rebase import check_patch
 from sergent.authority.rehearsal import PlanRules
 from sergent.authority.snapshot import Version
 from sergent.errors import Conflict, Failure
-from sergent.lifecycle.life import Lifecycle, NothingToCommit
+from sergent.lifecycle.lifecycle import Lifecycle, NothingToCommit
 from sergent.lifecycle.repeats import RunIdUse, refuse_other_work, with_proposal
 from sergent.tuples import new_tuple
 
@@ -50,7 +50,7 @@ async def commit_rehearsed(
     facts, patch = life.facts, life.facts.patch
     assert patch
     approved = approve is not None and await _ask_approval(life, approve, patch)
-    past = await past_base(committer, patch) if committer and stored else None
+    old_base = await stored_base(committer, patch) if committer and stored else None
     life.checkpoint("before_commit")
     life.enter("commit")
     if committer is None:
@@ -60,7 +60,7 @@ async def commit_rehearsed(
     def check(head: Version) -> Checked:
         committer.check_lineage(plan_of(patch).base, head, may_be_repeat=use != "new")
         return check_patch(
-            committer, rules, patch, head, stored=stored, approved=approved, past=past
+            committer, rules, patch, head, stored=stored, approved=approved, old_base=old_base
         )
 
     def commit() -> Committed | Repeat:

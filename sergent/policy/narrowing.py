@@ -10,7 +10,7 @@ from sergent.models.client import CallListener, ModelClient, ModelReply
 from sergent.models.request import ModelRequest
 from sergent.policy.grants import OperationClass, wire_names
 from sergent.run.configured import PlanCapableRun
-from sergent.transaction.host import host_of, with_host
+from sergent.transaction.overrides import overrides_of, with_overrides
 from sergent.transaction.toolkit import Toolkit
 
 S = TypeVar("S")
@@ -35,9 +35,11 @@ def toolkit_offering(kit: Toolkit[S], operations: Collection[OperationClass]) ->
 
 
 def _with_only(whole: K, operations: Collection[OperationClass], **changes: Any) -> K:
-    host = host_of(whole)
-    withheld = host.withheld | wire_names(whole.operations) - wire_names(operations)
-    return with_host(whole, host._replace(withheld=withheld), operations=operations, **changes)
+    overrides = overrides_of(whole)
+    withheld = overrides.withheld | wire_names(whole.operations) - wire_names(operations)
+    return with_overrides(
+        whole, overrides._replace(withheld=withheld), operations=operations, **changes
+    )
 
 
 @attrs.frozen

@@ -19,15 +19,15 @@ from pydantic_core import to_json
 
 from sergent.errors import Failure
 from sergent.proposals.dialect import Key, Level, Omissible, Schema, closed_object, nodes
-from sergent.proposals.fitting import mismatch
 from sergent.proposals.key_of import check_key_of
+from sergent.proposals.label_resolver import LabelResolver
 from sergent.proposals.limits import Limits, exceeded
 from sergent.proposals.lookup import Lookup, check_lookup
-from sergent.proposals.naming import Naming
 from sergent.proposals.operation import Operation, reply_form
 from sergent.proposals.outline import outline
 from sergent.proposals.rewriting import Rename, as_plain, as_written, has_two_forms
 from sergent.proposals.schema import schema_of
+from sergent.proposals.schema_check import mismatch
 from sergent.scene.sealing import seal
 
 M = TypeVar("M", bound=BaseModel)
@@ -89,9 +89,9 @@ class ModelDecoder(Generic[M]):
         """Rewrite JSON that fits the schema into the form that pydantic reads."""
         return as_plain(self.schema, data) if self._has_two_forms else data
 
-    def with_keys(self, data: Mapping[str, Any], naming: Naming) -> Any:
+    def with_keys(self, data: Mapping[str, Any], labels: LabelResolver) -> Any:
         """`data`, with each row's label replaced by its key. It may raise `Reject`."""
-        return naming.with_keys(self.schema, data)
+        return labels.with_keys(self.schema, data)
 
     def as_decoded(self, built: M, place: str) -> M:
         """An instance that code has built, as it would come back from a stored Patch.
@@ -195,12 +195,12 @@ class PlanDecoder:
         """A call in the closed dialect, with labels for keys, as a model would write it."""
         return as_written(self.decoders[wire["call"]].schema, wire, to_label)
 
-    def with_keys(self, data: Mapping[str, Any], naming: Naming) -> Mapping[str, Any]:
+    def with_keys(self, data: Mapping[str, Any], labels: LabelResolver) -> Mapping[str, Any]:
         """A plan with each row's label replaced. What is malformed is left for `decode`."""
 
         def replaced(step: Any) -> Any:
             decoder = isinstance(step, dict) and self.decoders.get(str(step.get("call")))
-            return decoder.with_keys(step, naming) if decoder else step
+            return decoder.with_keys(step, labels) if decoder else step
 
         steps = data.get("operations")
         return {**data, "operations": [*map(replaced, steps)]} if isinstance(steps, list) else data

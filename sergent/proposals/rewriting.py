@@ -19,7 +19,7 @@ from sergent.proposals.dialect import (
     Schema,
     nodes,
 )
-from sergent.proposals.fitting import mismatch, pairs_of, positions_of
+from sergent.proposals.schema_check import mismatch, pairs_of, positions_of
 
 Rename = Callable[[Key, Any], Any]
 

@@ -25,9 +25,9 @@ from sergent.proposals.dialect import (
     Schema,
     closed_object,
 )
-from sergent.proposals.fitting import INTEGER_TEXT
 from sergent.proposals.key_of import KEY_MARK, KeyOf
 from sergent.proposals.rewriting import as_written
+from sergent.proposals.schema_check import INTEGER_TEXT
 from sergent.proposals.unset import UNSET_MARK
 
 DESCRIBED = {

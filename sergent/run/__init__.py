@@ -7,5 +7,5 @@ The modules, in reading order:
 - `stages`: the whole course of one Run. Start here to see what happens when.
 - `prompt` and `examples`: the messages and the schema that the model is sent.
 - `rounds` and `round_call`: the loop of a Run of several rounds.
-- `research` and `lookup_view`: the lookups that `flows.with_lookups` puts before a Run.
+- `lookup_rounds` and `lookup_view`: the lookups that `flows.with_lookups` puts before a Run.
 """

@@ -26,10 +26,10 @@ from sergent.proposals.lookup import OutsideLookup, SceneLookup
 from sergent.proposals.operation import Operation
 from sergent.run.examples import sealed_examples
 from sergent.run.lookup_view import LookupRounds, LookupView
-from sergent.run.prompt import Phase, intent_phase, plan_phase, rounds_phase
+from sergent.run.prompt import PromptTemplate, intent_prompt, plan_prompt, rounds_prompt
 from sergent.scene.changes import Transition
 from sergent.scene.validation import SceneType
-from sergent.transaction.host import NO_HOST, Host
+from sergent.transaction.overrides import NO_OVERRIDES, Overrides
 from sergent.transaction.targeting import Targeting
 from sergent.transaction.toolkit import (
     DEFAULT_LIMITS,
@@ -60,7 +60,7 @@ _DEFAULT_REBASE: Any = _Default("rows")
 class Planning(NamedTuple):
     """What only a plan-capable Run has: the prompt for its plan, and its Toolkit."""
 
-    phase: Phase
+    prompt: PromptTemplate
     toolkit: Toolkit[Any]
 
 
@@ -70,7 +70,7 @@ class Prepared(NamedTuple):
     scene_type: SceneType
     view: View[Any] | None
     """The Run's `view=`, wrapped in a `LookupView` if the Run came from `with_lookups`."""
-    intent_phase: Phase | None
+    intent_prompt: PromptTemplate | None
     planning: Planning | None
 
 
@@ -103,7 +103,7 @@ class IntentOnlyRun(Generic[S, I]):
     _lookup_rounds: LookupRounds | None = attrs.field(
         default=None, alias="_lookup_rounds", repr=False
     )
-    _host: Host = attrs.field(default=NO_HOST, alias="_host", repr=False)
+    _overrides: Overrides = attrs.field(default=NO_OVERRIDES, alias="_overrides", repr=False)
     _prepared: Prepared = attrs.field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
@@ -168,7 +168,7 @@ class PlanCapableRun(Generic[S, I]):
     _lookup_rounds: LookupRounds | None = attrs.field(
         default=None, alias="_lookup_rounds", repr=False
     )
-    _host: Host = attrs.field(default=NO_HOST, alias="_host", repr=False)
+    _overrides: Overrides = attrs.field(default=NO_OVERRIDES, alias="_overrides", repr=False)
     _prepared: Prepared = attrs.field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
@@ -347,12 +347,17 @@ def check_run(run: object) -> None:
 
 
 def with_models(
-    run: R, wrap: Callable[[ModelClient], ModelClient], host: Host | None = None, **changes: Any
+    run: R,
+    wrap: Callable[[ModelClient], ModelClient],
+    overrides: Overrides | None = None,
+    **changes: Any,
 ) -> R:
     """A copy of `run` in which every model, its Intent's too, is replaced by `wrap(model)`."""
     if run.intent.model is not None:
         changes["intent"] = attrs.evolve(run.intent, model=wrap(run.intent.model))
-    return attrs.evolve(run, model=wrap(run.model), _host=host or run._host, **changes)
+    return attrs.evolve(
+        run, model=wrap(run.model), _overrides=overrides or run._overrides, **changes
+    )
 
 
 @cache
@@ -364,7 +369,7 @@ def _prepare_deciding(run: IntentOnlyRun[Any, Any]) -> Prepared:
     view = _check_common(run)
     if run.intent.model is not None:
         raise ValueError("An Intent-only Run asks its own model=. Give its Intent no other.")
-    return Prepared(SceneType(run.scene_type), view, _intent_phase(run, None), None)
+    return Prepared(SceneType(run.scene_type), view, _intent_prompt(run, None), None)
 
 
 def _prepare_planning(run: PlanCapableRun[Any, Any]) -> Prepared:
@@ -373,7 +378,7 @@ def _prepare_planning(run: PlanCapableRun[Any, Any]) -> Prepared:
     view = _check_common(run)
     toolkit = toolkit_for_run(
         run.intent.proposal_type,
-        run._host,
+        run._overrides,
         scene_type=run.scene_type,
         operations=run.operations,
         lookups=run.lookups or (),
@@ -392,11 +397,13 @@ def _prepare_planning(run: PlanCapableRun[Any, Any]) -> Prepared:
     if run.examples_for is not None:
         check_hook("examples_for=", run.examples_for, "request")
     (scene_type, _), decoder = rules_of(toolkit).invariants, rules_of(toolkit).decoder
-    make_phase = rounds_phase if in_rounds else plan_phase
-    phase = make_phase(
+    make_prompt = rounds_prompt if in_rounds else plan_prompt
+    prompt = make_prompt(
         decoder, run.instructions, run.examples, run.examples_for, run.settings, run.limits
     )
-    return Prepared(scene_type, view, _intent_phase(run, decoder.outline), Planning(phase, toolkit))
+    return Prepared(
+        scene_type, view, _intent_prompt(run, decoder.outline), Planning(prompt, toolkit)
+    )
 
 
 def _resolve_defaults(run: PlanCapableRun[Any, Any]) -> bool:
@@ -426,9 +433,9 @@ def _check_common(run: AnyRun) -> View[Any] | None:
     return LookupView(run.view, run._lookup_rounds) if run._lookup_rounds else run.view
 
 
-def _intent_phase(run: AnyRun, calls: Callable[[], str] | None) -> Phase | None:
+def _intent_prompt(run: AnyRun, calls: Callable[[], str] | None) -> PromptTemplate | None:
     if (decoder := run.intent.decoder) is None:
         return None
     decoder.check_key_ofs(run.scene_type)
     instructions = run.instructions, run.intent.instructions
-    return intent_phase(decoder, instructions, calls and calls(), run.intent.settings, run.limits)
+    return intent_prompt(decoder, instructions, calls and calls(), run.intent.settings, run.limits)

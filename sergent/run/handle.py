@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from sergent.lifecycle.life import Lifecycle
+from sergent.lifecycle.lifecycle import Lifecycle
 from sergent.lifecycle.model_call import Delta
 from sergent.lifecycle.result import RunResult
 from sergent.proposals.intent import I

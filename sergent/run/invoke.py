@@ -29,12 +29,12 @@ from sergent.run.configured import (
 from sergent.run.handle import RunHandle
 from sergent.run.stages import Stages
 from sergent.transaction.opening import (
-    bind,
     check_approve,
     check_offers,
     checked_inputs,
     may_have_committed,
     new_life,
+    resolve_scene,
 )
 from sergent.transaction.toolkit import Toolkit, rules_of
 from sergent_observability import Observer
@@ -124,7 +124,9 @@ def invoke_run(
                 "With commit=False there is nothing to approve. Show result.patch.preview."
             )
     facts = Facts(checked_inputs(request, target, run_id, now, metadata), run.model.name)
-    committer, facts.base = bind(run._prepared.scene_type, scene, base, facts.inputs.run_id)
+    committer, facts.base = resolve_scene(
+        run._prepared.scene_type, scene, base, facts.inputs.run_id
+    )
     if messages or images:
         facts.images = Message("user", "", images=images).images
         facts.messages = checked_messages(messages)
@@ -264,7 +266,7 @@ async def commit_patch(
     merged = {**inputs.metadata, **sealed_metadata(metadata)}
     model_name = run.model.name if isinstance(run, PlanCapableRun) else ""
     facts = Facts(inputs._replace(run_id=random_id("run"), metadata=merged), model_name)
-    committer, facts.base = bind(
+    committer, facts.base = resolve_scene(
         rules_of(kit).invariants.scene_type, authority, None, inputs.run_id
     )
     assert committer

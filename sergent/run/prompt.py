@@ -47,7 +47,7 @@ _ROUNDS = (
 )
 
 
-class Phase:
+class PromptTemplate:
     """The template for one kind of model call: for the Intent, for the plan, or for a round.
 
     It is built when the Run is configured.
@@ -122,30 +122,32 @@ def _system(*paragraphs: str) -> Message:
     return Message("system", "\n\n".join(filter(None, paragraphs)))
 
 
-def intent_phase(
+def intent_prompt(
     decoder: ModelDecoder[Any],
     instructions: Sequence[str],
     calls: str | None,
     settings: ModelSettings,
     limits: Limits,
-) -> Phase:
+) -> PromptTemplate:
     system = _system(
         *instructions,
         f"A later step can change the state with these operations:\n{calls}" if calls else "",
         f"Read the request, and reply with one JSON object: {outline(decoder.schema)}",
         _DATA,
     )
-    return Phase(system, None, decoder.name, decoder.schema, decoder.key_ofs, settings, limits)
+    return PromptTemplate(
+        system, None, decoder.name, decoder.schema, decoder.key_ofs, settings, limits
+    )
 
 
-def plan_phase(
+def plan_prompt(
     decoder: PlanDecoder,
     instructions: str,
     examples: Sequence[Example],
     examples_for: ExamplesFor | None,
     settings: ModelSettings,
     limits: Limits,
-) -> Phase:
+) -> PromptTemplate:
     system = _system(
         instructions,
         'Reply with one JSON object, {"operations": [...]}, that does just what is asked. '
@@ -154,17 +156,17 @@ def plan_phase(
     )
     shown = Examples(decoder, examples, examples_for, lambda plan: {"operations": plan})
     schema = closed_object({"operations": decoder.list_schema(min_items=1)})
-    return Phase(system, shown, decoder.name, schema, decoder.key_ofs, settings, limits)
+    return PromptTemplate(system, shown, decoder.name, schema, decoder.key_ofs, settings, limits)
 
 
-def rounds_phase(
+def rounds_prompt(
     decoder: PlanDecoder,
     instructions: str,
     examples: Sequence[Example],
     examples_for: ExamplesFor | None,
     settings: ModelSettings,
     limits: Limits,
-) -> Phase:
+) -> PromptTemplate:
     system = _system(instructions, f"{_ROUNDS}\n{decoder.outline()}", _RESULTS_ARE_DATA)
     shown = Examples(
         decoder,
@@ -179,7 +181,9 @@ def rounds_phase(
         "message": {"type": "string"},
     }
     schema = closed_object(fields)
-    return Phase(system, shown, ROUND, schema, decoder.key_ofs, settings, limits, continues=True)
+    return PromptTemplate(
+        system, shown, ROUND, schema, decoder.key_ofs, settings, limits, continues=True
+    )
 
 
 def user_text(view: str, inputs: Inputs, choices: Choices, *, with_intent: bool) -> str:

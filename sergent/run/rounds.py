@@ -1,6 +1,6 @@
 """The loop of a Run of several rounds: the model makes calls, is told their outcomes, and goes on.
 
-The calls build up one `Work`, as in a Transaction. The loop ends when the model gives up, or
+The calls build up one `PlanBuilder`, as in a Transaction. The loop ends when the model gives up, or
 finishes with work that passes the checks. Committing is left to `Stages`.
 """
 
@@ -15,16 +15,16 @@ from sergent.authority.call import NOT_ALLOWED, Call, text_of
 from sergent.authority.committer import Committer
 from sergent.authority.patch import Patch
 from sergent.errors import Failure
-from sergent.lifecycle.life import Lifecycle
+from sergent.lifecycle.lifecycle import Lifecycle
 from sergent.models.request import ModelRequest
 from sergent.proposals.decoding import DecodeError
+from sergent.proposals.label_resolver import LabelResolver
 from sergent.proposals.limits import Limits, exceeded
-from sergent.proposals.naming import Naming
 from sergent.run.configured import PlanCapableRun
-from sergent.run.prompt import NEXT, Phase, user_text
+from sergent.run.prompt import NEXT, PromptTemplate, user_text
 from sergent.run.round_call import RoundCall
-from sergent.transaction.reading import decoded_call
-from sergent.transaction.work import Work, problems_in
+from sergent.transaction.call_decoding import decoded_call
+from sergent.transaction.plan_builder import PlanBuilder, problems_in
 
 
 class _Reply(NamedTuple):
@@ -38,11 +38,11 @@ class Rounds:
         self, run: PlanCapableRun[Any, Any], life: Lifecycle, committer: Committer | None
     ) -> None:
         self._run, self._life, self._facts = run, life, life.facts
-        self._work = Work(run.toolkit, life.facts, committer)
-        self._naming = Naming()
+        self._work = PlanBuilder(run.toolkit, life.facts, committer)
+        self._labels = LabelResolver()
         """Maps labels to keys. Its choices hold for a whole round, even if a call renames a row."""
 
-    async def work_out(self, phase: Phase, view: str) -> None:
+    async def work_out(self, prompt: PromptTemplate, view: str) -> None:
         """Run the rounds.
 
         Record the closing message in the facts, and the Patch if there is one.
@@ -50,9 +50,9 @@ class Rounds:
         facts, most = self._facts, int(self._run.max_rounds or 0)
         if self._run.view is not None:
             self._work.add_view(view)
-        self._naming.offer(choices := await self._work.choices(phase.key_ofs))
+        self._labels.offer(choices := await self._work.choices(prompt.key_ofs))
         text = user_text(view, facts.inputs, choices, with_intent=bool(facts.model_calls))
-        request = phase.request(facts, text + _rounds_left(most), choices)
+        request = prompt.request(facts, text + _rounds_left(most), choices)
         call = None
         try:
             for left in reversed(range(most)):
@@ -60,8 +60,8 @@ class Rounds:
                 if (answer := await self._take(call)) is None:
                     return
                 if left:
-                    answer += await self._choose_anew(phase) + _rounds_left(left)
-                    request = phase.after(request, call.raw or "", answer, self._naming.choices)
+                    answer += await self._choose_anew(prompt) + _rounds_left(left)
+                    request = prompt.after(request, call.raw or "", answer, self._labels.choices)
         finally:
             facts.proposed = self._work.proposed()
         raise Failure(
@@ -71,10 +71,10 @@ class Rounds:
             metadata={"limit": "max_rounds", "allowed": most},
         )
 
-    async def _choose_anew(self, phase: Phase) -> str:
+    async def _choose_anew(self, prompt: PromptTemplate) -> str:
         """Refresh the row choices for the next round. Returns their text if they have changed."""
-        before, now = self._naming.choices, await self._work.choices(phase.key_ofs)
-        self._naming.offer(now)
+        before, now = self._labels.choices, await self._work.choices(prompt.key_ofs)
+        self._labels.offer(now)
         return "" if before.text == now.text else f"\n\n{now.text.rstrip()}"
 
     async def _ask(self, request: ModelRequest, last: RoundCall | None) -> RoundCall:
@@ -121,7 +121,7 @@ class Rounds:
             self._life.checkpoint("before_dry_run")
             operands = dict(wire)
             name = operands.pop("call", None)
-            call = decoded_call(self._run.toolkit, name, operands, self._naming)
+            call = decoded_call(self._run.toolkit, name, operands, self._labels)
             made.append(await self._work.make(call))
             if made[-1].error:
                 break
@@ -130,7 +130,7 @@ class Rounds:
     async def _problems_with(self, patch: Patch[Any]) -> str:
         """What to tell the model if the final checks refuse the work, or else an empty string."""
         problems = problems_in(await self._work.refusals(patch))
-        if problems and self._run._host.sight:
+        if problems and self._run._overrides.visibility:
             return NOT_ALLOWED
         return (
             f"Your changes cannot be saved as they are: {'; '.join(problems)}" if problems else ""

@@ -22,7 +22,7 @@ from sergent.authority.rehearsal import check_target
 from sergent.authority.snapshot import Version
 from sergent.authority.source import call_hooks
 from sergent.lifecycle.committing import Approve, commit_rehearsed, end_if_unchanged
-from sergent.lifecycle.life import Lifecycle
+from sergent.lifecycle.lifecycle import Lifecycle
 from sergent.lifecycle.model_call import ModelCall
 from sergent.lifecycle.repeats import RunIdUse
 from sergent.models.client import ModelClient
@@ -31,11 +31,11 @@ from sergent.proposals.context import Context, Inputs
 from sergent.proposals.decoding import DecodeError, ModelDecoder, PlanDecoder
 from sergent.proposals.hooks import problems_from, refuse_if_any
 from sergent.proposals.intent import fixed_intent_of, says_proceed
-from sergent.proposals.naming import Naming
+from sergent.proposals.label_resolver import LabelResolver
 from sergent.run.configured import AnyRun, PlanCapableRun
+from sergent.run.lookup_rounds import run_lookup_rounds
 from sergent.run.lookup_view import ASKED
-from sergent.run.prompt import Phase, check_prompt_size, user_text
-from sergent.run.research import research
+from sergent.run.prompt import PromptTemplate, check_prompt_size, user_text
 from sergent.run.rounds import Rounds
 from sergent.scene.shapes import fork
 from sergent.transaction.one_plan import rehearse_plan
@@ -72,16 +72,19 @@ class Stages:
         life.enter("started")
         if self._use != "new" and self._commits and planning and await self._has_committed():
             return
-        facts.partly_hidden, facts.withheld = run._host.sight is not None, run._host.withheld
+        facts.partly_hidden, facts.withheld = (
+            run._overrides.visibility is not None,
+            run._overrides.withheld,
+        )
         check_prompt_size(len(facts.inputs.request), run.limits)
         most = run.limits.max_rows_read
         if run.targeting:
-            await choose_target(facts, run.targeting, run._host, run.limits)
+            await choose_target(facts, run.targeting, run._overrides, run.limits)
             if facts.partly_hidden or self._in_rounds:  # the model may act before any dry run
                 await call_hooks(base, most, self._check_target, base)
         facts.target_chosen = True
         if run._lookup_rounds and ASKED not in facts.inputs.metadata:
-            await research(run, run._lookup_rounds, life, _stages_of)
+            await run_lookup_rounds(run, run._lookup_rounds, life, _stages_of)
         view = await call_hooks(base, most, self._look_at, base)
         life.checkpoint("before_intent")
         if not await self._decide(base, view) or planning is None:
@@ -90,10 +93,10 @@ class Stages:
             return
         if self._in_rounds:
             assert isinstance(run, PlanCapableRun)
-            await Rounds(run, life, self._committer).work_out(planning.phase, view)
+            await Rounds(run, life, self._committer).work_out(planning.prompt, view)
         else:
             decoder = rules_of(planning.toolkit).decoder
-            call, reply = await self._ask(run.model, planning.phase, decoder, "plan_call", view)
+            call, reply = await self._ask(run.model, planning.prompt, decoder, "plan_call", view)
             plan = call.proposal = decoder.decode(reply)
             proposed = new_tuple(
                 ProposedPlan, (base, facts.inputs, plan, reply["operations"], None, 0)
@@ -101,7 +104,7 @@ class Stages:
             await rehearse_plan(planning.toolkit, life, self._committer, proposed, view)
         if facts.patch and self._commits:
             rules = rules_of(planning.toolkit)
-            if self._committer and not run._host.commits_unchanged:
+            if self._committer and not run._overrides.commits_unchanged:
                 await end_if_unchanged(life, self._committer, rules)
             await commit_rehearsed(life, self._committer, rules, self._approve, self._use)
         else:
@@ -125,15 +128,19 @@ class Stages:
 
     def _check_target(self, base: Version) -> None:
         if targeting := self._run.targeting:
-            check_target(targeting.exists, self._run._host.visible(base.value), self._facts.inputs)
+            check_target(
+                targeting.exists, self._run._overrides.visible(base.value), self._facts.inputs
+            )
 
     def _look_at(self, base: Version) -> str:
         """Render the view, or return an empty string if no model will be shown one."""
-        run, (_, view, intent_phase, planning) = self._run, self._run._prepared
-        if view is None and (self._in_rounds or not (intent_phase or planning)):
+        run, (_, view, intent_prompt, planning) = self._run, self._run._prepared
+        if view is None and (self._in_rounds or not (intent_prompt or planning)):
             return ""
         try:
-            return render_view(view, run.limits, run._host.visible(base.value), self._facts.inputs)
+            return render_view(
+                view, run.limits, run._overrides.visible(base.value), self._facts.inputs
+            )
         except LookupError:  # the view may have failed because the Target is missing
             self._check_target(base)
             raise
@@ -141,7 +148,7 @@ class Stages:
     async def _ask(
         self,
         model: ModelClient,
-        phase: Phase,
+        prompt: PromptTemplate,
         decoder: ModelDecoder[Any] | PlanDecoder,
         stage: Stage,
         view: str,
@@ -153,25 +160,27 @@ class Stages:
         run, life, facts, choices = self._run, self._life, self._facts, NO_CHOICES
         life.enter(stage)
         life.checkpoint("before_intent" if stage == "intent_call" else "after_intent_validation")
-        if phase.key_ofs and (base := facts.base):
+        if prompt.key_ofs and (base := facts.base):
             most = run.limits.max_rows_read
-            choices = await call_hooks(base, most, run._host.choices, phase.key_ofs, base.value)
+            choices = await call_hooks(
+                base, most, run._overrides.choices, prompt.key_ofs, base.value
+            )
         text = user_text(view, facts.inputs, choices, with_intent=bool(facts.model_calls))
-        request = phase.request(facts, text, choices)
+        request = prompt.request(facts, text, choices)
         call = ModelCall(request, stage, life.pieces, life.news)
         facts.model_calls.append(call)
         reply = await call.ask(model, run.limits)
-        if phase.key_ofs:
-            call.with_keys = decoder.with_keys(reply, Naming(choices))
+        if prompt.key_ofs:
+            call.with_keys = decoder.with_keys(reply, LabelResolver(choices))
         return call, call.with_keys or reply
 
     async def _decide(self, base: Version, view: str) -> bool:
         """Get the Intent and check it. Returns whether the Run goes on to a plan."""
-        facts, source, phase = self._facts, self._run.intent, self._run._prepared.intent_phase
+        facts, source, prompt = self._facts, self._run.intent, self._run._prepared.intent_prompt
         intent = fixed_intent_of(source)
-        if phase and source.decoder:
+        if prompt and source.decoder:
             model = source.model or self._run.model
-            call, reply = await self._ask(model, phase, source.decoder, "intent_call", view)
+            call, reply = await self._ask(model, prompt, source.decoder, "intent_call", view)
             if "operations" in reply and "operations" not in source.decoder.schema["properties"]:
                 raise DecodeError(
                     f"It is a plan, and a {source.decoder.name} comes first",

@@ -35,13 +35,13 @@ S = TypeVar("S")
 _LARGE_SET = 16
 
 
-def seal_changes(before: S, draft: S) -> tuple[S, tuple[DiffStep, ...]]:
-    """The sealed form of `draft`, and the steps that lead to it from the sealed `before`."""
+def seal_changes(before: S, changed: S) -> tuple[S, tuple[DiffStep, ...]]:
+    """The sealed form of `changed`, and the steps that lead to it from the sealed `before`."""
     diff = _Diff()
     try:
-        return diff.compare(before, draft, ()), tuple(diff.steps)
+        return diff.compare(before, changed, ()), tuple(diff.steps)
     except (RecursionError, TypeError) as error:
-        raise uncopyable(draft, error) from None
+        raise uncopyable(changed, error) from None
 
 
 def exact_diff(before: S, after: S) -> tuple[S, tuple[DiffStep, ...]]:
@@ -82,43 +82,43 @@ class _Diff:
         self._made_pairer = self._made_pairer or Pairer()
         return self._made_pairer
 
-    def compare(self, before: Any, draft: Any, path: Path) -> Any:
+    def compare(self, before: Any, changed: Any, path: Path) -> Any:
         cls = type(before)
-        if cls is not type(draft):
-            if cls is Table and type(draft) is dict and not self.exact:
-                return self._table(SHAPES[Table], before, Table(draft), path)
-            if same_number(before, draft) and not self.exact:
+        if cls is not type(changed):
+            if cls is Table and type(changed) is dict and not self.exact:
+                return self._table(SHAPES[Table], before, Table(changed), path)
+            if same_number(before, changed) and not self.exact:
                 return before
         elif cls is str or cls is int:
-            if before == draft:
+            if before == changed:
                 return before
-            if cls is str and self.splices and (sides := splices_between(before, draft)):
+            if cls is str and self.splices and (sides := splices_between(before, changed)):
                 self.steps.append(new_tuple(Splice, (path, *sides)))
-                return draft
+                return changed
         else:
             shape = SHAPES.get(cls) or shape_of(cls)
             if shape.kind == "record":
-                new = shape.parts(draft)
+                new = shape.parts(changed)
                 new = _with_tables(shape, new, path) if shape.has_tables else new
                 edits = self._parts(shape.parts(before), new, path)
                 return shape.rewritten(before, edits) if edits else before
             if cls is Table:
-                return self._table(shape, before, draft, path)
+                return self._table(shape, before, changed, path)
             if shape.kind == "leaf":
-                if (self._pairer.comparison.same if self.exact else same)(before, draft):
+                if (self._pairer.comparison.same if self.exact else same)(before, changed):
                     return before
-            elif cls is list or same_settings(shape, before, draft):
+            elif cls is list or same_settings(shape, before, changed):
                 if shape.kind == "mapping":
-                    return self._dict(shape, before, draft, path)
+                    return self._dict(shape, before, changed, path)
                 if shape.kind == "set":
-                    return self._set(shape, before, draft, path)
-                return self._list(shape, before, draft, path)
-        after = draft if type(draft) in ATOMS else _sealed(draft, path)
+                    return self._set(shape, before, changed, path)
+                return self._list(shape, before, changed, path)
+        after = changed if type(changed) in ATOMS else _sealed(changed, path)
         self.steps.append(new_tuple(Change, (path, before, after)))
         return after
 
-    def _replace(self, before: Any, draft: Any, path: Path) -> Any:
-        self.steps.append(Change(path, before, after := _sealed(draft, path)))
+    def _replace(self, before: Any, changed: Any, path: Path) -> Any:
+        self.steps.append(Change(path, before, after := _sealed(changed, path)))
         return after
 
     def _parts(self, old: Mapping[Any, Any], new: Mapping[Any, Any], path: Path) -> dict[Any, Any]:
@@ -144,23 +144,23 @@ class _Diff:
                     edits[key] = self.compare(ABSENT, now, (*path, key))
         return edits
 
-    def _dict(self, shape: Shape, before: Any, draft: Any, path: Path) -> Any:
-        old, new, start = shape.parts(before), shape.parts(draft), len(self.steps)
+    def _dict(self, shape: Shape, before: Any, changed: Any, path: Path) -> Any:
+        old, new, start = shape.parts(before), shape.parts(changed), len(self.steps)
         same_keys = len(old) <= len(new) and all(map(is_, old, new))
         ranges = [] if same_keys else [KeyRange(list(old), list(new), ABSENT)]
         if ranges and _has_retyped_key(ranges):
-            return self._replace(before, draft, path)
+            return self._replace(before, changed, path)
         edits = self._parts(old, new, path)
         if same_keys or not shape.keeps_order:
             return shape.rewritten(before, edits) if edits else before
         return self._ordered(shape, before, edits, ranges, lambda _: next_keys(old), path, start)
 
-    def _table(self, shape: Shape, before: Any, draft: Any, path: Path) -> Any:
-        ranges, start = key_ranges(before, draft), len(self.steps)
+    def _table(self, shape: Shape, before: Any, changed: Any, path: Path) -> Any:
+        ranges, start = key_ranges(before, changed), len(self.steps)
         if ranges and _has_retyped_key(ranges):
-            return self._replace(before, draft, path)
+            return self._replace(before, changed, path)
         edits, removes = {}, False
-        for key, was, now in touched_rows(before, draft):
+        for key, was, now in touched_rows(before, changed):
             if now is ABSENT and was is not ABSENT:
                 key = held_key(before, key)
             elif type(key) not in ATOMS:
@@ -201,10 +201,10 @@ class _Diff:
             links.put_in(key, following)
         return shape.rewritten(before, edits, moves) if edits or moves else before
 
-    def _list(self, shape: Shape, before: Any, draft: Any, path: Path) -> Any:
-        if len(before) == len(draft) and all(map(is_, before, draft)):
+    def _list(self, shape: Shape, before: Any, changed: Any, path: Path) -> Any:
+        if len(before) == len(changed) and all(map(is_, before, changed)):
             return before
-        old, new, start = list(before), list(draft), len(self.steps)
+        old, new, start = list(before), list(changed), len(self.steps)
         if shape.has_tables:  # a named tuple
             named = dict(zip(shape.fields, new, strict=True))
             new = list(_with_tables(shape, named, path).values())
@@ -234,10 +234,10 @@ class _Diff:
         middles = old[head : len(old) - tail], new[head : len(new) - tail]
         return head, tail, self._pairer.pair(*middles)
 
-    def _set(self, shape: Shape, before: Any, draft: Any, path: Path) -> Any:
+    def _set(self, shape: Shape, before: Any, changed: Any, path: Path) -> Any:
         equal = self._pairer.comparison.same if self.exact else same
         leaving, kept, joining = {member: member for member in before}, [], []
-        for member in draft:
+        for member in changed:
             twin = leaving.get(member, ABSENT)
             if twin is member or (twin is not ABSENT and equal(twin, member)):
                 kept.append(leaving.pop(member))
@@ -258,10 +258,10 @@ class _DiffByPosition(_Diff):
         return 0, 0, Pairing(by_position(old, new), {})
 
 
-def _sealed(draft: Any, path: Path) -> Any:
-    sealed = fork(draft)
+def _sealed(changed: Any, path: Path) -> Any:
+    sealed = fork(changed)
     if REFUSED:
-        check_classes(draft, path)
+        check_classes(changed, path)
     return sealed
 
 

@@ -115,7 +115,7 @@ _READS: ContextVar[_Reads | None] = ContextVar("reads", default=None)
 
 
 @contextmanager
-def reading(max_rows: int | None = None) -> Iterator[None]:
+def fetch_scope(max_rows: int | None = None) -> Iterator[None]:
     """Wraps hooks that may fetch rows, and sets their limit.
 
     If the Source fails, the block raises that error, even if a hook has caught it.

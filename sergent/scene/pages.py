@@ -26,7 +26,7 @@ from sergent.scene.shapes import ABSENT, Moves
 
 PAGE_SIZE = 128
 _NO_INDEXES: Mapping[str, Any] = {}
-_Book = PVector[dict[Any, Any]]
+_PageVector = PVector[dict[Any, Any]]
 Touched = tuple[Any, Any, Any]
 """A key, with its old row and its new one. Either may be `ABSENT`."""
 
@@ -51,7 +51,9 @@ class Pages(Mapping[Any, Any]):
         *("converted", "indexes", "largest"),
     )
 
-    def __init__(self, pages: _Book, order: tuple[int, ...], index: _Book, size: int) -> None:
+    def __init__(
+        self, pages: _PageVector, order: tuple[int, ...], index: _PageVector, size: int
+    ) -> None:
         self._pages = pages
         self._order = order  # the numbers of the pages that have rows
         self._index = index
@@ -99,7 +101,7 @@ class Pages(Mapping[Any, Any]):
     def values(self) -> ValuesView[Any]:
         return _Values(self)
 
-    def beside(self, rows: Mapping[Any, Any]) -> list[Touched]:
+    def with_old_rows(self, rows: Mapping[Any, Any]) -> list[Touched]:
         """For each of `rows`: its key, the row that this version has there, and that new row."""
         index, pages, buckets, found = self._index, self._pages, len(self._index), []
         for key, row in rows.items():

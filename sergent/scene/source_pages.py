@@ -45,7 +45,7 @@ class SourcePages(Mapping[Any, Any]):
     def __len__(self) -> int:
         return self.cache.count(EVERY_ROW, self.written)
 
-    def beside(self, rows: Mapping[Any, Any]) -> list[Touched]:
+    def with_old_rows(self, rows: Mapping[Any, Any]) -> list[Touched]:
         return [(key, self.get(key, ABSENT), row) for key, row in rows.items()]
 
     def held_key(self, key: Any) -> Any:

@@ -68,7 +68,7 @@ def offline_scene(cls: type, known: Mapping[str, Fetched], lacking: list[str] | 
     """
     lacking = [] if lacking is None else lacking
     return source_scene(
-        cls, {n: _AtHand(n, each.rows, lacking) for n, each in known.items()}, known
+        cls, {n: _OfflineReader(n, each.rows, lacking) for n, each in known.items()}, known
     )
 
 
@@ -79,7 +79,7 @@ def in_memory(scene: Any) -> Any:
     return shape_of(type(scene)).rewritten(scene, tables) if tables else scene
 
 
-class _AtHand:
+class _OfflineReader:
     """The `Reader` of an offline Scene."""
 
     def __init__(self, name: str, rows: Mapping[Any, Any], lacking: list[str]) -> None:

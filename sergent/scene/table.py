@@ -25,7 +25,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar, get_args
 
 from pydantic_core import core_schema
 
-from sergent.scene.collector import collector_paused
+from sergent.scene.gc_pause import collector_paused
 from sergent.scene.indexes import add_index, candidates
 from sergent.scene.key_order import KeyRange
 from sergent.scene.pages import NO_PAGES, Pages, Touched
@@ -195,7 +195,7 @@ class Table(MutableMapping[K, V]):
         """Each row that this Table has changed, with `ABSENT` for those that it has deleted."""
         from sergent.scene.equality import same  # imported here to avoid a cycle
 
-        changed = {k: row for k, was, row in pages.beside(self._own) if not same(was, row)}
+        changed = {k: row for k, was, row in pages.with_old_rows(self._own) if not same(was, row)}
         removed = {key: ABSENT for key in self._removed if key not in self._own}
         return {**pages.written, **removed, **changed}
 
@@ -379,7 +379,7 @@ def touched_rows(before: Table[Any, Any], after: Table[Any, Any]) -> Iterable[To
     if touched or after._removed:
         rows = {key: now for key, _, now in touched} | dict.fromkeys(after._removed, ABSENT)
         own = {key: row for key, row in rows.items() if key not in after._added} | own
-    return old.beside(own)
+    return old.with_old_rows(own)
 
 
 def key_ranges(before: Table[Any, Any], after: Table[Any, Any]) -> list[KeyRange]:

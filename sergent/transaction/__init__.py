@@ -6,8 +6,8 @@ The modules, in reading order:
 - `opening`: the start that Runs and Transactions share, from arguments to a base.
 - `one_plan`: the dry run of a whole plan at once.
 - `begin` and `transaction`: the public Transaction.
-- `reading`: turns a caller's name and arguments into a `Call`.
-- `work`: the calls so far and the Scene that they leave. Runs of several rounds use it too.
+- `call_decoding`: turns a caller's name and arguments into a `Call`.
+- `plan_builder`: the calls so far and the Scene that they leave. Runs of several rounds use it too.
 - `step`, `tool`, `targeting` and `view`: one small concept each.
-- `host`: what the web app, a policy or a worker can change about a Run.
+- `overrides`: what the web app, a policy or a worker can change about a Run.
 """

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from sergent.authority.committer import Committer
 from sergent.authority.patch import Patch, is_of_one_plan_run, plan_of
-from sergent.authority.patch_merging import past_base
+from sergent.authority.patch_merging import stored_base
 from sergent.authority.rebase import base_to_resume
 from sergent.authority.rehearsal import check_target
 from sergent.authority.shared import SharedSceneAuthority
@@ -19,25 +19,25 @@ from sergent.authority.source import call_hooks
 from sergent.authority.stepwise import Stepwise
 from sergent.lifecycle.committing import check_scene_id
 from sergent.lifecycle.facts import Facts
-from sergent.lifecycle.life import Lifecycle, Stopped, is_task_cancellation
+from sergent.lifecycle.lifecycle import Lifecycle, Stopped, is_task_cancellation
 from sergent.lifecycle.repeats import RESUMED, RunIdUse
 from sergent.proposals.choices import Choices
 from sergent.proposals.context import sealed_metadata
 from sergent.transaction.opening import (
-    bind,
-    binding_of,
     check_offers,
     check_toolkit,
     checked_inputs,
     choose_target,
     go_back_if_committed,
+    invariants_for,
     may_have_committed,
     new_life,
     read_base,
+    resolve_scene,
 )
+from sergent.transaction.plan_builder import PlanBuilder
 from sergent.transaction.toolkit import Toolkit
 from sergent.transaction.transaction import Transaction, cancelled, close_transaction
-from sergent.transaction.work import Work
 from sergent_observability import Observer
 
 S = TypeVar("S")
@@ -143,8 +143,10 @@ async def open_transaction(
         _check_resumable(toolkit, patch, given | {"run_id": run_id, "now": now})
         inputs, metadata = plan_of(patch).inputs.detached(), _metadata_to_resume(patch, metadata)
     facts = Facts(inputs, "")
-    committer, facts.base = bind(toolkit._rules.invariants.scene_type, scene, base, inputs.run_id)
-    facts.partly_hidden = toolkit._host.sight is not None
+    committer, facts.base = resolve_scene(
+        toolkit._rules.invariants.scene_type, scene, base, inputs.run_id
+    )
+    facts.partly_hidden = toolkit._overrides.visibility is not None
     life = new_life(facts, toolkit.observers, observers, timeout)
     may_repeat = patch is not None or may_have_committed(run_id)
 
@@ -176,13 +178,13 @@ async def _start(
     committer: Committer | None,
     patch: Patch[Any] | None,
     metadata: Mapping[str, Any],
-) -> tuple[Work, Choices]:
+) -> tuple[PlanBuilder, Choices]:
     """Choose the Target, or replay `patch`. Returns the work, and the rows for `tx.tools()`."""
     facts = life.facts
     assert facts.base
     life.enter("started")
     if patch is None:
-        await choose_target(facts, kit.targeting, kit._host, kit.limits)
+        await choose_target(facts, kit.targeting, kit._overrides, kit.limits)
         if exists := kit._rules.target_exists:
             base, most = facts.base, kit.limits.max_rows_read
             await call_hooks(base, most, check_target, exists, base.value, facts.inputs)
@@ -192,7 +194,7 @@ async def _start(
         facts.proposed, facts.resuming = plan_of(patch), True
         if committer:
             facts.base = await _base_to_resume(kit, facts, committer, patch)
-    work = Work(kit, facts, committer)
+    work = PlanBuilder(kit, facts, committer)
     if patch is not None:
         await work.resume(patch, metadata)
         facts.resuming = False
@@ -202,10 +204,10 @@ async def _start(
 async def _base_to_resume(
     kit: Toolkit[Any], facts: Facts, committer: Committer, patch: Patch[Any]
 ) -> Version:
-    head, past = facts.base, await past_base(committer, patch)
+    head, old_base = facts.base, await stored_base(committer, patch)
     assert head
-    stepwise = Stepwise(kit._rules, binding_of(kit, committer), head.value, facts.inputs)
-    find = partial(base_to_resume, committer, stepwise, patch, head, past)
+    stepwise = Stepwise(kit._rules, invariants_for(kit, committer), head.value, facts.inputs)
+    find = partial(base_to_resume, committer, stepwise, patch, head, old_base)
     return await call_hooks(head, kit.limits.max_rows_read, find)
 
 

@@ -26,7 +26,7 @@ from sergent.errors import Reject
 from sergent.lifecycle.blocking import block_on
 from sergent.lifecycle.committing import commit_rehearsed
 from sergent.lifecycle.facts import Facts
-from sergent.lifecycle.life import Lifecycle
+from sergent.lifecycle.lifecycle import Lifecycle
 from sergent.lifecycle.repeats import RunIdUse
 from sergent.lifecycle.result import RunResult
 from sergent.proposals.decoding import DecodeError, decoder_for
@@ -35,14 +35,14 @@ from sergent.proposals.limits import exceeded
 from sergent.proposals.operation import Operation, wire_form
 from sergent.scene.sealing import seal
 from sergent.transaction.opening import (
-    bind,
-    binding_of,
     check_toolkit,
     checked_inputs,
     choose_target,
     go_back_if_committed,
+    invariants_for,
     new_life,
     read_base,
+    resolve_scene,
 )
 from sergent.transaction.toolkit import Toolkit
 from sergent_observability import Observer
@@ -72,19 +72,23 @@ async def rehearse_plan(
         await call_hooks(version, most, check_target, rules.target_exists, base, proposed.inputs)
     life.checkpoint("before_dry_run")
     life.enter("dry_run")
-    binding = binding_of(kit, committer)
+    all_invariants = invariants_for(kit, committer)
     try:
-        rehearsal = await call_hooks(version, most, _dry_run, rules, binding, proposed)
+        rehearsal = await call_hooks(version, most, _dry_run, rules, all_invariants, proposed)
     except Reject as refusal:
         life.facts.authority_problems = authority_problems_in(refusal)
         raise
     rows = committer.rows if committer else ()
-    life.facts.patch = Patch(proposed, rehearsal, view, rows, kit._targets, scene_types(binding))
+    life.facts.patch = Patch(
+        proposed, rehearsal, view, rows, kit._targets, scene_types(all_invariants)
+    )
 
 
-def _dry_run(rules: PlanRules, binding: Sequence[Invariants], proposed: ProposedPlan) -> Rehearsal:
-    rehearsal = rehearse(rules, proposed.base.value, proposed.plan, proposed.inputs, binding)
-    verify(binding, proposed.base.value, rehearsal.after, rehearsal.changes)
+def _dry_run(
+    rules: PlanRules, all_invariants: Sequence[Invariants], proposed: ProposedPlan
+) -> Rehearsal:
+    rehearsal = rehearse(rules, proposed.base.value, proposed.plan, proposed.inputs, all_invariants)
+    verify(all_invariants, proposed.base.value, rehearsal.after, rehearsal.changes)
     return rehearsal
 
 
@@ -141,7 +145,7 @@ def apply_blocking(
         refuse_inside_hook()
     facts = Facts(checked_inputs(request, target, run_id, now, metadata), "")
     wanted = toolkit._rules.invariants.scene_type
-    committer, facts.base = bind(wanted, scene, base, facts.inputs.run_id)
+    committer, facts.base = resolve_scene(wanted, scene, base, facts.inputs.run_id)
     life = new_life(facts, toolkit.observers, observers, None)
 
     async def stages() -> None:
@@ -149,7 +153,7 @@ def apply_blocking(
             await go_back_if_committed(facts, committer)
         version = await read_base(facts, committer)
         life.enter("started")
-        await choose_target(facts, toolkit.targeting, toolkit._host, toolkit.limits)
+        await choose_target(facts, toolkit.targeting, toolkit._overrides, toolkit.limits)
         if len(plan) > toolkit.limits.max_operations:
             found = f"The plan has {len(plan):,} Operations"
             raise exceeded(toolkit.limits, "max_operations", found, "Split it")

@@ -14,13 +14,13 @@ from sergent.authority.snapshot import Snapshot, Version, own_version, version_o
 from sergent.authority.source import call_hooks
 from sergent.ids import UnusedId, check_id, random_id
 from sergent.lifecycle.facts import Facts
-from sergent.lifecycle.life import Lifecycle
+from sergent.lifecycle.lifecycle import Lifecycle
 from sergent.proposals.context import KEYS, Inputs, sealed_metadata
 from sergent.proposals.hooks import check_hook
 from sergent.proposals.limits import Limits
 from sergent.scene.sealing import seal, seal_scene
 from sergent.scene.validation import SceneType
-from sergent.transaction.host import Host
+from sergent.transaction.overrides import Overrides
 from sergent.transaction.targeting import Targeting, selected
 from sergent.transaction.toolkit import Toolkit, checked_observers
 from sergent_observability import Observer
@@ -86,7 +86,7 @@ def new_life(
     return Lifecycle(facts, own + checked_observers(observers) if observers else own, timeout)
 
 
-def bind(
+def resolve_scene(
     wanted: SceneType, scene: object, base: Snapshot[Any] | None, run_id: str
 ) -> tuple[Committer | None, Version | None]:
     """Turn the `scene` argument into a committer and a base.
@@ -121,10 +121,10 @@ def bind(
 
 def check_scene_type(kit: Toolkit[Any], authority: SharedSceneAuthority[Any]) -> None:
     """Raise `TypeError` if the authority holds another type of Scene than the Toolkit is for."""
-    bind(kit._rules.invariants.scene_type, authority, None, "")
+    resolve_scene(kit._rules.invariants.scene_type, authority, None, "")
 
 
-def binding_of(kit: Toolkit[Any], committer: Committer | None) -> Sequence[Invariants]:
+def invariants_for(kit: Toolkit[Any], committer: Committer | None) -> Sequence[Invariants]:
     """The types and checks that a plan must satisfy: the authority's, then the Toolkit's own."""
     own = kit._rules.invariants
     return (committer.invariants, own) if committer else (own,)
@@ -152,7 +152,7 @@ async def go_back_if_committed(facts: Facts, committer: Committer | None) -> Non
 
 
 async def choose_target(
-    facts: Facts, targeting: Targeting[Any] | None, host: Host, limits: Limits
+    facts: Facts, targeting: Targeting[Any] | None, overrides: Overrides, limits: Limits
 ) -> None:
     if targeting and facts.inputs.target is None:
         base, request = facts.base, facts.inputs.request
@@ -160,7 +160,7 @@ async def choose_target(
         target = await call_hooks(
             base,
             limits.max_rows_read,
-            lambda: selected(targeting, host.visible(base.value), request),
+            lambda: selected(targeting, overrides.visible(base.value), request),
         )
         facts.inputs = facts.inputs._replace(target=target)
     facts.target_chosen = True

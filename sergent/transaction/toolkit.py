@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from sergent.authority.patch import Patch
 from sergent.authority.patch_text import load_patch
-from sergent.authority.rehearsal import Invariants, PlanRules, Sight
+from sergent.authority.rehearsal import Invariants, PlanRules, Visibility
 from sergent.authority.target_codec import TargetCodec
 from sergent.proposals.context import Context
 from sergent.proposals.decoding import PlanDecoder
@@ -24,7 +24,7 @@ from sergent.proposals.operation import Operation
 from sergent.scene.changes import Transition, steps_of
 from sergent.scene.shapes import fork
 from sergent.scene.validation import SceneType
-from sergent.transaction.host import NO_HOST, Host
+from sergent.transaction.overrides import NO_OVERRIDES, Overrides
 from sergent.transaction.targeting import Targeting
 from sergent.transaction.tool import Tool, tool_for
 from sergent.transaction.view import View, render_view
@@ -66,7 +66,7 @@ class Toolkit(Generic[S]):
     limits: Limits = attrs.field(validator=instance_of(Limits))
     observers: tuple[Observer, ...]
     _intent_type: type[BaseModel] = attrs.field(default=Decision, alias="_intent_type", repr=False)
-    _host: Host = attrs.field(default=NO_HOST, alias="_host", repr=False)
+    _overrides: Overrides = attrs.field(default=NO_OVERRIDES, alias="_overrides", repr=False)
     _rules: PlanRules = attrs.field(init=False, repr=False)
     _targets: TargetCodec = attrs.field(init=False, repr=False)
     _admits: bool = attrs.field(init=False, repr=False)
@@ -176,9 +176,11 @@ def configure_toolkit(
     return Toolkit(**locals())
 
 
-def toolkit_for_run(intent_type: type[BaseModel], host: Host, **arguments: Any) -> Toolkit[Any]:
+def toolkit_for_run(
+    intent_type: type[BaseModel], overrides: Overrides, **arguments: Any
+) -> Toolkit[Any]:
     """A Run's own Toolkit, which can read the Intent in that Run's Patches."""
-    return Toolkit(_intent_type=intent_type, _host=host, **arguments)
+    return Toolkit(_intent_type=intent_type, _overrides=overrides, **arguments)
 
 
 def rules_of(kit: Toolkit[Any]) -> PlanRules:
@@ -242,24 +244,25 @@ def _make_rules(kit: Toolkit[Any]) -> PlanRules:
         None,
         kit.limits.max_rows_read,
     )
-    return _within(kit._host.sight, rules) if kit._host.sight else rules
+    return _within(kit._overrides.visibility, rules) if kit._overrides.visibility else rules
 
 
-def _within(sight: Sight, rules: PlanRules) -> PlanRules:
-    """`rules`, restricted to what `sight` shows.
+def _within(visibility: Visibility, rules: PlanRules) -> PlanRules:
+    """`rules`, restricted to what `visibility` shows.
 
     A model does as it is asked, so it must see and change no more than its principal may.
     """
     (scene_type, checks), exists = rules.invariants, rules.target_exists
 
-    def in_sight(transition: Transition[Any]) -> None:
-        sight.refuse_hidden(transition.before, steps_of(transition.changes))
+    def is_visible(transition: Transition[Any]) -> None:
+        visibility.refuse_hidden(transition.before, steps_of(transition.changes))
 
     return rules._replace(
-        invariants=Invariants(scene_type, (*checks, in_sight)),
-        target_exists=exists and (lambda scene, target: exists(fork(sight.part(scene)), target)),
-        render_view=lambda scene, inputs: rules.render_view(sight.part(scene), inputs),
-        sight=sight,
+        invariants=Invariants(scene_type, (*checks, is_visible)),
+        target_exists=exists
+        and (lambda scene, target: exists(fork(visibility.part(scene)), target)),
+        render_view=lambda scene, inputs: rules.render_view(visibility.part(scene), inputs),
+        visibility=visibility,
     )
 
 

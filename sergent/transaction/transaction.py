@@ -16,22 +16,22 @@ from sergent.authority.committer import Committer
 from sergent.authority.patch import Patch, Preview
 from sergent.errors import Failure, Reject
 from sergent.lifecycle.committing import commit_rehearsed
-from sergent.lifecycle.life import Lifecycle, Stopped, is_task_cancellation
+from sergent.lifecycle.lifecycle import Lifecycle, Stopped, is_task_cancellation
 from sergent.lifecycle.repeats import RunIdUse, run_id_used
 from sergent.lifecycle.result import RunResult
 from sergent.models.slots import Slots
 from sergent.proposals.choices import Choices
 from sergent.proposals.hooks import refuse_inside_hook
+from sergent.proposals.label_resolver import LabelResolver
 from sergent.proposals.lookup import Lookup, OutsideLookup, SceneLookup
-from sergent.proposals.naming import Naming
 from sergent.proposals.operation import Operation
 from sergent.scene.shapes import fork
+from sergent.transaction.call_decoding import named_call, typed_call
 from sergent.transaction.opening import check_approve
-from sergent.transaction.reading import named_call, typed_call
+from sergent.transaction.plan_builder import PlanBuilder, problems_in
 from sergent.transaction.step import Step
 from sergent.transaction.tool import Tool, tool_for
 from sergent.transaction.toolkit import Toolkit
-from sergent.transaction.work import Work, problems_in
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -68,13 +68,13 @@ class Transaction(Generic[S]):
         kit: Toolkit[S],
         life: Lifecycle,
         committer: Committer | None,
-        work: Work,
+        work: PlanBuilder,
         use: RunIdUse,
         choices: Choices,
     ) -> None:
         self._kit, self._life, self._committer, self._work = kit, life, committer, work
         self._use, self._choices = use, choices
-        self._naming = Naming(current=True)
+        self._labels = LabelResolver(current=True)
         self._call_queue = Slots(1)
         """Makes the calls and the commit run one at a time, in order of arrival."""
         self._committing = False
@@ -305,8 +305,8 @@ class Transaction(Generic[S]):
             if decoder and decoder.key_ofs:
                 read = partial(self._work.choices, decoder.key_ofs)
                 choices = await (self._life.interruptibly(read) if self._work.fetches else read())
-                self._naming.offer(choices)
-            call = named_call(self._kit, called, arguments, self._naming)
+                self._labels.offer(choices)
+            call = named_call(self._kit, called, arguments, self._labels)
         else:
             call = typed_call(self._kit, called)
         if call.kind != "outside_lookup" and not self._work.fetches:
@@ -351,7 +351,7 @@ class Transaction(Generic[S]):
                 self._end(Stopped())
 
 
-def work_of(transaction: Transaction[Any]) -> Work:
+def work_of(transaction: Transaction[Any]) -> PlanBuilder:
     return transaction._work
 
 
@@ -378,7 +378,7 @@ def cancelled() -> Failure:
     return Failure("The Transaction was cancelled, and nothing was committed.", kind="cancelled")
 
 
-async def _finish(work: Work, life: Lifecycle) -> bool:
+async def _finish(work: PlanBuilder, life: Lifecycle) -> bool:
     """Run the final checks, and put the Patch in the facts. Returns whether there is one."""
     if not work.has_operations:
         return False

@@ -19,8 +19,8 @@ from sergent.proposals.operation import Operation
 from sergent.run.configured import PlanCapableRun
 from sergent.session.job import check_step
 from sergent.session.stores import SessionStore, check_store
-from sergent.transaction.host import host_of, with_host
 from sergent.transaction.opening import check_scene_type
+from sergent.transaction.overrides import overrides_of, with_overrides
 from sergent.transaction.toolkit import rules_of
 from sergent.web.access import Access, answer_in_json, open_access
 from sergent.web.edits import Edits
@@ -128,7 +128,7 @@ class SceneApp:
         self._streams = Streams(quota("open streams", "max_subscribers"))
         committer = committer_of(authority)
         self._executor = RunExecutor(
-            run=with_host(run, host_of(run)._replace(commits_unchanged=False)),
+            run=with_overrides(run, overrides_of(run)._replace(commits_unchanged=False)),
             authority=authority,
             review=review,
             step=step,

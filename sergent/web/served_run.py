@@ -18,7 +18,7 @@ from sergent.authority.patch import Preview, patch_of
 from sergent.authority.shared import SharedSceneAuthority, committer_of
 from sergent.errors import Failure, Reject
 from sergent.flows.result import decided_by
-from sergent.lifecycle.life import Stopped
+from sergent.lifecycle.lifecycle import Stopped
 from sergent.lifecycle.result import RunResult
 from sergent.run.handle import RunHandle, life_of
 from sergent.session.job import Job

@@ -9,12 +9,12 @@ from sergent.authority.shared import SharedSceneAuthority
 from sergent.flows import flow
 from sergent.flows.result import FlowResult, decided_by
 from sergent.lifecycle.facts import Facts
-from sergent.lifecycle.life import Stopped
+from sergent.lifecycle.lifecycle import Stopped
 from sergent.lifecycle.result import RunResult
 from sergent.policy import Actor
 from sergent.review import Proposal
 from sergent.run.configured import PlanCapableRun, prepared_of
-from sergent.transaction.opening import bind, checked_inputs, new_life, read_base
+from sergent.transaction.opening import checked_inputs, new_life, read_base, resolve_scene
 from sergent.web.run_proposal import proposal_ended_error
 from sergent.web.served_run import ServedRun
 from sergent_observability import Progress
@@ -56,7 +56,9 @@ class Takeover:
         served, actor = self._served, self._served.viewer.actor
         # The wait gets a Lifecycle, so that it can be cancelled and time out as a Run does.
         facts = Facts(checked_inputs(request, None, served.run_id, None, None), "")
-        committer, facts.base = bind(prepared_of(self._run).scene_type, authority, None, "")
+        committer, facts.base = resolve_scene(
+            prepared_of(self._run).scene_type, authority, None, ""
+        )
 
         async def wait() -> None:
             await read_base(facts, committer)

@@ -29,7 +29,7 @@ from sergent.scene.paths import ABSENT, child, describe
 from sergent.scene.sealing import seal
 from sergent.scene.shapes import fork, shape_of
 from sergent.scene.source_scene import in_memory
-from sergent.transaction.host import host_of, with_host
+from sergent.transaction.overrides import overrides_of, with_overrides
 from sergent.web.error_messages import refusal_for, sentence_for
 from sergent.web.excerpts import excerpt, patch_with_rows
 from sergent.web.feed import FeedEntry
@@ -175,7 +175,7 @@ class Viewer:
         """Limit the Run's model to what the principal sees, since it would tell them if asked."""
         if self._visible is None:
             return run
-        return with_host(run, host_of(run)._replace(sight=self))
+        return with_overrides(run, overrides_of(run)._replace(visibility=self))
 
     def part(self, sealed: Any) -> Any:
         """Return the visible part of a sealed Scene, also sealed."""

@@ -14,7 +14,7 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
 import sergent as sg
 from sergent.flows import flow, invoke
-from sergent.lifecycle.life import Lifecycle
+from sergent.lifecycle.lifecycle import Lifecycle
 from sergent.policy import Grant, Policy, Principal
 from sergent.session import MemorySessionStore, Session
 from sergent.testing import FunctionModel

@@ -9,6 +9,7 @@ from sergent.flows import lookup_reply, with_lookups
 from sergent.policy import Grant, Policy, Principal
 from sergent.session import Session
 from sergent.testing import FunctionModel, finish
+from sergent.transaction.overrides import Overrides, overrides_of, with_overrides
 from sergent_harness import InputError, RecordFile, read_runs, replay
 from tests.harness import shop
 from tests.harness.shop import Count, Order, Price, Restock, ask, recorded
@@ -158,17 +159,17 @@ def test_an_operation_that_was_added_since_is_a_changed_prompt(tmp_path):
 
 
 def test_what_a_run_saw_of_a_part_of_the_scene_is_not_compared(tmp_path):
-    class Sight:
+    class PartlyVisible:
         def part(self, scene):
             return shop.Shop(stock={"tea": 1})
 
-    limited = shop.run.evolve(_host=shop.run._host._replace(sight=Sight()))
+    limited = with_overrides(shop.run, Overrides(visibility=PartlyVisible()))
     replies = [Count(item="tea")], finish("One.")
     [run] = recorded(tmp_path, lambda records: ask(records, *replies, using=limited))
     with pytest.raises(InputError, match="only a part of the Scene"):
         replay(shop.run, run)
     whole = shop.one_plan.evolve(view=None)
-    limited, declining = whole.evolve(_host=limited._host), sg.Decision(proceed=False)
+    limited, declining = with_overrides(whole, overrides_of(limited)), sg.Decision(proceed=False)
     [run] = recorded(tmp_path, lambda records: ask(records, declining, using=limited))
     made = replay(whole, run)
     assert made.differences == () and "prompts are not compared" in made.notes[0]

@@ -77,7 +77,7 @@ async def test_it_stops_between_steps_that_never_wait(phase, calls, kind, monkey
             handle.cancel()
         else:
             clock = SimpleNamespace(monotonic=lambda: time.monotonic() + 100)
-            monkeypatch.setattr("sergent.lifecycle.life.time", clock)
+            monkeypatch.setattr("sergent.lifecycle.lifecycle.time", clock)
 
     class Stop(sg.Operation[Stock]):
         def apply(self, scene, context):

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from sergent.scene.collector import collector_paused
+from sergent.scene.gc_pause import collector_paused
 from sergent.scene.pages import NO_PAGES, PAGE_SIZE
 from sergent.scene.shapes import ABSENT
 

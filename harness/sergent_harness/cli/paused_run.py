@@ -9,7 +9,7 @@ from typing import Any
 
 import sergent as sg
 from sergent.lifecycle.blocking import block_on
-from sergent.lifecycle.life import Stopped
+from sergent.lifecycle.lifecycle import Stopped
 from sergent.run.configured import AnyRun
 from sergent.run.handle import life_of
 

@@ -53,7 +53,7 @@ def run(
     It shows the changes, asks you, and then replaces the file.
     """
     from sergent import Failure
-    from sergent.lifecycle.life import NothingToCommit, Stopped
+    from sergent.lifecycle.lifecycle import NothingToCommit, Stopped
     from sergent_harness.cli.paused_run import PausedRun
     from sergent_harness.scene_file import SceneFile
 

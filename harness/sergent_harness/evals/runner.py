@@ -14,7 +14,7 @@ from sergent.models import CachingModel, CallListener, ModelError, ModelReply, M
 from sergent.models.usage import usage_of
 from sergent.policy.grants import wire_names
 from sergent.run.configured import AnyRun, with_models
-from sergent.transaction.host import host_of
+from sergent.transaction.overrides import overrides_of
 from sergent.transaction.toolkit import checked_observers
 from sergent_harness.errors import InputError
 from sergent_harness.evals.cases import Case
@@ -164,12 +164,16 @@ async def aevaluate(
         for index, (case, arguments, not_recorded) in waiting:
             playback = [] if case.replies is None else [Playback(run.model.name, case.replies)]
             calls, offered = _Calls(), withholding(run, case.withheld)
-            host = host_of(offered)
+            overrides = overrides_of(offered)
             if case.answers is not None:
                 # Only a model that is really asked may come up with a lookup of its own.
-                host = answering(host, case.answers, fetch_others=not (playback or offline))
+                overrides = answering(
+                    overrides, case.answers, fetch_others=not (playback or offline)
+                )
             meter = partial(_Meter, calls, playback[0] if playback else None)
-            metered = with_models(offered, meter, observers=[*playback, *watchers], host=host)
+            metered = with_models(
+                offered, meter, observers=[*playback, *watchers], overrides=overrides
+            )
             result = await sg.invoke_run(metered, **arguments, task_group=tasks)
             usage, unanswered = calls.usage, calls.unanswered
             problems = tuple(problems_with(result, usage, case.expect, unanswered=unanswered))

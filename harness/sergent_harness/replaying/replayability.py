@@ -30,8 +30,8 @@ def check_replayable(recorded: RecordedRun) -> None:
 def check_choices_known(recorded: RecordedRun, run: AnyRun) -> None:
     """Refuse a Run that chose rows by label in a partial view, which the record lacks."""
     prepared, content = prepared_of(run), recorded._content
-    phases = prepared.intent_phase, prepared.planning and prepared.planning.phase
-    if content and content.partial_view and any(phase and phase.key_ofs for phase in phases):
+    prompts = prepared.intent_prompt, prepared.planning and prepared.planning.prompt
+    if content and content.partial_view and any(prompt and prompt.key_ofs for prompt in prompts):
         raise InputError(f"{recorded.run_id} {_SAW_A_PART}.")
 
 

@@ -11,7 +11,7 @@ import sergent as sg
 from sergent.authority.call import looked_up, text_of
 from sergent.lifecycle.result import facts_of
 from sergent.run.configured import AnyRun, lookup_rounds_of, with_models
-from sergent.transaction.host import host_of
+from sergent.transaction.overrides import overrides_of
 from sergent_harness.outside_answers import NO_ANSWER, answering, recorded_answers
 from sergent_harness.playback import Playback, recorded_replies, withholding
 from sergent_harness.records.recorded import RecordedRun
@@ -45,8 +45,8 @@ async def replay_run(
     for step, reply in recorded_replies(old):
         replies[step].append(reply)
     model = Playback(recorded.model_name or run.model.name, replies)
-    host = answering(host_of(run), recorded_answers(old))
-    offline = with_models(run, lambda _: model, observers=[model], host=host)
+    overrides = answering(overrides_of(run), recorded_answers(old))
+    offline = with_models(run, lambda _: model, observers=[model], overrides=overrides)
     messages = [sg.Message(turn.role, turn.content) for turn in content.messages] if content else []
     async with anyio.create_task_group() as tasks:
         handle = sg.invoke_run(offline, base, messages=messages, task_group=tasks, **given)

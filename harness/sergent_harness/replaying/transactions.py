@@ -16,8 +16,8 @@ from sergent.authority.snapshot import version_of
 from sergent.authority.stepwise import combined_rehearsal
 from sergent.proposals.context import Inputs
 from sergent.proposals.decoding import DecodeError
-from sergent.transaction.host import host_of, with_host
-from sergent.transaction.reading import decoded_call
+from sergent.transaction.call_decoding import decoded_call
+from sergent.transaction.overrides import overrides_of, with_overrides
 from sergent.transaction.toolkit import intent_type_of, target_codec_of
 from sergent.transaction.transaction import work_of
 from sergent_harness.differences import Mismatch
@@ -62,8 +62,8 @@ async def replay_transaction(
     old, error, ended = recorded._record, recorded.error, _Ended()
     # The size of arguments is bounded only where they come as text, as here they all do.
     limits = attrs.evolve(kit.limits, max_reply_bytes=sys.maxsize)
-    host = answering(host_of(kit), recorded_answers(old))
-    kit = with_host(kit, host, observers=[ended], limits=limits)
+    overrides = answering(overrides_of(kit), recorded_answers(old))
+    kit = with_overrides(kit, overrides, observers=[ended], limits=limits)
     if any(call.action == "resumed" for call in old.calls):
         given = {"patch": _empty_patch(kit, recorded, base, given)}
     reached_commit = not error or old.step("patch") is not None

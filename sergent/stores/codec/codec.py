@@ -16,7 +16,7 @@ from functools import cached_property
 from typing import Any
 
 from sergent.errors import Failure, InvalidScene
-from sergent.scene.collector import collector_paused
+from sergent.scene.gc_pause import collector_paused
 from sergent.scene.paths import ABSENT, Path, describe
 from sergent.scene.steps import Change, DiffStep, Move, Place, SetEdit, Splice
 from sergent.stores.codec.classes import Classes

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from sergent.authority.forgetting import Steps, forget
+from sergent.authority.history_rewrite import Steps, forget
 from sergent.scene.paths import ABSENT, Path
 from sergent.scene.steps import Change
 from sergent.stores.folder.commit_format import without_files
@@ -19,7 +19,7 @@ def erase_file(eraser: Eraser, path: Path, *, is_found: bool) -> None:
         revision: without_files(history.texts[revision], keep={step.path[1] for step in steps})
         for revision, steps in forgotten.steps.items()
     }
-    paths = [stay.path for stay in forgotten.stays]
+    paths = [location.path for location in forgotten.locations]
     eraser.finish(paths, changes, forgotten.touched, is_found=is_found)
     drop_unused_versions(eraser.transaction, eraser.scene)
 

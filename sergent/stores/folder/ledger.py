@@ -16,10 +16,10 @@ import sqlalchemy as sa
 
 from sergent.authority.ledger import Decide, Entry, Erasure
 from sergent.authority.snapshot import Version
-from sergent.authority.source import LeftOut, PastCommit, SourceLedger
+from sergent.authority.source import LeftOut, SourceCommit, SourceLedger
 from sergent.errors import Conflict, Failure
 from sergent.scene.diff import exact_diff
-from sergent.scene.fetching import Fetched, reading
+from sergent.scene.fetching import Fetched, fetch_scope
 from sergent.scene.paths import ABSENT, value_at
 from sergent.scene.source_scene import source_scene, with_rows
 from sergent.scene.steps import DiffStep
@@ -73,7 +73,7 @@ class FolderLedger(SourceLedger):
     def find(self, run_id: str) -> int | None:
         return self._log.find(run_id)
 
-    def past(self, after: int, through: int) -> Sequence[PastCommit]:
+    def commits_between(self, after: int, through: int) -> Sequence[SourceCommit]:
         self._log.check_not_pruned(after)
         if after >= through:  # a Folder that is only read may have no database yet
             return []
@@ -86,11 +86,11 @@ class FolderLedger(SourceLedger):
         # In one read, or an erase or a prune could delete the file versions that the rows name.
         return list(map(self._past, *self._database.read_consistently(read)))
 
-    def _past(self, row: Row, plan: Callable[[], DiskPlan]) -> PastCommit:
+    def _past(self, row: Row, plan: Callable[[], DiskPlan]) -> SourceCommit:
         def scenes() -> tuple[Any, Any]:
             return self._scenes(plan().files)
 
-        return PastCommit(entry_of(self.codec, row, exact_diff(*scenes())[1]), scenes, LeftOut())
+        return SourceCommit(entry_of(self.codec, row, exact_diff(*scenes())[1]), scenes, LeftOut())
 
     def undone(self, revision: int, head: Version) -> tuple[Any, Any]:
         commit = self._commit
@@ -148,7 +148,7 @@ class FolderLedger(SourceLedger):
 
         def on_head(transaction: sa.Connection, head: Version) -> tuple[Entry, str]:
             self._commit = commit = _OpenCommit(transaction, run_id)
-            with reading():
+            with fetch_scope():
                 entry, _ = decide(head := self._with_scene(head), transaction)
                 if erases is None:
                     return entry, commit.logged

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import sqlalchemy as sa
 
-from sergent.authority.forgetting import no_such_row
+from sergent.authority.history_rewrite import no_such_row
 from sergent.authority.proposal_table import holds_row
 from sergent.scene.paths import Path
 from sergent.stores.codec.encoding import to_text

@@ -18,7 +18,7 @@ from typing import NamedTuple, TypeVar
 import sqlalchemy as sa
 
 import sergent.stores.fork_safety as fork_safety
-from sergent.authority.forgetting import reinsertion, without_row
+from sergent.authority.history_rewrite import reinsertion, without_row
 from sergent.authority.ledger import Decide, Entry, Erasure, Ledger
 from sergent.authority.snapshot import Version
 from sergent.errors import Failure

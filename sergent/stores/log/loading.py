@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from sergent.authority.snapshot import Version
 from sergent.errors import Failure
-from sergent.scene.collector import collector_paused
+from sergent.scene.gc_pause import collector_paused
 from sergent.scene.steps import apply_changes
 from sergent.stores.codec.encoding import to_text
 from sergent.stores.codec.restoring_fields import whole_scene

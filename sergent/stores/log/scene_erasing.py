@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
-from sergent.authority.forgetting import Forgotten, Steps, forget, prune_first, row_in
+from sergent.authority.history_rewrite import Forgotten, Steps, forget, prune_first, row_in
 from sergent.errors import Failure, Reject
 from sergent.scene.paths import ABSENT, Path, child, describe, value_at
 from sergent.scene.shapes import children, shape_of
@@ -55,7 +55,7 @@ class _Erasing:
         for earlier, later in pairwise(snapshots):
             if earlier.epoch != later.epoch:
                 self._check_epoch(earlier, later, forgotten)
-        search_texts = [self._search_text(stay.path) for stay in forgotten.stays]
+        search_texts = [self._search_text(location.path) for location in forgotten.locations]
         is_found = False
         for snapshot in snapshots:
             text = self._log.value_of(snapshot)
@@ -75,9 +75,9 @@ class _Erasing:
             for revision, steps in forgotten.steps.items()
         }
         paths = [self._path]
-        for stay in forgotten.stays[1:]:
+        for location in forgotten.locations[1:]:
             with suppress(Failure):  # today's classes have no such key, so no proposal has
-                paths.append(self._mapper.codec.loads(STAND_INS.dumps(stay.path)))
+                paths.append(self._mapper.codec.loads(STAND_INS.dumps(location.path)))
         self._eraser.finish(paths, changes, forgotten.touched, is_found=is_found)
         drop_chosen_defaults(transaction, scene.origin)
         transaction.execute(scenes.update().filter_by(id=scene.id).values(epoch=scene.epoch + 1))

@@ -4,7 +4,7 @@ from functools import cache
 
 import sqlalchemy as sa
 
-from sergent.authority.forgetting import prune_first
+from sergent.authority.history_rewrite import prune_first
 from sergent.scene.paths import Path
 from sergent.stores.log.erasing import Eraser, search_text_for
 from sergent.stores.tables.access import Tables

@@ -16,11 +16,11 @@ import sqlalchemy as sa
 from sergent.authority.ledger import Decide, Entry, Erasure
 from sergent.authority.rows import conflict_over, row_conflict
 from sergent.authority.snapshot import Version
-from sergent.authority.source import LeftOut, PastCommit, SourceLedger
+from sergent.authority.source import LeftOut, SourceCommit, SourceLedger
 from sergent.errors import Failure
 from sergent.scene.diff import exact_diff
 from sergent.scene.equality import same
-from sergent.scene.fetching import Fetched, reading
+from sergent.scene.fetching import Fetched, fetch_scope
 from sergent.scene.paths import ABSENT, value_at
 from sergent.scene.source_scene import source_scene, with_rows
 from sergent.scene.steps import DiffStep
@@ -70,10 +70,10 @@ class TablesLedger(SourceLedger):
     def find(self, run_id: str) -> int | None:
         return self._opened().find(run_id)
 
-    def past(self, after: int, through: int) -> Sequence[PastCommit]:
+    def commits_between(self, after: int, through: int) -> Sequence[SourceCommit]:
         return [self._past(row) for row in self._opened().commits(after, through)]
 
-    def _past(self, commit: Row) -> PastCommit:
+    def _past(self, commit: Row) -> SourceCommit:
         was: Rows = {}
         now: Rows = {}
         rows, values_left_out = load_rows(commit.changes), 0
@@ -85,7 +85,7 @@ class TablesLedger(SourceLedger):
         before = self._scene(was)
         after, steps = exact_diff(before, with_rows(before, now))
         left_out = LeftOut(len(rows) - len(was), values_left_out)
-        return PastCommit(entry_of(self.codec, commit, steps), lambda: (before, after), left_out)
+        return SourceCommit(entry_of(self.codec, commit, steps), lambda: (before, after), left_out)
 
     def undone(self, revision: int, head: Version) -> tuple[Any, Any]:
         commit = self._access.commit
@@ -167,7 +167,7 @@ class TablesLedger(SourceLedger):
             commit = OpenCommit(self._begin(transaction, tables), tables)
 
             def on_head(head: Version) -> tuple[Entry, str]:
-                with access.committing(commit), reading():
+                with access.committing(commit), fetch_scope():
                     scene = self._scene()
                     entry, _ = decide(head._replace(value=scene), transaction)
                     if erases:

@@ -15,7 +15,7 @@ from sergent.authority.source import call_hooks
 from sergent.errors import Failure
 from sergent.ids import random_id
 from sergent.lifecycle.facts import Facts
-from sergent.lifecycle.life import Lifecycle, Stopped
+from sergent.lifecycle.lifecycle import Lifecycle, Stopped
 from sergent.models.request import Message
 from sergent.proposals.intent import model_intent_source
 from sergent.run.configured import AnyRun, IntentOnlyRun, PlanCapableRun, configure_intent_only_run
@@ -26,7 +26,7 @@ from sergent_observability.flow_path import FLOW_PATH
 _INSTRUCTIONS = "Before the request is dealt with, you may look things up. Do only that now."
 
 
-async def research(
+async def run_lookup_rounds(
     run: AnyRun,
     rounds: LookupRounds,
     life: Lifecycle,
@@ -61,7 +61,7 @@ def _round_run(run: AnyRun, rounds: LookupRounds) -> IntentOnlyRun[Any, Any]:
         view=run._prepared.view,
         targeting=run.targeting,
         limits=run.limits,
-    ).evolve(_host=run._host)
+    ).evolve(_overrides=run._overrides)
 
 
 def _round_of(life: Lifecycle) -> Lifecycle:
@@ -92,17 +92,17 @@ async def _answered(calls: list[Call], run: AnyRun, round_: Facts) -> list[Call]
     """Answer the lookups concurrently. If any raise, the earliest one's exception is raised."""
     assert round_.base
     base, scene, inputs = round_.base, round_.base.value, round_.inputs._replace(intent=None)
-    host, most = run._host, run.limits.max_rows_read
+    overrides, most = run._overrides, run.limits.max_rows_read
     faults: dict[int, Exception] = {}
 
     def look_up(call: Call) -> Call:
-        return looked_up(call, host.visible(scene), inputs)
+        return looked_up(call, overrides.visible(scene), inputs)
 
     async def answer(index: int, call: Call) -> None:
         try:
             if call.kind == "outside_lookup":
                 with _in_flow(f"answer[{index}]"):
-                    calls[index] = await host.fetched(call, scene, inputs)
+                    calls[index] = await overrides.fetched(call, scene, inputs)
             else:
                 calls[index] = await call_hooks(base, most, look_up, call)
         except Exception as error:

@@ -1,4 +1,4 @@
-"""`Host`: what the web app, a policy, a worker or a replay can change about a Run."""
+"""`Overrides`: what the web app, a policy, a worker or a replay can change about a Run."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 from sergent.authority.call import Call, answered, refused
-from sergent.authority.rehearsal import Sight
+from sergent.authority.rehearsal import Visibility
 from sergent.errors import Reject
 from sergent.proposals.choices import Choices
 from sergent.proposals.context import Context, Inputs
@@ -19,8 +19,8 @@ async def _fetch(lookup: OutsideLookup, context: Context[Any]) -> object:
     return await lookup.fetch(context)
 
 
-class Host(NamedTuple):
-    sight: Sight | None = None
+class Overrides(NamedTuple):
+    visibility: Visibility | None = None
     """Set by the web app for a principal who may see only a part of the Scene."""
     fetch: Callable[[OutsideLookup, Context[Any]], Awaitable[object]] = _fetch
     """Calls an outside lookup. A worker's records each answer, and a replay's reads it back."""
@@ -30,7 +30,7 @@ class Host(NamedTuple):
     """Whether a plan that changes and emits nothing is still committed. The web app says no."""
 
     def visible(self, scene: Any) -> Any:
-        return self.sight.part(scene) if self.sight else scene
+        return self.visibility.part(scene) if self.visibility else scene
 
     def choices(self, wanted: Iterable[KeyOf], scene: Any) -> Choices:
         return Choices(wanted, self.visible(scene))
@@ -45,25 +45,25 @@ class Host(NamedTuple):
         return answered(call, found)
 
 
-NO_HOST = Host()
+NO_OVERRIDES = Overrides()
 
 
-class Hosted(Protocol):
+class Overridable(Protocol):
     """A Toolkit or a configured Run."""
 
     @property
-    def _host(self) -> Host: ...
+    def _overrides(self) -> Overrides: ...
 
     def evolve(self, **changes: Any) -> Self: ...
 
 
-H = TypeVar("H", bound=Hosted)
+H = TypeVar("H", bound=Overridable)
 
 
-def host_of(hosted: Hosted) -> Host:
-    return hosted._host
+def overrides_of(configured: Overridable) -> Overrides:
+    return configured._overrides
 
 
-def with_host(hosted: H, host: Host, **changes: Any) -> H:
+def with_overrides(configured: H, overrides: Overrides, **changes: Any) -> H:
     """A copy with another Host, and any other changes that `evolve` takes."""
-    return hosted.evolve(_host=host, **changes)
+    return configured.evolve(_overrides=overrides, **changes)

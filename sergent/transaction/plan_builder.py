@@ -1,4 +1,4 @@
-"""`Work`: the calls made so far, and the Scene that they leave.
+"""`PlanBuilder`: the calls made so far, and the Scene that they leave.
 
 A `Transaction` and a Run of several rounds each drive one. `authority/stepwise.py` answers the
 calls. This module numbers them, keeps them, and turns them into a Patch.
@@ -33,7 +33,7 @@ from sergent.proposals.hooks import in_hook
 from sergent.proposals.key_of import KeyOf
 from sergent.proposals.limits import exceeded
 from sergent.scene.paths import ABSENT
-from sergent.transaction.opening import binding_of
+from sergent.transaction.opening import invariants_for
 from sergent.transaction.toolkit import Toolkit
 from sergent.tuples import new_tuple
 from sergent_observability import RunError
@@ -41,7 +41,7 @@ from sergent_observability import RunError
 T = TypeVar("T")
 
 
-class Work:
+class PlanBuilder:
     """It takes one call at a time. A refusal is kept in the Call, and a hook's fault is raised."""
 
     def __init__(self, kit: Toolkit[Any], facts: Facts, committer: Committer | None) -> None:
@@ -50,7 +50,9 @@ class Work:
         self.scene: Any = facts.base.value
         """The sealed Scene after the accepted Operations."""
         self._kit, self._facts, self._committer, self._base = kit, facts, committer, facts.base
-        self._stepwise = Stepwise(kit._rules, binding_of(kit, committer), self.scene, facts.inputs)
+        self._stepwise = Stepwise(
+            kit._rules, invariants_for(kit, committer), self.scene, facts.inputs
+        )
         self._next_number = self.next_place = self._operations = 0
         self._journal = facts.journal = []
 
@@ -68,7 +70,7 @@ class Work:
             call = call._replace(error=RunError(full.kind, full.message, full.metadata))
         try:
             if call.error is None and call.kind == "outside_lookup":
-                call = await self._kit._host.fetched(call, self.scene, self._facts.inputs)
+                call = await self._kit._overrides.fetched(call, self.scene, self._facts.inputs)
             elif call.error is None:
                 call = await self._hooks(self._answer, call, self.scene)
         except Exception:
@@ -91,7 +93,7 @@ class Work:
         """The rows that a model may name, as the work so far leaves them."""
         if not wanted:
             return NO_CHOICES
-        return await self._hooks(self._kit._host.choices, wanted, self.scene)
+        return await self._hooks(self._kit._overrides.choices, wanted, self.scene)
 
     def add_view(self, text: str) -> None:
         """Note that a model was shown this view of the base, so that the commit guards it."""
@@ -151,16 +153,19 @@ class Work:
         if untold:
             last = [call._replace(told=False) for call in self.calls[-untold:]]
             proposed = proposed._replace(calls=(*self.calls[:-untold], *last))
-        types = scene_types(self._stepwise.binding)
+        types = scene_types(self._stepwise.all_invariants)
         return Patch(proposed, self._rehearsal(proposed), None, rows, self._kit._targets, types)
 
     async def refusals(self, patch: Patch[Any]) -> list[Reject]:
         """Run the checks that wait for the end: `check_plan`, record validators and `checks`."""
-        (rules, binding, base, inputs), (after, changes, *_) = self._stepwise, rehearsal_of(patch)
+        (rules, all_invariants, base, inputs), (after, changes, *_) = (
+            self._stepwise,
+            rehearsal_of(patch),
+        )
         found = []
         for judge in (
             partial(check_plan, rules, base, plan_of(patch).plan, inputs),
-            partial(verify, binding, base, after, changes),
+            partial(verify, all_invariants, base, after, changes),
         ):
             try:
                 await self._hooks(judge)
@@ -171,10 +176,10 @@ class Work:
         return found
 
     def _rehearsal(self, proposed: ProposedPlan) -> Rehearsal:
-        rules, binding, base, inputs = self._stepwise
+        rules, all_invariants, base, inputs = self._stepwise
         if ON_REHEARSAL.get() and proposed.plan:  # tracking object identity needs a single fork
             with in_hook:
-                return rehearse(rules, base, proposed.plan, inputs, binding, proposed.places)
+                return rehearse(rules, base, proposed.plan, inputs, all_invariants, proposed.places)
         return combined_rehearsal(base, self.calls)
 
     async def _replayed(self, calls: Iterable[Call]) -> list[Call]:

@@ -25,7 +25,7 @@ _TELLING_CHARS = 32
 """A string at least this long that is removed and inserted in one commit counts as moved."""
 
 
-class Past(Protocol):
+class HistoryReader(Protocol):
     """What `forget` needs to read of a ledger."""
 
     def commits_naming(self, path: Path) -> Iterable[tuple[int, Steps]]:
@@ -39,7 +39,7 @@ class Past(Protocol):
         """The Scene that a commit was made on, or `ABSENT` if that is no longer kept."""
 
 
-class Stay(NamedTuple):
+class Location(NamedTuple):
     """A period in which the row was at `path`, between two revisions."""
 
     path: Path
@@ -50,7 +50,7 @@ class Stay(NamedTuple):
 class Forgotten(NamedTuple):
     """How the history has to be rewritten."""
 
-    stays: list[Stay]
+    locations: list[Location]
     steps: dict[int, Steps]
     """The new steps of each commit that has to be rewritten."""
     touched: set[int]
@@ -58,26 +58,32 @@ class Forgotten(NamedTuple):
 
     def scene(self, value: Any, revision: int) -> Any:
         """`value`, the Scene at `revision`, without the row."""
-        for stay in self.stays:
-            if stay.since <= revision < stay.until:
-                value = without_row(value, stay.path)
+        for location in self.locations:
+            if location.since <= revision < location.until:
+                value = without_row(value, location.path)
         return value
 
 
-def forget(past: Past, path: Path) -> Forgotten:
+def forget(history: HistoryReader, path: Path) -> Forgotten:
     """Work out the history without the row at `path`. `past` itself is not changed."""
-    naming = cache(lambda where: [c for c in past.commits_naming(where) if _bears_on(c[1], where)])
-    forgotten = Forgotten(_stays(past, naming, path), {}, set())
-    commits = dict(commit for stay in forgotten.stays for commit in naming(stay.path))
+    labels = cache(
+        lambda where: [c for c in history.commits_naming(where) if _bears_on(c[1], where)]
+    )
+    forgotten = Forgotten(_locations(history, labels, path), {}, set())
+    commits = dict(commit for location in forgotten.locations for commit in labels(location.path))
     for revision in sorted(commits):
         steps = kept = commits[revision]
-        paths = [stay.path for stay in forgotten.stays if stay.since <= revision <= stay.until]
+        paths = [
+            location.path
+            for location in forgotten.locations
+            if location.since <= revision <= location.until
+        ]
         for each in paths:
             kept = _steps_without(kept, each)
         if any(_changes(step, each) for step in steps for each in paths):
             forgotten.touched.add(revision)
         for holder in {each[:-1] for each in paths if any(_is_beside(s, each) for s in kept)}:
-            kept = _reordered(kept, steps, holder, paths, past.before(revision))
+            kept = _reordered(kept, steps, holder, paths, history.before(revision))
         if _bears_on(steps, *paths):
             forgotten.steps[revision] = kept
     return forgotten
@@ -178,19 +184,21 @@ def _reordered(kept: Steps, steps: Steps, holder: Path, gone: Sequence[Path], be
     return (*removals, *kept, *moves)
 
 
-def _stays(past: Past, naming: Callable[[Path], list[tuple[int, Steps]]], path: Path) -> list[Stay]:
+def _locations(
+    history: HistoryReader, labels: Callable[[Path], list[tuple[int, Steps]]], path: Path
+) -> list[Location]:
     """Where the row has been: its own path at all times, and each path it was moved from."""
-    stays = [Stay(path)]
-    for stay in stays:  # which grows as it is walked
-        for revision, steps in naming(stay.path):
-            if not stay.since <= revision < stay.until:
+    locations = [Location(path)]
+    for location in locations:  # which grows as it is walked
+        for revision, steps in labels(location.path):
+            if not location.since <= revision < location.until:
                 continue
-            for source in _moved_from(past, revision, steps, stay.path):
-                arrivals = (r for r, s in naming(source) if r < revision and _arrival(s, source))
-                earlier = Stay(source, max(arrivals, default=0), revision)
-                if source != path and earlier not in stays:
-                    stays.append(earlier)
-    return stays
+            for source in _moved_from(history, revision, steps, location.path):
+                arrivals = (r for r, s in labels(source) if r < revision and _arrival(s, source))
+                earlier = Location(source, max(arrivals, default=0), revision)
+                if source != path and earlier not in locations:
+                    locations.append(earlier)
+    return locations
 
 
 def _arrival(steps: Steps, path: Path) -> DiffStep | None:
@@ -202,7 +210,7 @@ def _arrival(steps: Steps, path: Path) -> DiffStep | None:
     return None
 
 
-def _moved_from(past: Past, revision: int, steps: Steps, path: Path) -> Iterator[Path]:
+def _moved_from(history: HistoryReader, revision: int, steps: Steps, path: Path) -> Iterator[Path]:
     """The paths from which this commit moved the row to `path`.
 
     A move is a removal and an insertion in one commit, with the same value or the same key.
@@ -218,7 +226,7 @@ def _moved_from(past: Past, revision: int, steps: Steps, path: Path) -> Iterator
         is_equal = same(step.before, value)
         if not (is_equal or step.path[-1:] == arrival.path[-1:]):
             continue
-        if int not in map(type, step.path) or not in_list(step, past.before(revision)):
+        if int not in map(type, step.path) or not in_list(step, history.before(revision)):
             yield (*step.path, *rest)
         elif is_equal:
             raise prune_first(path, "it was moved out of a list then", revision)

@@ -13,8 +13,8 @@ from typing import Any
 from sergent.authority.call import Call, CallKind
 from sergent.errors import Failure, Reject
 from sergent.proposals.decoding import DecodeError
+from sergent.proposals.label_resolver import LabelResolver
 from sergent.proposals.lookup import Lookup, OutsideLookup
-from sergent.proposals.naming import Naming
 from sergent.proposals.operation import Operation, reply_form, wire_form
 from sergent.proposals.strict_json import check_size, parse_object
 from sergent.scene.json_form import json_form
@@ -41,7 +41,7 @@ def typed_call(kit: Toolkit[Any], request: Operation[Any] | Lookup) -> Call:
         return Call(kind, wire, error=_error_of(misfit))
 
 
-def named_call(kit: Toolkit[Any], name: str, arguments: object, naming: Naming) -> Call:
+def named_call(kit: Toolkit[Any], name: str, arguments: object, labels: LabelResolver) -> Call:
     """The Call for a wire name with its arguments, which are a mapping, JSON text or `None`."""
     try:
         operands = _parsed(kit, arguments)
@@ -50,20 +50,23 @@ def named_call(kit: Toolkit[Any], name: str, arguments: object, naming: Naming) 
         error = call.error if call.kind == "unknown" else RunError(failure.kind, failure.message)
         shown = arguments if isinstance(arguments, str) else f"a {type(arguments).__name__}"
         return Call(call.kind, {"call": call.name, "$unread": _clipped(shown)}, error=error)
-    return decoded_call(kit, name, operands, naming)
+    return decoded_call(kit, name, operands, labels)
 
 
 def decoded_call(
-    kit: Toolkit[Any], name: object, operands: Mapping[str, Any], naming: Naming | None = None
+    kit: Toolkit[Any],
+    name: object,
+    operands: Mapping[str, Any],
+    labels: LabelResolver | None = None,
 ) -> Call:
-    """The Call for a wire name with parsed JSON operands. `naming` turns labels into keys."""
+    """The Call for a wire name with parsed JSON operands. `labels` turns labels into keys."""
     decoder = kit._rules.decoder
     if not (isinstance(name, str) and name in decoder.decoders):
         return _not_offered(kit, {**operands, "call": _clipped(str(name))})
     kind = _kind_of(decoder.decoders[name].model)
     try:
-        if naming and decoder.key_ofs:
-            operands = decoder.decoders[name].with_keys(operands, naming)
+        if labels and decoder.key_ofs:
+            operands = decoder.decoders[name].with_keys(operands, labels)
         request = decoder.decode_call(name, operands)
     except (DecodeError, Reject) as refusal:
         return Call(kind, {**operands, "call": name}, error=_error_of(refusal))
@@ -100,7 +103,7 @@ def _with_defaults(given: Any, whole: Any) -> Any:
 
 def _not_offered(kit: Toolkit[Any], wire: Mapping[str, Any]) -> Call:
     name = wire["call"]
-    if name in kit._host.withheld:
+    if name in kit._overrides.withheld:
         error = RunError("forbidden", f"You are not granted {name}.")
     else:
         offered = ", ".join(kit._rules.decoder.decoders)

@@ -13,7 +13,7 @@ from sergent.proposals.labels import Rows, are_among, folded, quoted, words_of
 from sergent.proposals.rewriting import as_written
 
 
-class Naming:
+class LabelResolver:
     """Resolves the labels in one Run or Transaction, call by call. It never guesses between rows.
 
     A name that matches no row is passed on as a key, since an earlier call in the same reply may

@@ -37,7 +37,9 @@ T = TypeVar("T")
 _in_flight: dict[asyncio.Task[None], Lifecycle] = {}
 
 
-GATHER: ContextVar[Callable[[Lifecycle], Observer] | None] = ContextVar("gather", default=None)
+ON_RUN_STARTED: ContextVar[Callable[[Lifecycle], Observer] | None] = ContextVar(
+    "gather", default=None
+)
 """Set by a flow to learn of the Runs started within it.
 
 It is called with each new Lifecycle, and returns an observer to add.
@@ -79,7 +81,7 @@ class Lifecycle:
         self._timeout = timeout
         self._deadline = None if timeout is None else facts.stages[0][1] + timeout
         self._delivered = 0
-        if gather := GATHER.get():
+        if gather := ON_RUN_STARTED.get():
             self._observers += (gather(self),)
 
     def enter(self, stage: Stage) -> None:
@@ -173,7 +175,7 @@ class Lifecycle:
     ) -> None:
         task = self._task = loop.create_task(self.drive(stages), name=self.facts.inputs.run_id)
         _in_flight[task] = self
-        task.add_done_callback(_landed)
+        task.add_done_callback(_on_task_done)
 
     def settle(self, problem: BaseException | None) -> None:
         """End the Run: set its status from `problem`, tell the observers, and publish the result.
@@ -209,7 +211,7 @@ class Lifecycle:
                 self.news.notify()
             self.settled.notify()
             # Cleaning up here saves the event loop a callback.
-            if self._task and self._task.remove_done_callback(_landed):
+            if self._task and self._task.remove_done_callback(_on_task_done):
                 del _in_flight[self._task]
             self._task = None
 
@@ -251,7 +253,7 @@ class Lifecycle:
             return internal_error(error, STEP_OF[facts.stage])
 
 
-def _landed(task: asyncio.Task[None]) -> None:
+def _on_task_done(task: asyncio.Task[None]) -> None:
     """Forget a finished task, and settle its Run if the task never got to."""
     life = _in_flight.pop(task)
     if life.result is None:  # the task was cancelled before it ever ran
