@@ -3,8 +3,8 @@
 There are three steps: `admit` judges the plan against the base, `rehearse` applies it to a fork and
 seals the outcome, and `verify` validates and checks that outcome. A refusal raises `Reject`.
 
-Throughout, `all_invariants` is the list of `Invariants` that the plan must satisfy: the authority's,
-if there is one, and then the Run's own.
+Throughout, `all_invariants` lists the `Invariants` that the plan must satisfy: the authority's, if
+there is one, and then the Run's own.
 """
 
 from __future__ import annotations
