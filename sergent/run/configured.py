@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
-from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, NoReturn, Self, TypeVar
 
 import attrs
 from attrs.validators import instance_of
@@ -54,6 +54,16 @@ class _Default(str):
     """Marks a defaulted `rebase`, so that `evolve` can choose it again for the new kind of Run."""
 
 
+class _NoModel:
+    """The `model` of an Intent-only Run that was given none. Its records name no model."""
+
+    name = ""
+
+    async def complete(self, request: object, listener: object, /) -> NoReturn:
+        raise AssertionError("A Run with no model was configured so as never to ask one.")
+
+
+NO_MODEL = _NoModel()
 _DEFAULT_REBASE: Any = _Default("rows")
 
 
@@ -288,7 +298,7 @@ def configure_plan_capable_run(
 def configure_intent_only_run(
     scene_type: type[S],
     *,
-    model: str | ModelClient,
+    model: str | ModelClient | None = None,
     intent: IntentSource[I],
     instructions: str = "",
     view: View[S] | None = None,
@@ -303,7 +313,7 @@ def configure_intent_only_run(
 
     Args:
         scene_type: The class of your state.
-        model: A model's name or a `ModelClient`. A pass-through Intent calls no model.
+        model: A model's name or a `ModelClient`. With a pass-through Intent it may be left out.
         intent: Where the Intent comes from, usually `model_intent_source(YourType)`.
         instructions: The start of the system prompt.
         view: A function `(scene, context)` that returns what the model is shown, as text or as a
@@ -317,7 +327,7 @@ def configure_intent_only_run(
 
     Raises:
         TypeError: An argument has the wrong type, or a hook has the wrong parameters.
-        ValueError: `intent` names a model of its own.
+        ValueError: `intent` needs a model and there is none, or names a model of its own.
 
     Example:
         ```python
@@ -366,7 +376,14 @@ def _default_intent(in_rounds: bool) -> IntentSource[Any]:
 
 
 def _prepare_deciding(run: IntentOnlyRun[Any, Any]) -> Prepared:
+    if run.model is None:
+        object.__setattr__(run, "model", NO_MODEL)
     view = _check_common(run)
+    if run.model is NO_MODEL and (run.intent.decoder or run._lookup_rounds):
+        raise ValueError(
+            "This Run asks a model, so it needs model=. Only one with "
+            "intent=sg.pass_through_intent_source(), and no lookups, can do without."
+        )
     if run.intent.model is not None:
         raise ValueError("An Intent-only Run asks its own model=. Give its Intent no other.")
     return Prepared(SceneType(run.scene_type), view, _intent_prompt(run, None), None)

@@ -3,41 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Callable, Generator
-from functools import partial
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from sergent.lifecycle.lifecycle import Lifecycle
 from sergent.lifecycle.model_call import Delta
 from sergent.lifecycle.result import RunResult
 from sergent.proposals.intent import I
+from sergent.run.pending_result import PendingResult, result_of
 from sergent_observability import Progress
 
 S = TypeVar("S")
 T = TypeVar("T")
-
-
-class PendingResult(Generic[S, I]):
-    """The future of a Run's result. A waiter that gives up does not stop the Run."""
-
-    def __init__(self, life: Lifecycle) -> None:
-        self._life = life
-
-    def done(self) -> bool:
-        return self._life.result is not None
-
-    def result(self) -> RunResult[S, I]:
-        if self._life.result is None:
-            raise RuntimeError("The Run has not settled yet. Await it.")
-        return self._life.result
-
-    def __await__(self) -> Generator[Any, None, RunResult[S, I]]:
-        return _result_of(self._life).__await__()
-
-
-async def _result_of(life: Lifecycle) -> RunResult[Any, Any]:
-    await life.settled.until(partial(getattr, life, "result"))
-    assert life.result
-    return life.result
 
 
 class RunHandle(Generic[S, I]):
@@ -60,13 +37,13 @@ class RunHandle(Generic[S, I]):
         """The Run's latest stage and status."""
         return self._life.facts.snapshot(self._life.facts.snapshot_count - 1)
 
-    @property
+    @cached_property
     def result(self) -> PendingResult[S, I]:
-        """A future of the `RunResult`. Await it, or use its `done()` and `result()`."""
+        """A future of the `RunResult`. Await it, or give it to `asyncio.wait`."""
         return PendingResult(self._life)
 
     def __await__(self) -> Generator[Any, None, RunResult[S, I]]:
-        return _result_of(self._life).__await__()
+        return result_of(self._life).__await__()
 
     def cancel(self) -> None:
         """Stop the Run, from any task or thread.

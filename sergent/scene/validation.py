@@ -14,7 +14,7 @@ import types
 import typing
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cache
-from itertools import count, repeat
+from itertools import count, islice, repeat
 from typing import Annotated, Any, get_args, get_origin
 
 from typing_extensions import is_typeddict
@@ -38,7 +38,9 @@ from sergent.scene.source_pages import SourcePages
 from sergent.scene.source_scene import pages_in
 from sergent.scene.table import Table, source_pages, touched_rows
 from sergent.scene.table_fields import table_converter
-from sergent.scene.validators import FIELDS_ONLY, Invalid, record_validators
+from sergent.scene.validators import AS_GIVEN, FIELDS_ONLY, Invalid, Unconfirmed, record_validators
+
+_NEIGHBOURS = 8
 
 
 class SceneType:
@@ -77,7 +79,7 @@ class SceneType:
 
     def accepts(self, value: object) -> bool:
         try:
-            self._rule(value, ABSENT, None, None)
+            self._check_whole(value)
         except Invalid:
             return False
         return True
@@ -86,10 +88,20 @@ class SceneType:
         if after is before:
             return
         try:
-            self._rule(after, before, None, None)
+            if before is ABSENT:
+                self._check_whole(after)
+            else:
+                self._rule(after, before, None, None)
         except Invalid as invalid:
             message = f"Invalid value at {describe(invalid.path)}: {invalid.problem}"
             raise InvalidScene(message, metadata={"verification_issues": [message]}) from None
+
+    def _check_whole(self, value: object) -> None:
+        token = AS_GIVEN.set(True)
+        try:
+            self._rule(value, ABSENT, None, None)
+        finally:
+            AS_GIVEN.reset(token)
 
 
 def _rule(annotation: Any, config: Config) -> Rule:
@@ -139,10 +151,29 @@ def _deferred(make: Callable[[], Rule]) -> Rule:
     return lambda value, old, holder, name: made()(value, old, holder, name)
 
 
-def _within(key: object, rule: Rule, value: object, old: object, holder: object, name: Any) -> None:
-    """Apply `rule` to one part, and add the part's key to the path of any error."""
+def _confirm(
+    refusal: Unconfirmed, rule: Rule, item: object, collection: Any, holder: object, name: Any
+) -> None:
+    """Judge a new item again, as if it replaced each of a few items of the committed `collection`.
+
+    The refusal is dropped only if the validator refuses all of those too, as a parser would.
+    """
+    shape = shape_of(type(collection))
+    if shape.kind in ("leaf", "record") or source_pages(collection) is not None or not collection:
+        raise refusal
+    parts = shape.parts(collection)
+    for neighbour in islice(parts.values() if shape.kind == "mapping" else parts, _NEIGHBOURS):
+        rule(item, neighbour, holder, name)
+
+
+def _within(
+    key: object, rule: Rule, item: object, old: object, collection: Any, holder: object, name: Any
+) -> None:
     try:
-        rule(value, old, holder, name)
+        try:
+            rule(item, old, holder, name)
+        except Unconfirmed as refusal:
+            _confirm(refusal, rule, item, collection, holder, name)
     except Invalid as invalid:
         invalid.path = (key, *invalid.path)
         raise
@@ -189,7 +220,7 @@ def _any(value: Any, old: Any, holder: Any, name: Any) -> None:
         _fields_of(cls)(value, old)
     elif kind != "leaf":
         for key, was, part in (_changed if kind == "mapping" else _changed_items)(value, old):
-            _within(key, _any, part, was, holder, name)
+            _within(key, _any, part, was, old, holder, name)
 
 
 def _union(members: tuple[Any, ...], config: Config) -> Rule:
@@ -224,7 +255,10 @@ def _mapping(cls: type, key_type: Any, row_type: Any, config: Config) -> Rule:
             for key, was, row in _changed(value, old):
                 if was is ABSENT:
                     key_rule(key, ABSENT, holder, name)
-                row_rule(row, was, holder, name)
+                try:
+                    row_rule(row, was, holder, name)
+                except Unconfirmed as refusal:
+                    _confirm(refusal, row_rule, row, old, holder, name)
         except Invalid as invalid:
             invalid.path = (key, *invalid.path)
             raise
@@ -251,7 +285,10 @@ def _items(cls: type, item_type: Any, config: Config) -> Rule:
         if places and len(places) != len(value):
             raise wrong_class(f"{len(places)} items", value)
         for index, was, item in (_changed if places else _changed_items)(value, old):
-            _within(index, places[index] if places else every, item, was, holder, name)
+            if places:
+                _within(index, places[index], item, was, ABSENT, holder, name)
+            else:
+                _within(index, every, item, was, old, holder, name)
 
     return rule
 
@@ -267,7 +304,7 @@ def _typed_dict(annotation: Any, config: Config) -> Rule:
         if missing := required - value.keys():
             raise Invalid(f"the key {min(missing)!r} is required")
         for key, was, part in _changed(value, old):
-            _within(key, rules.get(key, _any), part, was, holder, name)
+            _within(key, rules.get(key, _any), part, was, ABSENT, holder, name)
 
     return rule
 

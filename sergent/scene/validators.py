@@ -1,7 +1,7 @@
 """Calls the user's own validators on a changed value, only to learn whether they refuse it.
 
 Each is given a fork, and what it returns is discarded, so no validator can change what is
-committed.
+committed. A validator sees only values that are in the Scene, or are proposed for it.
 """
 
 from __future__ import annotations
@@ -16,14 +16,11 @@ import attrs
 from sergent.scene.paths import ABSENT, Path
 from sergent.scene.shapes import children, fork, shape_of
 
-_LIKE_VALUES: dict[type, tuple[object, ...]] = {
-    bool: (False, True),
-    int: (0, 1, 100),
-    float: (0.0, 1.0, 100.0),
-}
-
 FIELDS_ONLY = ContextVar("fields_only", default=False)
 """Set during a Transaction's calls, to skip the validators that compare fields with each other."""
+
+AS_GIVEN = ContextVar("as_given", default=False)
+"""Set while a whole Scene is validated, rather than a change to one."""
 
 
 class Invalid(Exception):
@@ -33,6 +30,13 @@ class Invalid(Exception):
         super().__init__(problem)
         self.problem = problem
         self.path: Path = ()
+
+
+class Unconfirmed(Invalid):
+    """A new number that a validator of raw input refused, as one that only parses text would.
+
+    It stands, unless the collection that holds it shows the validator to be such a parser.
+    """
 
 
 @attrs.frozen
@@ -72,20 +76,25 @@ class Validator:
             return
         error, past_parsing = self._call(value, holder, name)
         if isinstance(error, ValueError | AssertionError):
-            if past_parsing or self._is_judging(value, old, holder, name):
-                raise Invalid(str(error) or "a validator refused it") from error
+            refusal = Invalid if past_parsing else self._refusal_of_raw(value, old, holder, name)
+            if refusal:
+                raise refusal(str(error) or "a validator refused it") from error
         elif error and past_parsing:
             raise error
 
-    def _is_judging(self, value: object, old: object, holder: object, name: str | None) -> bool:
-        """A validator of raw input may be only a parser, which refuses whatever it has parsed.
+    def _refusal_of_raw(
+        self, value: object, old: object, holder: object, name: str | None
+    ) -> type[Invalid] | None:
+        """What a refusal means from a validator of raw input, or `None` if it means nothing.
 
-        So it is judging if it accepts the committed value or, failing one, some like value.
+        Such a validator may be a rule, or only a parser, which refuses whatever it has parsed. It
+        is a rule if it accepts the committed value. For a new value there is none to ask about.
         """
-        if old is ABSENT and (self._of_fields or type(value) is str):  # raw input looks the same
-            return True
-        others = _LIKE_VALUES.get(type(value), ()) if old is ABSENT else (old,)
-        return any(self._call(other, holder, name)[0] is None for other in others)
+        if old is not ABSENT:
+            return Invalid if self._call(old, holder, name)[0] is None else None
+        if self._of_fields or type(value) is str:  # raw input looks the same
+            return Invalid
+        return Unconfirmed if type(value) in (bool, int, float) and not AS_GIVEN.get() else None
 
     def _call(
         self, value: object, holder: object, name: str | None

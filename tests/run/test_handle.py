@@ -190,6 +190,38 @@ async def test_asyncios_own_ways_of_giving_up_do_not_stop_it_either(held):
 
 
 @on_asyncio
+async def test_asyncio_wait_takes_results(held):
+    gate, run, arguments = held
+    slow = sg.invoke_run(run, new_board(), "Finish", **arguments)
+    await gate.reached.wait()
+    assert await asyncio.wait([slow.result], timeout=0) == (set(), {slow.result})
+    quick = sg.invoke_run(run, new_board(), "Finish", timeout=0)
+    both = [slow.result, quick.result]
+    first = await asyncio.wait(both, return_when=asyncio.FIRST_COMPLETED)
+    assert first == ({quick.result}, {slow.result})
+    assert quick.result.result().error.kind == "timeout"
+    gate.opened.set()
+    assert await asyncio.wait(both, return_when=asyncio.FIRST_EXCEPTION) == (set(both), set())
+    assert slow.result.result().committed
+    assert not slow.result.cancel()
+
+
+@on_asyncio
+async def test_another_threads_loop_can_wait_for_a_result_and_cancel_it(held):
+    gate, run, arguments = held
+    handle = sg.invoke_run(run, new_board(), "Finish", **arguments)
+    await gate.reached.wait()
+
+    async def give_up():
+        _, [pending] = await asyncio.wait([handle.result], timeout=0)
+        asyncio.get_running_loop().call_soon(pending.cancel)
+        [done], _ = await asyncio.wait([pending])
+        return done.result().status
+
+    assert await asyncio.to_thread(asyncio.run, give_up()) == "cancelled"
+
+
+@on_asyncio
 async def test_a_dropped_handle_does_not_stop_the_run():
     gate, done, authority = Gate(), anyio.Event(), new_authority()
     watcher = Watcher(lambda seen: isinstance(seen, sg.RunResult) and done.set())

@@ -244,6 +244,49 @@ def test_a_validator_that_only_parses_blocks_nothing(annotation, raw, value):
     assert after.field == {"old": value, "new": value}
 
 
+@pytest.mark.parametrize("committed", [[], [2]])
+def test_a_validator_sees_only_values_that_are_committed_or_proposed(committed):
+    seen = set()
+
+    def watched(number):
+        seen.add(number)
+        return even(number)
+
+    scene = holding(list[Annotated[int, BeforeValidator(watched)]], committed)
+    assert "it is odd" in refusal(assign(scene, field=[*committed, 7]))
+    assert seen == {*committed, 7}
+
+
+def test_a_rule_that_no_round_number_meets_still_judges_a_new_row():
+    def a_year(number):
+        if number < 1900:
+            raise ValueError("it is no year")
+        return number
+
+    scene = holding(dict[str, Annotated[int, BeforeValidator(a_year)]], {"a": 1990})
+    assert "field/b: it is no year" in refusal(mutate(scene, lambda s: s.field.update(b=5)))
+
+
+def test_one_committed_row_that_breaks_a_rule_does_not_excuse_new_rows():
+    scene = holding(sg.Table[str, Annotated[int, BeforeValidator(even)]], {"a": 2, "b": 4})
+    scene.field["a"] = 1
+    assert "field/c: it is odd" in refusal(mutate(scene, lambda s: s.field.update(c=3)))
+
+
+def test_a_parser_of_a_rows_field_blocks_no_new_row_and_hides_no_other_fault():
+    class Item(BaseModel):
+        price: Annotated[int, text_only(lambda text: int(text.strip("$")))]
+        count: int = Field(1, ge=0)
+
+    def add(count):
+        row = Item.model_construct(price=7, count=count)
+        return mutate(shop, lambda s: s.field.update(new=row))
+
+    shop = sg.SharedSceneAuthority(holding(sg.Table[str, Item], {"old": {"price": "$5"}}))
+    assert "field/new/count" in refusal(add(-1))
+    assert add(2).unwrap().field["new"].price == 7
+
+
 def test_a_model_that_is_parsed_from_other_keys_can_still_change():
     class Person(BaseModel):
         first: str
