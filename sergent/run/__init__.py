@@ -3,7 +3,7 @@
 The modules, in reading order:
 
 - `configured`: the two kinds of configured Run, and what they prepare in advance.
-- `invoke`: `invoke_run`, `run_blocking` and `commit_patch`. `handle` and `pending_result` is what
+- `invoke`: `invoke_run`, `run_blocking` and `commit_patch`. `handle` and `pending_result` are what
   the first returns.
 - `stages`: the whole course of one Run. Start here to see what happens when.
 - `prompt` and `examples`: the messages and the schema that the model is sent.

@@ -4,7 +4,7 @@ import pytest
 
 import sergent as sg
 from sergent.flows import with_lookups
-from sergent.policy import Grant, Policy, Principal
+from sergent.policy import Grant, MemoryPolicyStore, Policy, Principal
 from sergent.session import Session
 from sergent_harness import RecordFile, read_runs, replay
 from tests.run.run_parts import Board, new_authority, new_board
@@ -26,7 +26,8 @@ def test_it_runs_is_recorded_and_replays(tmp_path):
 @pytest.mark.anyio
 async def test_it_runs_in_a_session_and_for_a_tenant():
     assert (await Session(configure(), new_authority()).chat("Look")).result.status == "success"
-    actor = Policy(ceiling=Grant(), multi_tenant=True).acting_as(Principal("ann", tenant="acme"))
+    policy = Policy(ceiling=Grant(), store=MemoryPolicyStore(), multi_tenant=True)
+    actor = policy.acting_as(Principal("ann", tenant="acme"))
     assert (await (await actor.start(configure(), new_board(), "Look"))).status == "success"
 
 
