@@ -3,7 +3,7 @@
 import pytest
 
 import sergent as sg
-from sergent.flows import with_lookups
+from sergent.flows import invoke, with_lookups
 from sergent.policy import Grant, MemoryPolicyStore, Policy, Principal
 from sergent.session import Session
 from sergent_harness import RecordFile, read_runs, replay
@@ -28,7 +28,7 @@ async def test_it_runs_in_a_session_and_for_a_tenant():
     assert (await Session(configure(), new_authority()).chat("Look")).result.status == "success"
     policy = Policy(ceiling=Grant(), store=MemoryPolicyStore(), multi_tenant=True)
     actor = policy.acting_as(Principal("ann", tenant="acme"))
-    assert (await (await actor.start(configure(), new_board(), "Look"))).status == "success"
+    assert (await invoke(configure(), new_board(), "Look", actor=actor)).result.status == "success"
 
 
 class Count(sg.SceneLookup[Board]):
