@@ -1,13 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests start many interpreters, and without cached bytecode each would compile Sergent again.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test test-slow test-all lint docs bench
 
 demo: .venv/with-local
 	$(BIN)/sergent demo
 
 test: .venv/with-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) -m 'not slow'
+
+test-slow: .venv/with-dev
+	$(PYTEST) -m slow
+
+test-all: .venv/with-dev
+	$(PYTEST)
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .

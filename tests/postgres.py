@@ -33,6 +33,7 @@ class Postgres:
     def __init__(self, binaries, *, durable=False):
         self._binaries = binaries
         self._numbers = itertools.count()
+        self._unused_schemas = []
         self.folder = Path(
             tempfile.mkdtemp(prefix="sergent-pg-", dir=None if durable else _memory())
         )
@@ -71,9 +72,10 @@ class Postgres:
 
     def new_schema(self):
         """As empty as a new database, to a store, and a hundredth of the cost."""
-        name = f"test_{next(self._numbers)}"
-        self.execute(f"CREATE SCHEMA {name}")
-        return f"{self._url('postgres')}&options=-csearch_path%3D{name}"
+        if not self._unused_schemas:  # connecting costs far more than making a schema
+            self._unused_schemas = [f"test_{next(self._numbers)}" for _ in range(50)]
+            self.execute(";".join(f"CREATE SCHEMA {name}" for name in self._unused_schemas))
+        return f"{self._url('postgres')}&options=-csearch_path%3D{self._unused_schemas.pop(0)}"
 
     def _url(self, database):
         return f"postgresql://sergent@/{database}?host={self.folder}&port=5432"

@@ -42,6 +42,7 @@ def test_a_subclass_and_a_named_tuples_methods_are_allowed(tmp_path):
     assert violations([package(tmp_path, use)]) == []
 
 
+@pytest.mark.slow
 def test_types_tell_apart_a_name_that_both_packages_use(tmp_path):
     use = "class Jar:\n    _lid = 1\n    def _open(self) -> None: ...\n"
     use += "Jar()._lid\nBox()._lid\nBox()._open()"

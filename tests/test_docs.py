@@ -24,6 +24,7 @@ def blocks(page):
     return BLOCK.findall(page.read_text(encoding="utf-8"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [p for p in PAGES[1:] if blocks(p)], ids=lambda page: page.name)
 def test_the_code_on_a_page_runs(page, tmp_path):
     (tmp_path / "page.py").write_text("\n".join(blocks(page)), encoding="utf-8")
@@ -39,6 +40,7 @@ def test_the_readme_shows_the_hello_example_as_it_is():
     assert blocks(ROOT / "README.md")[0] == (ROOT / "examples/hello.py").read_text()
 
 
+@pytest.mark.slow
 def test_the_readmes_command_serves_the_board(tmp_path):
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
     steps = re.search(r"^pip install '\.\[local,web\]'\n(sergent .*--web)", readme, re.MULTILINE)
@@ -88,6 +90,7 @@ def site(tmp_path_factory):
     }
 
 
+@pytest.mark.slow
 def test_the_reference_has_every_public_name_and_no_other(site):
     reference = "".join(html for path, html in site.items() if path.startswith("api/"))
     shown = set(re.findall(r'<h\d id="(sergent[^"]*)"', reference))
@@ -96,11 +99,13 @@ def test_the_reference_has_every_public_name_and_no_other(site):
     assert shown == {name.removesuffix(".__init__") for name in names} | set(MODULES)
 
 
+@pytest.mark.slow
 def test_the_site_loads_nothing_from_another_host(site):
     elsewhere = re.compile(r'<(?!a )\w+ [^>]*\b(?:src|href)="(?:https?:)?//[^"]*')
     assert [found for html in site.values() for found in elsewhere.findall(html)] == []
 
 
+@pytest.mark.slow
 def test_a_link_out_of_the_manual_leads_to_a_page_with_that_file(site):
     assert 'href="repository/examples/editor.py.html"' in site["tutorial.html"]
     assert "ScriptedModel" in site["repository/examples/editor.py.html"]

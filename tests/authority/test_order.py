@@ -13,6 +13,8 @@ from sergent import ABSENT
 from sergent.scene import pages
 from tests.scene.changing import default_view, mutate, replace, run_that
 
+pytestmark = pytest.mark.slow_on_postgres
+
 MAPPINGS = [dict, OrderedDict, sg.Table]
 
 

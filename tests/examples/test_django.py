@@ -21,6 +21,7 @@ def database(request, tmp_path):
     return {"ENGINE": "django.db.backends.postgresql", "NAME": url.database, **place}
 
 
+@pytest.mark.slow
 def test_the_manuals_code_works_in_a_real_project(database, tmp_path):
     (tmp_path / "billing").mkdir()
     (tmp_path / "billing/__init__.py").touch()

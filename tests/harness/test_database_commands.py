@@ -17,6 +17,8 @@ from tests.tables.application import Application
 from tests.tables.conftest import app
 from tests.toolkits.library import SCHEMA, cities, move
 
+pytestmark = pytest.mark.slow_on_postgres
+
 __all__ = ["app"]
 
 BEFORE = ["Rome", "Lima", None]

@@ -20,6 +20,8 @@ from sergent.stores.store import database_of
 from tests.stores.stored_scene import add, open_board, retitle
 from tests.stores.test_migration import RELEASED, load_released
 
+pytestmark = pytest.mark.slow_on_postgres
+
 PASSWORD = "hunter2secret"
 LOOKING = [["list"], ["check"], ["export", "board"], ["export", "board", "--history"]]
 DESTROYING = [["prune", "board", "--before", 3], ["delete", "board"]]

@@ -13,6 +13,8 @@ from pydantic import Field, create_model
 import sergent as sg
 from sergent.stores.codec.codec import Codec
 
+pytestmark = pytest.mark.slow_on_postgres
+
 FROM_FACTORY = (UUID, Field(default_factory=uuid4))
 
 

@@ -22,6 +22,8 @@ from tests.stores.test_migration import RELEASED, load_released
 from tests.stores.zoo import TYPES, Numbers, Zoo, animals
 from tests.tables.application import connect
 
+pytestmark = pytest.mark.slow_on_postgres
+
 LONG = "".join(f"Line {number}\n" for number in range(400))
 FILLER = "x" * 9000
 """A commit of this much is followed by a snapshot."""

@@ -13,6 +13,8 @@ import sergent as sg
 from sergent.stores.log import schema as tables
 from sergent.stores.store import database_of
 
+pytestmark = pytest.mark.slow_on_postgres
+
 Column = enum.Enum("Column", ["TODO", "DONE"])
 FIRST = {"title": str, "column": Column}
 

@@ -23,6 +23,8 @@ from tests.stores.processes import spawn
 from tests.stores.stored_scene import Board, add, open_board, retitle
 from tests.stores.test_migration import load_released
 
+pytestmark = pytest.mark.slow_on_postgres
+
 FIRST, SECOND = sg.run_id_from("first"), sg.run_id_from("second")
 
 

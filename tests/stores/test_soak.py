@@ -12,6 +12,8 @@ from benchmarks.soak.model import Model, Violation
 from benchmarks.soak.work import Book, Client, Job
 from sergent.stores.database.database import Database
 
+pytestmark = pytest.mark.slow_on_postgres
+
 ROW, OTHER_ROW = "row-1-mark", "row-2-mark"
 EDIT = Job(1, "edit", known=0, row=ROW)
 RUN = Job(2, "run", known=1, row=OTHER_ROW)

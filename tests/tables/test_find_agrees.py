@@ -21,6 +21,8 @@ import sergent as sg
 from sergent.stores import SqlTables
 from tests.tables.queries import COLUMNS, FIELDS, POOLS, QUERIES, ROWS, STORED, Row, conditions_on
 
+pytestmark = pytest.mark.slow_on_postgres
+
 EXAMPLES = int(os.environ.get("SERGENT_EXAMPLES", "15"))
 NAMES = ["", "a", "B", "Å", "ß", "%", "10", "9"]
 KEYS = {

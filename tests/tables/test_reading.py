@@ -10,6 +10,8 @@ import sergent.stores.tables.sql
 from sergent.testing import ScriptedModel
 from tests.tables.shop import KIT, OPERATIONS, Customer, LivingIn, Move, Shop, open_table, put
 
+pytestmark = pytest.mark.slow_on_postgres
+
 
 @pytest.fixture
 def statements(monkeypatch):

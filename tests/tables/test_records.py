@@ -41,6 +41,8 @@ from tests.tables.shop import (
     shop_in_memory,
 )
 
+pytestmark = pytest.mark.slow_on_postgres
+
 
 class Census(sg.SceneLookup[Shop]):
     """Figures that a few rows could not give."""

@@ -15,6 +15,8 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, HttpUrl, Secre
 import sergent as sg
 from tests.tables.shop import delete, open_table, put, set_fields
 
+pytestmark = pytest.mark.slow_on_postgres
+
 ID = UUID("12345678-1234-5678-1234-56781234abcd")
 NOON = datetime(2030, 1, 2, 12, 0, 0, 5)
 OSLO = timezone(timedelta(hours=1))

@@ -15,7 +15,7 @@ from tests.proposals.test_operands import assert_in_dialect
 from tests.spec.schemas import valid_lines
 from tests.toolkits.library import SCHEMA, cities, move
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow_on_postgres]
 
 
 def opened(source, store, **options):

@@ -21,6 +21,8 @@ from tests.stores.test_values import open_zoo
 from tests.stores.zoo import TYPES, Colour, anatomy, animals
 from tests.upkeep.looking import holds, rows_of
 
+pytestmark = pytest.mark.slow_on_postgres
+
 SECRET, KEY = "Ann Secret", "ann@secret.test"
 ANN = ("cards", KEY)
 
@@ -525,6 +527,7 @@ def test_the_rest_of_a_random_history_reads_as_it_did(seed):
     check_random_history(lambda: authority, seed, is_gone)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_and_so_does_a_stored_one(process, small_pieces, monkeypatch, seed):
     monkeypatch.setattr(head, "_SMALLEST_INTERVAL", 4000)

@@ -18,6 +18,8 @@ from tests.stores.test_values import open_zoo
 from tests.stores.zoo import TYPES, anatomy, animals
 from tests.upkeep.looking import rows_of
 
+pytestmark = pytest.mark.slow_on_postgres
+
 KIT = sg.configure_toolkit(Board, operations=[Add])
 
 

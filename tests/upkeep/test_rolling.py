@@ -16,6 +16,8 @@ from sergent.stores.log import head
 from tests.stores.stored_scene import add, open_board, retitle
 from tests.upkeep.looking import holds, rows_of
 
+pytestmark = pytest.mark.slow_on_postgres
+
 Owner = create_model("Owner", name=str, role=enum.Enum("Role", ["LEAD"]))
 ANN = Owner(name="Ann", role=1)
 OLD = {"title": (str, ...), "column": (str, "todo")}
@@ -307,6 +309,7 @@ def change_at_random(scene, random, card, number):
         random.shuffle(scene.queue)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_old_and_new_code_together_do_as_new_code_alone_would(deploy, monkeypatch, seed):
     monkeypatch.setattr(head, "_SMALLEST_INTERVAL", 4000)

@@ -59,6 +59,7 @@ def of_type(events, name):
     return [event for event in events if event["type"] == name]
 
 
+@pytest.mark.slow
 async def test_the_published_client_ends_every_turn_with_the_servers_state(serve, desk, parrot):
     ann, bob = await serve()
     async with published_client(ann) as turn:
@@ -174,6 +175,7 @@ async def test_an_attachment_is_refused_and_not_dropped(serve):
     assert (response.status_code, "Only text" in response.text) == (400, True)
 
 
+@pytest.mark.slow
 async def test_the_published_client_works_on_a_scene_larger_than_a_body_may_be(serve):
     notes = {f"n{n}": Note(owner="ann", text='a "quoted" {text} \\ ' * 10) for n in range(9000)}
     large = sg.SharedSceneAuthority(Desk(notes=sg.Table(notes)), policy="rebase")

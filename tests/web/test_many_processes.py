@@ -24,7 +24,7 @@ from tests.web.test_conversations import EGGS, Notes, in_rounds, outcomes, post
 
 # ruff: noqa: F811
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow_on_postgres]
 
 KEY = {"idempotency-key": "k"}
 

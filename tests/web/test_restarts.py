@@ -41,11 +41,12 @@ from tests.web.test_tables import RENAME, cities, move, shop_run, sides
 
 # ruff: noqa: F811
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow_on_postgres]
 
 KEY = {"idempotency-key": "k"}
 
 
+@pytest.mark.slow
 async def test_a_killed_process_loses_no_proposal_and_leaves_nothing_running(
     node, reviewer, database_url, parrot
 ):

@@ -22,7 +22,7 @@ from tests.web.test_conversations import EGGS, in_rounds, post
 
 # ruff: noqa: F811
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow_on_postgres]
 
 
 class Results(list):
