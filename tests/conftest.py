@@ -5,9 +5,9 @@ it is of one of these kinds:
 
 - It needs a real model, a browser, Node or PgBouncer.
 - It builds the wheel or the site, or runs a type checker.
-- It runs whole programs: the manual's pages, a Django project, servers or workers.
+- It runs whole programs: the manual's pages, the examples, the demo's server or workers.
 - It kills processes, or races several against each other.
-- It checks a long random history on a database.
+- It checks a long random history on a database, or a fault at each step of a commit.
 - It repeats on PostgreSQL what it has checked on SQLite, in a file marked `slow_on_postgres`.
   Those files open many stores, and each store costs PostgreSQL new server processes.
 """
@@ -41,6 +41,10 @@ def pytest_collection_modifyitems(items):
         is_slow_repeat = on_postgres and item.get_closest_marker("slow_on_postgres")
         if is_slow_repeat or "start_pgbouncer" in item.fixturenames:
             item.add_marker(pytest.mark.slow)
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # or pytest and Python spend seconds collecting garbage just before the exit
 
 
 @pytest.fixture(params=["asyncio", "trio"])

@@ -289,7 +289,10 @@ async def on_a_worker(desk):
         yield ask
 
 
-@pytest.mark.parametrize("way", [by_invoke_run, in_a_session, over_http, over_ag_ui, on_a_worker])
+ON_A_WORKER = pytest.param(on_a_worker, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize("way", [by_invoke_run, in_a_session, over_http, over_ag_ui, ON_A_WORKER])
 @pytest.mark.parametrize("name", FEATURES)
 async def test_each_feature_works_through_each_way_in(name, way, open_store, sqlite_url):
     feature, store = FEATURES[name], open_store(sqlite_url, poll_seconds=0.05)

@@ -48,23 +48,27 @@ def printed(name):
     return (RELEASED / "printed" / f"{name}.txt").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES.split())
 def test_a_pages_program_runs(page, tmp_path):
     shutil.copy(RELEASED / "pages" / f"{page}.py", tmp_path / "page.py")
     assert output_of("page.py", cwd=tmp_path) == printed(f"pages.{page}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_an_example_runs(example, tmp_path):
     assert output_of("-m", f"examples.{example}", cwd=tmp_path) == printed(f"examples.{example}")
 
 
+@pytest.mark.slow
 def test_the_retail_example_runs(tmp_path):
     shop = RELEASED / "shop"
     output = output_of("-m", "examples.retail", shop, shop / "tasks.json", cwd=tmp_path)
     assert output == printed("examples.retail")
 
 
+@pytest.mark.slow
 def test_the_readmes_program_runs_on_the_hosted_model_that_it_names(tmp_path):
     program = RELEASED / "pages/README.py"
     assert program.read_bytes() == (RELEASED / "examples/hello.py").read_bytes()

@@ -20,6 +20,7 @@ def retail(*arguments):
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_every_task_gives_the_expected_status_and_rows():
     data = shared_data("tau-retail")
     tasks = json.loads((data / "tasks.json").read_bytes())
@@ -34,6 +35,7 @@ def test_every_task_gives_the_expected_status_and_rows():
         }
 
 
+@pytest.mark.slow
 def test_a_damaged_file_is_named(tmp_path):
     (tmp_path / "tasks.json").write_text("[{")
     ended = retail(tmp_path, tmp_path / "tasks.json")
@@ -61,6 +63,7 @@ def small_data(tmp_path):
     return tmp_path, tmp_path / "tasks.json"
 
 
+@pytest.mark.slow
 def test_the_command_prints_the_same_on_tables_as_in_memory(small_data, database_url):
     ended = retail(*small_data, "--database", database_url)
     printed = [json.loads(line) for line in ended.stdout.splitlines()]
@@ -80,6 +83,7 @@ def test_a_task_changes_the_real_columns(database_url, store):
     assert (status, reason, float(balance)) == ("cancelled", "no longer needed", 40)
 
 
+@pytest.mark.slow
 def test_a_database_that_is_in_use_or_out_of_reach_is_refused(small_data, sqlite_url, tmp_path):
     create_tables(sqlite_url, stocked_shop())
     nowhere = f"sqlite:///{tmp_path}/no/such.db"

@@ -113,6 +113,7 @@ def test_a_damaged_journal_is_told(root):
         opened(root)
 
 
+@pytest.mark.slow
 def test_a_disk_that_fails_at_any_step_leaves_all_or_none(root, monkeypatch):
     notes = opened(root, START)
     for step in itertools.count():
@@ -160,6 +161,7 @@ def test_the_log_says_whether_a_commit_whose_end_failed_stands(root, monkeypatch
     assert on_disk(root) == (ALL if stands else NONE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ["edited/5.md", "gone/2/a.md"])
 def test_a_write_by_another_program_at_any_step_is_not_lost(tmp_path, monkeypatch, path):
     """It has the file open, and appends to it, until the commit has put its last file in place."""

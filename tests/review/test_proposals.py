@@ -141,6 +141,7 @@ async def test_a_refusal_that_comes_during_the_commit_loses(open_store, database
         await declining
 
 
+@pytest.mark.slow
 async def test_a_reviewer_that_dies_in_the_commit_loses_nothing(open_store, database_url):
     desk = desk_in(open_store(database_url))
     made = await submitted(desk, ANN_GETS_T1)

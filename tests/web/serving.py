@@ -72,6 +72,17 @@ class _Server(uvicorn.Server):
     async def main_loop(self):
         await self.stop.wait()
 
+    async def shutdown(self, sockets=None):
+        """What uvicorn does, but without its pauses of a tenth of a second."""
+        for server in self.servers:
+            server.close()
+        state, closing = self.server_state, set()
+        while state.connections or state.tasks:
+            for connection in state.connections - closing:
+                closing.add(connection)
+                connection.shutdown()
+            await asyncio.sleep(0.001)
+
 
 @contextlib.asynccontextmanager
 async def served(app):
