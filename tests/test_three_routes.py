@@ -186,7 +186,7 @@ def test_each_route_keeps_the_scene_exactly_or_refuses_it(seed, open_store, sqli
         assert results[0].changes.as_json() == stored.history(limit=1)[0].changes.as_json()
 
         file, text = SceneFile(path, scene_type), path.read_text()
-        with file.following():
+        with file.tracking_identity():
             scene = sg.run_blocking(run, file.scene, "Change it").unwrap()
         try:
             file.save(scene)
