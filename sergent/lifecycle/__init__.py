@@ -8,5 +8,7 @@ The modules, in reading order:
 - `committing`: approval, and handing the Patch to the authority.
 - `repeats`: what to do when a Run ID has committed before.
 - `result` and `record`: the `RunResult` and the Run Record, both read from the facts.
+  `record_text` and `record_model_call` write parts of the record, and `internal_error` a fault.
+- `pacing`: sharing the event loop when thousands of Runs are ready at once.
 - `blocking`: the event loop behind `run_blocking` and `apply_blocking`.
 """

@@ -24,6 +24,7 @@ from sergent.authority.rehearsal import PlanRules
 from sergent.authority.snapshot import Version
 from sergent.errors import Conflict, Failure
 from sergent.lifecycle.lifecycle import Lifecycle, NothingToCommit
+from sergent.lifecycle.pacing import is_crowded, wait_in_queue
 from sergent.lifecycle.repeats import RunIdUse, refuse_other_work, with_proposal
 from sergent.tuples import new_tuple
 
@@ -110,6 +111,8 @@ async def _ask_approval(life: Lifecycle, approve: Approve, patch: Patch[Any]) ->
     answer = approve(patch.preview)
     if inspect.isawaitable(answer):
         answer = await answer
+        if is_crowded():
+            await wait_in_queue()
     life.checkpoint("before_commit")
     if answer is not True and answer is not NOT_ASKED:
         raise Failure("The change was not approved, and nothing was committed.", kind="declined")

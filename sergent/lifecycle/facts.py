@@ -52,6 +52,8 @@ class Facts:
     images: tuple[Image, ...] = ()
     target_chosen = False
     proceeds: bool | None = None
+    intent_text: str | None = None
+    """The JSON of a pass-through Intent, which is the same in each of its Runs."""
     journal: list[Event] | None = None
     """What was done with each call, in order. It is `None` for a Run of one plan."""
     looked_up: Sequence[Call] = ()

@@ -23,8 +23,10 @@ from anyio.abc import TaskGroup
 from sergent.authority.committer import Committed, Committer, Repeat
 from sergent.errors import Conflict, Failure
 from sergent.lifecycle.facts import STEP_OF, Facts
+from sergent.lifecycle.internal_error import internal_error
 from sergent.lifecycle.model_call import Piece
-from sergent.lifecycle.record import internal_error, patch_summary
+from sergent.lifecycle.pacing import IN_FLIGHT
+from sergent.lifecycle.record import patch_summary
 from sergent.lifecycle.result import RunResult
 from sergent.scene.json_form import json_form
 from sergent.waiting import LoopCall, Signal, new_cancel_scope
@@ -33,12 +35,8 @@ from sergent_observability.observers import deliver
 
 T = TypeVar("T")
 
-# asyncio holds its tasks weakly, and a dropped handle must not end a Run.
-_in_flight: dict[asyncio.Task[None], Lifecycle] = {}
-
-
 ON_RUN_STARTED: ContextVar[Callable[[Lifecycle], Observer] | None] = ContextVar(
-    "gather", default=None
+    "on_run_started", default=None
 )
 """Set by a flow to learn of the Runs started within it.
 
@@ -81,8 +79,8 @@ class Lifecycle:
         self._timeout = timeout
         self._deadline = None if timeout is None else facts.stages[0][1] + timeout
         self._delivered = 0
-        if gather := ON_RUN_STARTED.get():
-            self._observers += (gather(self),)
+        if observer_for := ON_RUN_STARTED.get():
+            self._observers += (observer_for(self),)
 
     def enter(self, stage: Stage) -> None:
         """Record that the Run has reached `stage`, and tell whoever follows its progress."""
@@ -169,13 +167,17 @@ class Lifecycle:
             await stages()
 
         group.start_soon(self.drive, unless_cancelled, name=self.facts.inputs.run_id)
+        IN_FLIGHT.add(self)
 
     def start_task(
         self, loop: asyncio.AbstractEventLoop, stages: Callable[[], Awaitable[None]]
     ) -> None:
-        task = self._task = loop.create_task(self.drive(stages), name=self.facts.inputs.run_id)
-        _in_flight[task] = self
-        task.add_done_callback(_on_task_done)
+        self._task = loop.create_task(self.drive(stages), name=self.facts.inputs.run_id)
+        self._task.add_done_callback(self._on_task_done)
+        IN_FLIGHT.add(self)  # asyncio holds a task weakly, and a dropped handle must not end a Run
+
+    def _on_task_done(self, _: object) -> None:
+        self.settle(Stopped())  # the task was cancelled before it ever ran
 
     def settle(self, problem: BaseException | None) -> None:
         """End the Run: set its status from `problem`, tell the observers, and publish the result.
@@ -211,9 +213,10 @@ class Lifecycle:
                 self.news.notify()
             self.settled.notify()
             # Cleaning up here saves the event loop a callback.
-            if self._task and self._task.remove_done_callback(_on_task_done):
-                del _in_flight[self._task]
-            self._task = None
+            IN_FLIGHT.discard(self)
+            if self._task:
+                self._task.remove_done_callback(self._on_task_done)  # which spares the loop a pass
+                self._task = None
 
     def _new_result(self) -> RunResult[Any, Any]:
         # Each observer gets its own result, so it cannot change the copies that others read.
@@ -251,13 +254,6 @@ class Lifecycle:
             return RunError(str(problem.kind), problem.message, metadata)
         except Exception as error:  # a hook's own Reject may carry anything
             return internal_error(error, STEP_OF[facts.stage])
-
-
-def _on_task_done(task: asyncio.Task[None]) -> None:
-    """Forget a finished task, and settle its Run if the task never got to."""
-    life = _in_flight.pop(task)
-    if life.result is None:  # the task was cancelled before it ever ran
-        life.settle(Stopped())
 
 
 def is_task_cancellation(error: BaseException) -> bool:

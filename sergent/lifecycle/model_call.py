@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 import attrs
 
 from sergent.errors import Failure
+from sergent.lifecycle.pacing import is_crowded, wait_in_queue
 from sergent.models.client import DeltaKind, ModelClient, ModelError, ModelReply
 from sergent.models.request import ModelRequest
 from sergent.models.usage import Usage, usage_of
@@ -138,6 +139,8 @@ class ModelCall:
         finally:
             self._open = False
         self._keep_text(reply.text, limits)
+        if is_crowded():
+            await wait_in_queue()
         self.parsed = parse_object(reply.text, limits)
         return self.parsed
 

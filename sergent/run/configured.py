@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from typing import Any, Generic, Literal, NamedTuple, NoReturn, Self, TypeVar
@@ -10,6 +11,7 @@ import attrs
 from attrs.validators import instance_of
 
 from sergent.authority.patch import Patch
+from sergent.lifecycle.record_text import encoded
 from sergent.models.client import ModelClient
 from sergent.models.names import as_client
 from sergent.models.request import DEFAULT_SETTINGS, ModelSettings
@@ -18,6 +20,7 @@ from sergent.proposals.hooks import Problems, check_hook
 from sergent.proposals.intent import (
     I,
     IntentSource,
+    fixed_intent_of,
     model_intent_source,
     pass_through_intent_source,
 )
@@ -28,6 +31,7 @@ from sergent.run.examples import sealed_examples
 from sergent.run.lookup_view import LookupRounds, LookupView
 from sergent.run.prompt import PromptTemplate, intent_prompt, plan_prompt, rounds_prompt
 from sergent.scene.changes import Transition
+from sergent.scene.json_form import json_form
 from sergent.scene.validation import SceneType
 from sergent.transaction.overrides import NO_OVERRIDES, Overrides
 from sergent.transaction.targeting import Targeting
@@ -82,6 +86,8 @@ class Prepared(NamedTuple):
     """The Run's `view=`, wrapped in a `LookupView` if the Run came from `with_lookups`."""
     intent_prompt: PromptTemplate | None
     planning: Planning | None
+    intent_text: str | None
+    """The JSON of a pass-through Intent, for the record."""
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -386,7 +392,9 @@ def _prepare_deciding(run: IntentOnlyRun[Any, Any]) -> Prepared:
         )
     if run.intent.model is not None:
         raise ValueError("An Intent-only Run asks its own model=. Give its Intent no other.")
-    return Prepared(SceneType(run.scene_type), view, _intent_prompt(run, None), None)
+    return Prepared(
+        SceneType(run.scene_type), view, _intent_prompt(run, None), None, _intent_text(run)
+    )
 
 
 def _prepare_planning(run: PlanCapableRun[Any, Any]) -> Prepared:
@@ -419,7 +427,11 @@ def _prepare_planning(run: PlanCapableRun[Any, Any]) -> Prepared:
         decoder, run.instructions, run.examples, run.examples_for, run.settings, run.limits
     )
     return Prepared(
-        scene_type, view, _intent_prompt(run, decoder.outline), Planning(prompt, toolkit)
+        scene_type,
+        view,
+        _intent_prompt(run, decoder.outline),
+        Planning(prompt, toolkit),
+        _intent_text(run),
     )
 
 
@@ -456,3 +468,10 @@ def _intent_prompt(run: AnyRun, calls: Callable[[], str] | None) -> PromptTempla
     decoder.check_key_ofs(run.scene_type)
     instructions = run.instructions, run.intent.instructions
     return intent_prompt(decoder, instructions, calls and calls(), run.intent.settings, run.limits)
+
+
+def _intent_text(run: AnyRun) -> str | None:
+    with contextlib.suppress(Exception):  # each record then says how its serializer failed
+        if (intent := fixed_intent_of(run.intent)) is not None:
+            return encoded(json_form(intent))
+    return None

@@ -9,11 +9,10 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from sergent.lifecycle.facts import Facts
 from sergent.models.request import Message, ModelRequest, ModelSettings
 from sergent.proposals.choices import NO_CHOICES, Choices
 from sergent.proposals.context import Inputs
@@ -25,6 +24,9 @@ from sergent.proposals.outline import outline
 from sergent.run.examples import Example, Examples, ExamplesFor
 from sergent.scene.json_form import json_form, json_text
 from sergent.transaction.view import SHOW_LESS
+
+if TYPE_CHECKING:  # it brings in asyncio, which `import sergent` does without
+    from sergent.lifecycle.facts import Facts
 
 ROUND = "RoundProposal"
 """The name of a round's schema."""

@@ -24,6 +24,7 @@ from sergent.authority.source import call_hooks
 from sergent.lifecycle.committing import Approve, commit_rehearsed, end_if_unchanged
 from sergent.lifecycle.lifecycle import Lifecycle
 from sergent.lifecycle.model_call import ModelCall
+from sergent.lifecycle.pacing import is_crowded, wait_in_queue
 from sergent.lifecycle.repeats import RunIdUse
 from sergent.models.client import ModelClient
 from sergent.proposals.choices import NO_CHOICES
@@ -68,6 +69,8 @@ class Stages:
     async def run(self) -> None:
         run, life, facts = self._run, self._life, self._facts
         planning = run._prepared.planning
+        if is_crowded():
+            await wait_in_queue()
         base = facts.base or await read_base(facts, self._committer)
         life.enter("started")
         if self._use != "new" and self._commits and planning and await self._has_committed():
@@ -134,7 +137,7 @@ class Stages:
 
     def _look_at(self, base: Version) -> str:
         """Render the view, or return an empty string if no model will be shown one."""
-        run, (_, view, intent_prompt, planning) = self._run, self._run._prepared
+        run, (_, view, intent_prompt, planning, _) = self._run, self._run._prepared
         if view is None and (self._in_rounds or not (intent_prompt or planning)):
             return ""
         try:
@@ -189,6 +192,7 @@ class Stages:
             intent = call.proposal = source.decoder.decode(reply, source.decoder.name)
         run_id, request, now, metadata, target, _ = facts.inputs
         facts.inputs = new_tuple(Inputs, (run_id, request, now, metadata, target, intent))
+        facts.intent_text = self._run._prepared.intent_text
         self._life.enter("intent")
         if source.check:
             scene, most = fork(base.value), self._run.limits.max_rows_read

@@ -1,0 +1,84 @@
+"""The small pieces of a Run Record, each as JSON text.
+
+A record is written straight as text, which is three times as fast as building dicts and encoding
+them. The text must be canonical: ASCII, no spaces, and the keys of each object in sorted order.
+Only constants and IDs go into a template as they are. All else goes through `quoted` or `encoded`.
+"""
+
+from __future__ import annotations
+
+import json
+import time
+from functools import lru_cache
+
+from sergent.scene.json_form import json_form
+from sergent_observability import RunError
+from sergent_observability.observers import message_of
+
+NULL = "null"
+_MESSAGE_CHARS = 2048
+
+quoted = json.encoder.encode_basestring_ascii
+_encode = json.JSONEncoder(
+    sort_keys=True, separators=(",", ":"), allow_nan=False, check_circular=False
+).encode
+
+
+def encoded(value: object) -> str:
+    """The text of any JSON data."""
+    if value is None:
+        return NULL
+    if type(value) is str:
+        return quoted(value)
+    return str(value) if type(value) is int else _encode(value)
+
+
+def captured(text: str, value_type: str = "dict") -> str:
+    """A value's text, in the record's envelope for captured values."""
+    return f'{{"error":null,"status":"captured","value":{text},"value_type":{quoted(value_type)}}}'
+
+
+def capture(value: object, value_type: str = "dict") -> str:
+    """As `captured`, for a user's value. If its serializer fails, the error is recorded."""
+    try:
+        return captured(encoded(json_form(value)), value_type)
+    except Exception as error:
+        return not_captured(error, value_type)
+
+
+def not_captured(error: Exception, value_type: str = "dict") -> str:
+    message = message_of(error)[:_MESSAGE_CHARS]
+    failure = error_text(RunError("capture_error", message, {"value_type": value_type}))
+    return (
+        f'{{"error":{failure},"status":"capture_error","value":null,'
+        f'"value_type":{quoted(value_type)}}}'
+    )
+
+
+def error_text(error: RunError | None) -> str:
+    if error is None:
+        return NULL
+    return _encode({"kind": error.kind, "message": error.message, "metadata": error.metadata})
+
+
+class Clock(dict[float, str]):
+    """From a Run's monotonic times to timestamps. Most are asked for twice, so it caches."""
+
+    __slots__ = ("epoch",)
+    epoch: float
+
+    def __missing__(self, moment: float) -> str:
+        second, micro = divmod(int((self.epoch + moment) * 1e6), 1_000_000)
+        text = self[moment] = f'"{_to_the_second(second)}.{micro:06}Z"'
+        return text
+
+    def timing(self, start: float, end: float) -> str:
+        return (
+            f'{{"duration_ms":{int((end - start) * 1000)},'
+            f'"finished_at":{self[end]},"started_at":{self[start]}}}'
+        )
+
+
+@lru_cache(maxsize=16)
+def _to_the_second(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
