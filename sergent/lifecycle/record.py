@@ -17,16 +17,21 @@ from sergent.lifecycle.model_call import ModelCall
 from sergent.lifecycle.record_model_call import model_call_text
 from sergent.lifecycle.record_text import (
     NULL,
-    Clock,
+    Moment,
     capture,
     captured,
+    each_encoded,
     encoded,
     error_text,
+    moment,
     not_captured,
     quoted,
+    timing,
 )
 from sergent.scene.json_form import json_form
 from sergent_observability import RunRecord
+
+_CALL_STAGES = ("intent_call", "plan_call")
 
 
 def assemble(facts: Facts) -> RunRecord:
@@ -44,7 +49,7 @@ class _PlanText:
     def __init__(self, proposed: ProposedPlan) -> None:
         self.proposed, base = proposed, proposed.base
         self.base = f'{{"revision":{base.revision},"scene_id":{quoted(base.scene_id)}}}'
-        self._each = list(map(encoded, proposed.wire))
+        self._each = each_encoded(proposed.wire)
         self.operations = f"[{','.join(self._each)}]"
 
     def summary(self) -> str:
@@ -63,20 +68,20 @@ class _PlanText:
 class _RecordWriter:
     def __init__(self, facts: Facts) -> None:
         self._facts = facts
-        self._clock = Clock()
-        self._clock.epoch = facts.epoch
+        self._events = facts.journal[::-1] if facts.journal else []
+        """A Transaction's events that no step holds yet, the earliest last."""
         self._plan = _PlanText(facts.proposed) if facts.proposed else None
         self._error = error_text(facts.error)
-        self._status = encoded(facts.status)
 
     def record(self) -> str:
         facts = self._facts
+        finished = moment(facts.epoch, facts.finished_at)
         return (
             f'{{"cancellation":{self._cancellation()},"model_name":{encoded(facts.model_name)},'
-            f'"outcome":{{"error":{self._error},"status":{self._status},'
+            f'"outcome":{{"error":{self._error},"status":"{facts.status}",'
             f'"terminal":{self._terminal()}}},"run_id":{quoted(facts.inputs.run_id)},'
-            f'"scene":{self._scene()},"steps":[{",".join(self._steps())}],'
-            f'"timing":{self._clock.timing(facts.stages[0][1], facts.finished_at)}}}'
+            f'"scene":{self._scene()},"steps":[{",".join(self._steps(finished))}],'
+            f'"timing":{timing(moment(facts.epoch, facts.stages[0][1]), finished)}}}'
         )
 
     def _cancellation(self) -> str:
@@ -85,7 +90,7 @@ class _RecordWriter:
             return NULL
         return (
             f'{{"checkpoint":{encoded(facts.cancel_checkpoint)},'
-            f'"requested_at":{self._clock[facts.cancel_requested_at]}}}'
+            f'"requested_at":{moment(facts.epoch, facts.cancel_requested_at)[1]}}}'
         )
 
     def _terminal(self) -> str:
@@ -106,46 +111,47 @@ class _RecordWriter:
             f'"revision_before":{facts.base.revision},"scene_id":{quoted(facts.base.scene_id)}}}'
         )
 
-    def _steps(self) -> list[str]:
+    def _steps(self, finished: Moment) -> list[str]:
         """Group the stages into the record's steps. Each round is a step of its own."""
-        facts, stages, steps = self._facts, self._facts.stages, []
-        starts, name = [], None
-        for index, (stage, _) in enumerate(stages):
+        facts, steps = self._facts, []
+        calls, name, first, began = iter(facts.model_calls), None, "queued", finished
+        for index, (stage, at) in enumerate(facts.stages):
             if STEP_OF[stage] != name or stage == "plan_call":
-                name = STEP_OF[stage]
-                starts.append(index)
-        calls, events = iter(facts.model_calls), (facts.journal or [])[::-1]
-        for index, following in zip(starts, [*starts[1:], None], strict=False):
-            stage, start = stages[index]
-            name, given = STEP_OF[stage], NULL
-            output = _OUTPUTS[name](self)
-            if name == "process_input":
-                given = captured(f'{{"observation":{quoted(facts.inputs.request)}}}')
-            elif name == "execution_plan" and facts.journal is not None:
-                given = self._calls_before(events, following or len(stages))
-                if following and stages[following][0] == "plan_call":
-                    output = NULL  # only the last round holds the plan
-            if following:
-                error, status, end = NULL, '"success"', stages[following][1]
-            else:
-                error, status, end = self._error, self._status, facts.finished_at
-            call = next(calls, None) if stage in ("intent_call", "plan_call") else None
-            steps.append(
-                f'{{"error":{error},"input":{given},'
-                f'"model_call":{self._model_call(call) if call else NULL},"name":"{name}",'
-                f'"output":{output},"status":{status},"timing":{self._clock.timing(start, end)}}}'
-            )
+                now = moment(facts.epoch, at)
+                if name:
+                    call = next(calls, None) if first in _CALL_STAGES else None
+                    steps.append(self._step(name, call, timing(began, now), index))
+                name, first, began = STEP_OF[stage], stage, now
+        if name:
+            call = next(calls, None) if first in _CALL_STAGES else None
+            steps.append(self._step(name, call, timing(began, finished), None))
         return steps
+
+    def _step(self, name: str, call: ModelCall | None, took: str, following: int | None) -> str:
+        """`following` is the index of the stage that begins the next step, if there is one."""
+        facts, given, output = self._facts, NULL, _OUTPUTS[name](self)
+        if name == "process_input":
+            given = captured(f'{{"observation":{quoted(facts.inputs.request)}}}')
+        elif name == "execution_plan" and facts.journal is not None:
+            given = self._calls_before(following or len(facts.stages))
+            if following and facts.stages[following][0] == "plan_call":
+                output = NULL  # only the last round holds the plan
+        return (
+            f'{{"error":{NULL if following else self._error},"input":{given},'
+            f'"model_call":{self._model_call(call) if call else NULL},"name":"{name}",'
+            f'"output":{output},"status":"{"success" if following else facts.status}",'
+            f'"timing":{took}}}'
+        )
 
     def _model_call(self, call: ModelCall) -> str:
         plan, parsed = self._plan, call.parsed
         if plan and parsed and len(parsed) == 1 and parsed.get("operations") is plan.proposed.wire:
-            return model_call_text(call, f'{{"operations":{plan.operations}}}', self._clock)
-        return model_call_text(call, encoded(parsed), self._clock)
+            return model_call_text(call, f'{{"operations":{plan.operations}}}', self._facts.epoch)
+        return model_call_text(call, encoded(parsed), self._facts.epoch)
 
-    def _calls_before(self, events: list[Event], stage_index: int) -> str:
-        """The calls of one step, which are popped from `events`. That list is in reverse order."""
-        taken = []
+    def _calls_before(self, stage_index: int) -> str:
+        """The calls of one step: those before that stage, which no earlier step has taken."""
+        events, taken = self._events, []
         while events and events[-1].stage_index < stage_index:
             taken.append(events.pop())
         try:
@@ -154,7 +160,7 @@ class _RecordWriter:
             return not_captured(error)
 
     def _event(self, event: Event) -> str:
-        call, action = event.call, event.action
+        call, action, epoch = event.call, event.action, self._facts.epoch
         text = None if action in ("dropped", "failed") else text_of(call)
         members = {
             "action": quoted(action),
@@ -163,7 +169,7 @@ class _RecordWriter:
             "kind": quoted(call.kind),
             "number": str(call.number),
             "text": encoded(text),
-            "timing": self._clock.timing(event.started_at, event.finished_at),
+            "timing": timing(moment(epoch, event.started_at), moment(epoch, event.finished_at)),
         }
         if action != "failed" and call.is_planned:
             members["operation_id"] = quoted(operation_id(self._facts.inputs.run_id, call.place))
@@ -219,7 +225,7 @@ class _RecordWriter:
         return captured(f'{{"commit_kind":"{entry.kind}","metadata":{metadata}}}')
 
 
-_OUTPUTS: dict[str | None, Callable[[_RecordWriter], str]] = {
+_OUTPUTS: dict[str, Callable[[_RecordWriter], str]] = {
     "process_input": _RecordWriter.target_output,
     "intent": _RecordWriter.intent_output,
     "execution_plan": _RecordWriter.plan_output,

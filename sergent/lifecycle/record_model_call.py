@@ -8,22 +8,23 @@ from functools import lru_cache
 from sergent.lifecycle.model_call import Attempt, ModelCall
 from sergent.lifecycle.record_text import (
     NULL,
-    Clock,
     capture,
     captured,
     encoded,
     error_text,
+    moment,
     quoted,
+    timing,
 )
 from sergent.models.client import ModelIdentity
 from sergent.models.request import Message
 from sergent.scene.json_form import json_form
 
 
-def model_call_text(call: ModelCall, parsed: str, clock: Clock) -> str:
+def model_call_text(call: ModelCall, parsed: str, epoch: float) -> str:
     """`parsed` is the text of `call.parsed`, which the caller may have at hand."""
     request, reply, name = call.request, call.reply, encoded(call.model_name)
-    attempts = ",".join([_attempt(attempt, clock) for attempt in call.attempts])
+    attempts = ",".join([_attempt(attempt, epoch) for attempt in call.attempts])
     return (
         f'{{"attempts":[{attempts}],"identity":{_identity(reply.identity if reply else None)},'
         f'"model_name":{name},"payloads":{{"parsed_json":{parsed},'
@@ -34,14 +35,14 @@ def model_call_text(call: ModelCall, parsed: str, clock: Clock) -> str:
     )
 
 
-def _attempt(attempt: Attempt, clock: Clock) -> str:
+def _attempt(attempt: Attempt, epoch: float) -> str:
     started_at, finished_at, error, _ = attempt
-    timing = clock.timing(started_at, finished_at)
+    took = timing(moment(epoch, started_at), moment(epoch, finished_at))
     if error is None:
-        return f'{{"error":null,"retryable":null,"status":"success","timing":{timing}}}'
+        return f'{{"error":null,"retryable":null,"status":"success","timing":{took}}}'
     return (
         f'{{"error":{error_text(error)},"retryable":{encoded(error.metadata["retryable"])},'
-        f'"status":"failure","timing":{timing}}}'
+        f'"status":"failure","timing":{took}}}'
     )
 
 

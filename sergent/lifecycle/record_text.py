@@ -1,6 +1,6 @@
 """The small pieces of a Run Record, each as JSON text.
 
-A record is written straight as text, which is three times as fast as building dicts and encoding
+A record is written straight as text, which is twice as fast as building dicts and encoding
 them. The text must be canonical: ASCII, no spaces, and the keys of each object in sorted order.
 Only constants and IDs go into a template as they are. All else goes through `quoted` or `encoded`.
 """
@@ -9,14 +9,18 @@ from __future__ import annotations
 
 import json
 import time
+from collections.abc import Sequence
 from functools import lru_cache
 
+from sergent.ids import random_id
 from sergent.scene.json_form import json_form
 from sergent_observability import RunError
 from sergent_observability.observers import message_of
 
 NULL = "null"
 _MESSAGE_CHARS = 2048
+_BETWEEN: object = random_id("between")  # random, so that no value holds it
+_SEPARATOR = f',"{_BETWEEN}",'
 
 quoted = json.encoder.encode_basestring_ascii
 _encode = json.JSONEncoder(
@@ -61,24 +65,29 @@ def error_text(error: RunError | None) -> str:
     return _encode({"kind": error.kind, "message": error.message, "metadata": error.metadata})
 
 
-class Clock(dict[float, str]):
-    """From a Run's monotonic times to timestamps. Most are asked for twice, so it caches."""
+def each_encoded(values: Sequence[object]) -> list[str]:
+    """As `encoded` of each, for the cost of one call to the encoder, which is slow to start."""
+    spaced = [_BETWEEN] * (2 * len(values) - 1)
+    spaced[::2] = values
+    return _encode(spaced)[1:-1].split(_SEPARATOR) if values else []
 
-    __slots__ = ("epoch",)
-    epoch: float
 
-    def __missing__(self, moment: float) -> str:
-        second, micro = divmod(int((self.epoch + moment) * 1e6), 1_000_000)
-        text = self[moment] = f'"{_to_the_second(second)}.{micro:06}Z"'
-        return text
+Moment = tuple[float, str]
+"""A monotonic time, and its timestamp."""
 
-    def timing(self, start: float, end: float) -> str:
-        return (
-            f'{{"duration_ms":{int((end - start) * 1000)},'
-            f'"finished_at":{self[end]},"started_at":{self[start]}}}'
-        )
+
+def moment(epoch: float, monotonic: float) -> Moment:
+    digits = str(int((epoch + monotonic) * 1e6)).zfill(7)
+    return monotonic, f'"{_to_the_second(digits[:-6])}.{digits[-6:]}Z"'
+
+
+def timing(start: Moment, end: Moment) -> str:
+    return (
+        f'{{"duration_ms":{int((end[0] - start[0]) * 1000)},'
+        f'"finished_at":{end[1]},"started_at":{start[1]}}}'
+    )
 
 
 @lru_cache(maxsize=16)
-def _to_the_second(second: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
+def _to_the_second(seconds: str) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(int(seconds)))
