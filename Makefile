@@ -29,7 +29,7 @@ docs: .venv/with-docs
 
 # A missed target fails the command, but must not hide the other benchmarks' figures.
 bench: .venv-peers/ready
-	status=0; for name in engine rebase transactions; do \
+	status=0; for name in engine rebase transactions crowd; do \
 		.venv-peers/bin/python -m benchmarks.$$name || status=1; \
 	done; exit $$status
 

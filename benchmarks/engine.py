@@ -52,7 +52,7 @@ async def speed() -> list[bool]:
         )
     print()
     met = []
-    for name, target in zip(OURS, (4, 2), strict=True):
+    for name, target in zip(OURS, (5, 3), strict=True):
         for size in SIZES:
             ratio = min(times[peer, size] for peer in PEERS) / times[name, size]
             met.append(report(f"fastest peer / {name}, {size:,} cards", ratio, at_least=target))
@@ -61,7 +61,7 @@ async def speed() -> list[bool]:
     return [
         *met,
         report("100,000 cards / 10 cards", growth, at_most=1.5),
-        report("sergent-py, deep clone / Sergent, dict, 1,000 cards", plain, at_least=8),
+        report("sergent-py, deep clone / Sergent, dict, 1,000 cards", plain, at_least=16),
     ]
 
 

@@ -17,7 +17,7 @@ def random_id(prefix: str) -> str:
 
 def derived_id(prefix: str, source: str) -> str:
     """The same ID for the same source, in every process and every release."""
-    digest = hashlib.sha256(f"{prefix}:{source}".encode(errors="surrogatepass"))
+    digest = hashlib.sha256(f"{prefix}:{source}".encode("utf-8", "surrogatepass"))
     return f"{prefix}_{digest.hexdigest()[:32]}"
 
 

@@ -6,6 +6,8 @@ After adding to the API, run `python -m tests.test_public_api` and read the diff
 import importlib
 import inspect
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import attrs
@@ -79,6 +81,13 @@ def public_api():
 
 def test_the_public_api_is_as_pinned():
     assert list(public_api()) == PINNED.read_text().splitlines()
+
+
+def test_importing_sergent_loads_no_event_loop_and_no_sdk():
+    code = "import sys, sergent; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "sergent.run.configured" in loaded
+    assert not {"asyncio", "anyio", "anthropic", "openai", "sqlalchemy"}.intersection(loaded)
 
 
 if __name__ == "__main__":

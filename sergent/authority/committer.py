@@ -249,13 +249,14 @@ class Committer:
             value, changes = checked.after, checked.changes
             if self.source:
                 value, changes = self.source.write(head, value, changes)
-            after = Version(
-                value, head.revision + 1, head.scene_id, head.origin, None, head.fetches
+            revision = head.revision + 1
+            after = new_tuple(
+                Version, (value, revision, head.scene_id, head.origin, None, head.fetches)
             )
             entry = new_tuple(
                 Entry,
                 (
-                    after.revision,
+                    revision,
                     write.run_id,
                     write.writer,
                     checked.kind,

@@ -58,22 +58,25 @@ async def commit_rehearsed(
         facts.committed = _plain_commit(patch)
         return
 
+    proposed = plan_of(patch)
+
     def check(head: Version) -> Checked:
-        committer.check_lineage(plan_of(patch).base, head, may_be_repeat=use != "new")
+        if head is not proposed.base:
+            committer.check_lineage(proposed.base, head, may_be_repeat=use != "new")
         return check_patch(
             committer, rules, patch, head, stored=stored, approved=approved, old_base=old_base
         )
 
     def commit() -> Committed | Repeat:
         writer: Literal["patch", "run"] = "patch" if stored else "run"
-        run_id, metadata = plan_of(patch).inputs.run_id, facts.inputs.metadata
+        run_id, metadata = proposed.inputs.run_id, facts.inputs.metadata
         if not is_of_one_plan_run(patch):
-            metadata = with_proposal(metadata, rules, plan_of(patch))
+            metadata = with_proposal(metadata, rules, proposed)
         made = committer.commit(
             new_tuple(Write, (writer, run_id, metadata, check, patch, approved, None, None))
         )
         if isinstance(made, Repeat) and (use != "request" or stored):
-            refuse_other_work(made, rules, plan_of(patch), use)
+            refuse_other_work(made, rules, proposed, use)
         return made
 
     await life.under_commit_lock(committer, commit)

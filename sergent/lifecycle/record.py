@@ -20,8 +20,8 @@ from sergent.lifecycle.record_text import (
     Moment,
     capture,
     captured,
-    each_encoded,
     encoded,
+    encoded_object,
     error_text,
     moment,
     not_captured,
@@ -49,7 +49,7 @@ class _PlanText:
     def __init__(self, proposed: ProposedPlan) -> None:
         self.proposed, base = proposed, proposed.base
         self.base = f'{{"revision":{base.revision},"scene_id":{quoted(base.scene_id)}}}'
-        self._each = each_encoded(proposed.wire)
+        self._each = list(map(encoded_object, proposed.wire))
         self.operations = f"[{','.join(self._each)}]"
 
     def summary(self) -> str:

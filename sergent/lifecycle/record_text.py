@@ -9,18 +9,15 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping
 from functools import lru_cache
 
-from sergent.ids import random_id
 from sergent.scene.json_form import json_form
 from sergent_observability import RunError
 from sergent_observability.observers import message_of
 
 NULL = "null"
 _MESSAGE_CHARS = 2048
-_BETWEEN: object = random_id("between")  # random, so that no value holds it
-_SEPARATOR = f',"{_BETWEEN}",'
 
 quoted = json.encoder.encode_basestring_ascii
 _encode = json.JSONEncoder(
@@ -65,11 +62,10 @@ def error_text(error: RunError | None) -> str:
     return _encode({"kind": error.kind, "message": error.message, "metadata": error.metadata})
 
 
-def each_encoded(values: Sequence[object]) -> list[str]:
-    """As `encoded` of each, for the cost of one call to the encoder, which is slow to start."""
-    spaced = [_BETWEEN] * (2 * len(values) - 1)
-    spaced[::2] = values
-    return _encode(spaced)[1:-1].split(_SEPARATOR) if values else []
+def encoded_object(members: Mapping[str, object]) -> str:
+    """As `encoded`. For a few plain members this is much quicker than starting the encoder."""
+    pairs = [f"{quoted(key)}:{encoded(members[key])}" for key in sorted(members)]
+    return f"{{{','.join(pairs)}}}"
 
 
 Moment = tuple[float, str]

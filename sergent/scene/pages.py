@@ -37,11 +37,11 @@ def _bucket(key: object, buckets: int) -> int:
     return bucket if bucket < buckets else bucket & (mask >> 1)
 
 
-def _writable(book: Any, own: dict[int, dict[Any, Any]], number: int) -> dict[Any, Any]:
-    """A dict in the evolver `book`, copied the first time that it is asked for."""
+def _writable(vector: Any, own: dict[int, dict[Any, Any]], number: int) -> dict[Any, Any]:
+    """A dict in the evolver `vector`, copied the first time that it is asked for."""
     page = own.get(number)
     if page is None:
-        page = own[number] = book[number] = book[number].copy() if number < len(book) else {}
+        page = own[number] = vector[number] = vector[number].copy() if number < len(vector) else {}
     return page
 
 

@@ -23,6 +23,7 @@ from sergent.scene.validation import SceneType
 from sergent.transaction.overrides import Overrides
 from sergent.transaction.targeting import Targeting, selected
 from sergent.transaction.toolkit import Toolkit, checked_observers
+from sergent.tuples import new_tuple
 from sergent_observability import Observer
 
 
@@ -37,13 +38,10 @@ def checked_inputs(
         raise TypeError(f"The request is a str, not {type(request).__name__}.")
     if now is not None and not (isinstance(now, datetime) and now.tzinfo):
         raise ValueError("now= is a datetime with a time zone, such as datetime.now(UTC).")
-    return Inputs(
-        random_id("run") if run_id is None else str(check_id("run_id", run_id)),
-        request,
-        now or datetime.now(UTC),
-        sealed_metadata(metadata),
-        None if target is None else seal(target),
-    )
+    run_id = random_id("run") if run_id is None else str(check_id("run_id", run_id))
+    metadata = {} if metadata is None else sealed_metadata(metadata)
+    target = None if target is None else seal(target)
+    return new_tuple(Inputs, (run_id, request, now or datetime.now(UTC), metadata, target, None))
 
 
 def may_have_committed(run_id: str | None) -> bool:
