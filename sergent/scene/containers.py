@@ -32,6 +32,8 @@ class Items(Shape):
         self._bounded = issubclass(cls, deque | PDeque)
 
     def fork(self, value: Any) -> Any:
+        if type(value) is list and all_atoms(map(type, value)):
+            return value.copy()
         items = [item if type(item) in ATOMS else fork(item) for item in value]
         if type(value) is list:
             return items

@@ -18,7 +18,7 @@ from sergent.scene.key_order import KeyRange, Links, next_keys
 from sergent.scene.list_pairing import Pairer, Pairing, by_position, equal_ends
 from sergent.scene.paths import ABSENT, Path
 from sergent.scene.sealing import check_classes, uncopyable
-from sergent.scene.shapes import ATOMS, REFUSED, SHAPES, Shape, fork, fork_key, shape_of
+from sergent.scene.shapes import ATOMS, REFUSED, SHAPES, SHORT_LIST, Shape, fork, fork_key, shape_of
 from sergent.scene.steps import Change, DiffStep, Move, Place, SetEdit, Splice
 from sergent.scene.table import (
     Table,
@@ -134,10 +134,14 @@ class _Diff:
                 continue
             if now is ABSENT:
                 kept -= 1
-            elif (
-                type(now) is list is type(was) and len(now) == len(was) and all(map(is_, now, was))
-            ):
-                continue  # an untouched list of atoms, seen without two more calls
+            elif type(now) is list is type(was) and len(now) == len(was) <= SHORT_LIST:
+                index = 0
+                for item in now:
+                    if item is not was[index]:
+                        break
+                    index += 1  # noqa: SIM113, since `enumerate` costs as much as the whole loop
+                else:
+                    continue  # an untouched list of atoms, seen without two more calls
             if (now := self.compare(was, now, (*path, key))) is not was:
                 edits[key] = now
         if kept < len(new):

@@ -56,6 +56,8 @@ REFUSED: dict[type, str] = {}
 """The classes met so far that no Scene may hold, each with the reason and a remedy."""
 
 all_atoms = ATOMS.issuperset
+SHORT_LIST = 8
+"""Up to this length, a plain loop over a list is quicker than a call to `map`."""
 
 
 def fork(value: T) -> T:
@@ -70,13 +72,17 @@ def fork(value: T) -> T:
 def fork_values(parts: dict[Any, Any]) -> dict[Any, Any]:
     """Fork the values of a dict in place."""
     for key, part in parts.items():
-        cls = type(part)
-        if cls in ATOMS:
+        if type(part) in ATOMS:
             continue
-        if cls is list and all_atoms(map(type, part)):
-            parts[key] = part.copy()
-        else:
-            parts[key] = (SHAPES.get(cls) or shape_of(cls)).fork(part)
+        cls = type(part)
+        if cls is list and len(part) <= SHORT_LIST:
+            for item in part:
+                if type(item) not in ATOMS:
+                    break
+            else:
+                parts[key] = part.copy()
+                continue
+        parts[key] = (SHAPES.get(cls) or shape_of(cls)).fork(part)
     return parts
 
 
