@@ -167,14 +167,16 @@ class Lifecycle:
             await stages()
 
         group.start_soon(self.drive, unless_cancelled, name=self.facts.inputs.run_id)
-        IN_FLIGHT.add(self)
+        if self.result is None:
+            IN_FLIGHT.add(self)
 
     def start_task(
         self, loop: asyncio.AbstractEventLoop, stages: Callable[[], Awaitable[None]]
     ) -> None:
         self._task = loop.create_task(self.drive(stages), name=self.facts.inputs.run_id)
         self._task.add_done_callback(self._on_task_done)
-        IN_FLIGHT.add(self)  # asyncio holds a task weakly, and a dropped handle must not end a Run
+        if self.result is None:  # an eager task may have settled already
+            IN_FLIGHT.add(self)  # asyncio holds a task weakly, and a handle may be dropped
 
     def _on_task_done(self, _: object) -> None:
         self.settle(Stopped())  # the task was cancelled before it ever ran

@@ -46,7 +46,7 @@ class PendingResult(Generic[S, I]):
         """Always false: a Run that is cancelled says so in its result."""
         return False
 
-    def cancel(self) -> bool:
+    def cancel(self, msg: object = None) -> bool:
         """Cancel the Run, as `handle.cancel()` does. Returns whether it was still going."""
         was_going = not self.done()
         self._life.cancel()

@@ -13,6 +13,7 @@ from __future__ import annotations
 import types
 import typing
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from functools import cache
 from itertools import count, islice, repeat
 from typing import Annotated, Any, get_args, get_origin
@@ -38,7 +39,7 @@ from sergent.scene.source_pages import SourcePages
 from sergent.scene.source_scene import pages_in
 from sergent.scene.table import Table, source_pages, touched_rows
 from sergent.scene.table_fields import table_converter
-from sergent.scene.validators import AS_GIVEN, FIELDS_ONLY, Invalid, Unconfirmed, record_validators
+from sergent.scene.validators import COMPARING, FIELDS_ONLY, Invalid, Unconfirmed, record_validators
 
 _NEIGHBOURS = 8
 
@@ -97,11 +98,11 @@ class SceneType:
             raise InvalidScene(message, metadata={"verification_issues": [message]}) from None
 
     def _check_whole(self, value: object) -> None:
-        token = AS_GIVEN.set(True)
+        token = COMPARING.set("nothing")
         try:
             self._rule(value, ABSENT, None, None)
         finally:
-            AS_GIVEN.reset(token)
+            COMPARING.reset(token)
 
 
 def _rule(annotation: Any, config: Config) -> Rule:
@@ -156,14 +157,22 @@ def _confirm(
 ) -> None:
     """Judge a new item again, as if it replaced each of a few items of the committed `collection`.
 
-    The refusal is dropped only if the validator refuses all of those too, as a parser would.
+    The refusal is dropped only if the validator refuses their numbers too, as a parser would.
     """
     shape = shape_of(type(collection))
     if shape.kind in ("leaf", "record") or source_pages(collection) is not None or not collection:
         raise refusal
     parts = shape.parts(collection)
-    for neighbour in islice(parts.values() if shape.kind == "mapping" else parts, _NEIGHBOURS):
-        rule(item, neighbour, holder, name)
+    is_parser, token = False, COMPARING.set("neighbour")
+    try:
+        for neighbour in islice(parts.values() if shape.kind == "mapping" else parts, _NEIGHBOURS):
+            with suppress(Unconfirmed):  # this neighbour has no number in that place
+                rule(item, neighbour, holder, name)
+                is_parser = True
+    finally:
+        COMPARING.reset(token)
+    if not is_parser:
+        raise refusal
 
 
 def _within(
@@ -371,6 +380,8 @@ def _fields_of(annotation: Any) -> Callable[[Any, Any], None]:
                 if part is not (was := held.get(name, ABSENT)) or name in always:
                     rule, default = fields.get(name, undeclared)
                     is_default = type(part) is type(default) and _is_default(part, default)
+                    if COMPARING.get() == "neighbour" and same(default, was):
+                        was = ABSENT  # pydantic never validated a default, so it shows nothing
                     if name in always or not (is_default or type(part) is AsStored):
                         rule(part, was, value, name)
         except Invalid as invalid:

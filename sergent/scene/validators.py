@@ -9,7 +9,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 
@@ -19,8 +19,10 @@ from sergent.scene.shapes import children, fork, shape_of
 FIELDS_ONLY = ContextVar("fields_only", default=False)
 """Set during a Transaction's calls, to skip the validators that compare fields with each other."""
 
-AS_GIVEN = ContextVar("as_given", default=False)
-"""Set while a whole Scene is validated, rather than a change to one."""
+COMPARING = ContextVar[Literal["committed", "neighbour", "nothing"]]("old", default="committed")
+"""What a value is compared with: its committed self, another row, or nothing, in a whole Scene."""
+
+_NUMBERS = (bool, int, float)
 
 
 class Invalid(Exception):
@@ -90,11 +92,12 @@ class Validator:
         Such a validator may be a rule, or only a parser, which refuses whatever it has parsed. It
         is a rule if it accepts the committed value. For a new value there is none to ask about.
         """
-        if old is not ABSENT:
+        is_comparable = type(old) is type(value) or COMPARING.get() != "neighbour"
+        if old is not ABSENT and is_comparable:
             return Invalid if self._call(old, holder, name)[0] is None else None
         if self._of_fields or type(value) is str:  # raw input looks the same
             return Invalid
-        return Unconfirmed if type(value) in (bool, int, float) and not AS_GIVEN.get() else None
+        return Unconfirmed if type(value) in _NUMBERS and COMPARING.get() != "nothing" else None
 
     def _call(
         self, value: object, holder: object, name: str | None

@@ -1,10 +1,13 @@
 """Many Runs that are ready at once leave room on the event loop for other tasks."""
 
+import asyncio
+
 import anyio
 import pytest
 
 import sergent as sg
 from sergent.lifecycle.pacing import IN_FLIGHT
+from sergent.run.handle import life_of
 from sergent.testing import FunctionModel
 from tests.run.run_parts import Board, new_board
 
@@ -66,6 +69,25 @@ async def test_only_a_few_runs_work_between_two_turns_of_another_task():
             most = max(most, sum(crowd.done.values()) - before)
     assert all(handle.result.result().committed for handle in crowd.handles)
     assert 0 < most <= 100
+
+
+def test_a_run_that_settles_as_its_task_is_made_is_forgotten():
+    """Python 3.12's `eager_task_factory` does that. This one does it on 3.11 too."""
+
+    def eagerly(loop, coroutine, **options):
+        with pytest.raises(StopIteration):
+            coroutine.send(None)
+        return asyncio.Task(asyncio.sleep(0), loop=loop)
+
+    async def main():
+        run = sg.configure_intent_only_run(Board, intent=sg.pass_through_intent_source())
+        asyncio.get_running_loop().set_task_factory(eagerly)
+        handle = sg.invoke_run(run, new_board(), "Look")
+        asyncio.get_running_loop().set_task_factory(None)
+        assert handle.result.result().status == "success"
+        assert life_of(handle) not in IN_FLIGHT
+
+    asyncio.run(main())
 
 
 async def test_runs_that_are_cancelled_in_the_queue_settle_and_are_forgotten():

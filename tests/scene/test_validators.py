@@ -273,6 +273,34 @@ def test_one_committed_row_that_breaks_a_rule_does_not_excuse_new_rows():
     assert "field/c: it is odd" in refusal(mutate(scene, lambda s: s.field.update(c=3)))
 
 
+def positive(number):
+    if number <= 0:
+        raise ValueError("it is not positive")
+    return number
+
+
+Positive = Annotated[int, BeforeValidator(positive)]
+
+
+@pytest.mark.parametrize(("annotation", "default"), [(Positive | None, None), (Positive, 0)])
+def test_a_neighbour_that_holds_a_default_does_not_excuse_a_new_row(annotation, default):
+    row = pydantic.create_model("Row", count=(annotation, default))
+    scene = holding(dict[str, row], {"old": {}})
+    added = mutate(scene, lambda s: s.field.update(new=row.model_construct(count=-5)))
+    assert "field/new/count: it is not positive" in refusal(added)
+
+
+def test_a_neighbour_that_is_none_does_not_excuse_a_new_item():
+    scene = holding(list[Positive | None], [None])
+    assert "it is not positive" in refusal(assign(scene, field=[None, -1]))
+
+
+def test_a_neighbour_with_no_number_does_not_hide_that_a_validator_only_parses():
+    price = Annotated[int, text_only(lambda text: int(text.strip("$")))]
+    scene = holding(dict[str, list[price]], {"empty": [], "old": ["$5"]})
+    assert mutate(scene, lambda s: s.field.update(new=[7])).unwrap().field["new"] == [7]
+
+
 def test_a_parser_of_a_rows_field_blocks_no_new_row_and_hides_no_other_fault():
     class Item(BaseModel):
         price: Annotated[int, text_only(lambda text: int(text.strip("$")))]
