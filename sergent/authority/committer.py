@@ -93,7 +93,16 @@ class Repeat(NamedTuple):
         except HistoryExpired:  # it was pruned, so only its revision is known
             after = self.ledger.head()._replace(revision=self.revision)
             entry = Entry(
-                self.revision, "", "run", "exact", datetime.now(UTC), (), (), (), {}, None
+                revision=self.revision,
+                run_id="",
+                writer="run",
+                kind="exact",
+                committed_at=datetime.now(UTC),
+                changes=(),
+                effects=(),
+                operations=(),
+                metadata={},
+                undoes=None,
             )
             before = after._replace(revision=self.revision - 1)
             return Committed(entry, before, after, repeated=True)
@@ -279,7 +288,7 @@ class Committer:
                 for callback in [each for pending in judged for each in pending._on_rollback]:
                     callback()
             raise
-        if isinstance(entry, int):
+        if isinstance(entry, int):  # the revision of this Run ID's earlier commit
             return self._repeat_of(entry)
         assert made
         self.commits += 1

@@ -188,7 +188,7 @@ def rehearse(
             non_commuting_effects += emitted
     if on_end:
         on_end(scene)
-    if start is not base:
+    if start is not base:  # an earlier stretch changed something too, so diff the whole plan
         after, changes = seal_changes(base, after)
     return new_tuple(
         Rehearsal, (after, changes, tuple(effects), non_commuting, non_commuting_effects)

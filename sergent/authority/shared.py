@@ -60,6 +60,7 @@ class SharedSceneAuthority(Generic[S]):
         scene_type: The type to validate the Scene against, by default the class of `scene`.
         checks: Rules that every writer must keep. Each is given a `Transition`, and returns or
             yields each problem as a string.
+            They are not run on the initial Scene.
         guards: Functions that run last in every commit. Each is given a `PendingCommit`, which also
             says who is writing, and returns or yields each objection as a string.
         rows: Path patterns that override the unit of conflict, such as `[("projects", "*", "tasks",
@@ -194,6 +195,7 @@ class SharedSceneAuthority(Generic[S]):
         Raises:
             HistoryExpired: The history has dropped that revision.
             Reject: There is no such revision, or it is a past revision of a Source.
+            Failure: The store cannot be reached, or its data does not fit the classes.
             RuntimeError: The Scene is in a store or a Source, and this thread runs an event loop.
         """
         self._may_block("aread")
@@ -211,6 +213,7 @@ class SharedSceneAuthority(Generic[S]):
         Raises:
             HistoryExpired: The history has dropped that revision.
             Reject: There is no such revision, or it is a past revision of a Source.
+            Failure: The store cannot be reached, or its data does not fit the classes.
         """
         read = partial(version_at, self._committer.ledger, revision)
         return snapshot_of(await self._committer.off_loop(read))
@@ -249,7 +252,7 @@ class SharedSceneAuthority(Generic[S]):
             base: The revision or the Snapshot that the person was looking at, by default the
                 latest. For a Source it must be a Snapshot.
             metadata: Data of your own for guards and the history, such as who made the change.
-            run_id: An ID that makes a retry safe, since each Run ID commits at most once.
+            run_id: An ID from `run_id_from`. Each commits at most once, which makes a retry safe.
 
         Yields:
             The draft. Change `draft.scene`, or assign a new Scene to it.
@@ -257,7 +260,8 @@ class SharedSceneAuthority(Generic[S]):
         Raises:
             Conflict: A row that the edit changes has been changed since the base.
             HistoryExpired: `base` is a revision that the history has dropped.
-            Reject: Validation, a check or a guard refused the change.
+            Reject: Validation, a check or a guard refused the change, or `base` is no revision.
+            Failure: The store cannot be reached, or its data does not fit the classes.
             RuntimeError: The Scene is in a store or a Source, and this thread runs an event loop.
 
         Example:
@@ -286,7 +290,7 @@ class SharedSceneAuthority(Generic[S]):
             base: The revision or the Snapshot that the person was looking at, by default the
                 latest. For a Source it must be a Snapshot.
             metadata: Data of your own for guards and the history, such as who made the change.
-            run_id: An ID that makes a retry safe, since each Run ID commits at most once.
+            run_id: An ID from `run_id_from`. Each commits at most once, which makes a retry safe.
 
         Yields:
             The draft. Change `draft.scene`, or assign a new Scene to it.
@@ -294,7 +298,8 @@ class SharedSceneAuthority(Generic[S]):
         Raises:
             Conflict: A row that the edit changes has been changed since the base.
             HistoryExpired: `base` is a revision that the history has dropped.
-            Reject: Validation, a check or a guard refused the change.
+            Reject: Validation, a check or a guard refused the change, or `base` is no revision.
+            Failure: The store cannot be reached, or its data does not fit the classes.
             RuntimeError: The Scene is a Source, whose rows the block would fetch on the event loop.
                 Use a Transaction.
         """
@@ -328,7 +333,7 @@ class SharedSceneAuthority(Generic[S]):
         Args:
             revision: The revision of the commit to reverse.
             metadata: Data of your own for guards and the history, such as who made the change.
-            run_id: An ID that makes a retry safe, since each Run ID commits at most once.
+            run_id: An ID from `run_id_from`. Each commits at most once, which makes a retry safe.
 
         Returns:
             The revision of the new commit. Undo that one to redo.
@@ -351,7 +356,7 @@ class SharedSceneAuthority(Generic[S]):
         Args:
             revision: The revision of the commit to reverse.
             metadata: Data of your own for guards and the history, such as who made the change.
-            run_id: An ID that makes a retry safe, since each Run ID commits at most once.
+            run_id: An ID from `run_id_from`. Each commits at most once, which makes a retry safe.
 
         Returns:
             The revision of the new commit. Undo that one to redo.
@@ -384,7 +389,7 @@ class SharedSceneAuthority(Generic[S]):
                 The row may have been deleted already.
             past_only: Whether to keep the row as it is, and erase only its past.
             metadata: Data of your own for guards and the history. Keep the row's data out of it.
-            run_id: An ID that makes a retry safe, since each Run ID commits at most once.
+            run_id: An ID from `run_id_from`. Each commits at most once, which makes a retry safe.
 
         Returns:
             The revision of the commit that erased it.
@@ -413,7 +418,7 @@ class SharedSceneAuthority(Generic[S]):
                 The row may have been deleted already.
             past_only: Whether to keep the row as it is, and erase only its past.
             metadata: Data of your own for guards and the history. Keep the row's data out of it.
-            run_id: An ID that makes a retry safe, since each Run ID commits at most once.
+            run_id: An ID from `run_id_from`. Each commits at most once, which makes a retry safe.
 
         Returns:
             The revision of the commit that erased it.

@@ -288,8 +288,8 @@ def configure_plan_capable_run(
     Raises:
         TypeError: A hook has the wrong parameters, an Operation is for another type of Scene, or an
             operand has a type that no schema can describe.
-        ValueError: There is nothing to call, two calls have one wire name, or an example is not a
-            valid plan.
+        ValueError: There is nothing to call, two calls have one wire name, an example is not a
+            valid plan, or `model` names no known provider.
 
     Example:
         ```python

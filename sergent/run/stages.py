@@ -73,27 +73,32 @@ class Stages:
             await wait_in_queue()
         base = facts.base or await read_base(facts, self._committer)
         life.enter("started")
-        if self._use != "new" and self._commits and planning and await self._has_committed():
+        may_be_repeat = self._use != "new" and self._commits and planning
+        if may_be_repeat and await self._has_committed():
             return
-        facts.partly_hidden, facts.withheld = (
-            run._overrides.visibility is not None,
-            run._overrides.withheld,
-        )
+        facts.partly_hidden = run._overrides.visibility is not None
+        facts.withheld = run._overrides.withheld
         check_prompt_size(len(facts.inputs.request), run.limits)
-        most = run.limits.max_rows_read
+
+        # What the Run is about, and what the model is shown.
+        max_rows = run.limits.max_rows_read
         if run.targeting:
             await choose_target(facts, run.targeting, run._overrides, run.limits)
             if facts.partly_hidden or self._in_rounds:  # the model may act before any dry run
-                await call_hooks(base, most, self._check_target, base)
+                await call_hooks(base, max_rows, self._check_target, base)
         facts.target_chosen = True
-        if run._lookup_rounds and ASKED not in facts.inputs.metadata:
+        if run._lookup_rounds and ASKED not in facts.inputs.metadata:  # a replay has its answers
             await run_lookup_rounds(run, run._lookup_rounds, life, _stages_of)
-        view = await call_hooks(base, most, self._look_at, base)
+        view = await call_hooks(base, max_rows, self._render_view, base)
+
+        # The Intent, which may end the Run.
         life.checkpoint("before_intent")
         if not await self._decide(base, view) or planning is None:
             message = getattr(facts.inputs.intent, "message", None)
             facts.terminal_message = message if isinstance(message, str) and message else None
             return
+
+        # The plan and its rehearsal, which leave a Patch in the facts.
         if self._in_rounds:
             assert isinstance(run, PlanCapableRun)
             await Rounds(run, life, self._committer).work_out(planning.prompt, view)
@@ -101,13 +106,13 @@ class Stages:
             decoder = rules_of(planning.toolkit).decoder
             call, reply = await self._ask(run.model, planning.prompt, decoder, "plan_call", view)
             plan = call.proposal = decoder.decode(reply)
-            proposed = new_tuple(
-                ProposedPlan, (base, facts.inputs, plan, reply["operations"], None, 0)
-            )
+            proposed = ProposedPlan(base, facts.inputs, plan, reply["operations"])
             await rehearse_plan(planning.toolkit, life, self._committer, proposed, view)
+
+        # The approval and the commit.
         if facts.patch and self._commits:
             rules = rules_of(planning.toolkit)
-            if self._committer and not run._overrides.commits_unchanged:
+            if self._committer and not run._overrides.commits_unchanged:  # as in the web app
                 await end_if_unchanged(life, self._committer, rules)
             await commit_rehearsed(life, self._committer, rules, self._approve, self._use)
         else:
@@ -135,15 +140,15 @@ class Stages:
                 targeting.exists, self._run._overrides.visible(base.value), self._facts.inputs
             )
 
-    def _look_at(self, base: Version) -> str:
+    def _render_view(self, base: Version) -> str:
         """Render the view, or return an empty string if no model will be shown one."""
-        run, (_, view, intent_prompt, planning, _) = self._run, self._run._prepared
-        if view is None and (self._in_rounds or not (intent_prompt or planning)):
+        run, prepared = self._run, self._run._prepared
+        asks_a_model = prepared.intent_prompt or prepared.planning
+        if prepared.view is None and (self._in_rounds or not asks_a_model):
             return ""
         try:
-            return render_view(
-                view, run.limits, run._overrides.visible(base.value), self._facts.inputs
-            )
+            visible = run._overrides.visible(base.value)
+            return render_view(prepared.view, run.limits, visible, self._facts.inputs)
         except LookupError:  # the view may have failed because the Target is missing
             self._check_target(base)
             raise
@@ -164,9 +169,9 @@ class Stages:
         life.enter(stage)
         life.checkpoint("before_intent" if stage == "intent_call" else "after_intent_validation")
         if prompt.key_ofs and (base := facts.base):
-            most = run.limits.max_rows_read
+            max_rows = run.limits.max_rows_read
             choices = await call_hooks(
-                base, most, run._overrides.choices, prompt.key_ofs, base.value
+                base, max_rows, run._overrides.choices, prompt.key_ofs, base.value
             )
         text = user_text(view, facts.inputs, choices, with_intent=bool(facts.model_calls))
         request = prompt.request(facts, text, choices)
@@ -195,10 +200,10 @@ class Stages:
         facts.intent_text = self._run._prepared.intent_text
         self._life.enter("intent")
         if source.check:
-            scene, most = fork(base.value), self._run.limits.max_rows_read
+            scene, max_rows = fork(base.value), self._run.limits.max_rows_read
             context: Context[Any] = Context(facts.inputs, scene, "intent")
             problems = await call_hooks(
-                base, most, problems_from, source.check, scene, fork(intent), context
+                base, max_rows, problems_from, source.check, scene, fork(intent), context
             )
             refuse_if_any(problems, "The Intent was refused")
         proceeds = says_proceed(source, intent)

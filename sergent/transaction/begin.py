@@ -91,6 +91,7 @@ async def begin(
         Conflict: The calls of `patch` would not give the same answers or changes any more.
         Failure: There is no Target, the store cannot be read, or `patch` cannot be resumed on this
             Scene. Its `kind` says which.
+        InvalidScene: The Scene is not a tree of data that can be copied.
         TypeError: An argument has the wrong type, or the Scene is not of the Toolkit's type.
         ValueError: An argument is not valid, or cannot be combined with `patch`.
 
@@ -186,8 +187,8 @@ async def _start(
     if patch is None:
         await choose_target(facts, kit.targeting, kit._overrides, kit.limits)
         if exists := kit._rules.target_exists:
-            base, most = facts.base, kit.limits.max_rows_read
-            await call_hooks(base, most, check_target, exists, base.value, facts.inputs)
+            base, max_rows = facts.base, kit.limits.max_rows_read
+            await call_hooks(base, max_rows, check_target, exists, base.value, facts.inputs)
     facts.target_chosen = True
     life.enter("execution_plan")
     if patch is not None:

@@ -62,19 +62,23 @@ async def rehearse_plan(
     These are the stages from `execution_plan` to `dry_run`.
     """
     rules, version, base = kit._rules, proposed.base, proposed.base.value
-    most = rules.max_rows_read
+    max_rows = rules.max_rows_read
     life.facts.proposed = proposed
     life.enter("execution_plan")
     if kit._admits:
-        await call_hooks(version, most, admit, rules, base, proposed.plan, proposed.inputs)
+        await call_hooks(version, max_rows, admit, rules, base, proposed.plan, proposed.inputs)
     life.enter("patch")
     if rules.target_exists:
-        await call_hooks(version, most, check_target, rules.target_exists, base, proposed.inputs)
+        await call_hooks(
+            version, max_rows, check_target, rules.target_exists, base, proposed.inputs
+        )
     life.checkpoint("before_dry_run")
     life.enter("dry_run")
     all_invariants = invariants_for(kit, committer)
     try:
-        rehearsal = await call_hooks(version, most, _dry_run, rules, all_invariants, proposed)
+        rehearsal = await call_hooks(
+            version, max_rows, _rehearse_and_verify, rules, all_invariants, proposed
+        )
     except Reject as refusal:
         life.facts.authority_problems = authority_problems_in(refusal)
         raise
@@ -84,7 +88,7 @@ async def rehearse_plan(
     )
 
 
-def _dry_run(
+def _rehearse_and_verify(
     rules: PlanRules, all_invariants: Sequence[Invariants], proposed: ProposedPlan
 ) -> Rehearsal:
     rehearsal = rehearse(rules, proposed.base.value, proposed.plan, proposed.inputs, all_invariants)
@@ -132,6 +136,7 @@ def apply_blocking(
     Raises:
         TypeError: An argument has the wrong type, or the Scene is not of the Toolkit's type.
         ValueError: An argument is not valid, or the Toolkit does not offer one of the Operations.
+        InvalidScene: The Scene is not a tree of data that can be copied.
         RuntimeError: It was called from inside a hook, to commit to an authority.
 
     Example:

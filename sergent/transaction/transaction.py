@@ -153,7 +153,8 @@ class Transaction(Generic[S]):
         """Apply an Operation to the private copy of the Scene, or answer a lookup.
 
         An unknown name, bad arguments or a `Reject` do not raise. They give a Step that is not
-        `ok`, and leave the Scene as it was.
+        `ok`, and leave the Scene as it was. Any other exception from your Operation or lookup ends
+        the Transaction, and is raised as it is.
 
         Args:
             called: An Operation or a lookup, or the wire name of one.
