@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, get_args
 
 from sergent.authority.call import Call, CallKind, digest_of
-from sergent.authority.snapshot import check_revision
+from sergent.authority.snapshot import check_whole_number
 from sergent.proposals.decoding import PlanDecoder
 from sergent.proposals.lookup import Citation, OutsideLookup, SceneLookup
 from sergent.proposals.operation import Operation
@@ -54,7 +54,7 @@ def _load(
     if kind == "operation":
         if (pair := next(planned, None)) is None:
             raise ValueError("it has more calls of Operations than Operations")
-        call = Call(kind, pair[1], pair[0], place=check_revision("place", dumped["place"]))
+        call = Call(kind, pair[1], pair[0], place=check_whole_number("place", dumped["place"]))
     elif kind == "view":
         call = Call(kind, dumped["call"])
     else:

@@ -13,7 +13,7 @@ from sergent.authority.committer import Checked, Committer, Write
 from sergent.authority.ledger import Entry, Ledger
 from sergent.authority.rehearsal import verify
 from sergent.authority.rows import conflict_over, conflicts_in, row_conflict, rows_changed
-from sergent.authority.snapshot import Version, check_revision
+from sergent.authority.snapshot import Version, check_whole_number
 from sergent.authority.texts import base_texts, may_merge, merged_texts, rewound
 from sergent.errors import Conflict, HistoryExpired, Reject
 from sergent.scene.diff import exact_diff, seal_changes
@@ -49,7 +49,7 @@ def version_at(ledger: Ledger, revision: int | None) -> Version:
 
 
 def _check_exists(revision: int, head: Version) -> None:
-    if check_revision("revision", revision) > head.revision:
+    if check_whole_number("revision", revision) > head.revision:
         raise Reject(f"There is no revision {revision}. The latest is {head.revision}.")
 
 

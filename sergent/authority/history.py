@@ -14,7 +14,7 @@ import attrs
 
 from sergent.authority.committer import Committer
 from sergent.authority.ledger import Entry, WriterKind
-from sergent.authority.snapshot import Version, check_revision
+from sergent.authority.snapshot import Version, check_whole_number
 from sergent.authority.source import LeftOut
 from sergent.errors import HistoryExpired, Reject
 from sergent.proposals.context import Effect
@@ -92,7 +92,7 @@ def latest_history(committer: Committer, limit: int) -> list[Commit]:
 def read_history(committer: Committer, after: int, limit: int) -> list[Commit]:
     ledger = committer.ledger
     head = ledger.head()
-    if check_revision("after", after) > head.revision:
+    if check_whole_number("after", after) > head.revision:
         raise Reject(f"There is no revision {after}. The latest is {head.revision}.")
     through = min(head.revision, after + limit)
     if committer.source:

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from sergent.authority.call_text import load_calls
 from sergent.authority.patch import CALLS_FORMAT, PLAN_FORMAT, TEXT_FORMAT, Patch, ProposedPlan
-from sergent.authority.snapshot import Version, check_revision
+from sergent.authority.snapshot import Version, check_whole_number
 from sergent.authority.target_codec import TargetCodec
 from sergent.errors import Failure, InvalidPatch
 from sergent.ids import check_id
@@ -142,12 +142,12 @@ def _proposed_plan(
         if intent is None
         else intent_type.model_validate_json(json.dumps(intent), by_name=True),
     )
-    revision = check_revision("revision", base["revision"])
+    revision = check_whole_number("revision", base["revision"])
     version = Version(None, revision, base["scene_id"], base["origin"])
     plan = () if wire == [] and calls is not None else decoder.decode({"operations": wire})
     if calls is None:
         return ProposedPlan(version, inputs, plan, wire)
     calls = load_calls(calls, zip(plan, wire, strict=True), decoder)
     return ProposedPlan(
-        version, inputs, plan, wire, calls, check_revision("next_place", document["next_place"])
+        version, inputs, plan, wire, calls, check_whole_number("next_place", document["next_place"])
     )

@@ -23,7 +23,13 @@ from sergent.authority.ledger import Ledger, MemoryLedger, Store
 from sergent.authority.proposal_table import ProposalTable
 from sergent.authority.rehearsal import Invariants
 from sergent.authority.rows import check_patterns
-from sergent.authority.snapshot import Snapshot, Version, check_revision, snapshot_of, version_of
+from sergent.authority.snapshot import (
+    Snapshot,
+    Version,
+    check_whole_number,
+    snapshot_of,
+    version_of,
+)
 from sergent.authority.source import Source, call_hooks
 from sergent.errors import Reject
 from sergent.ids import check_id, derived_id, random_id
@@ -133,7 +139,7 @@ class SharedSceneAuthority(Generic[S]):
             raise ValueError(f'policy= is "strict" or "rebase", not {policy!r}.')
         if not isinstance(name, str | None):
             raise TypeError(f"name= is text, not {name!r}.")
-        if check_revision("history_limit", history_limit) == 0:
+        if check_whole_number("history_limit", history_limit) == 0:
             raise ValueError("history_limit= must be at least 1.")
         if store is not None and not hasattr(store, "_open"):
             raise TypeError(f"store= is a sergent.stores.SqlStore, not {type(store).__name__}.")
@@ -142,7 +148,9 @@ class SharedSceneAuthority(Generic[S]):
         if isinstance(scene, Source):
             name, store = scene._defaults(name, store)
         scene_id = random_id("scene") if name is None else derived_id("scene", name)
-        initial = Version(None, check_revision("revision", revision), scene_id, random_id("origin"))
+        initial = Version(
+            None, check_whole_number("revision", revision), scene_id, random_id("origin")
+        )
         ledger: Ledger
         source = None
         if isinstance(scene, Source):
@@ -488,7 +496,7 @@ class SharedSceneAuthority(Generic[S]):
 
     def _history(self, after: int | None, limit: int | None) -> list[Commit]:
         committer = self._committer
-        most = self._history_limit if limit is None else check_revision("limit", limit)
+        most = self._history_limit if limit is None else check_whole_number("limit", limit)
         return (
             latest_history(committer, most)
             if after is None

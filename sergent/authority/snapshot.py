@@ -48,7 +48,7 @@ class Snapshot(Generic[S]):
     def __init__(self, scene: S, *, revision: int = 0, scene_id: str | None = None) -> None:
         identity = random_id("scene") if scene_id is None else check_id("scene_id", scene_id)
         self._version = own_version(
-            seal_scene(scene), check_revision("revision", revision), identity
+            seal_scene(scene), check_whole_number("revision", revision), identity
         )
 
     @cached_property
@@ -94,7 +94,7 @@ def version_of(snapshot: Snapshot[Any]) -> Version:
     return snapshot._version
 
 
-def check_revision(name: str, number: int) -> int:
+def check_whole_number(name: str, number: int) -> int:
     if type(number) is not int:
         raise TypeError(f"{name} must be an int, not {number!r}.")
     if number < 0:

@@ -26,7 +26,7 @@ from sergent.stores.codec.codec import Codec
 from sergent.transaction.overrides import overrides_of
 
 
-class Attempt(Job):
+class JobAttempt(Job):
     """A Job whose Runs record their base revisions, model replies and outside lookups."""
 
     handle: RunHandle[Any, Any] | None = None

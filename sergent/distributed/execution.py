@@ -13,7 +13,7 @@ from anyio.to_thread import run_sync
 from dbos import DBOS
 
 from sergent.authority.shared import SharedSceneAuthority, committer_of
-from sergent.distributed.attempt import Attempt, recorded_usage_and_message
+from sergent.distributed.attempt import JobAttempt, recorded_usage_and_message
 from sergent.distributed.backend import Backend
 from sergent.distributed.messages import Order, Outcome, Start, error_of, outcome_of, pack
 from sergent.distributed.outages import LOG, OUTAGES, through_outages
@@ -111,7 +111,7 @@ class Executor:
         options |= {} if conversation else {"messages": order.messages}
         # A turn plans on the Scene that the previous turn leaves, so its base is not yet known.
         first_base = None if conversation else start.revision
-        attempt = Attempt(
+        attempt = JobAttempt(
             self._backend, order.run_id, authority, codec, caller, recording, first_base
         )
         started = Progress(order.run_id, authority.scene_id, "started", "running", start.revision)
@@ -138,7 +138,7 @@ class Executor:
             raise Failure(error.message, kind=error.kind)
         return flow_result
 
-    async def _relay(self, attempt: Attempt, reported: Progress) -> None:
+    async def _relay(self, attempt: JobAttempt, reported: Progress) -> None:
         """At each poll, store the Run's latest progress, and cancel it if that has been asked."""
         while True:
             await anyio.sleep(self._backend.poll_seconds)
@@ -151,7 +151,7 @@ class Executor:
                 if cancelled:
                     await self._cancel(attempt, reported)
 
-    async def _cancel(self, attempt: Attempt, progress: Progress) -> None:
+    async def _cancel(self, attempt: JobAttempt, progress: Progress) -> None:
         """Cancel the attempt, unless the Run had already committed before a crash."""
         if await run_sync(self._status.committed_revision, progress) is None:
             attempt.cancel()

@@ -6,7 +6,7 @@ from sergent.models import claude_quirks, fallbacks, lowering
 from sergent.models.failures import failure, truncated
 from sergent.models.partial_reply import PartialReply
 from sergent.models.request import Message, ModelRequest
-from sergent.models.sdk_adapter import Json, Reader, SdkAdapter, in_base64
+from sergent.models.sdk_adapter import Json, ResponseReader, SdkAdapter, in_base64
 
 if TYPE_CHECKING:
     from anthropic import AsyncAnthropic
@@ -52,7 +52,7 @@ class AnthropicModel(SdkAdapter["AsyncAnthropic"]):
     def _resource(self, client: "AsyncAnthropic") -> Any:
         return client.messages
 
-    def _reader(self, reply: PartialReply) -> Reader:
+    def _reader(self, reply: PartialReply) -> ResponseReader:
         return _MessageReader(reply)
 
     def _restored(self, text: str, request: ModelRequest) -> str:

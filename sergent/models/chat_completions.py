@@ -8,7 +8,7 @@ from sergent.models.chat_reader import CompletionReader
 from sergent.models.endpoints import from_environment
 from sergent.models.partial_reply import PartialReply
 from sergent.models.request import Message, ModelRequest
-from sergent.models.sdk_adapter import Json, Reader, SdkAdapter, data_url
+from sergent.models.sdk_adapter import Json, ResponseReader, SdkAdapter, data_url
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
@@ -76,7 +76,7 @@ class OpenAICompatibleModel(SdkAdapter["AsyncOpenAI"]):
     def _resource(self, client: "AsyncOpenAI") -> Any:
         return client.chat.completions
 
-    def _reader(self, reply: PartialReply) -> Reader:
+    def _reader(self, reply: PartialReply) -> ResponseReader:
         return CompletionReader(reply)
 
     def _parameters(self, request: ModelRequest) -> Json:

@@ -11,7 +11,7 @@ from sergent.models.ollama_api import OllamaChat, WouldDropInput
 from sergent.models.ollama_replies import ChatReader, explained, read_lines
 from sergent.models.partial_reply import PartialReply
 from sergent.models.request import Message, ModelRequest, ModelSettings
-from sergent.models.sdk_adapter import Json, Reader, SdkAdapter, in_base64
+from sergent.models.sdk_adapter import Json, ResponseReader, SdkAdapter, in_base64
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
@@ -74,10 +74,10 @@ class OllamaModel(SdkAdapter["AsyncOpenAI"]):
     def _resource(self, client: "AsyncOpenAI") -> OllamaChat:
         return OllamaChat(client)
 
-    def _reader(self, reply: PartialReply) -> Reader:
+    def _reader(self, reply: PartialReply) -> ResponseReader:
         return ChatReader(reply, _from_settings(reply.request.settings)["options"]["num_predict"])
 
-    async def _read(self, response: Any, reader: Reader) -> None:
+    async def _read(self, response: Any, reader: ResponseReader) -> None:
         await read_lines(response, reader)
 
     async def _send(self, client: Any, parameters: Json, reply: PartialReply) -> None:

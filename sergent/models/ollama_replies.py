@@ -9,7 +9,7 @@ import anyio.lowlevel
 from sergent.models.client import ModelError
 from sergent.models.failures import failure, reported, truncated
 from sergent.models.partial_reply import PartialReply
-from sergent.models.sdk_adapter import Json, Reader
+from sergent.models.sdk_adapter import Json, ResponseReader
 
 _MORE_ROOM = (
     'Enlarge it with OLLAMA_CONTEXT_LENGTH on the server or ModelSettings(extra={"num_ctx": ...}), '
@@ -49,7 +49,7 @@ def explained(error: ModelError) -> ModelError:
     return error
 
 
-async def read_lines(response: Any, reader: Reader) -> None:
+async def read_lines(response: Any, reader: ResponseReader) -> None:
     # Not `aiter_lines`, which also breaks at characters that a JSON string may hold.
     rest = b""
     async for chunk in response.aiter_bytes():
@@ -61,7 +61,7 @@ async def read_lines(response: Any, reader: Reader) -> None:
     reader.finish()
 
 
-def _read_line(line: bytes, reader: Reader) -> None:
+def _read_line(line: bytes, reader: ResponseReader) -> None:
     if not line.strip():
         return
     try:

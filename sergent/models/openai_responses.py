@@ -8,7 +8,7 @@ from sergent.models import fallbacks, lowering
 from sergent.models.failures import failure, reported, truncated
 from sergent.models.partial_reply import PartialReply
 from sergent.models.request import Message, ModelRequest
-from sergent.models.sdk_adapter import Json, Reader, SdkAdapter, data_url
+from sergent.models.sdk_adapter import Json, ResponseReader, SdkAdapter, data_url
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
@@ -65,7 +65,7 @@ class OpenAIModel(SdkAdapter["AsyncOpenAI"]):
     def _resource(self, client: "AsyncOpenAI") -> Any:
         return client.responses
 
-    def _reader(self, reply: PartialReply) -> Reader:
+    def _reader(self, reply: PartialReply) -> ResponseReader:
         return _ResponseReader(reply)
 
     def _parameters(self, request: ModelRequest) -> Json:

@@ -1,7 +1,7 @@
 """The base of the clients that use the Anthropic or the OpenAI SDK, which have the same design.
 
-A subclass sets the class variables, builds the request's parameters, and supplies a `Reader` for
-the response. This module finds the key and URL, sends the request, and translates the SDK's errors.
+A subclass sets the class variables, builds the request's parameters, and supplies a
+`ResponseReader`. This module finds the key and URL, sends the request, and translates SDK errors.
 """
 
 import base64
@@ -39,7 +39,7 @@ _PLACEHOLDER_KEY = "no-key"  # the SDKs insist on one
 _IMPORTING = threading.Lock()
 
 
-class Reader(Protocol):
+class ResponseReader(Protocol):
     """Reads one response, as plain JSON, into a `PartialReply`."""
 
     def event(self, event: Json) -> None: ...
@@ -95,7 +95,7 @@ class SdkAdapter(Adapter, Generic[SdkClient]):
         """The part of the SDK's client that has `create`."""
 
     @abstractmethod
-    def _reader(self, reply: PartialReply) -> Reader: ...
+    def _reader(self, reply: PartialReply) -> ResponseReader: ...
 
     def _restored(self, text: str, request: ModelRequest) -> str:
         """Undo in a reply's text whatever `_parameters` changed in the schema."""
@@ -239,7 +239,7 @@ class SdkAdapter(Adapter, Generic[SdkClient]):
             problem = "the request cannot be sent" if reply.unbilled else "its answer is malformed"
             raise failure("provider_error", f"{problem}: {_described(error)}") from None
 
-    async def _read(self, response: Any, reader: Reader) -> None:
+    async def _read(self, response: Any, reader: ResponseReader) -> None:
         if _STREAM_TYPE.search(response.headers.get("content-type", "")):
             # Plain JSON, since the SDKs build their typed events unchecked and at some cost.
             events = await response.parse(to=self._sdk.AsyncStream[object])
@@ -279,7 +279,7 @@ def data_url(image: Image) -> str:
     return f"data:{image.media_type};base64,{in_base64(image)}"
 
 
-def _read_whole(text: str, reader: Reader) -> None:
+def _read_whole(text: str, reader: ResponseReader) -> None:
     """Read a response that is not a stream: a gateway's page, an error or a whole reply."""
     try:
         body = json.loads(text)

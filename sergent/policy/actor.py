@@ -20,7 +20,7 @@ from sergent.authority.shared import (
     open_edit,
     refuse_async_edit,
 )
-from sergent.authority.snapshot import Snapshot, check_revision
+from sergent.authority.snapshot import Snapshot, check_whole_number
 from sergent.errors import HistoryExpired
 from sergent.ids import UnusedId, check_id, random_id
 from sergent.lifecycle.committing import NOT_ASKED
@@ -69,7 +69,7 @@ from sergent_observability import Observer
 
 S = TypeVar("S")
 Approve = Callable[[Preview[S]], bool | Awaitable[bool]]
-Verdict = Literal["approved", "declined"]
+ApproverVerdict = Literal["approved", "declined"]
 Tenants = WeakKeyDictionary[SharedSceneAuthority[Any], str | None]
 """The authorities that a policy has made, each with the tenant that owns it."""
 
@@ -375,7 +375,7 @@ class Actor(Caller):
             Reject: A validator, a check or a guard refuses the resulting Scene.
         """
         identity = await self._write_identity(await self._enter(authority), run_id)
-        before = max(check_revision("revision", revision) - 1, 0)
+        before = max(check_whole_number("revision", revision) - 1, 0)
         own = False
         with suppress(HistoryExpired):  # the undo raises it itself, unless it is a repeat
             undone = await authority.ahistory(after=before, limit=1)
@@ -467,7 +467,7 @@ class Actor(Caller):
     async def _has_declined(self, digest: str) -> bool:
         return await self._has_verdict("declined", digest)
 
-    async def _has_verdict(self, verdict: Verdict, digest: str) -> bool:
+    async def _has_verdict(self, verdict: ApproverVerdict, digest: str) -> bool:
         verdicts = await self._rules.store._call(
             partial(verdicts_on, digest, self._principal.tenant)
         )
@@ -522,7 +522,7 @@ class Actor(Caller):
         return ask_if_needed
 
     async def _review(
-        self, verdict: Verdict, authority: SharedSceneAuthority[S], patch: Patch[S]
+        self, verdict: ApproverVerdict, authority: SharedSceneAuthority[S], patch: Patch[S]
     ) -> None:
         await self._enter_with_patch(authority, patch)
         judge = partial(self._rules.grant_refusal, self._principal, patch)
@@ -531,7 +531,7 @@ class Actor(Caller):
             await self._deny(refusal, scene_id=patch.scene_id, **audit_fields(patch))
         await self._record_verdict(verdict, patch)
 
-    async def _record_verdict(self, verdict: Verdict, patch: Patch[Any]) -> None:
+    async def _record_verdict(self, verdict: ApproverVerdict, patch: Patch[Any]) -> None:
         fields = audit_fields(patch)
         await self._record(entry_for(verdict, self._principal, scene_id=patch.scene_id, **fields))
 

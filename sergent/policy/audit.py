@@ -12,7 +12,7 @@ from sergent.errors import Failure
 from sergent.ids import derived_id
 from sergent.policy.grants import Principal
 
-Decision = Literal["granted", "offered", "approved", "declined", "allowed", "denied"]
+AuditDecision = Literal["granted", "offered", "approved", "declined", "allowed", "denied"]
 
 
 class AuditEntry(BaseModel):
@@ -40,7 +40,7 @@ class AuditEntry(BaseModel):
     id: str
     position: int = 0
     at: datetime
-    decision: Decision
+    decision: AuditDecision
     tenant: str | None
     principal: str | None
     scene_id: str | None = None
@@ -51,7 +51,7 @@ class AuditEntry(BaseModel):
     details: dict[str, Any] = {}
 
 
-def entry_for(decision: Decision, principal: Principal | None, **fields: Any) -> AuditEntry:
+def entry_for(decision: AuditDecision, principal: Principal | None, **fields: Any) -> AuditEntry:
     if principal:
         fields |= {"tenant": principal.tenant, "principal": principal.id}
     fields = {"decision": decision, "principal": None} | fields

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, overload
 
 from sergent.authority.committer import PendingCommit
 from sergent.authority.shared import SharedSceneAuthority
-from sergent.authority.snapshot import check_revision
+from sergent.authority.snapshot import check_whole_number
 from sergent.authority.source import Source
 from sergent.errors import Conflict
 from sergent.policy.actor import Actor, Tenants
@@ -182,7 +182,7 @@ class Policy:
             raise TypeError(f"Give a Grant, not {grant!r}. To revoke everything, give Grant().")
         if by is not None:
             check_name("by=", by)
-        following = check_revision("version", version) + 1
+        following = check_whole_number("version", version) + 1
         details = {"grant": grant_as_json(grant), "version": following, "by": by}
         entry = entry_for("granted", self._checked(principal), details=details)
         if not await self._rules.store._call(
@@ -211,7 +211,7 @@ class Policy:
             ValueError: `tenant` is missing under a multi-tenant policy, or is given under another.
         """
         self._check_tenant(tenant)
-        page = check_revision("after", after), check_revision("limit", limit)
+        page = check_whole_number("after", after), check_whole_number("limit", limit)
         return await self._rules.store._call(lambda records: records.trail(tenant, *page))
 
     def _checked(self, principal: Principal) -> Principal:

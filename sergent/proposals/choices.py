@@ -7,7 +7,7 @@ from typing import Any
 
 from sergent.proposals.dialect import Key, Schema
 from sergent.proposals.key_of import NOTHING, KeyOf, steps_to
-from sergent.proposals.labels import Rows, one_line, quoted
+from sergent.proposals.labels import LabelledRows, one_line, quoted
 from sergent.proposals.outline import name_of
 from sergent.scene.fetching import TooManyRows
 from sergent.scene.json_form import json_form
@@ -59,13 +59,13 @@ class Choices:
 NO_CHOICES = Choices()
 
 
-def _listed(key_of: KeyOf, scene: object) -> Rows | None:
+def _listed(key_of: KeyOf, scene: object) -> LabelledRows | None:
     """The rows that `key_of` refers to, or `None` if there are too many to list."""
     rows: Any = scene
     for name in steps_to(key_of):
         rows = _field(rows, name)
     if rows is None:
-        return Rows({})
+        return LabelledRows({})
     if not isinstance(rows, Mapping):
         raise TypeError(f"{key_of} names a {type(rows).__name__}. Name a dict or a Table of rows.")
     if len(rows) > MAX_CHOICES:
@@ -79,10 +79,10 @@ def _listed(key_of: KeyOf, scene: object) -> Rows | None:
         label = _field(row, key_of.label) if key_of.label else None
         name = "" if label is None else one_line(json_form(label))
         names[json_form(key)] = name or one_line(json_form(key))
-    return Rows(names)
+    return LabelledRows(names)
 
 
-def _paragraph(key_of: KeyOf, rows: Rows | None) -> str:
+def _paragraph(key_of: KeyOf, rows: LabelledRows | None) -> str:
     if rows and not key_of.exact:
         return ""
     lines = rows.lines() if rows else ["too many to list, so give the key"]

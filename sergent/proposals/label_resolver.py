@@ -9,7 +9,7 @@ from sergent.errors import Reject
 from sergent.proposals.choices import NO_CHOICES, Choices
 from sergent.proposals.dialect import Key, Schema
 from sergent.proposals.key_of import NOTHING, KeyOf
-from sergent.proposals.labels import Rows, are_among, folded, quoted, words_of
+from sergent.proposals.labels import LabelledRows, are_among, folded, quoted, words_of
 from sergent.proposals.rewriting import as_written
 
 
@@ -55,7 +55,7 @@ class LabelResolver:
             raise Reject(f"There is no {given!r:.100}.")
         return key
 
-    def _row_called(self, name: str, key_of: KeyOf, rows: Rows) -> Any:
+    def _row_called(self, name: str, key_of: KeyOf, rows: LabelledRows) -> Any:
         if name in rows.labels or name in rows.keys:
             found = [rows.keys.get(name, name)]
         elif any(are_among(words_of(name), text) for text in self._written):

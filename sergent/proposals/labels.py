@@ -15,7 +15,7 @@ _LONGEST_LABEL = 100
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
-class Rows:
+class LabelledRows:
     """The labels of one mapping's rows.
 
     Ignoring case, each differs from the other labels, from other rows' keys, and from `NOTHING`.

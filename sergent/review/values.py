@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from sergent.scene.paths import ABSENT
-from sergent.scene.text.ends import joined, trimmed
+from sergent.scene.text.ends import coalesced, trimmed
 from sergent.scene.text.passages import is_spliced
 from sergent.scene.text.regions import word_regions
 from sergent_observability.text import clipped, visible
@@ -53,7 +53,7 @@ def _as_bytes(value: object) -> bytes | None:
 def _places(was: str, now: str) -> list[tuple[range, range]]:
     """Return the ranges that differ, in `was` and in `now`. Nearby ranges are joined."""
     regions = (trimmed(was, now, region) for region in word_regions(was, now))
-    places = joined(regions, lambda last, region: region.start - last.stop <= 2 * _CONTEXT)
+    places = coalesced(regions, lambda last, region: region.start - last.stop <= 2 * _CONTEXT)
     return [(range(*place[:2]), range(*place[2:])) for place in places]
 
 

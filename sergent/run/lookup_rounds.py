@@ -36,13 +36,13 @@ async def run_lookup_rounds(
 
     `stages_of` is passed in because `stages` imports this module.
     """
-    facts, asking = life.facts, _round_run(run, rounds)
+    facts, round_run = life.facts, _round_run(run, rounds)
     given, facts.group = facts.messages, facts.group or random_id("flow")
     _learn(facts, given, [])
     for index in range(rounds.most):
         with _in_flow(f"lookup[{index}]"):
             round_ = _round_of(life)
-            await round_.drive(stages_of(asking, round_))
+            await round_.drive(stages_of(round_run, round_))
             new = _new_calls(round_.facts, facts)
             if not new:
                 return

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from sergent.scene.pages import NO_PAGES, PAGE_SIZE, Pages, Touched
-from sergent.scene.query import Contains, Pair, Query, Range, as_written, field_of, plain
+from sergent.scene.query import Contains, Pair, Query, Range, field_of, plain, with_same_digits
 from sergent.scene.shapes import ABSENT
 
 
@@ -35,7 +35,7 @@ class FieldIndex(NamedTuple):
         return self._replace(keys_by_value=held.updated(groups))
 
     def keys_for(self, wanted: Any) -> list[Mapping[Any, Any]]:
-        values = dict.fromkeys((wanted, as_written(wanted)))
+        values = dict.fromkeys((wanted, with_same_digits(wanted)))
         return [self.keys_by_value.get(value, {}) for value in values]
 
     def _value_in(self, row: Any) -> Any:

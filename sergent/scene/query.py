@@ -121,7 +121,7 @@ def plain(value: Any) -> Any:
     return value
 
 
-def as_written(number: Any) -> Any:
+def with_same_digits(number: Any) -> Any:
     """The Decimal with a float's digits, or the reverse, so that `1.1` finds `Decimal("1.10")`."""
     if type(number) is float:
         return Decimal(repr(number))
@@ -194,7 +194,7 @@ def _equals(wanted: Any, value: Any) -> bool:
 
 def _like(bound: Any, value: Any) -> Any:
     is_mixed = type(value) is not type(bound) and type(value) in (float, Decimal)
-    return as_written(bound) if is_mixed else bound
+    return with_same_digits(bound) if is_mixed else bound
 
 
 def _contains(folded: str, field: str, value: Any) -> bool:

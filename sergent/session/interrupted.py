@@ -11,10 +11,10 @@ from sergent.run.configured import AnyRun
 from sergent.run.invoke import invoke_run
 from sergent.waiting import joined
 
-Runs = Sequence[RunResult[Any, Any]]
+RunResults = Sequence[RunResult[Any, Any]]
 
 
-def last_commit(runs: Runs, scene_id: str) -> RunResult[Any, Any] | None:
+def last_commit(runs: RunResults, scene_id: str) -> RunResult[Any, Any] | None:
     """Return the last Run that committed to the Scene, or whose commit is in doubt."""
     for run in reversed(runs):
         in_doubt = run.error is not None and run.error.kind == "commit_unknown"
@@ -24,14 +24,14 @@ def last_commit(runs: Runs, scene_id: str) -> RunResult[Any, Any] | None:
     return None
 
 
-def deciding_run(runs: Runs, scene_id: str) -> RunResult[Any, Any] | None:
+def deciding_run(runs: RunResults, scene_id: str) -> RunResult[Any, Any] | None:
     """Return the last Run that committed, or else the last that was cancelled."""
     cancelled = (run for run in reversed(runs) if run.status == "cancelled")
     return last_commit(runs, scene_id) or next(cancelled, None)
 
 
 async def interrupted_result(
-    runs: Runs,
+    runs: RunResults,
     run: AnyRun,
     authority: SharedSceneAuthority[Any],
     request: str,

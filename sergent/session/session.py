@@ -15,7 +15,7 @@ import anyio
 
 from sergent.authority.patch import Preview
 from sergent.authority.shared import SharedSceneAuthority, revision_of
-from sergent.authority.snapshot import check_revision
+from sergent.authority.snapshot import check_whole_number
 from sergent.flows import FlowResult, flow, invoke
 from sergent.flows.result import FlowStep
 from sergent.flows.scope import set_conversation
@@ -104,8 +104,8 @@ class Session(Generic[S, I]):
         self._middleware = tuple(middleware)
         for each in self._middleware:
             check_hook("Each of middleware=", each, "request", "call_next", may_await=True)
-        self._history_turns = check_revision("history_turns", history_turns)
-        self._history_chars = check_revision("history_chars", history_chars)
+        self._history_turns = check_whole_number("history_turns", history_turns)
+        self._history_chars = check_whole_number("history_chars", history_chars)
         self._client: ModelClient | None = None
         self._stored = StoredSession(
             MemorySessionStore() if store is None else store,

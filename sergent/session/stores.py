@@ -97,7 +97,7 @@ def check_store(name: str, store: object) -> None:
         )
 
 
-class Backend(Protocol):
+class SessionBackend(Protocol):
     """The blocking part of a built-in store. `owner` is a key that is safe as a file's name."""
 
     def load(self, owner: str, session_id: str) -> str | None: ...
@@ -107,7 +107,7 @@ class Backend(Protocol):
 
 
 class _BuiltInStore(SessionStore):
-    _backend: Backend
+    _backend: SessionBackend
 
     async def load(self, session_id: str, /, *, owner: Principal | None = None) -> str | None:
         return await self._call(self._backend.load, _key(owner), check_session_id(session_id))

@@ -7,7 +7,7 @@ from typing import Any, Self
 import sqlalchemy as sa
 
 from sergent.authority.ledger import Ledger
-from sergent.authority.snapshot import Version, check_revision
+from sergent.authority.snapshot import Version, check_whole_number
 from sergent.errors import Failure
 from sergent.scene.validation import SceneType
 from sergent.stores.codec.codec import Codec
@@ -131,7 +131,7 @@ class SqlStore:
         if isinstance(before, datetime):
             check_time("before", before)
         else:
-            check_revision("before=, unless it is a datetime,", before)
+            check_whole_number("before=, unless it is a datetime,", before)
         return prune(self._database, scene_named(self._database, name), before)
 
     def delete(self, name: str) -> None:

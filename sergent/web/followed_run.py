@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from sergent.web.local_runs import LocalRuns
 from sergent.web.refusals import Refusal
-from sergent.web.run_log import Event, RunLog
+from sergent.web.run_log import RunEvent, RunLog
 from sergent.web.served_run import ServedRun
 
 Reload = Callable[[RunLog | None], Awaitable[RunLog | ServedRun]]
@@ -55,7 +55,7 @@ class FollowedRun:
         """Wait until the log may be shown, which it may not while an event is being saved."""
         await self.until(lambda log: True)
 
-    async def event_after(self, seen: int) -> Event | None:
+    async def event_after(self, seen: int) -> RunEvent | None:
         """Wait for the event that follows the ID `seen`. Return `None` if there will be none."""
         await self.until(lambda log: log.event_after(seen) or log.result)
         return self.log.event_after(seen)

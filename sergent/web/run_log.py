@@ -27,7 +27,7 @@ class RunRequest(NamedTuple):
         return RunRequest(self.request, self.session_id, json.dumps(self.target, sort_keys=True))
 
 
-class Event(NamedTuple):
+class RunEvent(NamedTuple):
     id: int
     name: str
     data: Json
@@ -44,7 +44,7 @@ class RunLog:
     asked: RunRequest
     version: int = 0
     """Rises with each change."""
-    events: list[Event] = attrs.Factory(list)
+    events: list[RunEvent] = attrs.Factory(list)
     last_id: int = 0
     stage: str = "queued"
     is_running: bool = False
@@ -71,7 +71,7 @@ class RunLog:
         """Tell whether that preview was shown, and waits for no answer any more."""
         return digest in self.shown and self.waits_for != digest
 
-    def event_after(self, seen: int) -> Event | None:
+    def event_after(self, seen: int) -> RunEvent | None:
         index = bisect.bisect_right(self.events, seen, key=lambda event: event.id)
         return self.events[index] if index < len(self.events) else None
 
@@ -86,7 +86,7 @@ class RunLog:
 
     def add(self, name: str, data: Json) -> None:
         self.version, self.last_id = self.version + 1, self.last_id + 1
-        self.events.append(Event(self.last_id, name, data))
+        self.events.append(RunEvent(self.last_id, name, data))
         if name == "progress":
             self.stage, self.is_running = data["stage"], data["status"] != "queued"
         elif name == "preview":
@@ -118,5 +118,5 @@ class RunLog:
         fields = json.loads(text)
         fields["provisional"] = fields.pop("draft")
         fields["asked"] = RunRequest(*fields["asked"][:3])
-        fields["events"] = [*map(Event._make, fields["events"])]
+        fields["events"] = [*map(RunEvent._make, fields["events"])]
         return cls(**fields)

@@ -72,7 +72,7 @@ class Viewer:
             sealed = await call_hooks(version, self._max_rows_read, in_memory, sealed)
         return {
             "revision": snapshot.revision,
-            "scene": await anyio.to_thread.run_sync(self._form, sealed),
+            "scene": await anyio.to_thread.run_sync(self._visible_json, sealed),
         }
 
     async def snapshot(self, snapshot: Snapshot[Any]) -> Json:
@@ -137,7 +137,9 @@ class Viewer:
     ) -> Json:
         """Describe a conflict, with those of its rows in which this principal can see a change."""
         scenes = {"base": base, "current": version_of(current).value, "proposed": proposed}
-        forms = {s: await anyio.to_thread.run_sync(self._form, v) for s, v in scenes.items()}
+        forms = {
+            s: await anyio.to_thread.run_sync(self._visible_json, v) for s, v in scenes.items()
+        }
         conflicts = []
         for row in rows:
             path = _by_alias(base, forms["base"], row["path"])
@@ -186,7 +188,7 @@ class Viewer:
             raise TypeError("visible= returned None. Return the Scene, less what is hidden.")
         return seal(part)
 
-    def _form(self, sealed: Any) -> Any:
+    def _visible_json(self, sealed: Any) -> Any:
         return json_form(self.part(sealed))
 
 

@@ -17,7 +17,7 @@ from sergent.authority import snapshot
 from sergent.distributed import RunQueue
 from sergent.stores import SqlStore, fork_safety
 from sergent.stores.codec.codec import Codec
-from sergent.stores.database.prepared import Prepared
+from sergent.stores.database.prepared import PreparedStatement
 from sergent.stores.log.mapper import SceneMapper
 from tests.stores.processes import forks as processes
 from tests.stores.stored_scene import Board, add, open_board, retitle
@@ -108,7 +108,7 @@ def in_a_read(url, place):
     pause, authority = Pause(), open_board(SqlStore(url))
     if place == "a statement":
         authority.read()
-        pause.at(Prepared, "run")
+        pause.at(PreparedStatement, "run")
         pause.until_a_fork_waits()
     else:
         pause.at(

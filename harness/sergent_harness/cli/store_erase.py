@@ -10,7 +10,7 @@ import typer
 from sergent_harness.cli import scenes, store_opening
 from sergent_harness.cli.loading import load_object
 from sergent_harness.cli.options import user_prints_to_stderr
-from sergent_harness.cli.store_opening import Stored, Yes, listed
+from sergent_harness.cli.store_opening import OpenStore, Yes, listed
 from sergent_harness.cli.terminal import say
 from sergent_harness.errors import InputError
 
@@ -23,7 +23,7 @@ _PLACES = {"scene": "the Scene", "tables": "its table", "folder": "the disk"}
 
 
 class _Target(NamedTuple):
-    stored: Stored
+    stored: OpenStore
     row: Any
     """The Scene's row in the store's table of Scenes."""
     authority: "SharedSceneAuthority[Any]"
@@ -138,7 +138,7 @@ def _from_module(name: str) -> Iterator[_Target]:
         yield _Target(stored, _row_of(authority, stored, name), authority, actor)
 
 
-def _row_of(authority: "SharedSceneAuthority[Any]", stored: Stored, name: str) -> Any:
+def _row_of(authority: "SharedSceneAuthority[Any]", stored: OpenStore, name: str) -> Any:
     from sergent.stores.store import database_of
 
     rows = stored.rows()

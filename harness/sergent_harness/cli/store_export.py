@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sergent_harness.cli import scenes, store_opening
-from sergent_harness.cli.store_opening import Name, Stored
+from sergent_harness.cli.store_opening import Name, OpenStore
 from sergent_harness.cli.terminal import say
 from sergent_harness.errors import InputError
 
@@ -68,7 +68,7 @@ def export(
     say(f"Wrote {output}.")
 
 
-def _confirm_replacing(output: Path, stored: Stored, *, yes: bool) -> None:
+def _confirm_replacing(output: Path, stored: OpenStore, *, yes: bool) -> None:
     own = os.path.realpath(str(stored.database.url.database))
     if stored.database.is_sqlite and os.path.realpath(output) in (own, f"{own}-wal", f"{own}-shm"):
         raise InputError(f"{output} is the database's own file. Name another.")
@@ -86,7 +86,7 @@ def _json_line(data: object, indent: int | None = None) -> str:
     )
 
 
-def _history(stored: Stored, row: Any) -> Iterator[dict[str, Any]]:
+def _history(stored: OpenStore, row: Any) -> Iterator[dict[str, Any]]:
     from sergent.scene.paths import ABSENT
     from sergent.scene.steps import Change
     from sergent.stores.codec.stand_ins import STAND_INS

@@ -27,7 +27,7 @@ Name = Annotated[
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do it without asking.")]
 
 
-class Stored:
+class OpenStore:
     """An opened store. Read through `database`, and write through `store`, which may migrate."""
 
     def __init__(self, store: "SqlStore", *, only_name: str | None = None) -> None:
@@ -91,7 +91,7 @@ def listed(names: "dict[str, Any] | list[str]") -> str:
 
 
 @contextlib.contextmanager
-def opened(database: str | None, folder: str | None) -> Iterator[Stored]:
+def opened(database: str | None, folder: str | None) -> Iterator[OpenStore]:
     if folder is not None and database is not None:
         raise InputError("Give --database or --folder, but not both.")
     with explaining_failures():
@@ -100,7 +100,7 @@ def opened(database: str | None, folder: str | None) -> Iterator[Stored]:
             yield reached(store, only_name=None if folder is None else "folder")
 
 
-def reached(store: "SqlStore", *, only_name: str | None = None) -> Stored:
+def reached(store: "SqlStore", *, only_name: str | None = None) -> OpenStore:
     """Connect to the store. Failing to connect is an `InputError`, and damage is reported later."""
     import sqlalchemy as sa
 
@@ -108,7 +108,7 @@ def reached(store: "SqlStore", *, only_name: str | None = None) -> Stored:
     from sergent.stores.database.errors import gist
     from sergent.stores.log.schema import SCHEMA
 
-    stored = Stored(store, only_name=only_name)
+    stored = OpenStore(store, only_name=only_name)
     try:
         stored.database.version_of(SCHEMA)
     except Failure as failure:

@@ -33,14 +33,14 @@ class Margins(NamedTuple):
     trail: str = ""
 
 
-class Layout(NamedTuple):
+class TextLayout(NamedTuple):
     head: str
     margins: dict[Span, Margins]
     tail: str
     trailing_comma: bool
 
 
-def layout_of(container: Span) -> Layout:
+def layout_of(container: Span) -> TextLayout:
     """Lay out a container that has items. A comma that starts a line is in `before` or `tail`."""
     text, comma = container.document.text, False
     margins: dict[Span, Margins] = {}
@@ -55,7 +55,7 @@ def layout_of(container: Span) -> Layout:
         assert after
         margins[part] = Margins(before, lead, after["inner"] or "", after["trail"])
         position, comma = after.end(), after["inner"] is not None
-    return Layout(head, margins, text[position : container.end - 1], comma)
+    return TextLayout(head, margins, text[position : container.end - 1], comma)
 
 
 def _split(gap: str) -> tuple[str, str]:

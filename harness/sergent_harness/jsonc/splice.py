@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from sergent.scene.paths import ABSENT
 from sergent_harness.jsonc.document import NEWLINE, Document, Span
 from sergent_harness.jsonc.layout import (
-    Layout,
     Margins,
+    TextLayout,
     ends_line,
     layout_of,
     space_in,
@@ -57,7 +57,7 @@ class _Writer:
         self._space = sample[1] if sample else " "
         self._escapes = text.isascii() and bool(re.search(r"\\u(?!00[0-7])", document.bare))
 
-    def value(self, part: Part, indent: str, like: Span | None, outer: Layout | None) -> str:
+    def value(self, part: Part, indent: str, like: Span | None, outer: TextLayout | None) -> str:
         """Write a value on a line that starts with `indent`. `like` is a neighbour to imitate."""
         content, source, _ = part
         if source and content is ABSENT:
@@ -76,9 +76,9 @@ class _Writer:
             layout = self._layout(model)
         elif tall or (outer and NEWLINE.search(outer.head)):
             comma = bool(outer and outer.trailing_comma)
-            layout = Layout(self._newline + self._step, {}, self._newline, comma)
+            layout = TextLayout(self._newline + self._step, {}, self._newline, comma)
         else:
-            layout = Layout("", {}, "", False)
+            layout = TextLayout("", {}, "", False)
         if model is not source:  # a neighbour lends its space, and not its comments
             notes = _shifted(notes, source.indent, at) if source else ""
             head = self._gap([notes.rstrip(), space_in(layout.head)], at + self._step)
@@ -86,7 +86,9 @@ class _Writer:
         inside = self._items(content, layout, model is source, like, at)
         return _shifted(f"{{{inside}}}" if isinstance(content, dict) else f"[{inside}]", at, indent)
 
-    def _items(self, content: Any, layout: Layout, own: bool, like: Span | None, at: str) -> str:
+    def _items(
+        self, content: Any, layout: TextLayout, own: bool, like: Span | None, at: str
+    ) -> str:
         keyed = isinstance(content, dict)
         parts: dict[Any, Part] = content if keyed else dict(enumerate(content))
         olds = list(layout.margins)

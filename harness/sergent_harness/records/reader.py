@@ -160,14 +160,14 @@ def _when_made(path: Path) -> tuple[str, str]:
     return path.name.rpartition("+")[2], path.name
 
 
-class _Entry(NamedTuple):
+class _ParsedLine(NamedTuple):
     number: int
     line: Line
     body: End | Details | None
 
 
 def _runs(path: Path, on_problem: OnProblem, events: Events | None) -> Iterator[RecordedRun]:
-    started: dict[str | None, list[_Entry]] = {}  # one Run ID may be under way twice
+    started: dict[str | None, list[_ParsedLine]] = {}  # one Run ID may be under way twice
     details: dict[str | None, Details] = {}
     for entry in _entries(path, on_problem):
         number, line, body = entry
@@ -195,7 +195,7 @@ def _runs(path: Path, on_problem: OnProblem, events: Events | None) -> Iterator[
         yield RecordedRun(Record.model_validate(known), None, None, f"{path}:{number}")
 
 
-def _entries(path: Path, on_problem: OnProblem) -> Iterator[_Entry]:
+def _entries(path: Path, on_problem: OnProblem) -> Iterator[_ParsedLine]:
     # Bad lines wait for the next good one: only then is it known that they are not the torn end,
     # or the whole of some other kind of file.
     bad: list[Problem] = []
@@ -247,7 +247,7 @@ def _no_constant(name: str) -> NoReturn:
 _decode = json.JSONDecoder(parse_constant=_no_constant).decode
 
 
-def _parse(path: Path, number: int, text: str) -> _Entry:
+def _parse(path: Path, number: int, text: str) -> _ParsedLine:
     text.encode()  # fails on bytes that were not UTF-8
     data: Any = _decode(text)
     version = data.get("schema_version") if isinstance(data, dict) else None
@@ -260,10 +260,10 @@ def _parse(path: Path, number: int, text: str) -> _Entry:
         )
     line = Line.model_validate(data)
     if (line.activity, line.event) == ("sergent_activity", "run.end"):
-        return _Entry(number, line, End.model_validate(line.payload))
+        return _ParsedLine(number, line, End.model_validate(line.payload))
     if (line.activity, line.event) == ("app_activity", DETAILS_EVENT):
-        return _Entry(number, line, Details.model_validate(line.payload))
-    return _Entry(number, line, None)
+        return _ParsedLine(number, line, Details.model_validate(line.payload))
+    return _ParsedLine(number, line, None)
 
 
 def _cause(error: Exception) -> str:

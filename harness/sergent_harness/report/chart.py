@@ -8,7 +8,7 @@ from decimal import Decimal
 from itertools import count, pairwise
 from typing import Any
 
-from sergent_harness.records.events import Event
+from sergent_harness.records.events import RecordedEvent
 from sergent_harness.records.totals import UNKNOWN, counted, dollars, duration, total_text
 from sergent_harness.report.markup import Markup, tag
 from sergent_harness.report.periods import DAY, HOUR, MINUTE, WEEK, Period, Periods
@@ -19,7 +19,7 @@ _COLUMNS = "From (UTC)", "Runs", "Failures", "Median time", "95th percentile", "
 _MOST_TICKS = 8
 
 
-def chart(periods: Periods, loose_events: Iterable[Event]) -> Markup | None:
+def chart(periods: Periods, loose_events: Iterable[RecordedEvent]) -> Markup | None:
     events: defaultdict[int, dict[str, None]] = defaultdict(dict)  # each name once, in order
     for event in loose_events:
         events[periods.number_of(event.at)][event.name] = None

@@ -10,7 +10,7 @@ from sergent_harness.records import describe
 from sergent_harness.records.events import Events
 from sergent_harness.records.recorded import RecordedRun
 from sergent_harness.report.deduplication import Deduplicator
-from sergent_harness.report.markup import Markup, joined, tag
+from sergent_harness.report.markup import Markup, concatenated, tag
 from sergent_harness.report.run_section import run_section
 from sergent_harness.report.search_words import changed_path, run_words
 from sergent_harness.text import clipped, visible
@@ -26,7 +26,7 @@ def listing(runs: Iterable[RecordedRun], events: Events) -> Markup:
         packed += packer.compress(f"{line}\n".encode())
     packed += packer.flush()
     plain = ",\n".join(rows).replace("<", "\\u003c")  # nothing else could end the element
-    return joined(
+    return concatenated(
         tag("script", Markup(f"[\n{plain}\n]"), type="application/json", id="rows"),
         tag("script", base64.b64encode(packed).decode(), type="text/plain", id="bodies"),
     )

@@ -23,10 +23,10 @@ def tag(name: str, /, *children: object, **attributes: object) -> Markup:
         f' {key.replace("_", "-")}="{escape(visible(value))}"' for key, value in attributes.items()
     )
     closing = "" if element in ("meta", "input") else f"</{element}>"
-    return Markup(f"<{element}{written}>{joined(*children)}{closing}")
+    return Markup(f"<{element}{written}>{concatenated(*children)}{closing}")
 
 
-def joined(*children: object) -> Markup:
+def concatenated(*children: object) -> Markup:
     return Markup(
         "".join(
             child if isinstance(child, Markup) else escape(visible(child), quote=False)

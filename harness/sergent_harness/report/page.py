@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
 from typing import NamedTuple
 
-from sergent_harness.records.events import Event, Events
+from sergent_harness.records.events import Events, RecordedEvent
 from sergent_harness.records.reader import Problem
 from sergent_harness.records.recorded import RecordedRun
 from sergent_harness.records.totals import Totals, counted
@@ -124,7 +124,7 @@ def _problems(problems: Sequence[Problem]) -> Markup | None:
     return tag("ul.problems.note", *(tag("li", item) for item in items))
 
 
-def _other_events(events: Sequence[Event]) -> Markup | None:
+def _other_events(events: Sequence[RecordedEvent]) -> Markup | None:
     if not events:
         return None
     title = f"{counted(len(events), 'event')} outside any Run here"

@@ -5,20 +5,20 @@ from datetime import UTC
 
 from sergent_harness.records import describe
 from sergent_harness.records.describe_calls import CallGroup, call_groups
-from sergent_harness.records.events import Event
+from sergent_harness.records.events import RecordedEvent
 from sergent_harness.records.recorded import RecordedRun
 from sergent_harness.records.schema import RecordedStep
 from sergent_harness.records.totals import duration
-from sergent_harness.report.markup import Markup, joined, path, tag, user_text
+from sergent_harness.report.markup import Markup, concatenated, path, tag, user_text
 from sergent_harness.text import as_json
 from sergent_observability.redaction import Json
 
 
-def run_section(run: RecordedRun, events: Sequence[Event]) -> Markup:
-    return joined(*_parts(run, events))
+def run_section(run: RecordedRun, events: Sequence[RecordedEvent]) -> Markup:
+    return concatenated(*_parts(run, events))
 
 
-def event_list(events: Iterable[Event]) -> Markup:
+def event_list(events: Iterable[RecordedEvent]) -> Markup:
     items = (
         tag(
             "li",
@@ -32,7 +32,7 @@ def event_list(events: Iterable[Event]) -> Markup:
     return tag("ul.events", *items)
 
 
-def _parts(run: RecordedRun, events: Sequence[Event]) -> Iterator[Markup]:
+def _parts(run: RecordedRun, events: Sequence[RecordedEvent]) -> Iterator[Markup]:
     steps = list(describe.titled_steps(run))
     if error := run.error:
         where = f" in {steps[-1][0]}" if steps else ""

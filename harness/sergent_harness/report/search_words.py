@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from sergent_harness.records import describe
-from sergent_harness.records.events import Event
+from sergent_harness.records.events import RecordedEvent
 from sergent_harness.records.recorded import RecordedRun
 from sergent_harness.text import as_json, visible
 from sergent_observability.redaction import Json
 
 
-def run_words(run: RecordedRun, events: Sequence[Event]) -> str:
+def run_words(run: RecordedRun, events: Sequence[RecordedEvent]) -> str:
     """List a Run's words. `search.js` adds those of its row: the ID, the outcome and the group."""
     record, error, facts = run._record, run.error, describe.facts(run)
     calls = [*record.calls, *(run._content.looked_up if run._content else ())]

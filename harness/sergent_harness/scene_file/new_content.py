@@ -18,7 +18,7 @@ from sergent_harness.scene_file.tree import Node
 from sergent_harness.scene_json import computed_json
 
 
-class _Entry(NamedTuple):
+class _ContainerEntry(NamedTuple):
     key: Any
     part: Part
     home: Span | None
@@ -118,11 +118,13 @@ class ContentBuilder:
             parts.pop()
         return [self.part(part)._replace(place=span.parts.get(n)) for n, part in enumerate(parts)]
 
-    def _entries(self, new: Node, old: Node, span: Span, like: Span | None) -> list[_Entry]:
+    def _entries(
+        self, new: Node, old: Node, span: Span, like: Span | None
+    ) -> list[_ContainerEntry]:
         """Build the entries of a list, a set or a mapping, in the order in which to write them."""
         known = self._places.within(old)
-        homes: dict[Span, _Entry] = {}
-        entries: list[_Entry] = []
+        homes: dict[Span, _ContainerEntry] = {}
+        entries: list[_ContainerEntry] = []
         example = next(iter(known), None) or (like and next(iter(like.parts.values()), None))
         for key, node in new.parts.items():
             source, was = self._sources.get(node), old.parts.get(key) if new.is_keyed else None
@@ -133,14 +135,14 @@ class ContentBuilder:
             if spelt and not part.place and (was is source or was not in self._taken):
                 part = part._replace(place=spelt)
             home = part.place if part.place in known and part.place not in homes else None
-            entries.append(_Entry(spelt.key if spelt else key, part, home))
+            entries.append(_ContainerEntry(spelt.key if spelt else key, part, home))
             if home:
                 homes[home] = entries[-1]
                 example = home if isinstance(home.data, dict | list) else example
         # What the Scene was never given stays, and so does the second mention of a set's member.
         staying, keys = {known[home] for home in homes}, {entry.key for entry in entries}
         in_file = [
-            homes.get(place) or _Entry(key, Part(ABSENT, place, place), place)
+            homes.get(place) or _ContainerEntry(key, Part(ABSENT, place, place), place)
             for key, place in span.parts.items()
             if place in homes
             or known.get(place) in staying
@@ -169,10 +171,12 @@ def _recomputed(written: Part, new: Node, old: Node, name: str) -> Part:
     return written._replace(content=new_part(data).content)
 
 
-def _merged(order: list[_Entry], others: list[_Entry], both: dict[Span, _Entry]) -> list[_Entry]:
+def _merged(
+    order: list[_ContainerEntry], others: list[_ContainerEntry], both: dict[Span, _ContainerEntry]
+) -> list[_ContainerEntry]:
     """Add to `order` the entries that only `others` has, each before its successor in `others`."""
-    ahead: dict[Span | None, list[_Entry]] = defaultdict(list)
-    waiting: list[_Entry] = []
+    ahead: dict[Span | None, list[_ContainerEntry]] = defaultdict(list)
+    waiting: list[_ContainerEntry] = []
     for entry in others:
         if entry.home in both:
             ahead[entry.home], waiting = waiting, []
@@ -181,7 +185,7 @@ def _merged(order: list[_Entry], others: list[_Entry], both: dict[Span, _Entry])
     return [each for entry in order for each in (*ahead[entry.home], entry)] + waiting
 
 
-def _by_text(entry: _Entry) -> tuple[Any, ...]:
+def _by_text(entry: _ContainerEntry) -> tuple[Any, ...]:
     """A sort key for unordered entries that does not depend on the hash seed."""
     content = entry.part.content
     label = entry.key if isinstance(entry.key, str) else content

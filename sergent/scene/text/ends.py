@@ -18,7 +18,9 @@ class Region(NamedTuple):
     new_stop: int
 
 
-def joined(regions: Iterable[Region], are_near: Callable[[Region, Region], bool]) -> list[Region]:
+def coalesced(
+    regions: Iterable[Region], are_near: Callable[[Region, Region], bool]
+) -> list[Region]:
     """Two neighbours that `are_near` become one region, with all that is between them."""
     found: list[Region] = []
     for region in regions:

@@ -16,7 +16,7 @@ class Overlap(Exception):
         self.offset = offset
 
 
-class _Edit(NamedTuple):
+class _TextEdit(NamedTuple):
     start: int
     stop: int
     text: str
@@ -42,7 +42,7 @@ def merge(base: str, ours: str, theirs: str) -> str:
     return "".join([*parts, base[done:]])
 
 
-def _edits(old: str, new: str, *, is_ours: bool) -> Iterator[_Edit]:
+def _edits(old: str, new: str, *, is_ours: bool) -> Iterator[_TextEdit]:
     regions = word_regions(old, new)
     for index, (start, stop, new_start, new_stop) in enumerate(regions):
         behind = ahead = 0
@@ -53,4 +53,6 @@ def _edits(old: str, new: str, *, is_ours: bool) -> Iterator[_Edit]:
             following = regions[index + 1].start if index + 1 < len(regions) else len(old)
             behind = same_behind(old, stop, new, new_stop, start - previous)
             ahead = same_ahead(old, start, new, new_start, following - stop)
-        yield _Edit(start, stop, new[new_start:new_stop], is_ours, (start - behind, stop + ahead))
+        yield _TextEdit(
+            start, stop, new[new_start:new_stop], is_ours, (start - behind, stop + ahead)
+        )

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from sergent.scene.text.ends import Region, joined
+from sergent.scene.text.ends import Region, coalesced
 from sergent.scene.text.splices import Pieces
 
 Json = dict[str, Any]
@@ -25,7 +25,7 @@ def splice_sides(old: str, new: str, removed: Pieces, inserted: Pieces) -> Json:
         stop, new_stop = at + len(was), new_at + len(now)
         behind, ahead = at - _context_start(old, at), _context_stop(old, stop) - stop
         regions.append(Region(at - behind, stop + ahead, new_at - behind, new_stop + ahead))
-    regions = joined(regions, lambda last, region: region.start <= last.stop)
+    regions = coalesced(regions, lambda last, region: region.start <= last.stop)
     return {
         "before": {"splices": [*_passages(old, [region[:2] for region in regions])]},
         "after": {"splices": [*_passages(new, [region[2:] for region in regions])]},

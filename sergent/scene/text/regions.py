@@ -10,13 +10,13 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 from sergent.scene.text.aligning import Aligner
-from sergent.scene.text.ends import Region, joined, trimmed
+from sergent.scene.text.ends import Region, coalesced, trimmed
 from sergent.scene.text.words import lines_of, words_of
 
 
 def word_regions(old: str, new: str) -> list[Region]:
     """The regions, by character offset and in order, in which the texts differ. None touch."""
-    return joined(_WordDiff(old, new).regions(), lambda last, region: last.stop == region.start)
+    return coalesced(_WordDiff(old, new).regions(), lambda last, region: last.stop == region.start)
 
 
 class _WordDiff:
@@ -27,7 +27,9 @@ class _WordDiff:
         middle = trimmed(self._old, self._new, cut_after="\n")
         blocks = self._differences(middle, *map(lines_of, self._texts(middle)))
         # One blank line is like another, so it does not show which paragraphs belong together.
-        for block in joined(blocks, lambda last, each: self._old[last.stop : each.start].isspace()):
+        for block in coalesced(
+            blocks, lambda last, each: self._old[last.stop : each.start].isspace()
+        ):
             yield from self._in_lines(block, may_pair=True)
 
     def _in_lines(self, block: Region, *, may_pair: bool) -> Iterator[Region]:
@@ -59,10 +61,10 @@ class _WordDiff:
         changed = ("".join(self._texts(region)) for region in regions)
         if any("\n" in each and each.strip() for each in changed):
             return []
-        return joined(regions, self._are_one_passage)
+        return coalesced(regions, self._are_one_passage)
 
     def _in_words(self, line: Region) -> list[Region]:
-        return joined(self._word_differences(line), self._are_one_passage)
+        return coalesced(self._word_differences(line), self._are_one_passage)
 
     def _word_differences(self, block: Region) -> list[Region]:
         block = trimmed(self._old, self._new, block, cut_after=" \n")

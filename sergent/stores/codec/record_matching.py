@@ -16,7 +16,7 @@ from sergent.stores.codec.unknown_fields import UnknownFields
 _SIGNATURES = 5
 
 
-class Candidate(NamedTuple):
+class RecordToMatch(NamedTuple):
     """A record that a commit adds or removes."""
 
     value: Any
@@ -31,7 +31,9 @@ class Candidate(NamedTuple):
 class RecordMatcher:
     """Pairs each record that a commit adds with the most similar one that it removes."""
 
-    def __init__(self, leaving: Collection[Candidate], arriving: Collection[Candidate]) -> None:
+    def __init__(
+        self, leaving: Collection[RecordToMatch], arriving: Collection[RecordToMatch]
+    ) -> None:
         self._matches: dict[int, Any] = {}
         self._taken: set[int] = set()
         for rank in range(_SIGNATURES):
@@ -55,8 +57,8 @@ class RecordMatcher:
         )
 
 
-def candidate(unknown: UnknownFields, path: Path, value: Any) -> Candidate:
-    """The `Candidate` for a record at `path`. An int may be only an index, so it is not a key."""
+def candidate(unknown: UnknownFields, path: Path, value: Any) -> RecordToMatch:
+    """Describe the record at `path`. An int may be only an index, so it is not a key."""
     record = record_in(unknown.visible(value))
     assert record
     key = (record.cls.name, path[-1]) if path and type(path[-1]) is not int else None
@@ -64,15 +66,15 @@ def candidate(unknown: UnknownFields, path: Path, value: Any) -> Candidate:
         _signature(record, ()),
         _signature(record, unknown.optional.get(record.cls.name, ())),
     )
-    return Candidate(
+    return RecordToMatch(
         value, (key and (key, whole), whole, key and required and (key, required), required, key)
     )
 
 
 def candidates_in(
     unknown: UnknownFields, places: Iterable[tuple[Path, Any]]
-) -> Iterator[Candidate]:
-    """A `Candidate` for each record in these values, at any depth."""
+) -> Iterator[RecordToMatch]:
+    """A `RecordToMatch` for each record in these values, at any depth."""
     for path, value in places:
         if record_in(value):
             yield candidate(unknown, path, value)

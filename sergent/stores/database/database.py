@@ -28,7 +28,7 @@ from sergent.stores.database.engines import (
     retry_while_busy,
 )
 from sergent.stores.database.errors import damaged, gist, is_busy, is_damage, is_denial, is_outage
-from sergent.stores.database.prepared import Prepared, wrapped
+from sergent.stores.database.prepared import PreparedStatement, wrapped
 from sergent.stores.database.scrubbing import empty_log, vacuum
 from sergent.stores.database.sqlite_file import BorrowedFile, SqliteFile, refresh
 
@@ -40,8 +40,8 @@ _FORMATS = sa.Table(
     sa.Column("name", sa.Text, primary_key=True),
     sa.Column("version", sa.Integer, nullable=False),
 )
-_BEGIN = Prepared(sa.text("BEGIN IMMEDIATE"))
-_COMMIT = Prepared(sa.text("COMMIT"))
+_BEGIN = PreparedStatement(sa.text("BEGIN IMMEDIATE"))
+_COMMIT = PreparedStatement(sa.text("COMMIT"))
 _SCHEMA_LOCK = int.from_bytes(b"sergent")
 
 

@@ -14,7 +14,7 @@ OWN_POOL = "sergent_own_pool"
 _DIALECTS = (sqlite.dialect(paramstyle="named"), postgresql.psycopg.dialect())  # type: ignore[no-untyped-call]
 
 
-class Prepared:
+class PreparedStatement:
     """A statement that is compiled once. It converts no value, so use only numbers and text."""
 
     def __init__(self, statement: sa.ClauseElement, *, has_rows: bool = True) -> None:

@@ -28,7 +28,7 @@ _unusable: dict[_Inode, Callable[[], Failure]] = {}
 """The files that have an abandoned connection, each with the failure to raise."""
 
 
-class _Connection(sqlite3.Connection):
+class _SqliteConnection(sqlite3.Connection):
     file: "SqliteFile | None" = None
     abandoned = False
     modified: int | None = None
@@ -44,12 +44,12 @@ class _Connection(sqlite3.Connection):
 class SqliteFile:
     """Watches the file, and its -wal file, under the connections that Sergent opens itself."""
 
-    factory = _Connection
+    factory = _SqliteConnection
 
     def __init__(self, url: sa.URL) -> None:
         self._path = _path_of(url)
         self._log = f"{self._path}-wal"
-        self._open: weakref.WeakSet[_Connection] = weakref.WeakSet()
+        self._open: weakref.WeakSet[_SqliteConnection] = weakref.WeakSet()
         self._inodes: tuple[_Inode, _Inode] = self._path, self._log
         """The file's and its -wal file's, which must not change while a connection is open."""
         self._lock = threading.RLock()
@@ -64,7 +64,7 @@ class SqliteFile:
         fork_safety.before_fork(engine.pool, lambda pool: pool.dispose())
         weakref.finalize(owner, fork_safety.without_forking, engine.pool.dispose)
 
-    def _opened(self, timeout: float, connection: _Connection, _: object) -> None:
+    def _opened(self, timeout: float, connection: _SqliteConnection, _: object) -> None:
         # Any read makes SQLite open the -wal file, whose inode is noted below.
         retry_while_busy(lambda: connection.execute("PRAGMA schema_version").fetchall(), timeout)
         with self._lock:
@@ -74,7 +74,7 @@ class SqliteFile:
             connection.file = self
             self._open.add(connection)
 
-    def forget(self, connection: _Connection) -> None:
+    def forget(self, connection: _SqliteConnection) -> None:
         with self._lock:
             self._compare()  # closing may write
             self._open.discard(connection)
@@ -150,7 +150,7 @@ def refresh(connection: sa.Connection, modified: int | None) -> None:
     SQLite looks only at the -wal file, so it would keep its cache of a file that was overwritten.
     """
     driver = connection.connection.driver_connection
-    if isinstance(driver, _Connection) and driver.modified != modified:
+    if isinstance(driver, _SqliteConnection) and driver.modified != modified:
         driver.execute("PRAGMA shrink_memory")
         driver.modified = modified
 

@@ -23,7 +23,7 @@ _CLASSES = {  # which pathspec does not know
 }
 
 
-class Rules(NamedTuple):
+class IgnoreRules(NamedTuple):
     """The ignore rules that apply in one directory."""
 
     specs: tuple[tuple[str, PathSpec[Pattern]], ...] = ()
@@ -36,12 +36,12 @@ class Rules(NamedTuple):
                 return found
         return False
 
-    def below(self, name: str, place: str) -> "Rules":
+    def below(self, name: str, place: str) -> "IgnoreRules":
         """The rules of the subdirectory `name`, which is at `place`."""
-        outer = Rules(tuple((f"{prefix}{name}/", spec) for prefix, spec in self.specs))
+        outer = IgnoreRules(tuple((f"{prefix}{name}/", spec) for prefix, spec in self.specs))
         return outer._with_those_at(Path(place))
 
-    def _with_those_at(self, directory: Path) -> "Rules":
+    def _with_those_at(self, directory: Path) -> "IgnoreRules":
         specs = list(self.specs)
         for file in (_git_directory(directory) / "info/exclude", directory / IGNORE_FILE):
             try:
@@ -51,14 +51,14 @@ class Rules(NamedTuple):
             except OSError:
                 text = "*"  # it cannot be read, so exclude everything
             specs[:0] = [("", _spec(text))] if text else []
-        return Rules(tuple(specs))
+        return IgnoreRules(tuple(specs))
 
 
-def rules_at(root: str) -> Rules:
+def rules_at(root: str) -> IgnoreRules:
     """The rules of the folder itself. If it is inside a repository, those above it apply too."""
     folder = Path(root)
     top = next((p for p in (folder, *folder.parents) if os.path.lexists(p / ".git")), folder)
-    rules = Rules()._with_those_at(top)
+    rules = IgnoreRules()._with_those_at(top)
     for name in folder.relative_to(top).parts:
         top /= name
         rules = rules.below(name, str(top))

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from sergent.errors import Failure
 from sergent.stores.folder.files import File, read_file
-from sergent.stores.folder.planning import ChangedMeanwhile, Directory, DiskPlan
+from sergent.stores.folder.planning import Directory, DiskPlan, FileChanged
 from sergent.stores.folder.scene import parents_of
 from sergent.stores.folder.tree import STATE_DIRECTORY, Tree
 
@@ -81,7 +81,7 @@ class Journal:
                 os.replace(self._new(number), self._unchanged(path, before))
         for number, (path, before, _) in numbered:  # a program may have had the old file open
             if before and read_file(self._old(number)) != before:
-                raise ChangedMeanwhile(path)
+                raise FileChanged(path)
         self._sync_parents(change.path for change in plan.files)
 
     def is_done(self, pending: Pending) -> bool:
@@ -136,7 +136,7 @@ class Journal:
         if self._tree.why_outside(path) or (
             read_file(place) != file if file else os.path.lexists(place)
         ):
-            raise ChangedMeanwhile(path)
+            raise FileChanged(path)
         return place
 
     def _put_back(

@@ -30,7 +30,7 @@ from sergent.stores.folder.commit_format import dump_plan, load_plans, without_f
 from sergent.stores.folder.erasing import erase_file
 from sergent.stores.folder.files import File
 from sergent.stores.folder.journal import Journal
-from sergent.stores.folder.planning import ChangedMeanwhile, DiskPlan, FileChange, disk_plan
+from sergent.stores.folder.planning import DiskPlan, FileChange, FileChanged, disk_plan
 from sergent.stores.folder.reader import FolderReader, on_disk
 from sergent.stores.folder.scene import FolderScene
 from sergent.stores.folder.state_directory import folder_lock, make_state_directory
@@ -84,9 +84,9 @@ class FolderLedger(SourceLedger):
             return rows, load_plans(origin, [row.changes for row in rows], connection)
 
         # In one read, or an erase or a prune could delete the file versions that the rows name.
-        return list(map(self._past, *self._database.read_consistently(read)))
+        return list(map(self._source_commit, *self._database.read_consistently(read)))
 
-    def _past(self, row: Row, plan: Callable[[], DiskPlan]) -> SourceCommit:
+    def _source_commit(self, row: Row, plan: Callable[[], DiskPlan]) -> SourceCommit:
         def scenes() -> tuple[Any, Any]:
             return self._scenes(plan().files)
 
@@ -112,7 +112,7 @@ class FolderLedger(SourceLedger):
                 plan = disk_plan(self._tree, rows, commit.undone)
                 commit.logged = dump_plan(commit.transaction, self._origin, plan)
                 self._journal.apply(plan, self._origin, commit.run_id)
-        except ChangedMeanwhile as changed:
+        except FileChanged as changed:
             message = f"Another program changed {changed.path!r} during the commit. Try again."
             raise Conflict(message) from None
         # A text that brings its own BOM or carriage returns reads back without them.

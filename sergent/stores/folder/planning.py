@@ -16,7 +16,7 @@ Directory = Sequence[int]
 """A directory's mode, user and group."""
 
 
-class ChangedMeanwhile(Exception):
+class FileChanged(Exception):
     """Another program has changed the file at `path` since the commit read it."""
 
     def __init__(self, path: str) -> None:
@@ -73,7 +73,7 @@ def disk_plan(tree: Tree, rows: Sequence[Touched], undone: DiskPlan | None) -> D
 def _as_seen(tree: Tree, path: str, text: str) -> File:
     file = read_file(tree.place(path))
     if file is None or file.text != text:
-        raise ChangedMeanwhile(path)
+        raise FileChanged(path)
     return file
 
 

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterator
 
 from sergent.stores.folder.files import File, read_file
-from sergent.stores.folder.gitignore import Rules, rules_at
+from sergent.stores.folder.gitignore import IgnoreRules, rules_at
 from sergent.stores.folder.scene import parents_of
 
 STATE_DIRECTORY = ".sergent"
@@ -53,7 +53,7 @@ class Tree:
             return "is excluded by a .gitignore, so it cannot be read or changed"
         return None
 
-    def _rules_in(self, directory: str) -> Rules | None:
+    def _rules_in(self, directory: str) -> IgnoreRules | None:
         """The ignore rules in a directory, or `None` if the directory is itself excluded."""
         rules = rules_at(self.root)
         for path in parents_of(f"{directory}/") if directory else ():
@@ -92,7 +92,7 @@ class Tree:
     def paths(self, first: str = "", last: str | None = None) -> Iterator[str]:
         """The files from `first` to `last`, in order. It opens only the directories between."""
 
-        def walk(prefix: str, rules: Rules) -> Iterator[str]:
+        def walk(prefix: str, rules: IgnoreRules) -> Iterator[str]:
             for path, name in sorted(self._entries(prefix)):
                 if last is not None and path > last:
                     return

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from sergent.stores.database.database import Database
-from sergent.stores.database.prepared import Prepared
+from sergent.stores.database.prepared import PreparedStatement
 from sergent.stores.log.schema import new_stamp, pieces, snapshots
 from sergent.stores.log.statements import Log, Rewritten, Row
 
 Columns = dict[str, Any]
 
 
-def _insert_if_new(table: sa.Table) -> Prepared:
+def _insert_if_new(table: sa.Table) -> PreparedStatement:
     """An INSERT that skips a row that exists, as text that both databases take.
 
     SQLAlchemy would compile its own form of this again at every call.
@@ -26,7 +26,7 @@ def _insert_if_new(table: sa.Table) -> Prepared:
     names = table.c.keys()
     values = ", ".join(f":{name}" for name in names)
     text = f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({values}) ON CONFLICT DO NOTHING"
-    return Prepared(sa.text(text), has_rows=False)
+    return PreparedStatement(sa.text(text), has_rows=False)
 
 
 _ADD_PIECE, _ADD_SNAPSHOT = _insert_if_new(pieces), _insert_if_new(snapshots)

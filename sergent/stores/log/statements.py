@@ -15,7 +15,7 @@ import sqlalchemy as sa
 
 from sergent.errors import HistoryExpired
 from sergent.stores.database.errors import damaged
-from sergent.stores.database.prepared import Prepared
+from sergent.stores.database.prepared import PreparedStatement
 from sergent.stores.log.schema import commits, pieces, scenes, snapshots
 
 Row = Any
@@ -59,7 +59,7 @@ _earlier = (
 _SCENE = sa.select(scenes).where(_ours)
 _LOCKED_SCENE = _SCENE.with_for_update()
 _SHARED_SCENE = _SCENE.with_for_update(read=True, key_share=True)
-_FIND = Prepared(sa.select(_earlier).where(_ours))
+_FIND = PreparedStatement(sa.select(_earlier).where(_ours))
 # Every edit runs `_POSITION` and `_CLAIM`. Each is tried first with a cheaper condition, which
 # holds if this process is up to date.
 _conditions = (
@@ -67,11 +67,13 @@ _conditions = (
     _ours,
 )
 _POSITION = [
-    Prepared(sa.select(scenes.c.revision, scenes.c.epoch, scenes.c.first_revision).where(each))
+    PreparedStatement(
+        sa.select(scenes.c.revision, scenes.c.epoch, scenes.c.first_revision).where(each)
+    )
     for each in _conditions
 ]
 _CLAIM = [
-    Prepared(
+    PreparedStatement(
         scenes.update()
         .where(each)
         .values(revision=scenes.c.revision + _one, stamp=sa.bindparam("next", type_=sa.BigInteger))
@@ -88,7 +90,9 @@ _CHANGES = (
 )
 _COMMITS = _CHANGES.add_columns(commits.c.run_id, commits.c.details)
 _cost = sa.func.length(commits.c.changes) + sa.literal_column(str(ROW_COST), sa.Integer)
-_WEIGHT = Prepared(sa.select(sa.func.sum(_cost)).where(commits.c.scene == _our_key, _between))
+_WEIGHT = PreparedStatement(
+    sa.select(sa.func.sum(_cost)).where(commits.c.scene == _our_key, _between)
+)
 _HEADERS = sa.select(*(column for column in snapshots.c if column.name != "value"))
 _SNAPSHOTS = _HEADERS.where(_snapshots, snapshots.c.revision >= sa.bindparam("at")).order_by(
     snapshots.c.revision, snapshots.c.epoch
@@ -117,7 +121,7 @@ _PIECES = (
 )
 _HAS_COMMIT = sa.select(_has_mark(commits))
 _LACKS_ROWS = "The Scene was deleted, or the database lacks rows of its history or holds another"
-_ADD_COMMIT = Prepared(commits.insert(), has_rows=False)
+_ADD_COMMIT = PreparedStatement(commits.insert(), has_rows=False)
 
 
 class Claim(NamedTuple):
@@ -173,7 +177,7 @@ class Log:
     def _first(self, statement: sa.Executable, **values: object) -> Row:
         return next(iter(self._all(statement, **values)), None)
 
-    def _prepared(self, *statements: Prepared, **values: object) -> Row:
+    def _prepared(self, *statements: PreparedStatement, **values: object) -> Row:
         """The row of the first statement that gives one."""
         values["key"], values["known_revision"], values["known_stamp"] = self.mark
 

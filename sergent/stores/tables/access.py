@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from sergent.stores.database.database import Database
 from sergent.stores.tables.binding import bind, mismatch, tables_now
-from sergent.stores.tables.bound_table import BoundTable, Image
+from sergent.stores.tables.bound_table import BoundTable, RowImage
 from sergent.stores.tables.declaration import Declaration
 from sergent.stores.tables.fields.sqlite_functions import add_functions
 from sergent.stores.tables.sql import Cursor, TablesChanged
@@ -29,9 +29,9 @@ class OpenCommit:
 
     def __init__(self, cursor: Cursor, tables: Tables) -> None:
         self.cursor, self.tables = cursor, tables
-        self.images: dict[tuple[str, Any], Image] = {}
+        self.images: dict[tuple[str, Any], RowImage] = {}
         self.locked: set[tuple[str, Any]] = set()
-        self.restored: dict[tuple[str, Any], Image] | None = None
+        self.restored: dict[tuple[str, Any], RowImage] | None = None
         """In an undo: each row as it was before the commit that is undone."""
         self.logged = "[]"
 

@@ -15,7 +15,7 @@ from sergent.stores.tables.catalog import Column, TableInfo
 from sergent.stores.tables.fields.base import BoundField, ColumnError, Incomparable, comparable
 from sergent.stores.tables.sql import NOTHING, Dialect, Sql, TablesChanged, all_of
 
-Image = Mapping[str, Any]
+RowImage = Mapping[str, Any]
 """A row as the driver gives it, by column."""
 
 
@@ -29,7 +29,7 @@ class BoundTable:
     fields: Mapping[str, BoundField]
     key: Sequence[BoundField]
     has_tuple_key: bool
-    scope: Image
+    scope: RowImage
     in_scope: Sql
     selected: Sequence[str]
     """The columns of the key and the fields, as `select` gives them."""
@@ -77,16 +77,16 @@ class BoundTable:
         parts = key if self.has_tuple_key else (key,)
         return parts if isinstance(parts, tuple) and len(parts) == len(self.key) else None
 
-    def image_of(self, selected: Iterable[Any]) -> Image:
+    def image_of(self, selected: Iterable[Any]) -> RowImage:
         """The image of a row from `select`. psycopg2's memoryviews become bytes."""
         values = (bytes(raw) if type(raw) is memoryview else raw for raw in selected)
         return dict(zip(self.selected, values, strict=True))
 
-    def key_of(self, image: Image) -> Any:
+    def key_of(self, image: RowImage) -> Any:
         parts = tuple(self._read(part, part.read_key, image, ()) for part in self.key)
         return parts if self.has_tuple_key else parts[0]
 
-    def row_of(self, image: Image, key: Any) -> Any:
+    def row_of(self, image: RowImage, key: Any) -> Any:
         try:
             parts = {n: self._read(f, f.read, image, (key,)) for n, f in self.fields.items()}
         except TablesChanged:
@@ -95,7 +95,7 @@ class BoundTable:
             return self.past_row_of(image)
         return self._row(parts)
 
-    def past_row_of(self, image: Image) -> Any:
+    def past_row_of(self, image: RowImage) -> Any:
         """The row for a logged image.
 
         This never fails, though the class or columns may have changed.
@@ -121,7 +121,7 @@ class BoundTable:
         return shape.create(parts, {})
 
     def _read(
-        self, field: BoundField, read: Callable[[Any], Any], image: Image, key: tuple[Any, ...]
+        self, field: BoundField, read: Callable[[Any], Any], image: RowImage, key: tuple[Any, ...]
     ) -> Any:
         try:
             return read(image[field.column.name])
@@ -167,7 +167,7 @@ class BoundTable:
             if name not in old or not same(old[name], new.get(name))
         ]
 
-    def fixed_columns(self, key: Any) -> Image:
+    def fixed_columns(self, key: Any) -> RowImage:
         """The raw values that a row's key and the scope give to its columns."""
         values = dict(self.scope)
         for field, part in zip(self.key, self._parts_of(key) or (), strict=True):

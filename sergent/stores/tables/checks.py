@@ -13,7 +13,7 @@ from sergent.stores.tables.bound_table import BoundTable
 from sergent.stores.tables.catalog import ForeignKey
 from sergent.stores.tables.fetch import batches
 from sergent.stores.tables.fields.base import ColumnError
-from sergent.stores.tables.sql import EVERYTHING, Cursor, Sql, joined, negated
+from sergent.stores.tables.sql import EVERYTHING, Cursor, Sql, join_condition, negated
 
 
 def problem_with(
@@ -95,7 +95,7 @@ def _is_referred_to(
     return bool(
         cursor.rows(
             f"SELECT 1 FROM (SELECT {referred} FROM {foreign.parent} t WHERE {chosen.text}) p "
-            f"JOIN {foreign.child} t ON {joined(foreign, parent.dialect)} "
+            f"JOIN {foreign.child} t ON {join_condition(foreign, parent.dialect)} "
             f"WHERE {stays.text} LIMIT 1",
             [*chosen.values, *stays.values],
         )

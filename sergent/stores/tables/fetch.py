@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sergent.stores.tables.bound_table import BoundTable, Image
+from sergent.stores.tables.bound_table import BoundTable, RowImage
 from sergent.stores.tables.sql import Cursor, Sql, TablesChanged
 
 _KEYS_AT_ONCE = 500
@@ -11,7 +11,7 @@ _KEYS_AT_ONCE = 500
 
 def select(
     cursor: Cursor, table: BoundTable, where: Sql, tail: str = "", *, lock: bool = False
-) -> dict[Any, Image]:
+) -> dict[Any, RowImage]:
     run = cursor.locked_rows if lock else cursor.rows
     try:
         images = map(table.image_of, run(f"{table.select} WHERE {where.text}{tail}", where.values))
@@ -24,8 +24,8 @@ def select(
 
 def images_by_key(
     cursor: Cursor, table: BoundTable, keys: Sequence[Any], *, lock: bool = False
-) -> dict[Any, Image]:
-    found: dict[Any, Image] = {}
+) -> dict[Any, RowImage]:
+    found: dict[Any, RowImage] = {}
     for some in batches(keys):
         found |= select(cursor, table, table.with_keys(some), lock=lock)
     return found
@@ -36,7 +36,7 @@ def batches(keys: Sequence[Any]) -> Iterator[Sequence[Any]]:
     return (keys[start : start + _KEYS_AT_ONCE] for start in range(0, len(keys), _KEYS_AT_ONCE))
 
 
-def hidden_columns(cursor: Cursor, table: BoundTable, key: Any) -> Image:
+def hidden_columns(cursor: Cursor, table: BoundTable, key: Any) -> RowImage:
     """The row's hidden columns, whatever their types, in a form that can be written back."""
     names = [column.name for column in table.hidden]
     cast = "" if table.dialect.is_sqlite else "::text"

@@ -11,7 +11,7 @@ from sergent.errors import Reject
 from sergent.scene.paths import ABSENT
 from sergent.stores.codec.codec import Codec
 from sergent.stores.database.database import check_format
-from sergent.stores.tables.bound_table import BoundTable, Image
+from sergent.stores.tables.bound_table import BoundTable, RowImage
 from sergent.stores.tables.sql import TablesChanged
 
 _FORMAT = 1
@@ -20,9 +20,9 @@ _CODEC = Codec()
 
 class LoggedRow(NamedTuple):
     table: str
-    before: Image | None = None
+    before: RowImage | None = None
     """With the hidden columns, if the row was deleted."""
-    after: Image | None = None
+    after: RowImage | None = None
     set: Sequence[str] = ()
     """The columns that an update wrote. Any other difference is the database's doing."""
     forgot: bool = False
@@ -49,13 +49,13 @@ def located(row: LoggedRow, tables: Mapping[str, BoundTable]) -> tuple[BoundTabl
         return None
 
 
-def past_row(table: BoundTable, image: Image | None) -> Any:
+def past_row(table: BoundTable, image: RowImage | None) -> Any:
     return ABSENT if image is None else table.past_row_of(image)
 
 
 def undone_images(
-    row: LoggedRow, table: BoundTable, current: Image
-) -> tuple[Image | None, Image | None]:
+    row: LoggedRow, table: BoundTable, current: RowImage
+) -> tuple[RowImage | None, RowImage | None]:
     """The row as its commit left it, and as an undo would. `current` fills in any newer field."""
     if row.forgot:
         raise cannot_undo(f"the hidden columns of {row.table} were not logged (forget_hidden=)")

@@ -71,9 +71,9 @@ class TablesLedger(SourceLedger):
         return self._opened().find(run_id)
 
     def commits_between(self, after: int, through: int) -> Sequence[SourceCommit]:
-        return [self._past(row) for row in self._opened().commits(after, through)]
+        return [self._source_commit(row) for row in self._opened().commits(after, through)]
 
-    def _past(self, commit: Row) -> SourceCommit:
+    def _source_commit(self, commit: Row) -> SourceCommit:
         was: Rows = {}
         now: Rows = {}
         rows, values_left_out = load_rows(commit.changes), 0

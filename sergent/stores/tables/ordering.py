@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
 from sergent.scene.paths import ABSENT
-from sergent.stores.tables.bound_table import BoundTable, Image
+from sergent.stores.tables.bound_table import BoundTable, RowImage
 
 
 class RowWrite(NamedTuple):
@@ -14,9 +14,9 @@ class RowWrite(NamedTuple):
     key: Any
     was: Any
     now: Any
-    values: Image
+    values: RowImage
     """The columns to write."""
-    before: Image
+    before: RowImage
     """It is empty for a new row, and has the hidden columns of one that is deleted."""
     needs: Sequence[tuple[str, Any]] = ()
     """The places of the writes that must come before it."""

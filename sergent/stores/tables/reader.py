@@ -8,7 +8,7 @@ from sergent.scene.pages import Touched
 from sergent.scene.paths import ABSENT
 from sergent.scene.query import Pair, Query
 from sergent.stores.tables.access import TableAccess, Tables
-from sergent.stores.tables.bound_table import BoundTable, Image
+from sergent.stores.tables.bound_table import BoundTable, RowImage
 from sergent.stores.tables.checks import problem_with
 from sergent.stores.tables.fetch import batches, images_by_key, select
 from sergent.stores.tables.fields.numbers import IntegerField
@@ -119,7 +119,9 @@ class TableReader:
     def _must_lock(self, cursor: Cursor, table: BoundTable) -> bool:
         return cursor.locks and table.info.may_lock and not table.is_read_only
 
-    def _select(self, cursor: Cursor, table: BoundTable, where: Sql, tail: str) -> dict[Any, Image]:
+    def _select(
+        self, cursor: Cursor, table: BoundTable, where: Sql, tail: str
+    ) -> dict[Any, RowImage]:
         """Select rows. In a PostgreSQL commit, then lock them, and repeat if any changed.
 
         One SELECT FOR UPDATE would not do. After a wait its rows may be out of order, and row-level
@@ -136,7 +138,7 @@ class TableReader:
             if all(locked.get(key) == found[key] for key in new):
                 return found
 
-    def _rows(self, table: BoundTable, images: Mapping[Any, Image]) -> list[Pair]:
+    def _rows(self, table: BoundTable, images: Mapping[Any, RowImage]) -> list[Pair]:
         if commit := self._access.commit:
             for key, image in images.items():
                 commit.images.setdefault((self._field, key), image)

@@ -57,7 +57,7 @@ class Dialect(NamedTuple):
         return f'"{text}"' if self.is_sqlite else f'"{text}"'.replace("%", "%%")
 
 
-def joined(foreign: ForeignKey, dialect: Dialect) -> str:
+def join_condition(foreign: ForeignKey, dialect: Dialect) -> str:
     """The condition that row `t` refers to row `p`. SQLite uses the left side's collation."""
     pairs = zip(foreign.referred, foreign.columns, strict=True)
     return " AND ".join(f"p.{dialect.quoted(a)} = t.{dialect.quoted(b)}" for a, b in pairs)

@@ -11,7 +11,7 @@ from sergent.scene.paths import ABSENT, child, describe
 from sergent.scene.steps import DiffStep
 from sergent.stores.tables.access import OpenCommit
 from sergent.stores.tables.binding import has_other_foreign_keys, tables_now
-from sergent.stores.tables.bound_table import BoundTable, Image
+from sergent.stores.tables.bound_table import BoundTable, RowImage
 from sergent.stores.tables.catalog import ForeignKey, matching_name
 from sergent.stores.tables.declaration import Declaration
 from sergent.stores.tables.fetch import hidden_columns, images_by_key
@@ -20,7 +20,7 @@ from sergent.stores.tables.fields.documents import array_literal
 from sergent.stores.tables.images import LoggedRow, cannot_undo
 from sergent.stores.tables.ordering import RowWrite, in_order
 from sergent.stores.tables.refusals import broken, is_foreign_key_error, refusal_for, refused
-from sergent.stores.tables.sql import Sql, TablesChanged, joined
+from sergent.stores.tables.sql import Sql, TablesChanged, join_condition
 
 
 class Writer:
@@ -98,7 +98,7 @@ class Writer:
         changed = (field.name for field, _ in table.changed_fields(was, now))
         return not all(same(child(logged, name), child(now, name)) for name in changed)
 
-    def _restored(self, table: BoundTable, key: Any, was: Any, now: Any) -> Image:
+    def _restored(self, table: BoundTable, key: Any, was: Any, now: Any) -> RowImage:
         """The columns that an undo writes, with their raw values exactly as they were logged."""
         assert self._commit.restored
         image, columns = self._commit.restored[table.field, key], table.info.columns
@@ -184,11 +184,11 @@ class Writer:
             if must_look and self._cursor.rows(*_dangling(write, foreign, scope)):
                 raise broken(_place(write), "the foreign key", foreign.name)
 
-    def _scope_of(self, table: BoundTable, foreign: ForeignKey) -> Image:
+    def _scope_of(self, table: BoundTable, foreign: ForeignKey) -> RowImage:
         found = ((matching_name(n, foreign.parent_columns), raw) for n, raw in table.scope.items())
         return {name: raw for name, raw in found if name}
 
-    def _verified(self, write: RowWrite, image: Image | None) -> tuple[RowWrite, Any, LoggedRow]:
+    def _verified(self, write: RowWrite, image: RowImage | None) -> tuple[RowWrite, Any, LoggedRow]:
         table, key, was, now, values, before, _ = write
         if (image is None) != (now is ABSENT):
             found = "is not there afterwards" if image is None else "is still there afterwards"
@@ -252,11 +252,11 @@ def _parameters(write: RowWrite) -> Iterable[Any]:
         yield array_literal(raw) if is_array else raw
 
 
-def _dangling(write: RowWrite, foreign: ForeignKey, scope: Image) -> Sql:
+def _dangling(write: RowWrite, foreign: ForeignKey, scope: RowImage) -> Sql:
     """Selects the row if what it refers to is not there."""
     quoted, placeholder = write.table.dialect.quoted, write.table.dialect.placeholder
     parent = [
-        joined(foreign, write.table.dialect),
+        join_condition(foreign, write.table.dialect),
         *(f"p.{quoted(n)} = {placeholder}" for n in scope),
     ]
     present = " AND ".join(f"t.{quoted(name)} IS NOT NULL" for name in foreign.columns)

@@ -24,7 +24,7 @@ _HEX = re.compile(r"0x((?:[0-9a-fA-F]{2})*)")
 
 
 @attrs.frozen(eq=False, slots=False)
-class Column:
+class ToolColumn:
     name: str
     annotation: Any
     is_required: bool = True

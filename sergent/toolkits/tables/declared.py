@@ -9,32 +9,32 @@ from typing_extensions import is_typeddict
 from sergent.scene import hints
 from sergent.scene.shapes import shape_of
 from sergent.scene.table import Table
-from sergent.toolkits.tables.column import Column
+from sergent.toolkits.tables.column import ToolColumn
 
 WHOLE_ROW = "value"
 """The one column of a row that has no fields, such as a number or a list."""
 
 
 @attrs.frozen
-class DeclaredTable:
+class OfferedTable:
     name: str
     key_types: tuple[Any, ...]
     has_tuple_key: bool
     row_class: Any
     """`None` if a row has no fields."""
-    columns: Mapping[str, Column]
+    columns: Mapping[str, ToolColumn]
     is_writable: bool = True
-    _key_columns: dict[str, Column] = attrs.field(init=False, factory=dict)
+    _key_columns: dict[str, ToolColumn] = attrs.field(init=False, factory=dict)
 
-    def key_column(self, name: str, annotation: Any) -> Column:
+    def key_column(self, name: str, annotation: Any) -> ToolColumn:
         """The Column for a part of the key that is not a field.
 
         It is cached, being slow to make.
         """
-        return self._key_columns.setdefault(name, Column(name, annotation, is_field=False))
+        return self._key_columns.setdefault(name, ToolColumn(name, annotation, is_field=False))
 
 
-def tables_of(scene_type: Any) -> dict[str, DeclaredTable]:
+def tables_of(scene_type: Any) -> dict[str, OfferedTable]:
     found = {
         name: _declared(name, *(get_args(column.type) or (Any, Any)))
         for name, column in (_columns_of(scene_type) or {}).items()
@@ -48,18 +48,18 @@ def tables_of(scene_type: Any) -> dict[str, DeclaredTable]:
     return found
 
 
-def _declared(name: str, key_type: Any, row_type: Any) -> DeclaredTable:
+def _declared(name: str, key_type: Any, row_type: Any) -> OfferedTable:
     parts = get_args(key_type) if get_origin(key_type) is tuple else ()
     has_tuple_key = bool(parts) and ... not in parts
     row_class = None if hints.takes_none(row_type) else hints.bare_type(row_type)
     if (columns := _columns_of(row_class)) is None:
-        row_class, columns = None, {WHOLE_ROW: Column(WHOLE_ROW, row_type, is_field=False)}
-    return DeclaredTable(
+        row_class, columns = None, {WHOLE_ROW: ToolColumn(WHOLE_ROW, row_type, is_field=False)}
+    return OfferedTable(
         name, parts if has_tuple_key else (key_type,), has_tuple_key, row_class, columns
     )
 
 
-def _columns_of(annotation: Any) -> dict[str, Column] | None:
+def _columns_of(annotation: Any) -> dict[str, ToolColumn] | None:
     """The columns of a row class, or `None` if it has no fields.
 
     Private and excluded fields are left out, since a model may neither see nor search them.
@@ -68,12 +68,14 @@ def _columns_of(annotation: Any) -> dict[str, Column] | None:
     if is_typeddict(cls):
         hinted = hints.hints_of(annotation)
         required = hints.required_keys(annotation, hinted)
-        return {name: Column(name, _own(hint), name in required) for name, hint in hinted.items()}
+        return {
+            name: ToolColumn(name, _own(hint), name in required) for name, hint in hinted.items()
+        }
     if not (isinstance(cls, type) and shape_of(cls).kind == "record"):
         return None
     frozen = [name for name, info in getattr(cls, "model_fields", {}).items() if info.frozen]
     return {
-        name: Column(
+        name: ToolColumn(
             name,
             field.annotation,
             is_required=not (field.has_default or field.optional or field.argument is None),

@@ -10,8 +10,8 @@ from sergent.errors import Reject
 from sergent.scene.query import Contains, Range
 from sergent.scene.table import Table
 from sergent.toolkits.tables.answers import MAX_ROWS, shortened, that_fit
-from sergent.toolkits.tables.column import Column
-from sergent.toolkits.tables.declared import DeclaredTable
+from sergent.toolkits.tables.column import ToolColumn
+from sergent.toolkits.tables.declared import OfferedTable
 from sergent.toolkits.tables.table import OpenTable, open_table
 
 Scalar = str | int | float | bool | None
@@ -34,7 +34,7 @@ class Substring(BaseModel):
     contains: str
 
 
-def described(tables: Mapping[str, DeclaredTable], scene: Any, part: str = "") -> dict[str, Any]:
+def described(tables: Mapping[str, OfferedTable], scene: Any, part: str = "") -> dict[str, Any]:
     """The tables whose names hold `part`. One that has just that name comes first."""
     names = sorted((n for n in tables if part.casefold() in n.casefold()), key=part.__ne__)
     kept = that_fit((name, open_table(tables, scene, name).description()) for name in names)
@@ -75,14 +75,14 @@ def found(
     return answer
 
 
-def _searchable(table: OpenTable, name: str) -> Column:
+def _searchable(table: OpenTable, name: str) -> ToolColumn:
     column = table.column(name)
     if column.is_secret:
         raise Reject(f"{table.place(column)} is secret, so it cannot be searched or ordered by.")
     return column
 
 
-def _condition(table: OpenTable, column: Column, given: Any) -> Any:
+def _condition(table: OpenTable, column: ToolColumn, given: Any) -> Any:
     place = table.place(column)
     if isinstance(given, Substring):
         return Contains(given.contains)

@@ -6,7 +6,7 @@ from typing import Any
 from sergent.models.request import Message
 from sergent.proposals.context import Context
 from sergent.toolkits.examples import reply, told
-from sergent.toolkits.tables.answers import text_of
+from sergent.toolkits.tables.answers import compact_json
 from sergent.toolkits.tables.declared import tables_of
 from sergent.toolkits.tables.finding import described
 
@@ -33,11 +33,11 @@ def _find(table: str, **where: object) -> Message:
 
 
 def _told(call: str, **answer: object) -> Message:
-    return told(call, text_of(answer))
+    return told(call, compact_json(answer))
 
 
 _PET = {"pet_id": "INTEGER", "name": "TEXT, required", "kind": "TEXT", "age": "INTEGER"}
-_STATE = text_of({"tables": {"pet": {"key": ["pet_id"], "columns": _PET}}})
+_STATE = compact_json({"tables": {"pet": {"key": ["pet_id"], "columns": _PET}}})
 
 EXAMPLES = (
     Message("user", f"State:\n{_STATE}\n\nRequest: Rex is now 5"),

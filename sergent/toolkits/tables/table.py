@@ -13,21 +13,21 @@ from sergent.scene.fetching import Layout
 from sergent.scene.json_form import json_form
 from sergent.scene.paths import ABSENT, child
 from sergent.scene.table import Table, source_pages
-from sergent.toolkits.tables.answers import shortened, text_of, that_fit
-from sergent.toolkits.tables.column import Column
-from sergent.toolkits.tables.declared import DeclaredTable
+from sergent.toolkits.tables.answers import compact_json, shortened, that_fit
+from sergent.toolkits.tables.column import ToolColumn
+from sergent.toolkits.tables.declared import OfferedTable
 
 _LISTED_CHARS = 1500
 
 
-def open_table(tables: Mapping[str, DeclaredTable], scene: Any, name: str) -> "OpenTable":
+def open_table(tables: Mapping[str, OfferedTable], scene: Any, name: str) -> "OpenTable":
     if name not in tables:
         raise Reject(f"There is no table {name[:80]!r}. {_choices(name, tables, 'tables')}")
     return OpenTable(tables[name], child(scene, name))
 
 
 class OpenTable:
-    def __init__(self, declared: DeclaredTable, rows: Table[Any, Any]) -> None:
+    def __init__(self, declared: OfferedTable, rows: Table[Any, Any]) -> None:
         self.declared, self.name, self.rows = declared, declared.name, rows
         pages = source_pages(rows)
         self.layout: Layout | None = None if pages is None else pages.cache.layout()
@@ -50,13 +50,13 @@ class OpenTable:
         facts = self.layout["columns"].get(column) if self.layout else None
         return facts.get(name) if facts else None
 
-    def column(self, name: str) -> Column:
+    def column(self, name: str) -> ToolColumn:
         if name not in self.columns:
             known = _choices(name, self.columns, "columns")
             raise Reject(f"{self.name} has no column {name[:80]!r}. {known}")
         return self.columns[name]
 
-    def place(self, column: Column) -> str:
+    def place(self, column: ToolColumn) -> str:
         """The column's name for a message, such as `customer.city`."""
         return f"{self.name}.{column.name}"
 
@@ -78,7 +78,7 @@ class OpenTable:
             each.to_compare(given[each.name], self.place(each)) for each in self.key
         )
         if key not in self.rows:
-            shown = text_of(self.shown_key(key))
+            shown = compact_json(self.shown_key(key))
             raise Reject(f"{self.name} has no row with the key {shown}. Use find to look for it.")
         self._check_id(key, self.rows[key])
         return key
@@ -90,7 +90,7 @@ class OpenTable:
             if columns and all(each and each.is_field and not each.is_secret for each in columns):
                 where = {name: self.columns[name].to_compare(given[name], name) for name in given}
                 if len(keys := list(self.rows.find(where, limit=2))) == 1:
-                    return f"The one row that matches has {text_of(self.shown_key(keys[0]))}."
+                    return f"The one row that matches has {compact_json(self.shown_key(keys[0]))}."
         return "To learn a row's key from its other columns, use find."
 
     def values_of(self, key: Any, row: Any) -> dict[str, Any]:
@@ -133,7 +133,7 @@ class OpenTable:
         read_only = {} if self.is_writable else {"read_only": True}
         return OrderedDict(key=self.key_names, columns=columns, **read_only)
 
-    def _in_words(self, column: Column) -> str:
+    def _in_words(self, column: ToolColumn) -> str:
         name, stored_as = column.name, self.fact(column.name, "type")
         is_plain = not (column.has_choices or column.is_structured or column.type is bytes)
         words = [stored_as if stored_as and is_plain else column.type_in_words]
@@ -162,7 +162,7 @@ class OpenTable:
         return kind in ("int", "UUID") or (kind == "str" and self.layout is None)
 
 
-def _key_names(declared: DeclaredTable) -> list[str]:
+def _key_names(declared: OfferedTable) -> list[str]:
     """In memory a key has no name. It is `id`, unless the row has an `id` that cannot be it."""
     own = declared.columns.get("id")
     if declared.has_tuple_key:

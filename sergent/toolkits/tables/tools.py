@@ -16,15 +16,17 @@ from sergent.proposals.operation import Operation
 from sergent.proposals.translating import ANY_JSON
 from sergent.toolkits.tables import writing
 from sergent.toolkits.tables.answers import DEFAULT_ROWS, MAX_ROWS
-from sergent.toolkits.tables.declared import DeclaredTable, tables_of
+from sergent.toolkits.tables.declared import OfferedTable, tables_of
 from sergent.toolkits.tables.finding import Between, Scalar, Substring, described, found
 from sergent.toolkits.tables.table import open_table
 from sergent.transaction.toolkit import Toolkit, configure_toolkit
 
 S = TypeVar("S")
-Tables = Mapping[str, DeclaredTable]
+Tables = Mapping[str, OfferedTable]
 Value = Annotated[Any, WithJsonSchema(ANY_JSON)]
-Key = Annotated[dict[str, Scalar], Field(description="Each column of the key, with its value.")]
+KeyColumns = Annotated[
+    dict[str, Scalar], Field(description="Each column of the key, with its value.")
+]
 
 _LISTED_TABLES = 50
 """Up to this many tables, their names are an enum in the schema."""
@@ -82,7 +84,7 @@ class Update(Operation[Any]):
 
     __tables__: ClassVar[Tables]
     table: str
-    key: Key
+    key: KeyColumns
     set: dict[str, Value] = Field(description="The columns to change, with their new values.")
 
     def apply(self, scene: Any, context: Context[Any]) -> None:
@@ -97,7 +99,7 @@ class Delete(Operation[Any], risk="destructive"):
 
     __tables__: ClassVar[Tables]
     table: str
-    key: Key
+    key: KeyColumns
 
     def apply(self, scene: Any, context: Context[Any]) -> None:
         table = writing.open_to_write(self.__tables__, scene, self.table)

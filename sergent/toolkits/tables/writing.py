@@ -13,11 +13,11 @@ from sergent.scene.changes import Transition, steps_of
 from sergent.scene.equality import same
 from sergent.scene.query import Contains
 from sergent.scene.shapes import shape_of
-from sergent.toolkits.tables.answers import text_of
-from sergent.toolkits.tables.declared import WHOLE_ROW, DeclaredTable
+from sergent.toolkits.tables.answers import compact_json
+from sergent.toolkits.tables.declared import WHOLE_ROW, OfferedTable
 from sergent.toolkits.tables.table import OpenTable, open_table
 
-Tables = Mapping[str, DeclaredTable]
+Tables = Mapping[str, OfferedTable]
 
 
 def open_to_write(tables: Tables, scene: Any, name: str) -> OpenTable:
@@ -45,7 +45,7 @@ def insert(table: OpenTable, given: Mapping[str, Any], context: Context[Any]) ->
     if key in table.rows:
         remedy = "leave the key out" if table.makes_keys else "give another key"
         raise Reject(
-            f"{table.name} already has a row with the key {text_of(table.shown_key(key))}. "
+            f"{table.name} already has a row with the key {compact_json(table.shown_key(key))}. "
             f"Use update to change it, or {remedy} to add another."
         )
     table.rows[key] = _new_row(table, values)
@@ -160,8 +160,9 @@ def _missing_parents(
         wanted = parent.key_from(parts)
         if wanted not in parent.rows and not _may_match_in_another_case(parent, parts):
             yield (
-                f"{table.name} {text_of(table.shown_key(key))} refers by {', '.join(columns)} to "
-                f"{parent.name} {text_of(parent.shown_key(wanted))}, which does not exist. "
+                f"{table.name} {compact_json(table.shown_key(key))} "
+                f"refers by {', '.join(columns)} to "
+                f"{parent.name} {compact_json(parent.shown_key(wanted))}, which does not exist. "
                 "Insert that row, or update this one."
             )
 
