@@ -13,7 +13,7 @@ from sergent.authority.committer import Checked, Committer, Write
 from sergent.authority.ledger import Entry, Ledger
 from sergent.authority.rehearsal import verify
 from sergent.authority.rows import conflict_over, conflicts_in, row_conflict, rows_changed
-from sergent.authority.snapshot import Version, check_whole_number
+from sergent.authority.snapshot import Version, check_exists
 from sergent.authority.texts import base_texts, may_merge, merged_texts, rewound
 from sergent.errors import Conflict, HistoryExpired, Reject
 from sergent.scene.diff import exact_diff, seal_changes
@@ -44,13 +44,8 @@ def version_at(ledger: Ledger, revision: int | None) -> Version:
     head = ledger.head()
     if revision is None:
         return head
-    _check_exists(revision, head)
+    check_exists("revision", revision, head)
     return head if revision == head.revision else ledger.at(revision)
-
-
-def _check_exists(revision: int, head: Version) -> None:
-    if check_whole_number("revision", revision) > head.revision:
-        raise Reject(f"There is no revision {revision}. The latest is {head.revision}.")
 
 
 def edit_write(
@@ -86,7 +81,7 @@ def _is_forgotten(head: Version) -> Checked:
 def _undo_write(
     committer: Committer, revision: int, run_id: str, metadata: Mapping[str, Any]
 ) -> Write:
-    _check_exists(revision, seen := committer.ledger.head())
+    check_exists("revision", revision, seen := committer.ledger.head())
     if revision == committer.ledger.oldest() and revision in (0, committer.first_revision):
         raise Reject(f"Revision {revision} is the initial Scene, not a commit. See history().")
     if source := committer.source:

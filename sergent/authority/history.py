@@ -14,9 +14,9 @@ import attrs
 
 from sergent.authority.committer import Committer
 from sergent.authority.ledger import Entry, WriterKind
-from sergent.authority.snapshot import Version, check_whole_number
+from sergent.authority.snapshot import Version, check_exists
 from sergent.authority.source import LeftOut
-from sergent.errors import HistoryExpired, Reject
+from sergent.errors import HistoryExpired
 from sergent.proposals.context import Effect
 from sergent.scene.changes import Changes
 from sergent.scene.shapes import fork
@@ -92,12 +92,11 @@ def latest_history(committer: Committer, limit: int) -> list[Commit]:
 def read_history(committer: Committer, after: int, limit: int) -> list[Commit]:
     ledger = committer.ledger
     head = ledger.head()
-    if check_whole_number("after", after) > head.revision:
-        raise Reject(f"There is no revision {after}. The latest is {head.revision}.")
+    check_exists("after", after, head)
     through = min(head.revision, after + limit)
     if committer.source:
-        past = committer.source.commits_between(after, through)
-        return [_commit(e, Changes(e.changes, scenes), out) for e, scenes, out in past]
+        logged = committer.source.commits_between(after, through)
+        return [_commit(e, Changes(e.changes, scenes), out) for e, scenes, out in logged]
     entries = ledger.entries(after, through)
     rewinder = _Rewinder(head if through == head.revision else ledger.at(through), entries)
     return [

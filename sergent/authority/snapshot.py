@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from sergent.errors import Reject
 from sergent.ids import check_id, random_id
 from sergent.scene.sealing import seal_scene
 from sergent.scene.shapes import fork
@@ -100,3 +101,8 @@ def check_whole_number(name: str, number: int) -> int:
     if number < 0:
         raise ValueError(f"{name} cannot be negative, and is {number}.")
     return number
+
+
+def check_exists(name: str, revision: int, head: Version) -> None:
+    if check_whole_number(name, revision) > head.revision:
+        raise Reject(f"There is no revision {revision}. The latest is {head.revision}.")

@@ -26,7 +26,7 @@ from sergent.run.configured import IntentOnlyRun, PlanCapableRun
 from sergent.session.job import check_step
 from sergent.session.stores import check_session_id
 from sergent.stores.store import SqlStore, check_positive
-from sergent.times import check_time
+from sergent.times import check_before
 from sergent_observability import Progress
 
 T = TypeVar("T")
@@ -208,7 +208,7 @@ class RunQueue:
         Returns:
             How many Runs were deleted.
         """
-        check_time("before", before)
+        check_before(before)
         pruned = 0
         with closing(await run_sync(Pruning, self._backend, before)) as pruning:
             while deleted := await run_sync(pruning.delete_some):

@@ -18,7 +18,7 @@ from sergent.models.cache_storage import FolderStorage, MemoryStorage
 from sergent.models.names import as_client
 from sergent.models.request import ModelRequest
 from sergent.models.routing import Route
-from sergent.times import check_time
+from sergent.times import check_before
 
 # The key and the entry are a stored format. A change to either needs a new version.
 _VERSION = "sergent.model_cache.v1"
@@ -122,7 +122,7 @@ class CachingModel:
         Raises:
             ValueError: `before` has no time zone.
         """
-        check_time("before", before)
+        check_before(before)
         return await self._storage.prune(before)
 
 

@@ -1,6 +1,5 @@
 """Reads Ollama's replies: one JSON object on each line, and errors that have no codes."""
 
-import json
 import re
 from typing import Any
 
@@ -9,7 +8,7 @@ import anyio.lowlevel
 from sergent.models.client import ModelError
 from sergent.models.failures import failure, reported, truncated
 from sergent.models.partial_reply import PartialReply
-from sergent.models.sdk_adapter import Json, ResponseReader
+from sergent.models.sdk_adapter import Json, ResponseReader, read_whole
 
 _MORE_ROOM = (
     'Enlarge it with OLLAMA_CONTEXT_LENGTH on the server or ModelSettings(extra={"num_ctx": ...}), '
@@ -55,22 +54,12 @@ async def read_lines(response: Any, reader: ResponseReader) -> None:
     async for chunk in response.aiter_bytes():
         *lines, rest = (rest + chunk).split(b"\n")
         for line in lines:
-            _read_line(line, reader)
+            if line.strip():
+                read_whole(line, reader)
             await anyio.lowlevel.checkpoint_if_cancelled()  # buffered lines never wait
-    _read_line(rest, reader)
+    if rest.strip():
+        read_whole(rest, reader)
     reader.finish()
-
-
-def _read_line(line: bytes, reader: ResponseReader) -> None:
-    if not line.strip():
-        return
-    try:
-        event = json.loads(line)
-    except ValueError:
-        event = None
-    if not (isinstance(event, dict) and reader.whole(event)):
-        said = line.decode(errors="replace")
-        raise failure("provider_error", f"check the base URL; it answered 200 with: {said}")
 
 
 class ChatReader:

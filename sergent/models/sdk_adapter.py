@@ -248,7 +248,7 @@ class SdkAdapter(Adapter, Generic[SdkClient]):
                     reader.event(event)
                     await anyio.lowlevel.checkpoint_if_cancelled()  # buffered events never wait
         else:
-            _read_whole(await response.text(), reader)
+            read_whole(await response.text(), reader)
         reader.finish()
 
     def _cost(self, url: str, reply: PartialReply) -> Decimal | None:
@@ -279,8 +279,8 @@ def data_url(image: Image) -> str:
     return f"data:{image.media_type};base64,{in_base64(image)}"
 
 
-def _read_whole(text: str, reader: ResponseReader) -> None:
-    """Read a response that is not a stream: a gateway's page, an error or a whole reply."""
+def read_whole(text: str | bytes, reader: ResponseReader) -> None:
+    """Read what is not an SDK's stream: a gateway's page, an error or a whole reply."""
     try:
         body = json.loads(text)
     except ValueError:
@@ -289,7 +289,8 @@ def _read_whole(text: str, reader: ResponseReader) -> None:
         return
     if isinstance(body, dict) and body.get("error"):
         raise reported(body)
-    raise failure("provider_error", f"check the base URL; it answered 200 with: {text}")
+    said = text if isinstance(text, str) else text.decode(errors="replace")
+    raise failure("provider_error", f"check the base URL; it answered 200 with: {said}")
 
 
 def _merged(ours: object, theirs: object) -> object:

@@ -10,14 +10,11 @@ from typing import Any
 from sergent.authority.edits import Edit
 from sergent.authority.history import Commit
 from sergent.authority.patch import Patch
-from sergent.authority.shared import SharedSceneAuthority
 from sergent.authority.snapshot import Snapshot
 from sergent.policy.actor import Actor
 from sergent.policy.caller import Caller
 from sergent.policy.grants import Grant
-from sergent.policy.unrestricted import Unrestricted
-
-Authority = SharedSceneAuthority[Any]
+from sergent.policy.unrestricted import Authority, Unrestricted
 
 
 async def grant_of(actor: Actor) -> Grant:

@@ -36,7 +36,7 @@ class LabelResolver:
         """`operands` with keys for labels. Raises `Reject` if nothing fits, or several rows do."""
         replaced = as_written(schema, operands, self._key)
         others = as_written(schema, {**operands, "call": None}, lambda node, name: None)
-        self._written += map(words_of, _texts_in(others))
+        self._written += map(words_of, texts_in(others))
         return replaced
 
     def _key(self, node: Key, given: Any) -> Any:
@@ -74,9 +74,9 @@ class LabelResolver:
         return found[0]
 
 
-def _texts_in(value: Any) -> Iterator[str]:
+def texts_in(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict | list):
         for member in value.values() if isinstance(value, dict) else value:
-            yield from _texts_in(member)
+            yield from texts_in(member)

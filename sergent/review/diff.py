@@ -6,7 +6,7 @@ of the diff's own. All that is new is shown whole, since a person approves it.
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from sergent.authority.history import Commit, left_out_of
@@ -14,11 +14,9 @@ from sergent.review.documents import document_lines, is_document, with_moves
 from sergent.review.values import in_brief, quoted, value_changes
 from sergent.scene.changes import Changes, brief_json, steps_of, versions_of
 from sergent.scene.json_form import json_form, json_path
-from sergent.scene.paths import ABSENT, value_at
+from sergent.scene.paths import ABSENT, Path, value_at
+from sergent.scene.text.unified import Json
 from sergent_observability.text import clipped, visible
-
-Json = Mapping[str, Any]
-Path = tuple[Any, ...]
 
 _MASK = "**********"
 """A secret's JSON form, which is the same before and after a change."""

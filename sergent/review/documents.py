@@ -1,15 +1,12 @@
 """Line-by-line diffs of documents: rows that are multi-line texts, and any long text."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
+from sergent.scene.paths import Path
 from sergent.scene.text.moves import moves
 from sergent.scene.text.passages import is_spliced
-from sergent.scene.text.unified import hunk_lines
+from sergent.scene.text.unified import Json, hunk_lines
 from sergent_observability.text import clipped, visible
-
-Json = Mapping[str, Any]
-Path = tuple[Any, ...]
 
 _DELETED_LINES, _DELETED_WIDTH = 20, 200
 

@@ -14,6 +14,12 @@ def child(sealed: object, key: Any) -> Any:
     return shape_of(type(sealed)).part(sealed, key)
 
 
+def with_children(sealed: object, parts: dict[Any, Any]) -> Any:
+    """A container like `sealed` that holds `parts`, which are keyed as `children` gives them."""
+    shape = shape_of(type(sealed))
+    return shape.build(sealed, list(parts.values()) if shape.kind == "sequence" else parts)
+
+
 def value_at(sealed: object, path: Path) -> Any:
     """The value at `path`, not copied, or `ABSENT` if there is none."""
     for key in path:

@@ -16,6 +16,7 @@ from typing_extensions import is_typeddict
 
 from sergent.scene import hints
 from sergent.scene.markers import Index
+from sergent.scene.paths import with_children
 from sergent.scene.query import no_such_field
 from sergent.scene.shapes import children, shape_of
 from sergent.scene.table import Table, with_index, with_rows_converted
@@ -165,7 +166,4 @@ def _in_parts(value: Any, converter_for: Callable[[Any], Converter | None]) -> A
         for key, part in parts.items()
         if (convert := converter_for(key)) and (converted := convert(part)) is not part
     }
-    if not edits:
-        return value
-    shape, merged = shape_of(type(value)), {**parts, **edits}
-    return shape.build(value, list(merged.values()) if shape.kind == "sequence" else merged)
+    return with_children(value, {**parts, **edits}) if edits else value

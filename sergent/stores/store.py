@@ -23,7 +23,7 @@ from sergent.stores.log.schema import SCHEMA
 from sergent.stores.log.source_log import ReadOnlyLog, SourceLog
 from sergent.stores.proposals import SqlProposals
 from sergent.stores.schemas import FOLDERS, POLICY, PROPOSALS, QUEUE, SESSIONS, WEB_RUNS
-from sergent.times import check_time
+from sergent.times import check_before
 
 
 class SqlStore:
@@ -129,7 +129,7 @@ class SqlStore:
                 (`store_unavailable`).
         """
         if isinstance(before, datetime):
-            check_time("before", before)
+            check_before(before)
         else:
             check_whole_number("before=, unless it is a datetime,", before)
         return prune(self._database, scene_named(self._database, name), before)

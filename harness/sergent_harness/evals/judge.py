@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 from sergent import RunResult, Usage
+from sergent.proposals.label_resolver import texts_in
 from sergent.scene.json_form import json_form
 from sergent_harness.differences import Mismatch, contrast, mismatches, mismatches_in_changes
 from sergent_harness.evals.cases import Expectation
@@ -46,7 +47,7 @@ def problems_with(
         yield from _described("effects", mismatches_in_effects(expect.effects, result.effects))
     if expect.text is not None:
         ending = error.message if error else result.terminal_message or ""
-        said = list(dict.fromkeys([ending, *_texts(json_form(result.intent))]))
+        said = list(dict.fromkeys([ending, *texts_in(json_form(result.intent))]))
         if not any(expect.text.casefold() in text.casefold() for text in said if text):
             shown = clipped(as_json(" ".join(filter(None, said))), 200)
             yield f"text: expected {as_json(expect.text)} in {shown}"
@@ -87,14 +88,6 @@ def _without_unasked_before(wanted: list[Json], changes: list[Json]) -> list[Jso
         else {side: value for side, value in change.items() if side != "before"}
         for change in changes
     ]
-
-
-def _texts(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from _texts(part)
 
 
 def _over(name: str, used: Any, ceiling: Any) -> Iterator[str]:

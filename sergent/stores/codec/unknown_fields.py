@@ -15,7 +15,7 @@ from typing import Any
 
 from sergent.scene.equality import same
 from sergent.scene.fields import Field
-from sergent.scene.paths import Path, child
+from sergent.scene.paths import Path, child, with_children
 from sergent.scene.shapes import ATOMS, children, shape_of
 from sergent.scene.steps import Change, DiffStep
 from sergent.stores.codec.classes import is_named_tuple
@@ -153,7 +153,4 @@ def mapped(value: Any, function: Callable[[Any, Any], Any]) -> Any:
     for key, part in children(value).items():
         if type(part) not in ATOMS and (new := function(key, part)) is not part:
             edits[key] = new
-    if not edits:
-        return value
-    shape, parts = shape_of(type(value)), {**children(value), **edits}
-    return shape.build(value, list(parts.values()) if shape.kind == "sequence" else parts)
+    return with_children(value, {**children(value), **edits}) if edits else value

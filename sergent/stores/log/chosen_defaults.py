@@ -17,7 +17,7 @@ import sqlalchemy as sa
 
 from sergent.authority.snapshot import Version
 from sergent.scene.fingerprint import fingerprint
-from sergent.scene.paths import ABSENT, Path, child, value_at
+from sergent.scene.paths import ABSENT, Path, child, value_at, with_children
 from sergent.scene.shapes import children, shape_of
 from sergent.scene.steps import Change, DiffStep, SetEdit
 from sergent.stores.codec.codec import Codec
@@ -164,7 +164,7 @@ class DefaultsResolver:
             else:
                 candidate = part if hinted is ABSENT else hinted
                 parts[key] = self._chosen.value_for((*place, name), candidate)
-        return shape.build(value, list(parts.values()) if shape.kind == "sequence" else parts)
+        return with_children(value, parts)
 
     def _items(self, items: list[Any], later: Any, place: Path, hint: Any) -> list[Any]:
         """Resolve a list or a set. An item is matched by content or, if edited, by index."""

@@ -34,6 +34,9 @@ class OfferedTable:
         return self._key_columns.setdefault(name, ToolColumn(name, annotation, is_field=False))
 
 
+OfferedTables = Mapping[str, OfferedTable]
+
+
 def tables_of(scene_type: Any) -> dict[str, OfferedTable]:
     found = {
         name: _declared(name, *(get_args(column.type) or (Any, Any)))

@@ -11,7 +11,7 @@ from sergent.scene.query import Contains, Range
 from sergent.scene.table import Table
 from sergent.toolkits.tables.answers import MAX_ROWS, shortened, that_fit
 from sergent.toolkits.tables.column import ToolColumn
-from sergent.toolkits.tables.declared import OfferedTable
+from sergent.toolkits.tables.declared import OfferedTables
 from sergent.toolkits.tables.table import OpenTable, open_table
 
 Scalar = str | int | float | bool | None
@@ -34,7 +34,7 @@ class Substring(BaseModel):
     contains: str
 
 
-def described(tables: Mapping[str, OfferedTable], scene: Any, part: str = "") -> dict[str, Any]:
+def described(tables: OfferedTables, scene: Any, part: str = "") -> dict[str, Any]:
     """The tables whose names hold `part`. One that has just that name comes first."""
     names = sorted((n for n in tables if part.casefold() in n.casefold()), key=part.__ne__)
     kept = that_fit((name, open_table(tables, scene, name).description()) for name in names)

@@ -15,12 +15,12 @@ from sergent.scene.paths import ABSENT, child
 from sergent.scene.table import Table, source_pages
 from sergent.toolkits.tables.answers import compact_json, shortened, that_fit
 from sergent.toolkits.tables.column import ToolColumn
-from sergent.toolkits.tables.declared import OfferedTable
+from sergent.toolkits.tables.declared import OfferedTable, OfferedTables
 
 _LISTED_CHARS = 1500
 
 
-def open_table(tables: Mapping[str, OfferedTable], scene: Any, name: str) -> "OpenTable":
+def open_table(tables: OfferedTables, scene: Any, name: str) -> "OpenTable":
     if name not in tables:
         raise Reject(f"There is no table {name[:80]!r}. {_choices(name, tables, 'tables')}")
     return OpenTable(tables[name], child(scene, name))

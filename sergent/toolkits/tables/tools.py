@@ -16,13 +16,12 @@ from sergent.proposals.operation import Operation
 from sergent.proposals.translating import ANY_JSON
 from sergent.toolkits.tables import writing
 from sergent.toolkits.tables.answers import DEFAULT_ROWS, MAX_ROWS
-from sergent.toolkits.tables.declared import OfferedTable, tables_of
+from sergent.toolkits.tables.declared import OfferedTables, tables_of
 from sergent.toolkits.tables.finding import Between, Scalar, Substring, described, found
 from sergent.toolkits.tables.table import open_table
 from sergent.transaction.toolkit import Toolkit, configure_toolkit
 
 S = TypeVar("S")
-Tables = Mapping[str, OfferedTable]
 Value = Annotated[Any, WithJsonSchema(ANY_JSON)]
 KeyColumns = Annotated[
     dict[str, Scalar], Field(description="Each column of the key, with its value.")
@@ -38,7 +37,7 @@ class Describe(SceneLookup[Any]):
     """List the tables, with their keys, their columns and the columns' types."""
 
     __reads_rows__ = False
-    __tables__: ClassVar[Tables]
+    __tables__: ClassVar[OfferedTables]
 
     def read(self, scene: Any, context: Context[Any]) -> object:
         return described(self.__tables__, scene, getattr(self, "table", None) or "")
@@ -47,7 +46,7 @@ class Describe(SceneLookup[Any]):
 class Find(SceneLookup[Any]):
     """Find rows of one table. It sees your own changes."""
 
-    __tables__: ClassVar[Tables]
+    __tables__: ClassVar[OfferedTables]
     table: str
     where: dict[str, Scalar | Between | Substring] | None = Field(
         None, description="Columns, each with a value, a range or a substring. All must match."
@@ -68,7 +67,7 @@ class Find(SceneLookup[Any]):
 class Insert(Operation[Any]):
     """Add a row, and give its key. Leave out a key that is made for it."""
 
-    __tables__: ClassVar[Tables]
+    __tables__: ClassVar[OfferedTables]
     table: str
     row: dict[str, Value] = Field(
         description="Columns with their values. A list or an object may be given as JSON text."
@@ -82,7 +81,7 @@ class Insert(Operation[Any]):
 class Update(Operation[Any]):
     """Change some columns of one row. The others stay as they are."""
 
-    __tables__: ClassVar[Tables]
+    __tables__: ClassVar[OfferedTables]
     table: str
     key: KeyColumns
     set: dict[str, Value] = Field(description="The columns to change, with their new values.")
@@ -97,7 +96,7 @@ class Update(Operation[Any]):
 class Delete(Operation[Any], risk="destructive"):
     """Delete one row. Rows that refer to it must be deleted too, or pointed elsewhere."""
 
-    __tables__: ClassVar[Tables]
+    __tables__: ClassVar[OfferedTables]
     table: str
     key: KeyColumns
 
@@ -144,7 +143,7 @@ def for_tables(scene_type: type[S], *, writable: bool | Iterable[str] = True) ->
     )
 
 
-def _writable_names(writable: bool | Iterable[str], tables: Tables) -> list[str]:
+def _writable_names(writable: bool | Iterable[str], tables: OfferedTables) -> list[str]:
     if isinstance(writable, bool):
         return list(tables) if writable else []
     if isinstance(writable, str) or not isinstance(writable, Iterable):
@@ -155,7 +154,7 @@ def _writable_names(writable: bool | Iterable[str], tables: Tables) -> list[str]
     return names
 
 
-def _tool(base: Any, tables: Tables, fields: Mapping[str, Any]) -> Any:
+def _tool(base: Any, tables: OfferedTables, fields: Mapping[str, Any]) -> Any:
     cls = create_model(base.__name__, __base__=base, __doc__=base.__doc__, **fields)
     cls.__tables__ = tables
     return cls

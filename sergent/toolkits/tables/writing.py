@@ -14,13 +14,11 @@ from sergent.scene.equality import same
 from sergent.scene.query import Contains
 from sergent.scene.shapes import shape_of
 from sergent.toolkits.tables.answers import compact_json
-from sergent.toolkits.tables.declared import WHOLE_ROW, OfferedTable
+from sergent.toolkits.tables.declared import WHOLE_ROW, OfferedTables
 from sergent.toolkits.tables.table import OpenTable, open_table
 
-Tables = Mapping[str, OfferedTable]
 
-
-def open_to_write(tables: Tables, scene: Any, name: str) -> OpenTable:
+def open_to_write(tables: OfferedTables, scene: Any, name: str) -> OpenTable:
     table = open_table(tables, scene, name)
     if not table.is_writable:
         raise Reject(f"{name} is read-only here. describe says which tables are.")
@@ -127,7 +125,7 @@ def _new_row(table: OpenTable, values: Mapping[str, Any]) -> Any:
         raise Reject(f"The new row of {table.name} is not valid: {error}") from None
 
 
-def dangling_references(tables: Tables, transition: Transition[Any]) -> Iterator[str]:
+def dangling_references(tables: OfferedTables, transition: Transition[Any]) -> Iterator[str]:
     """A check that each changed row's foreign keys exist.
 
     The database would refuse them too, but only after a person had approved the change.
