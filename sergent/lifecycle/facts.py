@@ -34,7 +34,7 @@ STEP_OF: Mapping[Stage, str | None] = {
 """The step of the Run Record to which each stage belongs."""
 
 
-class Event(NamedTuple):
+class CallEvent(NamedTuple):
     """One entry in a Transaction's journal: a call, and what was done with it."""
 
     action: Literal["made", "resumed", "dropped", "failed"]
@@ -54,7 +54,7 @@ class Facts:
     proceeds: bool | None = None
     intent_text: str | None = None
     """The JSON of a pass-through Intent, which is the same in each of its Runs."""
-    journal: list[Event] | None = None
+    journal: list[CallEvent] | None = None
     """What was done with each call, in order. It is `None` for a Run of one plan."""
     looked_up: Sequence[Call] = ()
     """The lookups that `with_lookups` answered before this Run."""

@@ -12,7 +12,7 @@ from typing import Any
 from sergent.authority.call import text_of
 from sergent.authority.patch import ProposedPlan
 from sergent.authority.rehearsal import operation_id
-from sergent.lifecycle.facts import STEP_OF, Event, Facts
+from sergent.lifecycle.facts import STEP_OF, CallEvent, Facts
 from sergent.lifecycle.model_call import ModelCall
 from sergent.lifecycle.record_model_call import model_call_text
 from sergent.lifecycle.record_text import (
@@ -159,7 +159,7 @@ class _RecordWriter:
         except Exception as error:
             return not_captured(error)
 
-    def _event(self, event: Event) -> str:
+    def _event(self, event: CallEvent) -> str:
         call, action, epoch = event.call, event.action, self._facts.epoch
         text = None if action in ("dropped", "failed") else text_of(call)
         members = {

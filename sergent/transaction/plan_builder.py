@@ -27,7 +27,7 @@ from sergent.authority.rehearsal import (
 from sergent.authority.source import call_hooks
 from sergent.authority.stepwise import Stepwise, combined_rehearsal
 from sergent.errors import Reject
-from sergent.lifecycle.facts import Event, Facts
+from sergent.lifecycle.facts import CallEvent, Facts
 from sergent.proposals.choices import NO_CHOICES, Choices
 from sergent.proposals.hooks import in_hook
 from sergent.proposals.key_of import KeyOf
@@ -206,7 +206,7 @@ class PlanBuilder:
     ) -> None:
         stage_index = len(self._facts.stages) - 1
         self._journal.append(
-            new_tuple(Event, (action, call, started_at, time.monotonic(), stage_index))
+            new_tuple(CallEvent, (action, call, started_at, time.monotonic(), stage_index))
         )
 
 
