@@ -32,7 +32,11 @@ class _KeptLoop:
 
 
 def _retire(loop: asyncio.AbstractEventLoop, pid: int) -> None:
-    if pid == os.getpid() and not loop.is_running():
+    if pid != os.getpid():
+        # A forked child shares the loop's epoll with its parent. If the child's garbage collector
+        # closed the loop, the parent's would never again be woken by another thread.
+        loop.close = lambda: None  # type: ignore[method-assign]
+    elif not loop.is_running():
         if asyncio._get_running_loop() is None:
             loop.run_until_complete(loop.shutdown_asyncgens())
         loop.close()

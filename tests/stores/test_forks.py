@@ -247,6 +247,22 @@ def test_forks_among_busy_threads_lose_nothing(database_url):
     assert alone(among_busy_threads, database_url) == 0
 
 
+def after_a_child_has_dropped_the_parents_loop(url):
+    authority = open_board(SqlStore(url))
+    add(authority, 1).unwrap()
+
+    def child():
+        add(authority, 1).unwrap()
+        gc.collect()
+
+    assert succeeds(fork(child))
+    assert add(authority, 1).unwrap().total == 3
+
+
+def test_a_child_leaves_the_parents_event_loop_able_to_wake(sqlite_url):
+    assert alone(after_a_child_has_dropped_the_parents_loop, sqlite_url) == 0
+
+
 def with_a_queue(url):
     queue = RunQueue(SqlStore(url))
 
