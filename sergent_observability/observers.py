@@ -8,7 +8,8 @@ from typing import Any, Literal, Protocol
 from sergent_observability.progress import Progress, RunError, Stage, Status
 from sergent_observability.record import RunRecord
 
-_MESSAGE_LIMIT = 2048
+MESSAGE_CHARS = 2048
+"""How much of an exception's message a result or a record keeps."""
 
 
 class ObservedUsage(Protocol):
@@ -109,5 +110,5 @@ def deliver(
             "exception_type": type(error).__name__,
             "stage": stage,
         }
-        return RunError("observer_error", message_of(error)[:_MESSAGE_LIMIT], details)
+        return RunError("observer_error", message_of(error)[:MESSAGE_CHARS], details)
     return None

@@ -61,8 +61,7 @@ async def commit_rehearsed(
     proposed = plan_of(patch)
 
     def check(head: Version) -> Checked:
-        if head is not proposed.base:
-            committer.check_lineage(proposed.base, head, may_be_repeat=use != "new")
+        committer.check_lineage(proposed.base, head, may_be_repeat=use != "new")
         return check_patch(
             committer, rules, patch, head, stored=stored, approved=approved, old_base=old_base
         )

@@ -5,13 +5,13 @@ from __future__ import annotations
 import traceback
 
 from sergent_observability import RunError
-from sergent_observability.observers import message_of
+from sergent_observability.observers import MESSAGE_CHARS, message_of
 
-_FRAMES, _TRACEBACK_CHARS, _MESSAGE_CHARS = 20, 8000, 2048
+_FRAMES, _TRACEBACK_CHARS = 20, 8000
 
 
 def _headline(error: BaseException) -> str:
-    return f"{type(error).__name__}: {message_of(error)}"[:_MESSAGE_CHARS]
+    return f"{type(error).__name__}: {message_of(error)}"[:MESSAGE_CHARS]
 
 
 def _traceback(error: BaseException) -> str:
@@ -38,7 +38,7 @@ def internal_error(error: BaseException, step: str | None) -> RunError:
         "exception_type": type(error).__name__,
         "traceback": _traceback(error)[-_TRACEBACK_CHARS:],
         "cause_chain": [
-            {"exception_type": type(each).__name__, "message": message_of(each)[:_MESSAGE_CHARS]}
+            {"exception_type": type(each).__name__, "message": message_of(each)[:MESSAGE_CHARS]}
             for each in causes
         ],
         "current_step": step,

@@ -214,7 +214,6 @@ class Lifecycle:
             if self.news.waiters:
                 self.news.notify()
             self.settled.notify()
-            # Cleaning up here saves the event loop a callback.
             IN_FLIGHT.discard(self)
             if self._task:
                 self._task.remove_done_callback(self._on_task_done)  # which spares the loop a pass

@@ -68,6 +68,7 @@ class _PlanText:
 class _RecordWriter:
     def __init__(self, facts: Facts) -> None:
         self._facts = facts
+        self._model_calls = iter(facts.model_calls)
         self._events = facts.journal[::-1] if facts.journal else []
         """A Transaction's events that no step holds yet, the earliest last."""
         self._plan = _PlanText(facts.proposed) if facts.proposed else None
@@ -114,21 +115,20 @@ class _RecordWriter:
     def _steps(self, finished: Moment) -> list[str]:
         """Group the stages into the record's steps. Each round is a step of its own."""
         facts, steps = self._facts, []
-        calls, name, first, began = iter(facts.model_calls), None, "queued", finished
+        name, first, began = None, "queued", finished
         for index, (stage, at) in enumerate(facts.stages):
             if STEP_OF[stage] != name or stage == "plan_call":
                 now = moment(facts.epoch, at)
                 if name:
-                    call = next(calls, None) if first in _CALL_STAGES else None
-                    steps.append(self._step(name, call, timing(began, now), index))
+                    steps.append(self._step(name, first, timing(began, now), index))
                 name, first, began = STEP_OF[stage], stage, now
         if name:
-            call = next(calls, None) if first in _CALL_STAGES else None
-            steps.append(self._step(name, call, timing(began, finished), None))
+            steps.append(self._step(name, first, timing(began, finished), None))
         return steps
 
-    def _step(self, name: str, call: ModelCall | None, took: str, following: int | None) -> str:
-        """`following` is the index of the stage that begins the next step, if there is one."""
+    def _step(self, name: str, first: str, took: str, following: int | None) -> str:
+        """`first` is its first stage, and `following` the index of the next step's, if any."""
+        call = next(self._model_calls, None) if first in _CALL_STAGES else None
         facts, given, output = self._facts, NULL, _OUTPUTS[name](self)
         if name == "process_input":
             given = captured(f'{{"observation":{quoted(facts.inputs.request)}}}')

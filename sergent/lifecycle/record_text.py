@@ -14,15 +14,12 @@ from functools import lru_cache
 
 from sergent.scene.json_form import json_form
 from sergent_observability import RunError
-from sergent_observability.observers import message_of
+from sergent_observability.observers import MESSAGE_CHARS, message_of
+from sergent_observability.record import canonical_json
 
 NULL = "null"
-_MESSAGE_CHARS = 2048
 
 quoted = json.encoder.encode_basestring_ascii
-_encode = json.JSONEncoder(
-    sort_keys=True, separators=(",", ":"), allow_nan=False, check_circular=False
-).encode
 
 
 def encoded(value: object) -> str:
@@ -31,7 +28,7 @@ def encoded(value: object) -> str:
         return NULL
     if type(value) is str:
         return quoted(value)
-    return str(value) if type(value) is int else _encode(value)
+    return str(value) if type(value) is int else canonical_json(value)
 
 
 def captured(text: str, value_type: str = "dict") -> str:
@@ -48,7 +45,7 @@ def capture(value: object, value_type: str = "dict") -> str:
 
 
 def not_captured(error: Exception, value_type: str = "dict") -> str:
-    message = message_of(error)[:_MESSAGE_CHARS]
+    message = message_of(error)[:MESSAGE_CHARS]
     failure = error_text(RunError("capture_error", message, {"value_type": value_type}))
     return (
         f'{{"error":{failure},"status":"capture_error","value":null,'
@@ -59,7 +56,9 @@ def not_captured(error: Exception, value_type: str = "dict") -> str:
 def error_text(error: RunError | None) -> str:
     if error is None:
         return NULL
-    return _encode({"kind": error.kind, "message": error.message, "metadata": error.metadata})
+    return canonical_json(
+        {"kind": error.kind, "message": error.message, "metadata": error.metadata}
+    )
 
 
 def encoded_object(members: Mapping[str, object]) -> str:

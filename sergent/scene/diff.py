@@ -28,7 +28,7 @@ from sergent.scene.table import (
     source_pages,
     touched_rows,
 )
-from sergent.scene.text.splices import LONG, splices_between
+from sergent.scene.text.splices import splices_between
 from sergent.tuples import new_tuple
 
 S = TypeVar("S")
@@ -92,12 +92,9 @@ class _Diff:
         elif cls is str or cls is int:
             if before == changed:
                 return before
-            is_long = cls is str and (len(before) >= LONG or len(changed) >= LONG)
-            if is_long and self.splices and (sides := splices_between(before, changed)):
+            if cls is str and self.splices and (sides := splices_between(before, changed)):
                 self.steps.append(new_tuple(Splice, (path, *sides)))
-            else:
-                self.steps.append(new_tuple(Change, (path, before, changed)))
-            return changed
+                return changed
         else:
             shape = SHAPES.get(cls) or shape_of(cls)
             if shape.kind == "record":

@@ -368,8 +368,6 @@ def table_over(pages: Pages | SourcePages) -> Table[Any, Any]:
 def touched_rows(before: Table[Any, Any], after: Table[Any, Any]) -> Iterable[Touched]:
     """The rows, uncopied, in which `after` may differ from sealed `before`."""
     old, own = before._shared, after._own
-    if after._shared is old and not after._removed:  # a fork in which rows were only read or set
-        return old.with_old_rows(own) if own else ()
     touched: Iterable[Touched] = ()
     if (new := after._shared) is not old:
         if type(new) is Pages and type(old) is Pages:

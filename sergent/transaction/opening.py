@@ -39,7 +39,7 @@ def checked_inputs(
     if now is not None and not (isinstance(now, datetime) and now.tzinfo):
         raise ValueError("now= is a datetime with a time zone, such as datetime.now(UTC).")
     run_id = random_id("run") if run_id is None else str(check_id("run_id", run_id))
-    metadata = {} if metadata is None else sealed_metadata(metadata)
+    metadata = sealed_metadata(metadata)
     target = None if target is None else seal(target)
     return new_tuple(Inputs, (run_id, request, now or datetime.now(UTC), metadata, target, None))
 
